@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,8 +30,15 @@ func (p *DevicePolicy) Selector() (labels.Selector, error) {
 
 // Assignment returns the policy as it stands in the spec of a DeviceNode. It shares the pools with p.
 func (p *DevicePolicy) Assignment() AssignedPolicy {
+	var selector string
+	if compiled, err := p.Selector(); err == nil {
+		selector = compiled.String()
+	}
 	return AssignedPolicy{
 		Name:           p.Name,
+		Priority:       new(p.Spec.Priority),
+		Default:        p.Labels[LabelDefaultPolicy] == "true",
+		Selector:       selector,
 		Pools:          p.Spec.Pools,
 		HostPaths:      p.Spec.HostPaths,
 		Drivers:        p.Spec.loadedDrivers(),
@@ -39,6 +47,16 @@ func (p *DevicePolicy) Assignment() AssignedPolicy {
 		Reboot:         cmp.Or(p.Spec.Rollout.Reboot, RebootNever),
 		DeletionPolicy: cmp.Or(p.Spec.DeletionPolicy, DeletionRestore),
 	}
+}
+
+// Approved reports whether an admin has approved the policy as it is now.
+func (p *DevicePolicy) Approved() bool {
+	return p.Annotations[AnnotationApprove] == strconv.FormatInt(p.Generation, 10)
+}
+
+// Release returns the policy as it stands in the spec of a node that it has left.
+func (p AssignedPolicy) Release() ReleasedPolicy {
+	return ReleasedPolicy{Name: p.Name, DeletionPolicy: p.DeletionPolicy, Manual: p.Drain == DrainManual}
 }
 
 // loadedDrivers returns the drivers as they are to be loaded. GIM makes its VFs by itself, so the

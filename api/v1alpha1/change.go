@@ -2,7 +2,7 @@ package v1alpha1
 
 import "k8s.io/apimachinery/pkg/types"
 
-// Change is a set of steps that disturbs units which are on offer or in use.
+// Change is a set of steps, or of withdrawals, that takes away something which a node offers or uses.
 type Change struct {
 	// Hash identifies the change. It stays the same while the change makes progress.
 	Hash string `json:"hash"`
@@ -17,6 +17,24 @@ type Change struct {
 	// Drain is the most cautious drain mode among those policies.
 	Drain DrainMode `json:"drain"`
 
+	// Held says why the change looks like a mistake. It then needs approval, whatever its drain mode.
+	// +optional
+	Held string `json:"held,omitempty"`
+
+	// Intact is true until the change has begun. The node then offers all that it did, and has no use
+	// for a slot that it still holds from an earlier change.
+	// +optional
+	Intact bool `json:"intact,omitempty"`
+
+	// Replaces is the hash of the change under way, if this queued one is to take it over as soon as it
+	// is granted. Until then the node goes on with the other, and evicts nobody for it.
+	// +optional
+	Replaces string `json:"replaces,omitempty"`
+
+	// Reboot is true while the change has a reboot ahead of it, for which the whole node is drained.
+	// +optional
+	Reboot bool `json:"reboot,omitempty"`
+
 	// Summary says in words what is to be done.
 	// +optional
 	Summary string `json:"summary,omitempty"`
@@ -27,6 +45,9 @@ type Change struct {
 	// +optional
 	Holders []Holder `json:"holders,omitempty"`
 }
+
+// NeedsApproval reports whether the change gets no slot until an admin has approved it.
+func (c *Change) NeedsApproval() bool { return c.Drain == DrainManual || c.Held != "" }
 
 // ChangePhase is how far a change has come.
 // +kubebuilder:validation:Enum=Waiting;Draining;Applying;Rebooting;Failed
@@ -61,6 +82,10 @@ type Holder struct {
 	// Description names a holder that is not known to be a pod, such as "process 4242 (qemu)".
 	// +optional
 	Description string `json:"description,omitempty"`
+
+	// WaitOnly is true if the holder's unit only moves to another pool. Such a holder is never evicted.
+	// +optional
+	WaitOnly bool `json:"waitOnly,omitempty"`
 }
 
 // IsPod reports whether the holder is known to be a pod.

@@ -30,6 +30,8 @@ const (
 	ReasonLostPrecedence    Reason = "LostPrecedence"
 	ReasonUnhealthyDevices  Reason = "UnhealthyDevices"
 	ReasonLabelsRejected    Reason = "LabelsRejected"
+	ReasonEditHeld          Reason = "EditHeld"
+	ReasonApprovalRequired  Reason = "ApprovalRequired"
 	ReasonRolloutPaused     Reason = "RolloutPaused"
 	ReasonRolloutFailed     Reason = "RolloutFailed"
 
@@ -72,6 +74,7 @@ const (
 	ReasonForeignOwner        Reason = "ForeignOwner"
 	ReasonUnknownHolder       Reason = "UnknownHolder"
 	ReasonPoolConflict        Reason = "PoolConflict"
+	ReasonPolicyConflict      Reason = "PolicyConflict"
 	ReasonTooManyUnits        Reason = "TooManyUnits"
 	ReasonDeviceInUse         Reason = "DeviceInUse"
 	ReasonDeviceUnresponsive  Reason = "DeviceUnresponsive"

@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -82,6 +84,24 @@ type DeviceNodeSpec struct {
 // AssignedPolicy is the part of a DevicePolicy that an agent needs.
 type AssignedPolicy struct {
 	Name string `json:"name"`
+
+	// Priority is the policy's, by which the agent tells a tie from an override.
+	// +kubebuilder:validation:Minimum=-2147483648
+	// +kubebuilder:validation:Maximum=2147483647
+	// +optional
+	Priority *int32 `json:"priority,omitempty"`
+
+	// Default is true for the chart's default policy, which leaves out what any other policy excludes.
+	// +optional
+	Default bool `json:"default,omitempty"`
+
+	// Selector is the policy's nodeSelector, by which the operator tells an edit of it from a change of the Node's labels.
+	// +optional
+	Selector string `json:"selector,omitempty"`
+
+	// Held is true while this is an earlier version of the policy, kept because an edit left it selecting no node.
+	// +optional
+	Held bool `json:"held,omitempty"`
 	// +kubebuilder:validation:MaxItems=64
 	// +listType=atomic
 	// +optional
@@ -102,6 +122,10 @@ type AssignedPolicy struct {
 type ReleasedPolicy struct {
 	Name           string         `json:"name"`
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy"`
+
+	// Manual is true if the policy has drain: Manual, so that it gives nothing up without approval.
+	// +optional
+	Manual bool `json:"manual,omitempty"`
 }
 
 // Slot is a share of the disruption budget.
@@ -116,6 +140,10 @@ type Slot struct {
 	// Approved is true once an admin has approved this change with the riser.io/approve annotation.
 	// +optional
 	Approved bool `json:"approved,omitempty"`
+
+	// Drained is true once the pods that a reboot would stop have left the node.
+	// +optional
+	Drained bool `json:"drained,omitempty"`
 }
 
 // DeviceNodeStatus is what the agent found and did, and the operator's verdict on it.
@@ -177,6 +205,13 @@ type DeviceNodeStatus struct {
 	// Change is the disruptive change that the agent asks a slot for, or is making.
 	// +optional
 	Change *Change `json:"change,omitempty"`
+
+	// QueuedChanges are further changes, of other policies, that the agent asks a slot for. A node makes
+	// one change at a time, and the operator grants whichever has room first.
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=atomic
+	// +optional
+	QueuedChanges []Change `json:"queuedChanges,omitempty"`
 
 	// Labels are those that the agent wants on its Node. The operator copies only the ones
 	// under devices.riser.io/, and those with which the vendors describe GPUs.
@@ -251,6 +286,21 @@ type Problem struct {
 	Reason Reason `json:"reason"`
 	// Message names the device, the cause and the fix.
 	Message string `json:"message"`
+
+	// Policies are those that the problem keeps from being Ready. Omitted, it keeps all of the node's.
+	// +listType=atomic
+	// +optional
+	Policies []string `json:"policies,omitempty"`
+}
+
+// Same reports whether two problems say the same.
+func (p Problem) Same(other Problem) bool {
+	return p.Reason == other.Reason && p.Message == other.Message
+}
+
+// Concerns reports whether the problem keeps a policy from being Ready.
+func (p Problem) Concerns(policy string) bool {
+	return len(p.Policies) == 0 || slices.Contains(p.Policies, policy)
 }
 
 // Override records that a policy lost devices to another.
@@ -261,4 +311,12 @@ type Override struct {
 	Winner string `json:"winner"`
 	// Message says what was lost, and to whom.
 	Message string `json:"message"`
+}
+
+// Changes returns the change that is first or under way, and after it those that are queued.
+func (s *DeviceNodeStatus) Changes() []Change {
+	if s.Change == nil {
+		return nil
+	}
+	return append([]Change{*s.Change}, s.QueuedChanges...)
 }

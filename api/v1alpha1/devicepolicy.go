@@ -48,7 +48,8 @@ type DevicePolicySpec struct {
 	// +optional
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
 
-	// Priority orders policies that want the same device: the higher wins, then the first by name.
+	// Priority orders policies that want the same device: the higher wins. Policies of equal
+	// priority that disagree about a device are a conflict.
 	// +kubebuilder:default=0
 	// +kubebuilder:validation:Minimum=-2147483648
 	// +kubebuilder:validation:Maximum=2147483647
@@ -141,6 +142,12 @@ type Rollout struct {
 	// +optional
 	Drain DrainMode `json:"drain,omitempty"`
 
+	// AlsoEvict lets drain: Evict take pods that cannot come back whole. Omitted, it takes none of them.
+	// +kubebuilder:validation:MaxItems=3
+	// +listType=set
+	// +optional
+	AlsoEvict []FragilePods `json:"alsoEvict,omitempty"`
+
 	// Reboot says whether Riser may reboot a node that needs it.
 	// +kubebuilder:default=Never
 	// +optional
@@ -157,8 +164,22 @@ const (
 	DrainEvict DrainMode = "Evict"
 	// DrainWait lets the holders finish.
 	DrainWait DrainMode = "Wait"
-	// DrainManual lets the holders finish, and waits for AnnotationApprove as well.
+	// DrainManual takes nothing away until AnnotationApprove is set, and then lets the holders finish.
 	DrainManual DrainMode = "Manual"
+)
+
+// FragilePods is a kind of pod that loses something when it is evicted.
+// +kubebuilder:validation:Enum=BarePods;LocalData;VirtualMachines
+type FragilePods string
+
+// The kinds of fragile pod.
+const (
+	// BarePods have no controller that would make them anew.
+	BarePods FragilePods = "BarePods"
+	// LocalData is for pods that have an emptyDir on disk.
+	LocalData FragilePods = "LocalData"
+	// VirtualMachines are those that cannot migrate, and are powered off.
+	VirtualMachines FragilePods = "VirtualMachines"
 )
 
 // RebootMode says whether Riser may reboot a node.

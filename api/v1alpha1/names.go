@@ -11,7 +11,8 @@ const (
 	// TaintNotReady is a startup taint. Riser never adds it, and removes it once the node is Ready.
 	TaintNotReady = "riser.io/not-ready"
 
-	// AnnotationApprove on a DeviceNode, set to a change's hash, approves it under drain: Manual.
+	// AnnotationApprove on a DeviceNode lists, with commas, the hashes of the changes that an admin has
+	// approved. On a DevicePolicy it is the generation that an admin has approved.
 	AnnotationApprove = "riser.io/approve"
 
 	// AnnotationWithdrawn on a DeviceNode lists, with commas, the resource names that have left its
@@ -57,6 +58,8 @@ const (
 	MaxPoliciesPerNode = 256
 	// MaxProblems bounds DeviceNodeStatus.Problems.
 	MaxProblems = 32
+	// MaxQueuedChanges bounds DeviceNodeStatus.QueuedChanges.
+	MaxQueuedChanges = 16
 	// MaxHolders bounds Change.Holders.
 	MaxHolders = 256
 )

@@ -14,7 +14,7 @@ import (
 func (a *agent) report(node *v1alpha1.DeviceNode, status v1alpha1.DeviceNodeStatus, interim bool) {
 	for _, problem := range status.Problems {
 		// Steps log themselves.
-		if !slices.Contains(a.logged, problem) && (!interim || !problem.Reason.Progressing()) {
+		if !slices.ContainsFunc(a.logged, problem.Same) && (!interim || !problem.Reason.Progressing()) {
 			slog.Info("Not ready", "reason", problem.Reason, "message", problem.Message)
 		}
 	}

@@ -102,6 +102,8 @@ type Plan struct {
 	Poll bool
 	// Change is the disruptive change that is asked for or under way.
 	Change *v1alpha1.Change
+	// Queued are further changes that are asked for.
+	Queued []v1alpha1.Change
 	// Policies are those that the node acts on, or has yet to clean up after.
 	Policies []string
 	// Memory must be journalled before anything else in the plan is acted on.

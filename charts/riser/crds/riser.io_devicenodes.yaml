@@ -120,6 +120,13 @@ spec:
                       message:
                         description: Message names the device, the cause and the fix.
                         type: string
+                      policies:
+                        description: Policies are those that the problem keeps from
+                          being Ready. Omitted, it keeps all of the node's.
+                        items:
+                          type: string
+                        type: array
+                        x-kubernetes-list-type: atomic
                       reason:
                         description: Reason is the machine-readable cause of a condition
                           or a problem.
@@ -136,6 +143,10 @@ spec:
                   description: AssignedPolicy is the part of a DevicePolicy that an
                     agent needs.
                   properties:
+                    default:
+                      description: Default is true for the chart's default policy,
+                        which leaves out what any other policy excludes.
+                      type: boolean
                     deletionPolicy:
                       description: DeletionPolicy says what becomes of the hardware
                         when a policy leaves a node.
@@ -400,6 +411,10 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                       type: object
+                    held:
+                      description: Held is true while this is an earlier version of
+                        the policy, kept because an edit left it selecting no node.
+                      type: boolean
                     hostPaths:
                       description: HostPaths say where a node keeps NVIDIA's driver.
                         They are paths on the host.
@@ -699,11 +714,23 @@ spec:
                       maxItems: 64
                       type: array
                       x-kubernetes-list-type: atomic
+                    priority:
+                      description: Priority is the policy's, by which the agent tells
+                        a tie from an override.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
+                      type: integer
                     reboot:
                       description: RebootMode says whether Riser may reboot a node.
                       enum:
                       - Never
                       - IfNeeded
+                      type: string
+                    selector:
+                      description: Selector is the policy's nodeSelector, by which
+                        the operator tells an edit of it from a change of the Node's
+                        labels.
                       type: string
                   required:
                   - deletionPolicy
@@ -736,6 +763,10 @@ spec:
                       - Restore
                       - Retain
                       type: string
+                    manual:
+                      description: 'Manual is true if the policy has drain: Manual,
+                        so that it gives nothing up without approval.'
+                      type: boolean
                     name:
                       type: string
                   required:
@@ -756,6 +787,10 @@ spec:
                     description: Change is the hash of the only change that the agent
                       may make.
                     type: string
+                  drained:
+                    description: Drained is true once the pods that a reboot would
+                      stop have left the node.
+                    type: boolean
                   policies:
                     description: Policies are those whose maxUnavailable this slot
                       counts against.
@@ -798,6 +833,10 @@ spec:
                     description: Hash identifies the change. It stays the same while
                       the change makes progress.
                     type: string
+                  held:
+                    description: Held says why the change looks like a mistake. It
+                      then needs approval, whatever its drain mode.
+                    type: string
                   holders:
                     description: Holders use an affected unit now.
                     items:
@@ -823,12 +862,21 @@ spec:
                             don't ONLY use UUIDs, this is an alias to string.  Being a type captures
                             intent and helps make sure that UIDs and names do not get conflated.
                           type: string
+                        waitOnly:
+                          description: WaitOnly is true if the holder's unit only
+                            moves to another pool. Such a holder is never evicted.
+                          type: boolean
                       required:
                       - device
                       type: object
                     maxItems: 256
                     type: array
                     x-kubernetes-list-type: atomic
+                  intact:
+                    description: |-
+                      Intact is true until the change has begun. The node then offers all that it did, and has no use
+                      for a slot that it still holds from an earlier change.
+                    type: boolean
                   phase:
                     description: Phase is how far the change has come.
                     enum:
@@ -845,6 +893,15 @@ spec:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
+                  reboot:
+                    description: Reboot is true while the change has a reboot ahead
+                      of it, for which the whole node is drained.
+                    type: boolean
+                  replaces:
+                    description: |-
+                      Replaces is the hash of the change under way, if this queued one is to take it over as soon as it
+                      is granted. Until then the node goes on with the other, and evicts nobody for it.
+                    type: string
                   summary:
                     description: Summary says in words what is to be done.
                     type: string
@@ -1998,6 +2055,13 @@ spec:
                     message:
                       description: Message names the device, the cause and the fix.
                       type: string
+                    policies:
+                      description: Policies are those that the problem keeps from
+                        being Ready. Omitted, it keeps all of the node's.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
                     reason:
                       description: Reason is the machine-readable cause of a condition
                         or a problem.
@@ -2007,6 +2071,107 @@ spec:
                   - reason
                   type: object
                 maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
+              queuedChanges:
+                description: |-
+                  QueuedChanges are further changes, of other policies, that the agent asks a slot for. A node makes
+                  one change at a time, and the operator grants whichever has room first.
+                items:
+                  description: Change is a set of steps, or of withdrawals, that takes
+                    away something which a node offers or uses.
+                  properties:
+                    drain:
+                      description: Drain is the most cautious drain mode among those
+                        policies.
+                      enum:
+                      - Evict
+                      - Wait
+                      - Manual
+                      type: string
+                    hash:
+                      description: Hash identifies the change. It stays the same while
+                        the change makes progress.
+                      type: string
+                    held:
+                      description: Held says why the change looks like a mistake.
+                        It then needs approval, whatever its drain mode.
+                      type: string
+                    holders:
+                      description: Holders use an affected unit now.
+                      items:
+                        description: |-
+                          Holder is something that uses a unit. A pod is known by namespace and name, by UID, or by
+                          both; anything else has only a description.
+                        properties:
+                          description:
+                            description: Description names a holder that is not known
+                              to be a pod, such as "process 4242 (qemu)".
+                            type: string
+                          device:
+                            description: Device is the unit's ID; the first, if it
+                              holds several.
+                            type: string
+                          namespace:
+                            type: string
+                          pod:
+                            type: string
+                          podUID:
+                            description: |-
+                              UID is a type that holds unique ID values, including UUIDs.  Because we
+                              don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                              intent and helps make sure that UIDs and names do not get conflated.
+                            type: string
+                          waitOnly:
+                            description: WaitOnly is true if the holder's unit only
+                              moves to another pool. Such a holder is never evicted.
+                            type: boolean
+                        required:
+                        - device
+                        type: object
+                      maxItems: 256
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    intact:
+                      description: |-
+                        Intact is true until the change has begun. The node then offers all that it did, and has no use
+                        for a slot that it still holds from an earlier change.
+                      type: boolean
+                    phase:
+                      description: Phase is how far the change has come.
+                      enum:
+                      - Waiting
+                      - Draining
+                      - Applying
+                      - Rebooting
+                      - Failed
+                      type: string
+                    policies:
+                      description: Policies own an affected unit, before or after
+                        the change. Each must have room in its budget.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    reboot:
+                      description: Reboot is true while the change has a reboot ahead
+                        of it, for which the whole node is drained.
+                      type: boolean
+                    replaces:
+                      description: |-
+                        Replaces is the hash of the change under way, if this queued one is to take it over as soon as it
+                        is granted. Until then the node goes on with the other, and evicts nobody for it.
+                      type: string
+                    summary:
+                      description: Summary says in words what is to be done.
+                      type: string
+                  required:
+                  - drain
+                  - hash
+                  - phase
+                  - policies
+                  type: object
+                maxItems: 16
                 type: array
                 x-kubernetes-list-type: atomic
               summary:

@@ -808,8 +808,9 @@ spec:
                 x-kubernetes-list-type: atomic
               priority:
                 default: 0
-                description: 'Priority orders policies that want the same device:
-                  the higher wins, then the first by name.'
+                description: |-
+                  Priority orders policies that want the same device: the higher wins. Policies of equal
+                  priority that disagree about a device are a conflict.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
@@ -819,6 +820,20 @@ spec:
                 description: Rollout governs changes that disturb devices which are
                   on offer or in use.
                 properties:
+                  alsoEvict:
+                    description: 'AlsoEvict lets drain: Evict take pods that cannot
+                      come back whole. Omitted, it takes none of them.'
+                    items:
+                      description: FragilePods is a kind of pod that loses something
+                        when it is evicted.
+                      enum:
+                      - BarePods
+                      - LocalData
+                      - VirtualMachines
+                      type: string
+                    maxItems: 3
+                    type: array
+                    x-kubernetes-list-type: set
                   drain:
                     default: Evict
                     description: Drain says how the holders of affected devices are

@@ -83,7 +83,7 @@ func (j *Journal) Accept(spec *v1alpha1.DeviceNodeSpec) {
 		}
 		for _, policy := range j.Spec.Policies {
 			if !mentioned[policy.Name] {
-				next.Released = append(next.Released, v1alpha1.ReleasedPolicy{Name: policy.Name, DeletionPolicy: policy.DeletionPolicy})
+				next.Released = append(next.Released, policy.Release())
 			}
 		}
 	}

@@ -15,6 +15,7 @@ func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alph
 	status := Hardware(inv, p.Memory)
 	status.Policies, status.Overrides, status.Change, status.Labels = p.Policies, p.Overrides, p.Change, p.Labels
 
+	status.QueuedChanges = p.Queued
 	problems := slices.Concat(own, p.Problems, p.Pending)
 	status.Problems = problems[:min(len(problems), v1alpha1.MaxProblems)]
 

@@ -11,7 +11,7 @@ import (
 
 func (n *Node) addProblem(reason v1alpha1.Reason, format string, args ...any) {
 	problem := v1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
-	if !slices.Contains(n.Problems, problem) {
+	if !slices.ContainsFunc(n.Problems, problem.Same) {
 		n.Problems = append(n.Problems, problem)
 	}
 }

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"maps"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,7 +23,10 @@ func Trim(object any) (any, error) {
 		o.ManagedFields, o.Status.Devices = nil, nil
 	case *resourcev1.ResourceSlice:
 		trimSlice(o)
-	case *v1alpha1.DevicePolicy, *v1alpha1.DeviceNetwork, *v1alpha1.VMNodePool, *metav1.PartialObjectMetadata:
+	case *v1alpha1.DevicePolicy:
+		o.ManagedFields = nil
+		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return key != v1alpha1.AnnotationApprove })
+	case *v1alpha1.DeviceNetwork, *v1alpha1.VMNodePool, *metav1.PartialObjectMetadata:
 		o.(metav1.Object).SetManagedFields(nil)
 		o.(metav1.Object).SetAnnotations(nil)
 	}

@@ -104,7 +104,7 @@ func Call(changed func()) handler.EventHandler {
 }
 
 // WatchPolicies makes a node controller run for every node when a policy's spec, labels,
-// finalizers or existence change.
+// approval, finalizers or existence change.
 func WatchPolicies(mgr manager.Manager, b *builder.Builder) *builder.Builder {
 	everyNode := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
 		var nodes corev1.NodeList
@@ -123,7 +123,8 @@ func WatchPolicies(mgr manager.Manager, b *builder.Builder) *builder.Builder {
 		UpdateFunc: func(e event.UpdateEvent) bool {
 			was, is := e.ObjectOld, e.ObjectNew
 			return was.GetUID() != is.GetUID() || was.GetGeneration() != is.GetGeneration() ||
-				!slices.Equal(was.GetFinalizers(), is.GetFinalizers()) || !maps.Equal(was.GetLabels(), is.GetLabels())
+				!slices.Equal(was.GetFinalizers(), is.GetFinalizers()) || !maps.Equal(was.GetLabels(), is.GetLabels()) ||
+				!maps.Equal(was.GetAnnotations(), is.GetAnnotations())
 		},
 	}))
 }
