@@ -1,11 +1,5 @@
 package v1alpha1
 
-import (
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
-)
-
 // Vendor is a maker of GPUs whose driver Riser knows.
 // +kubebuilder:validation:Enum=nvidia;amd
 type Vendor string
@@ -47,38 +41,6 @@ const (
 	ModuleAMDGPU      DriverModule = "AMDGPU"
 	ModuleGIM         DriverModule = "GIM"
 )
-
-// Config returns a digest of all that needs a vendor's driver to be loaded anew when it changes.
-// That is empty for a driver that Riser does not install. set is false if d says nothing of the vendor.
-func (d *Drivers) Config(vendor Vendor) (digest string, set bool) {
-	switch {
-	case d != nil && vendor == VendorNVIDIA && d.NVIDIA != nil:
-		loaded := *d.NVIDIA
-		loaded.ImagePullSecrets = nil
-		if loaded.Module == ModuleDatacenter {
-			loaded.Module = ""
-		}
-		return configDigest(loaded.Source, loaded), true
-	case d != nil && vendor == VendorAMD && d.AMD != nil:
-		loaded := *d.AMD
-		loaded.ImagePullSecrets, loaded.Build, loaded.Precompiled = nil, nil, false
-		if loaded.Module == ModuleAMDGPU {
-			loaded.Module = ""
-		}
-		return configDigest(loaded.Source, loaded), true
-	default:
-		return "", false
-	}
-}
-
-func configDigest(source DriverSource, config any) string {
-	if source == "" || source == SourceExisting {
-		return ""
-	}
-	data, _ := json.Marshal(config) // Plain data always encodes.
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:5])
-}
 
 // DriverPolicy returns the policy that decides a vendor's driver, which is the first to set it, or nil.
 func (s *DeviceNodeSpec) DriverPolicy(vendor Vendor) *AssignedPolicy {
