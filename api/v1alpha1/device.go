@@ -97,6 +97,10 @@ type Device struct {
 	// LinkUp says whether the interface is administratively up.
 	// +optional
 	LinkUp *bool `json:"linkUp,omitempty"`
+	// RDMADevice is the name of its RDMA device. Ports that are bonded in hardware share one,
+	// such as mlx5_bond_0, which the card's first port shows.
+	// +optional
+	RDMADevice string `json:"rdmaDevice,omitempty"`
 	// TotalVFs is how many VFs the card can have.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
@@ -160,6 +164,11 @@ type DeviceState struct {
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	MTU int32 `json:"mtu,omitempty"`
+	// MaxMTU is the largest MTU that the interface's driver accepts.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	// +optional
+	MaxMTU int32 `json:"maxMTU,omitempty"`
 	// RDMA is true if the function has an RDMA device.
 	// +optional
 	RDMA bool `json:"rdma,omitempty"`

@@ -106,10 +106,14 @@ type Net struct {
 	AltNames []string `json:"altNames,omitempty"`
 	// NoCarrier is true if the first interface is up, and its port has no link.
 	NoCarrier bool `json:"-"`
+	// MaxMTU is the largest MTU that the first interface accepts, or 0 if that is unknown.
+	MaxMTU int `json:"-"`
 }
 
 // RDMA is an RDMA device and its nodes under /dev/infiniband.
 type RDMA struct {
+	// Name is the kernel's. Ports that are bonded in hardware share one device, such as mlx5_bond_0,
+	// which only the card's first function shows. A status does not carry the name of a VF's device.
 	Name  string   `json:"name,omitempty"`
 	Nodes []string `json:"nodes,omitempty"`
 }

@@ -55,8 +55,8 @@ func (c *Capture) RoutedInterfaces() (map[string]string, error) {
 	return routed, nil
 }
 
-// AltNames returns none, since only netlink tells them.
-func (*Capture) AltNames() (map[string][]string, error) { return nil, nil }
+// Links returns none, since a capture has no netlink.
+func (*Capture) Links() (map[string]Link, error) { return nil, nil }
 
 const (
 	carriesDefaultRoute = "carries the default route"

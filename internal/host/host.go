@@ -24,8 +24,15 @@ type Reader interface {
 	// RoutedInterfaces names each network interface that has a global address or a route,
 	// with a phrase that says which, such as "has the address 192.0.2.7".
 	RoutedInterfaces() (map[string]string, error)
-	// AltNames returns the alternative names of each network interface that has some.
-	AltNames() (map[string][]string, error)
+	// Links returns what only netlink tells of each network interface, by name.
+	Links() (map[string]Link, error)
+}
+
+// Link is what sysfs does not show of a network interface.
+type Link struct {
+	AltNames []string
+	// MaxMTU is the largest MTU that the kernel accepts, or 0 if the driver states no limit.
+	MaxMTU int
 }
 
 // Machine is a running machine that can be changed.

@@ -3,6 +3,7 @@ package host
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net"
 
 	"github.com/vishvananda/netlink"
@@ -10,22 +11,35 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// links lists the interfaces without their VFs. netlink.LinkList asks for those, which costs some
+// Links lists the interfaces without their VFs. netlink.LinkList asks for those, which costs some
 // drivers a call to the firmware for each.
-func links() ([]netlink.Link, error) {
+func (linux) Links() (map[string]Link, error) {
 	messages, err := undisturbed(func() ([][]byte, error) {
 		request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP)
 		request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
 		return request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
 	})
-	all := make([]netlink.Link, len(messages))
-	for i := 0; err == nil && i < len(all); i++ {
-		all[i], err = netlink.LinkDeserialize(nil, messages[i])
-	}
 	if err != nil {
 		return nil, fmt.Errorf("listing interfaces: %w", err)
 	}
-	return all, nil
+	links := map[string]Link{}
+	for _, message := range messages {
+		link, err := netlink.LinkDeserialize(nil, message)
+		if err != nil {
+			return nil, fmt.Errorf("listing interfaces: %w", err)
+		}
+		links[link.Attrs().Name] = Link{AltNames: link.Attrs().AltNames, MaxMTU: maxMTU(message)}
+	}
+	return links, nil
+}
+
+// maxMTU reads IFLA_MAX_MTU, which the netlink library passes over, from a message that it has accepted.
+func maxMTU(message []byte) int {
+	attributes, _ := nl.ParseRouteAttrAsMap(message[unix.SizeofIfInfomsg:])
+	if value := attributes[unix.IFLA_MAX_MTU].Value; len(value) == 4 {
+		return int(min(nl.NativeEndian().Uint32(value), math.MaxInt32))
+	}
+	return 0
 }
 
 // undisturbed repeats a dump that was interrupted, as one is whenever a pod's interface comes or goes meanwhile.
@@ -36,17 +50,6 @@ func undisturbed[T any](dump func() (T, error)) (T, error) {
 			return result, err
 		}
 	}
-}
-
-func (linux) AltNames() (map[string][]string, error) {
-	all, err := links()
-	names := map[string][]string{}
-	for _, link := range all {
-		if attributes := link.Attrs(); len(attributes.AltNames) > 0 {
-			names[attributes.Name] = attributes.AltNames
-		}
-	}
-	return names, err
 }
 
 func withLink(name string, use func(netlink.Link) error) error {

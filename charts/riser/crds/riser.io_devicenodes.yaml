@@ -1201,6 +1201,13 @@ spec:
                       description: LinkUp says whether the interface is administratively
                         up.
                       type: boolean
+                    maxMTU:
+                      description: MaxMTU is the largest MTU that the interface's
+                        driver accepts.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
                     mtu:
                       format: int32
                       maximum: 2147483647
@@ -1255,6 +1262,11 @@ spec:
                     rdma:
                       description: RDMA is true if the function has an RDMA device.
                       type: boolean
+                    rdmaDevice:
+                      description: |-
+                        RDMADevice is the name of its RDMA device. Ports that are bonded in hardware share one,
+                        such as mlx5_bond_0, which the card's first port shows.
+                      type: string
                     slices:
                       description: Slices are a GPU's MIG slices or partitions.
                       items:
@@ -1449,6 +1461,13 @@ spec:
                             - Ethernet
                             - InfiniBand
                             type: string
+                          maxMTU:
+                            description: MaxMTU is the largest MTU that the interface's
+                              driver accepts.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 0
+                            type: integer
                           mtu:
                             format: int32
                             maximum: 2147483647
@@ -1730,6 +1749,13 @@ spec:
                             - Ethernet
                             - InfiniBand
                             type: string
+                          maxMTU:
+                            description: MaxMTU is the largest MTU that the interface's
+                              driver accepts.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 0
+                            type: integer
                           mtu:
                             format: int32
                             maximum: 2147483647

@@ -44,6 +44,9 @@ func describe(f *device.Function, memory plan.Memory) v1alpha1.Device {
 	if dev.AltNames = f.Net.AltNames; len(f.Net.Interfaces) == 0 {
 		dev.AltNames = memory.Originals[f.Ref()].AltNames
 	}
+	if f.Net.RDMA != nil {
+		dev.RDMADevice = f.Net.RDMA.Name
+	}
 	for _, slice := range f.Slices {
 		dev.Slices = append(dev.Slices, state(slice, memory))
 	}
@@ -65,8 +68,8 @@ func state(f *device.Function, memory plan.Memory) v1alpha1.DeviceState {
 	original := memory.Originals[f.Ref()]
 	s := v1alpha1.DeviceState{
 		DeviceID: f.DeviceID, Product: f.Product, Driver: f.Driver,
-		LinkType: cmp.Or(f.Net.LinkType, original.LinkType), MTU: int32(f.Net.MTU), RDMA: f.Net.RDMA != nil,
-		InUse: f.InUse, Fault: f.Fault,
+		LinkType: cmp.Or(f.Net.LinkType, original.LinkType), MTU: int32(f.Net.MTU), MaxMTU: int32(f.Net.MaxMTU),
+		RDMA: f.Net.RDMA != nil, InUse: f.InUse, Fault: f.Fault,
 	}
 	if f.GPU != nil {
 		s.GPU = &f.GPU.GPUStatus

@@ -28,6 +28,9 @@ func Input(status *v1alpha1.DeviceNodeStatus) plan.Input {
 			Net: device.Net{Interfaces: dev.Interfaces, AltNames: dev.AltNames, LinkUp: dev.LinkUp},
 		}
 		restore(&in, f, dev.DeviceState)
+		if f.Net.RDMA != nil {
+			f.Net.RDMA.Name = dev.RDMADevice
+		}
 		if dev.TotalVFs > 0 {
 			f.SRIOV = &device.SRIOV{TotalVFs: int(dev.TotalVFs), NumVFs: int(dev.NumVFs), VFDeviceID: dev.VFDeviceID}
 		}
@@ -103,7 +106,7 @@ func unfold(in *plan.Input, pf *device.Function, run v1alpha1.VFRange) {
 // restore fills in a function from its state, and the memory of it.
 func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 	f.DeviceID, f.Product, f.Driver, f.InUse, f.Fault = s.DeviceID, s.Product, s.Driver, s.InUse, s.Fault
-	f.Net.LinkType, f.Net.MTU = s.LinkType, int(s.MTU)
+	f.Net.LinkType, f.Net.MTU, f.Net.MaxMTU = s.LinkType, int(s.MTU), int(s.MaxMTU)
 	if s.RDMA {
 		f.Net.RDMA = &device.RDMA{}
 	}

@@ -86,7 +86,7 @@ func (s *Scanner) scan(ctx context.Context, config Config) (*device.Inventory, e
 	}
 	s.products.fill(functions)
 	s.markUsed(functions)
-	s.addAltNames(functions)
+	s.addLinks(functions)
 
 	inv := &device.Inventory{Devices: adoptVFs(functions), Host: s.readHost(functions), Faults: map[string]device.Fault{}}
 	if inv.BootID, err = host.BootID(s.host); err != nil {

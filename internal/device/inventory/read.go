@@ -9,6 +9,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/host"
 )
 
 // readers is how many functions are read at once, and so how many stuck ones cost one wait.
@@ -69,7 +70,7 @@ func (s *Scanner) readOne(ctx context.Context, address string) (f *device.Functi
 
 type routes struct {
 	interfaces map[string]string
-	altNames   map[string][]string
+	links      map[string]host.Link
 	err        error
 }
 
@@ -84,14 +85,14 @@ func (s *Scanner) routedInterfaces() (map[string]string, error) {
 			return s.routes.interfaces, s.routes.err
 		}
 	}
-	result, known := make(chan routes, 1), s.routes.altNames
+	result, known := make(chan routes, 1), s.routes.links
 	go func() {
 		interfaces, err := s.host.RoutedInterfaces()
-		altNames, namesErr := s.host.AltNames()
-		if namesErr != nil {
-			altNames = known // To forget a name would take a card out of its pool.
+		links, linksErr := s.host.Links()
+		if linksErr != nil {
+			links = known // To forget a name would take a card out of its pool.
 		}
-		result <- routes{interfaces, altNames, err}
+		result <- routes{interfaces, links, err}
 	}()
 	select {
 	case s.routes = <-result:
@@ -101,12 +102,15 @@ func (s *Scanner) routedInterfaces() (map[string]string, error) {
 	return s.routes.interfaces, s.routes.err
 }
 
-// addAltNames uses netlink's last answer, which markUsed has just renewed if there is any interface.
-func (s *Scanner) addAltNames(functions []*device.Function) {
+// addLinks uses netlink's last answer, which markUsed has just renewed if there is any interface.
+func (s *Scanner) addLinks(functions []*device.Function) {
 	for _, f := range functions {
 		f.Net.AltNames = nil
 		for _, name := range f.Net.Interfaces {
-			f.Net.AltNames = append(f.Net.AltNames, s.routes.altNames[name]...)
+			f.Net.AltNames = append(f.Net.AltNames, s.routes.links[name].AltNames...)
+		}
+		if len(f.Net.Interfaces) > 0 {
+			f.Net.MaxMTU = s.routes.links[f.Net.Interfaces[0]].MaxMTU
 		}
 	}
 }

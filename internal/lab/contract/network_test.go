@@ -24,7 +24,11 @@ func TestMTU(t *testing.T) {
 	s.reads(linkFile(card, "mtu"), "9216")
 	s.reads(linkFile(vf, "mtu"), "4000")
 
+	links, err := s.Links()
+	s.ok(err)
+	equal(t, "the largest MTU of another card", links[s.netdev(guest.E1000A)].MaxMTU, 16110)
 	for _, name := range []string{card, vf} {
+		equal(t, "the largest MTU of "+name, links[name].MaxMTU, 9216)
 		for _, mtu := range []int{67, 9217} {
 			if err := s.SetMTU(name, mtu); !errors.Is(err, syscall.EINVAL) {
 				t.Errorf("setting the MTU of %s to %d: got %v, want EINVAL", name, mtu, err)

@@ -75,9 +75,9 @@ func (m *machine) RoutedInterfaces() (map[string]string, error) {
 	return reply.Routed, err
 }
 
-func (m *machine) AltNames() (map[string][]string, error) {
-	reply, err := m.call(context.Background(), "AltNames", Request{})
-	return reply.AltNames, err
+func (m *machine) Links() (map[string]host.Link, error) {
+	reply, err := m.call(context.Background(), "Links", Request{})
+	return reply.Links, err
 }
 
 func (m *machine) PermanentAddress(name string) (net.HardwareAddr, error) {

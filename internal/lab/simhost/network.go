@@ -22,7 +22,9 @@ type link struct {
 	addresses []netip.Prefix
 	routes    []netip.Prefix
 	master    string
-	uppers    []string
+	// bonded is true if the master is a bond that the card can carry out in hardware.
+	bonded bool
+	uppers []string
 	// owner is the process into whose namespace the interface has moved, if any.
 	owner *Process
 }

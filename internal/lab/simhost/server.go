@@ -26,13 +26,13 @@ type Reply struct {
 	Errno   syscall.Errno
 	Message string
 
-	Claimed  bool
-	Number   host.DeviceNumber
-	Routed   map[string]string
-	AltNames map[string][]string
-	Traffic  map[int]host.Traffic
-	Address  net.HardwareAddr
-	Events   uint64
+	Claimed bool
+	Number  host.DeviceNumber
+	Routed  map[string]string
+	Links   map[string]host.Link
+	Traffic map[int]host.Traffic
+	Address net.HardwareAddr
+	Events  uint64
 }
 
 func (r *Reply) fail(err error) {
@@ -109,13 +109,13 @@ func (s systemCalls) RoutedInterfaces(_ Request, reply *Reply) error {
 	return nil
 }
 
-func (s systemCalls) AltNames(_ Request, reply *Reply) error {
+func (s systemCalls) Links(_ Request, reply *Reply) error {
 	s.host.mu.Lock()
 	defer s.host.mu.Unlock()
-	reply.AltNames = map[string][]string{}
+	reply.Links = map[string]host.Link{}
 	for _, f := range s.host.kernel.functions {
-		if f.visible() && len(f.Interface.AltNames) > 0 {
-			reply.AltNames[f.Interface.Name] = f.Interface.AltNames
+		if f.visible() {
+			reply.Links[f.Interface.Name] = host.Link{AltNames: f.Interface.AltNames, MaxMTU: f.Interface.maxMTU()}
 		}
 	}
 	return nil

@@ -194,12 +194,16 @@ func (k *kernel) renderClasses(t tree, f *function) {
 			t.link("sys/class/"+class+"/"+name, f.path+"/"+dir+"/"+name)
 		}
 	}
-	if n, ok := f.minors["rdma"]; ok {
+	rdma := k.rdmaName(f)
+	if rdma != "" {
 		t.device("dev/infiniband/rdma_cm")
 		t.attribute("sys/module/ib_core/parameters/netns_mode", map[bool]string{false: "Y", true: "N"}[k.hardware.ExclusiveRDMA])
-		add("infiniband", "infiniband", fmt.Sprint(strings.TrimSuffix(f.Driver, "_core"), "_", n))
+		add("infiniband", "infiniband", rdma)
 	}
 	for _, file := range f.deviceFiles() {
+		if rdma == "" && strings.HasPrefix(file, "/dev/infiniband/") {
+			continue
+		}
 		t.device(file)
 		switch name := path.Base(file); {
 		case strings.HasPrefix(name, "uverbs"):
