@@ -17,7 +17,8 @@ import (
 const Path = "/var/lib/riser/journal.json"
 
 // version goes up whenever an older agent would misread, or drop, something that is stored.
-const version = 1
+// Version 2 only adds optional fields to version 1.
+const version = 2
 
 // Journal is the agent's durable state.
 type Journal struct {

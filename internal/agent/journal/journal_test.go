@@ -2,6 +2,7 @@ package journal_test
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -18,23 +19,25 @@ func withJournal(t *testing.T, data []byte) host.Machine {
 	return machine
 }
 
-// Every release must open what an earlier one stored, so the fixture is never edited.
-func TestVersion1OpensWhole(t *testing.T) {
-	stored, err := os.ReadFile("testdata/version1.json")
-	require.NoError(t, err)
-	machine := withJournal(t, stored)
+// Every release must open what an earlier one stored, so a released fixture is never edited.
+func TestEachVersionOpensWhole(t *testing.T) {
+	for _, fixture := range []string{"testdata/version1.json", "testdata/version2.json"} {
+		stored, err := os.ReadFile(fixture)
+		require.NoError(t, err)
+		machine := withJournal(t, stored)
 
-	j, err := journal.Load(machine)
-	require.NoError(t, err)
-	require.NoError(t, j.Save(machine.Files()))
-	rewritten, err := machine.ReadFile(journal.Path)
-	require.NoError(t, err)
-	require.JSONEq(t, string(stored), string(rewritten))
+		j, err := journal.Load(machine)
+		require.NoError(t, err)
+		require.NoError(t, j.Save(machine.Files()))
+		rewritten, err := machine.ReadFile(journal.Path)
+		require.NoError(t, err)
+		require.JSONEq(t, strings.Replace(string(stored), `"version": 1,`, `"version": 2,`, 1), string(rewritten))
+	}
 }
 
 func TestAJournalThatCannotBeTrustedIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"version": 2, "spec": "in another shape"}`: "version 2, which is newer",
+		`{"version": 3, "spec": "in another shape"}`: "version 3, which is newer",
 		`{"version": 1, "spec": {"polic`:             "damaged",
 		`{"spec": {}}`:                               "no version",
 		``:                                           "damaged",
