@@ -77,3 +77,13 @@ func TestAPlanFromAStatusAgreesWithTheAgents(t *testing.T) {
 		require.Equal(t, wantCounts, counts)
 	}
 }
+
+func TestTheSummaryListsNoEmptyPool(t *testing.T) {
+	status := report.Status(&device.Inventory{}, &plan.Plan{Pools: []plan.Pool{
+		{ResourceName: "amd.com/gpu"},
+		{ResourceName: "example.com/vf", Units: []device.Unit{{ID: port}}},
+		{ResourceName: "example.com/faulty", Units: []device.Unit{{ID: port, Unhealthy: "it is lost"}}},
+	}})
+	require.Equal(t, "example.com/vf=1 example.com/faulty=0", status.Summary)
+	require.Len(t, status.Pools, 3)
+}

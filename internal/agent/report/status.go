@@ -25,7 +25,9 @@ func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alph
 	for _, pool := range p.Pools {
 		counted := count(pool, p.Faults)
 		status.Pools = append(status.Pools, counted)
-		counts = append(counts, fmt.Sprintf("%s=%d", pool.ResourceName, counted.Count))
+		if counted.Count+counted.Unhealthy > 0 {
+			counts = append(counts, fmt.Sprintf("%s=%d", pool.ResourceName, counted.Count))
+		}
 	}
 	status.Summary = strings.Join(counts, " ")
 	return status
