@@ -44,6 +44,10 @@ bin/kubectl, logs/, and each host's root at nodes/NAME/.`,
 				}
 			}
 			return withCluster(cmd.Context(), options, nodes, func(c *cluster.Cluster) error {
+				stopControl, err := serveControl(dir, c)
+				if err != nil {
+					return err
+				}
 				fmt.Fprintf(cmd.ErrOrStderr(), "Try: %s --kubeconfig %s get devicenodes\n", c.Kubectl(), c.ControlPlane.Kubeconfig)
 				fmt.Fprintf(cmd.ErrOrStderr(), "The operator's metrics are at %s\n", c.MetricsURL)
 				for _, n := range c.Nodes() {
@@ -51,7 +55,7 @@ bin/kubectl, logs/, and each host's root at nodes/NAME/.`,
 				}
 				fmt.Fprintln(cmd.OutOrStdout(), "ready")
 				<-cmd.Context().Done()
-				return nil
+				return stopControl()
 			})
 		},
 	}

@@ -47,11 +47,20 @@ func commandLinesWith(dir string) []string {
 	return lines
 }
 
+const driverPolicy = `
+apiVersion: riser.io/v1alpha1
+kind: DevicePolicy
+metadata: {name: gpus}
+spec:
+  pools: [{resourceName: nvidia.com/gpu, match: {kind: GPU, vendors: [nvidia]}}]
+  drivers: {nvidia: {source: Container, version: "580.65.06"}}
+`
+
 func TestUpServesAClusterUntilSIGTERM(t *testing.T) {
 	// Deeper than the address of a unix socket can reach.
 	dir := filepath.Join(t.TempDir(), strings.Repeat("deep", 30))
 	output := filepath.Join(t.TempDir(), "output")
-	up := riserLab(t, "up", "--dir", dir, "--node", "a=connectx5", "--node", "b=cpu-only")
+	up := riserLab(t, "up", "--dir", dir, "--node", "a=connectx5", "--node", "b=h100x8-bare")
 	lab, err := process.Start(up, output)
 	require.NoError(t, err)
 	defer lab.Kill()
@@ -80,6 +89,23 @@ func TestUpServesAClusterUntilSIGTERM(t *testing.T) {
 	require.Contains(t, kubectl("get", "pod/workload", "-o", "jsonpath={.metadata.annotations}"), "/dev/vfio/vfio")
 	require.FileExists(t, filepath.Join(dir, "nodes/a/var/run/cdi/riser_example.com_rdma.json"))
 
+	t.Log("a bare node gets its driver once its agent may run")
+	agent := func(node, verb string) error {
+		_, err := process.Output(riserLab(t, "agent", "--dir", dir, node, verb))
+		return err
+	}
+	require.ErrorContains(t, agent("c", "stop"), "choose one of a, b")
+	require.ErrorContains(t, agent("b", "pause"), "must be stop or start")
+	require.NotEmpty(t, commandLinesWith(dir+"/nodes/b"))
+	require.NoError(t, agent("b", "stop"))
+	policy := filepath.Join(t.TempDir(), "driver.yaml")
+	require.NoError(t, os.WriteFile(policy, []byte(driverPolicy), 0o600))
+	kubectl("apply", "-f", policy)
+	kubectl("wait", `--for=jsonpath={.status.conditions[?(@.type=="Ready")].reason}=AgentPending`, "--timeout="+cluster.Patience.String(), "devicenode/b")
+	require.Empty(t, commandLinesWith(dir+"/nodes/b"))
+	require.NoError(t, agent("b", "start"))
+	kubectl("wait", `--for=jsonpath={.status.allocatable.nvidia\.com/gpu}=8`, "--timeout="+cluster.Patience.String(), "node/b")
+
 	_, err = process.Output(riserLab(t, "up", "--dir", dir, "--node", "a=cpu-only"))
 	require.ErrorContains(t, err, "another lab is running")
 
@@ -90,6 +116,7 @@ func TestUpServesAClusterUntilSIGTERM(t *testing.T) {
 	require.Empty(t, commandLinesWith(dir))
 	require.FileExists(t, filepath.Join(dir, "kubeconfig"))
 	require.DirExists(t, filepath.Join(dir, "nodes/b/sys"))
+	require.ErrorContains(t, agent("b", "start"), "no lab is ready")
 }
 
 func TestUpRefusesBadArgumentsBeforeItStartsAnything(t *testing.T) {

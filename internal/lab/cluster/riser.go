@@ -20,10 +20,15 @@ import (
 	"riser.io/riser/internal/lab/simhost"
 )
 
+// simulated goes before the name of the agent's subcommand, since riser-lab has an `agent` of its own.
+const simulated = "simulated-"
+
 // Commands returns the hidden subcommands as which a cluster runs its own executable: Riser's
 // operator, and its agent wired to a simulated host.
 func Commands() []*cobra.Command {
-	commands := []*cobra.Command{cli.OperatorCommand(), cli.AgentCommand(simhost.Open)}
+	agent := cli.AgentCommand(simhost.Open)
+	agent.Use = simulated + agent.Use
+	commands := []*cobra.Command{cli.OperatorCommand(), agent}
 	for _, command := range commands {
 		command.Hidden = true
 	}
@@ -98,8 +103,10 @@ func (n *Node) program(pod *corev1.Pod) kubelet.Program {
 			return err == nil, nil
 		})
 		if err == nil {
+			args := expandArgs(pod)
+			args[0] = simulated + args[0]
 			// Of a flag that is given twice, the last counts.
-			n.Agent.supervise(ctx, append(expandArgs(pod), "--host-root="+n.Host.Dir(), "--kubeconfig="+kubeconfig, "--metrics-address="+n.metrics.String()), setUp)
+			n.Agent.supervise(ctx, append(args, "--host-root="+n.Host.Dir(), "--kubeconfig="+kubeconfig, "--metrics-address="+n.metrics.String()), setUp)
 		}
 	}
 }

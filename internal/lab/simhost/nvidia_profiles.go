@@ -51,3 +51,10 @@ func H100(count int) Hardware {
 	hardware.NVIDIA = &NVIDIADriver{Version: "580.65.06"}
 	return hardware
 }
+
+// BareH100 is H100 without NVIDIA's driver, so that nouveau has the GPUs.
+func BareH100(count int) Hardware {
+	hardware := H100(count)
+	hardware.NVIDIA = nil
+	return hardware
+}
