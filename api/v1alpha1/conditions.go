@@ -14,6 +14,8 @@ const (
 	ConditionOverridden = "Overridden"
 	// ConditionUnlabelled means that a Node lacks a label which its agent asks for.
 	ConditionUnlabelled = "Unlabelled"
+	// ConditionClaimsOnly means that the cluster cannot serve a plain resource request from a policy's DRA pools.
+	ConditionClaimsOnly = "ClaimsOnly"
 )
 
 // Reason is the machine-readable cause of a condition or a problem.

@@ -33,7 +33,7 @@ type policyStatus struct {
 	ReadyNodes    int32  `json:"readyNodes"`
 	ChangingNodes int32  `json:"changingNodes"`
 	WaitingNodes  int32  `json:"waitingNodes"`
-	// Warnings are the messages of the Degraded and Overridden conditions.
+	// Warnings are the messages of the Degraded, Overridden and ClaimsOnly conditions.
 	Warnings []string `json:"warnings"`
 }
 
@@ -94,7 +94,7 @@ func summarisePolicy(policy *v1alpha1.DevicePolicy) policyStatus {
 		Nodes: s.Nodes, ReadyNodes: s.ReadyNodes, ChangingNodes: s.ChangingNodes, WaitingNodes: s.WaitingNodes, Warnings: []string{},
 	}
 	for _, c := range s.Conditions {
-		if c.Status == metav1.ConditionTrue && (c.Type == v1alpha1.ConditionDegraded || c.Type == v1alpha1.ConditionOverridden) {
+		if c.Status == metav1.ConditionTrue && slices.Contains([]string{v1alpha1.ConditionDegraded, v1alpha1.ConditionOverridden, v1alpha1.ConditionClaimsOnly}, c.Type) {
 			status.Warnings = append(status.Warnings, c.Type+": "+c.Message)
 		}
 	}

@@ -1,4 +1,5 @@
-// Package deviceclass keeps a DeviceClass for each pool with api: DRA.
+// Package deviceclass keeps a DeviceClass for each pool with api: DRA, until no policy has the pool
+// and no node offers it.
 package deviceclass
 
 import (
@@ -6,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -17,20 +19,38 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-type controller struct{ client client.Client }
+type controller struct {
+	client client.Client
+	offers *fleet.Offers
+	// known has each resource name that has had a class since the operator started, oldest first. A
+	// DeviceNode that is made anew reports nothing for a moment, so a class may have to come back. An
+	// agent's word alone never makes a class.
+	known []string
+	// claimsOnly is true while the API server drops extendedResourceName.
+	claimsOnly atomic.Bool
+}
 
 // Register adds the controller to the manager.
 func Register(mgr manager.Manager, view *fleet.View) (*fleet.Provider, error) {
-	c := &controller{client: mgr.GetClient()}
+	c := &controller{client: mgr.GetClient(), offers: view.Offers()}
 	provider, b := fleet.NewProvider(mgr, view, "deviceclass", needs, c.provide)
-	return provider, b.Watches(&resourcev1.DeviceClass{}, fleet.Call(provider.Wake)).Complete(provider)
+	provider.Conditions = c.conditions
+	return provider, b.Watches(&resourcev1.DeviceClass{}, fleet.Call(provider.Wake)).WatchesRawSource(c.offers.OnChange(mgr, provider.Wake)).Complete(provider)
 }
 
 func needs(p fleet.Policy) *v1alpha1.Problem {
-	if !slices.ContainsFunc(p.Spec.Pools, func(pool v1alpha1.Pool) bool { return pool.API == v1alpha1.APIDRA }) {
+	if len(draResources(p)) == 0 {
 		return nil
 	}
 	return fleet.Problemf(v1alpha1.ReasonDeviceClassPending, "The pools' DeviceClasses are being written. If this lasts, see the log of riser-operator.")
+}
+
+func (c *controller) conditions(p fleet.Policy) []metav1.Condition {
+	message := ClaimsOnly(p)
+	if message == "" || !c.claimsOnly.Load() {
+		return nil
+	}
+	return []metav1.Condition{{Type: v1alpha1.ConditionClaimsOnly, Status: metav1.ConditionTrue, Reason: string(v1alpha1.ReasonFeatureGateMissing), Message: message}}
 }
 
 func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[string]v1alpha1.Problem, error) {
@@ -38,67 +58,76 @@ func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[
 	if err := c.client.List(ctx, &classes); err != nil {
 		return nil, fmt.Errorf("listing DeviceClasses: %w", err)
 	}
-	existing := map[string]*resourcev1.DeviceClass{}
-	for i := range classes.Items {
-		existing[classes.Items[i].Name] = &classes.Items[i]
-	}
-
-	problems, resources := map[string]v1alpha1.Problem{}, map[string]string{}
-	for policy, pool := range policies.Pools() {
-		name := v1alpha1.DeviceClassName(pool.ResourceName)
-		switch class, other := existing[name], resources[name]; {
-		case pool.API != v1alpha1.APIDRA:
-		case class != nil && !isOurs(class):
-			problems[policy.Name] = *fleet.Problemf(v1alpha1.ReasonDeviceClassConflict,
-				"The DeviceClass %s is another driver's, so %s has none. Delete it, or rename the pool.", name, pool.ResourceName)
-		case other != "" && other != pool.ResourceName:
-			problems[policy.Name] = *fleet.Problemf(v1alpha1.ReasonDeviceClassConflict,
-				"%s and %s would both have the DeviceClass %s. Rename one of them.", other, pool.ResourceName, name)
-		default:
-			resources[name] = pool.ResourceName
-		}
-	}
-
+	wanted := c.wanted(policies, classes.Items)
 	var errs []error
-	for name, resource := range resources {
-		errs = append(errs, c.write(ctx, existing[name], classOf(resource)))
-	}
-	for name, class := range existing {
-		if isOurs(class) && resources[name] == "" {
+	for i := range classes.Items {
+		class := &classes.Items[i]
+		switch resources := wanted[class.Name]; {
+		case !isOurs(class):
+		case resources == nil:
 			errs = append(errs, client.IgnoreNotFound(c.client.Delete(ctx, class.DeepCopy())))
+		default:
+			errs = append(errs, c.write(ctx, class, classOf(resources...)))
 		}
+		delete(wanted, class.Name)
+	}
+	for _, resources := range wanted {
+		errs = append(errs, c.write(ctx, nil, classOf(resources...)))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, fmt.Errorf("writing DeviceClasses: %w", err)
 	}
+
+	problems := map[string]v1alpha1.Problem{}
+	for _, policy := range policies {
+		if problem := Clash(policy, policies, classes.Items); problem != nil && !policy.Released {
+			problems[policy.Name] = *problem
+		}
+	}
 	return problems, nil
 }
 
-func isOurs(class *resourcev1.DeviceClass) bool {
-	return class.Labels[v1alpha1.LabelManagedBy] == fleet.ManagedBy
+// wanted returns the resource names that each class is to select, by the class's name.
+func (c *controller) wanted(policies fleet.Policies, classes []resourcev1.DeviceClass) map[string][]string {
+	owners, offers := ownersOf(policies, classes), c.offers.List()
+	for i := range classes {
+		if isOurs(&classes[i]) {
+			c.remember(resourcesOf(&classes[i])...)
+		}
+	}
+	for _, owner := range owners {
+		c.remember(owner)
+	}
+	wanted := map[string][]string{}
+	for _, resource := range c.known {
+		name := v1alpha1.DeviceClassName(resource)
+		offered := slices.ContainsFunc(offers, func(o fleet.Offer) bool { return o.ResourceName == resource && o.API == v1alpha1.APIDRA })
+		if owners[name] == resource || offered {
+			wanted[name] = append(wanted[name], resource)
+		}
+	}
+	return wanted
 }
 
-func classOf(resource string) *resourcev1.DeviceClass {
-	expression := fmt.Sprintf("device.driver == %[1]q && device.attributes[%[1]q].%s == %q", v1alpha1.DRADriver, v1alpha1.AttributeResourceName, resource)
-	return &resourcev1.DeviceClass{
-		ObjectMeta: metav1.ObjectMeta{Name: v1alpha1.DeviceClassName(resource), Labels: map[string]string{v1alpha1.LabelManagedBy: fleet.ManagedBy}},
-		Spec: resourcev1.DeviceClassSpec{
-			Selectors:            []resourcev1.DeviceSelector{{CEL: &resourcev1.CELDeviceSelector{Expression: expression}}},
-			ExtendedResourceName: &resource,
-		},
+func (c *controller) remember(resources ...string) {
+	for _, resource := range resources {
+		if resource != "" && !slices.Contains(c.known, resource) {
+			c.known = append(c.known, resource)
+		}
 	}
 }
 
 // write also tries again the extended resource's name, which a server drops until it supports that.
-func (c *controller) write(ctx context.Context, have, want *resourcev1.DeviceClass) error {
+func (c *controller) write(ctx context.Context, have, want *resourcev1.DeviceClass) (err error) {
 	switch {
 	case have == nil:
-		return c.client.Create(ctx, want)
-	case equality.Semantic.DeepEqual(have.Spec, want.Spec):
-		return nil
-	default:
-		updated := have.DeepCopy()
-		updated.Spec = want.Spec
-		return c.client.Update(ctx, updated)
+		err = c.client.Create(ctx, want)
+	case !equality.Semantic.DeepEqual(have.Spec, want.Spec):
+		want.ObjectMeta = *have.ObjectMeta.DeepCopy()
+		err = c.client.Update(ctx, want)
 	}
+	if err == nil {
+		c.claimsOnly.Store(want.Spec.ExtendedResourceName == nil)
+	}
+	return err
 }

@@ -35,6 +35,8 @@ type Cache struct {
 	api rest.Interface
 	// agents and slices are their informers' own stores. Each reconcile of a node reads both.
 	agents, slices toolscache.Indexer
+	// deviceNodes is that informer's store, whose index lists the Offers.
+	deviceNodes toolscache.Indexer
 }
 
 // NewCache returns the cache of an operator in a namespace.
@@ -64,6 +66,7 @@ func (c *Cache) newInformer(source toolscache.ListerWatcher, kind runtime.Object
 	switch kind.(type) {
 	case *v1alpha1.DeviceNode:
 		source = &toolscache.ListWatch{ListWithContextFunc: toolscache.ToListerWithContext(source).ListWithContext, WatchFuncWithContext: c.watchDeviceNodes}
+		store, indexers[offersField] = &c.deviceNodes, offersOf
 	case *corev1.Pod:
 		store, indexers[NodeNameField] = &c.agents, byNode
 	case *resourcev1.ResourceSlice:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -43,13 +44,20 @@ func (v *View) Passthrough(ctx context.Context, resource string) ([]Passthrough,
 	var all []Passthrough
 	for i := range nodes.Items {
 		// An agent is believed only about the pools that it was given.
-		if node := &nodes.Items[i]; node.Spec != nil && slices.ContainsFunc(node.Spec.Policies, func(p v1alpha1.AssignedPolicy) bool {
-			return slices.ContainsFunc(p.Pools, func(pool v1alpha1.Pool) bool { return pool.ResourceName == resource })
-		}) {
+		if node := &nodes.Items[i]; given(node, resource) {
 			all = append(all, passthroughOf(node)[resource])
 		}
 	}
 	return all, nil
+}
+
+// given reports whether the node's spec has a pool of that name, or had one that the node is yet to give up.
+func given(node *v1alpha1.DeviceNode, resource string) bool {
+	hasPool := func(p v1alpha1.AssignedPolicy) bool {
+		return slices.ContainsFunc(p.Pools, func(pool v1alpha1.Pool) bool { return pool.ResourceName == resource })
+	}
+	inSpec := node.Spec != nil && slices.ContainsFunc(node.Spec.Policies, hasPool)
+	return inSpec || slices.Contains(strings.Split(node.Annotations[v1alpha1.AnnotationWithdrawn], ","), resource)
 }
 
 func passthroughOf(object client.Object) map[string]Passthrough {

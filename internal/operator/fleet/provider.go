@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -19,6 +20,9 @@ import (
 // Provider keeps the objects that pools need outside their nodes, such as DeviceClasses, in step
 // with all policies at once.
 type Provider struct {
+	// Conditions returns those that the provider adds to a policy's status. By default there are none.
+	Conditions func(Policy) []metav1.Condition
+
 	view *View
 	// provide brings those objects in line with policies, and returns what is wrong with each policy, by name.
 	provide func(context.Context, Policies) (map[string]v1alpha1.Problem, error)
@@ -42,6 +46,7 @@ func NewProvider(mgr manager.Manager, view *View, name string,
 	needs func(Policy) *v1alpha1.Problem, provide func(context.Context, Policies) (map[string]v1alpha1.Problem, error),
 ) (*Provider, *builder.Builder) {
 	p := &Provider{view: view, needs: needs, provide: provide, released: map[types.UID]bool{}}
+	p.Conditions = func(Policy) []metav1.Condition { return nil }
 	p.Wake()
 	return p, Controller(mgr, name).WatchesRawSource(&p.self).WatchesRawSource(OnPolicyChange(mgr, p.Wake))
 }
@@ -76,12 +81,12 @@ func (p *Provider) pass(ctx context.Context) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.seen, p.problems = policies, problems
 	for _, policy := range policies {
-		if p.needs(policy) != nil {
+		if p.needs(policy) != nil || !problems[policy.Name].Same(p.problems[policy.Name]) {
 			p.verdicts.Wake(policy.Name, 0)
 		}
 	}
+	p.seen, p.problems = policies, problems
 	return err
 }
 
@@ -101,16 +106,26 @@ func (p *Provider) Problem(policy Policy) *v1alpha1.Problem {
 // Verdicts yields the policies whose Problem may have changed.
 func (p *Provider) Verdicts() source.Source { return &p.verdicts }
 
-// Release removes what was provided for a policy alone. Its finalizer must stay until this succeeds.
-func (p *Provider) Release(ctx context.Context, policy Policy) error {
+// Release removes what was provided for a policy alone. Its finalizer must stay until this returns
+// neither an error nor a problem, which says what the removal waits for.
+func (p *Provider) Release(ctx context.Context, policy Policy) (*v1alpha1.Problem, error) {
+	p.working.Lock()
+	defer p.working.Unlock()
 	p.mu.Lock()
 	seen, found := p.seen.Named(policy.Name) // An edit may have come since the last pass.
 	p.mu.Unlock()
-	if p.needs(policy) == nil && (!found || p.needs(seen) == nil) {
-		return nil
-	}
-	p.working.Lock()
-	defer p.working.Unlock()
+	needed := p.needs(policy) != nil || (found && p.needs(seen) != nil)
+
+	// The nodes may only just have given up a pool of an earlier version, so every policy gets a pass.
+	// A pass that fails holds up only the policies that use this provider.
 	p.released[policy.UID] = true
-	return p.pass(ctx)
+	if err := p.pass(ctx); err != nil && needed {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if problem, found := p.problems[policy.Name]; found {
+		return &problem, nil
+	}
+	return nil, nil
 }

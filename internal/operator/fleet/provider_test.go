@@ -50,9 +50,12 @@ func TestAProviderThatFailsHoldsOnlyThePoliciesThatItProvidedFor(t *testing.T) {
 			require.NoError(t, p.pass(t.Context()))
 
 			cache.policy.Spec.MachineConfigPool, cache.policy.Generation, failure = test.after, 1, errors.New("no answer")
-			require.Equal(t, test.held, p.Release(t.Context(), NewPolicy(&cache.policy)) != nil)
+			_, err := p.Release(t.Context(), NewPolicy(&cache.policy))
+			require.Equal(t, test.held, err != nil)
 			failure = nil
-			require.NoError(t, p.Release(t.Context(), NewPolicy(&cache.policy)))
+			problem, err := p.Release(t.Context(), NewPolicy(&cache.policy))
+			require.NoError(t, err)
+			require.Nil(t, problem)
 		})
 	}
 }

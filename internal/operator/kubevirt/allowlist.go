@@ -134,8 +134,9 @@ func (l *allowList) items() (items []item) {
 	return items
 }
 
-// merge makes Riser's entries the wanted ones, and says by resource name which of them cannot be had.
-func (l *allowList) merge(wanted []entry) map[string]*v1alpha1.Problem {
+// merge makes Riser's entries the leaving and the wanted ones, and says by resource name which of them cannot be had.
+func (l *allowList) merge(leaving, wanted []entry) map[string]*v1alpha1.Problem {
+	wanted = slices.Concat(leaving, wanted)
 	conflicts, was := map[string]*v1alpha1.Problem{}, l.record.Entries
 	items := slices.DeleteFunc(l.items(), func(i item) bool { return slices.ContainsFunc(was, i.is) && !slices.ContainsFunc(wanted, i.is) })
 	l.record = record{Created: l.record.Created || !l.exists}
@@ -147,7 +148,7 @@ func (l *allowList) merge(wanted []entry) map[string]*v1alpha1.Problem {
 		if at >= 0 && ours {
 			items[at] = fresh
 		}
-		if problem := l.conflict(items, e); problem != nil {
+		if problem := l.conflict(items, leaving, e); problem != nil {
 			conflicts[e.ResourceName] = problem
 		} else if at < 0 {
 			items, ours = append(items, fresh), true
@@ -162,7 +163,7 @@ func (l *allowList) merge(wanted []entry) map[string]*v1alpha1.Problem {
 	return conflicts
 }
 
-func (l *allowList) conflict(items []item, e entry) *v1alpha1.Problem {
+func (l *allowList) conflict(items []item, leaving []entry, e entry) *v1alpha1.Problem {
 	where := fmt.Sprintf("permittedHostDevices of %s %s/%s", l.read.GetKind(), l.read.GetNamespace(), l.read.GetName())
 	for _, i := range items {
 		switch {
@@ -174,6 +175,9 @@ func (l *allowList) conflict(items []item, e entry) *v1alpha1.Problem {
 				"%s has KubeVirt's own device plugin offer %s as %s, so two VMs could get one device. Remove that entry.", where, e.Selector, i.ResourceName)
 		case i.is(e) && i.disabled:
 			return fleet.Problemf(v1alpha1.ReasonAllowListConflict, "%s lists %s as disabled. Enable that entry, or remove it.", where, e.ResourceName)
+		case l.hyperConverged() && i.selects(e) && !i.is(e) && slices.ContainsFunc(leaving, i.is):
+			return fleet.Problemf(v1alpha1.ReasonAllowListPending,
+				"%s can have one name for %s. It gets %s once no node offers %s any more.", where, e.Selector, e.ResourceName, i.ResourceName)
 		case l.hyperConverged() && i.selects(e) && !i.is(e):
 			return fleet.Problemf(v1alpha1.ReasonAllowListConflict,
 				"%s can have one name for %s, and has %s. Remove that entry, or use that name in place of %s.", where, e.Selector, i.ResourceName, e.ResourceName)

@@ -1,5 +1,5 @@
 // Package kubevirt keeps an entry in KubeVirt's allow-list for each kind of device in a pool with
-// mode: VirtualMachine, and leaves all other entries as they are.
+// mode: VirtualMachine, until no policy has the pool and no node offers it. It leaves all other entries as they are.
 package kubevirt
 
 import (
@@ -32,22 +32,25 @@ var (
 const recheckAfter = time.Minute
 
 type controller struct {
-	kinds *foreign.Kinds
-	view  *fleet.View
+	kinds  *foreign.Kinds
+	offers *fleet.Offers
+	// former has the entries whose pools have left the policies since the operator started. A DeviceNode
+	// that is made anew reports nothing for a moment, so an entry may have to come back.
+	former []entry
 	// recheck is stopped until it is needed.
 	recheck *time.Timer
 }
 
 // Register adds the controller to the manager.
 func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds) (*fleet.Provider, error) {
-	c := &controller{kinds: kinds, view: view}
+	c := &controller{kinds: kinds, offers: view.Offers()}
 	provider, b := fleet.NewProvider(mgr, view, "kubevirt", needs, c.provide)
 	c.recheck = time.AfterFunc(recheckAfter, provider.Wake)
 	c.recheck.Stop()
 	for _, kind := range []schema.GroupKind{kubeVirtKind, hyperConvergedKind} {
 		kinds.Watch(foreign.Watch{Kind: kind, Defined: provider.Wake, Changed: func(metav1.Object) { provider.Wake() }, SpecOnly: true})
 	}
-	return provider, b.WatchesRawSource(fleet.OnPassthroughChange(mgr, provider.Wake)).Complete(provider)
+	return provider, b.WatchesRawSource(c.offers.OnChange(mgr, provider.Wake)).Complete(provider)
 }
 
 // listed reports whether a pool belongs in the allow-list. A claim bypasses that.
@@ -96,17 +99,16 @@ func (c *controller) sync(ctx context.Context, resources []string) (map[string]*
 	if err != nil || list == nil {
 		return nil, fleet.Problemf(v1alpha1.ReasonKubeVirtMissing, "KubeVirt is not installed, so no VM can have the devices. Install it, or use mode: VFIO."), err
 	}
-	wanted, err := c.wanted(ctx, resources, list.record.Entries)
-	if err != nil {
-		return nil, nil, err
-	}
+	offers := c.offers.List()
+	leaving := c.leaving(resources, list.record.Entries, offers)
+	wanted := wantedEntries(resources, list.record.Entries, offers)
 	if !list.exists && len(wanted) > 0 {
 		if problem, err := c.lockedOut(ctx, resources); err != nil || problem != nil {
 			c.recheck.Reset(recheckAfter)
 			return nil, problem, err
 		}
 	}
-	conflicts := list.merge(wanted)
+	conflicts := list.merge(leaving, wanted)
 	for _, resource := range resources {
 		if !slices.ContainsFunc(wanted, func(e entry) bool { return e.ResourceName == resource }) {
 			conflicts[resource] = pending()
@@ -115,22 +117,44 @@ func (c *controller) sync(ctx context.Context, resources []string) (map[string]*
 	return conflicts, list.missingGate(), list.write(ctx, c.kinds.Client)
 }
 
-// wanted keeps an entry for as long as its pool exists, so that it does not come and go with the nodes.
-func (c *controller) wanted(ctx context.Context, resources []string, ours []entry) ([]entry, error) {
+// leaving returns Riser's entries for the pools that no policy lists any more, and that some node still offers to VMs.
+func (c *controller) leaving(resources []string, ours []entry, offers []fleet.Offer) []entry {
+	all := slices.Clone(ours)
+	for _, e := range c.former {
+		if !slices.Contains(all, e) {
+			all = append(all, e)
+		}
+	}
+	var leaving []entry
+	c.former = nil
+	for _, e := range all {
+		if slices.Contains(resources, e.ResourceName) {
+			continue
+		}
+		c.former = append(c.former, e)
+		if slices.ContainsFunc(offers, func(o fleet.Offer) bool {
+			return o.ResourceName == e.ResourceName && listed(v1alpha1.Pool{Mode: o.Mode, API: o.API})
+		}) {
+			leaving = append(leaving, e)
+		}
+	}
+	return leaving
+}
+
+// wantedEntries keeps an entry for as long as its pool exists, so that it does not come and go with the nodes.
+func wantedEntries(resources []string, ours []entry, offers []fleet.Offer) []entry {
 	var wanted []entry
 	for _, resource := range resources {
-		nodes, err := c.view.Passthrough(ctx, resource)
-		if err != nil {
-			return nil, err
-		}
 		entries := slices.DeleteFunc(slices.Clone(ours), func(e entry) bool { return e.ResourceName != resource })
-		for _, node := range nodes {
-			entries = append(entries, entriesOf(resource, node.PassthroughStatus)...)
+		for _, offer := range offers {
+			if offer.Given && offer.ResourceName == resource {
+				entries = append(entries, entriesOf(resource, offer.Passthrough)...)
+			}
 		}
 		slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.Selector, b.Selector) })
 		wanted = append(wanted, slices.Compact(entries)...)
 	}
-	return wanted, nil
+	return wanted
 }
 
 // lockedOut names a VM that asks for another resource than these. KubeVirt permits every resource

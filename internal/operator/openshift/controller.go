@@ -57,8 +57,8 @@ func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[
 	g := goal{wanted: map[string]*unstructured.Unstructured{}, released: map[string]v1alpha1.DeletionPolicy{}}
 	for _, policy := range policies {
 		name := policy.Spec.MachineConfigPool
-		if name != "" && pools[name] == nil {
-			problems[policy.Name], g.unsure = *noSuchPool(name), g.unsure || !policy.Released
+		if name != "" && pools[name] == nil && !policy.Released {
+			problems[policy.Name], g.unsure = *noSuchPool(name), true
 		}
 		for _, n := range needs() {
 			switch {

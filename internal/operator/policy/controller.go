@@ -96,7 +96,7 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	case err != nil || wait > 0:
 		return fleet.Result(wait, err)
 	case p.Deleting() && status.Nodes == 0:
-		return fleet.Result(0, c.free(ctx, p))
+		return fleet.Result(0, c.free(ctx, p, status))
 	default:
 		return fleet.Result(0, c.writeStatus(ctx, p, status))
 	}
@@ -136,9 +136,10 @@ func (c *controller) status(ctx context.Context, p fleet.Policy) (status v1alpha
 	if wait := t.quietUntil.Sub(now); wait > 0 {
 		return status, wait, nil
 	}
-	t.unprovided = nil
+	t.unprovided, t.provided = nil, nil
 	for _, provider := range c.providers {
 		t.unprovided = cmp.Or(t.unprovided, provider.Problem(p))
+		t.provided = append(t.provided, provider.Conditions(p)...)
 	}
 	status = t.status(p.Status, now)
 	if !equality.Semantic.DeepEqual(p.Status, status) {

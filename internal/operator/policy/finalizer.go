@@ -20,7 +20,7 @@ func (c *controller) protect(ctx context.Context, p fleet.Policy) error {
 
 // free removes the finalizer, if a second look confirms that no node is left to wait for. The
 // tally alone could miss an assignment that was being written when the deletion began.
-func (c *controller) free(ctx context.Context, p fleet.Policy) error {
+func (c *controller) free(ctx context.Context, p fleet.Policy, status v1alpha1.DevicePolicyStatus) error {
 	c.assigner.Flush()
 	waits := false
 	err := c.view.Each(ctx, func(s checks.State) {
@@ -36,8 +36,12 @@ func (c *controller) free(ctx context.Context, p fleet.Policy) error {
 		return nil
 	}
 	for _, provider := range c.providers {
-		if err := provider.Release(ctx, p); err != nil {
+		switch problem, err := provider.Release(ctx, p); {
+		case err != nil:
 			return err
+		case problem != nil:
+			status.Conditions = fleet.Summarise(problem, "").Conditions(p.Status.Conditions, p.Generation, c.clock.Now())
+			return c.writeStatus(ctx, p, status)
 		}
 	}
 	return c.setFinalizers(ctx, p, slices.DeleteFunc(slices.Clone(p.Finalizers), func(f string) bool { return f == v1alpha1.Finalizer }))

@@ -31,7 +31,9 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 	})
 
 	summary := t.judge()
-	if t.unprovided != nil && summary.Reason == v1alpha1.ReasonReady {
+	// What an admin must do about a provider explains more than the nodes that wait for it.
+	needsAdmin := t.unprovided != nil && !t.unprovided.Reason.Progressing() && summary.Reason == v1alpha1.ReasonMachineConfigPending
+	if needsAdmin || (t.unprovided != nil && summary.Reason == v1alpha1.ReasonReady) {
 		summary = fleet.Summarise(t.unprovided, "")
 	}
 	if node, ok := t.degraded.Min(); ok {
@@ -40,6 +42,7 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 	if node, ok := t.overridden.Min(); ok {
 		summary.Overridden = onNodes(node, t.overridden.Len(), t.entries[node].overridden)
 	}
+	summary.More = append(summary.More, t.provided...)
 	status.Conditions = summary.Conditions(old.Conditions, t.policy.Generation, now)
 	return status
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"riser.io/riser/api/v1alpha1"
@@ -16,6 +17,8 @@ type tally struct {
 	entries map[string]entry
 	// unprovided says what the policy's pools lack outside their nodes.
 	unprovided *v1alpha1.Problem
+	// provided are the conditions that the providers add.
+	provided []metav1.Condition
 	// quietUntil is the earliest time for the next write of the status.
 	quietUntil time.Time
 
