@@ -58,6 +58,7 @@ type Kubelet struct {
 	allocatable            corev1.ResourceList
 	notReady, statusFrozen bool
 	onAllocate             func(Holding)
+	onList                 func(resource string, healthy []string)
 }
 
 // instance is one run of the kubelet's process.
@@ -174,6 +175,11 @@ func (k *Kubelet) Devices(resource string) (healthy, unhealthy []string) {
 		return run.devices.list(resource)
 	}
 	return nil, nil
+}
+
+// OnList calls observe with the healthy IDs of each list that a plugin sends, before the kubelet acts on it.
+func (k *Kubelet) OnList(observe func(resource string, healthy []string)) {
+	k.edit(func() { k.onList = observe })
 }
 
 // DropStream closes the connection to a resource's plugins, and leaves their sockets alone.

@@ -151,11 +151,26 @@ func (m *deviceManager) listAndWatch(name string, p *plugin) {
 	for err == nil {
 		var list *pluginapi.ListAndWatchResponse
 		if list, err = stream.Recv(); err == nil {
+			m.kubelet.noteList(name, list.GetDevices())
 			m.setDevices(name, p, list.GetDevices())
 		}
 	}
 	m.kubelet.options.Log.Info("Plugin disconnected", "resource", name, "cause", err)
 	m.disconnect(name, func(other *plugin) bool { return other == p })
+}
+
+func (k *Kubelet) noteList(name string, devices []*pluginapi.Device) {
+	var observe func(string, []string)
+	if k.edit(func() { observe = k.onList }); observe == nil {
+		return
+	}
+	var healthy []string
+	for _, device := range devices {
+		if device.GetHealth() == pluginapi.Healthy {
+			healthy = append(healthy, device.GetID())
+		}
+	}
+	observe(name, healthy)
 }
 
 func (m *deviceManager) setDevices(name string, from *plugin, devices []*pluginapi.Device) {
