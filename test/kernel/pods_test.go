@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/guest"
 )
 
@@ -34,7 +35,9 @@ func workloads() *corev1.Namespace {
 // run starts a workload with one unit of a resource, and returns its first report.
 func (l lab) run(name, resourceName string) report {
 	l.Helper()
-	l.ok(l.client.Create(l.Context(), workload(name, resourceName)))
+	pod := workload(name, resourceName)
+	l.ok(cluster.GiveController(l.Context(), l.client, pod))
+	l.ok(l.client.Create(l.Context(), pod))
 	return l.report(name)
 }
 

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/kubelet"
 )
 
@@ -32,7 +33,8 @@ type Pod struct {
 	node *Node
 }
 
-// Pod creates a pod with one container, "app", that the scheduler can place only on this node. Each of edits may change it first.
+// Pod creates a pod with one container, "app", that the scheduler can place only on this node. It has a
+// controller, so that a drain may evict it, but nothing replaces it. Each of edits may change it first.
 func (n *Node) Pod(limits Limits, edits ...func(*corev1.Pod)) *Pod {
 	s := n.scenario
 	s.t.Helper()
@@ -41,12 +43,16 @@ func (n *Node) Pod(limits Limits, edits ...func(*corev1.Pod)) *Pod {
 		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: fmt.Sprintf("%s-pod-%d", s.ID, s.pods), Labels: map[string]string{Label: s.ID}},
 		Spec:       corev1.PodSpec{NodeSelector: map[string]string{corev1.LabelHostname: n.Name}, Containers: []corev1.Container{limits.Container("app")}},
 	}
+	s.Check(cluster.GiveController(s.t.Context(), s.Cluster.Client, pod))
 	for _, edit := range edits {
 		edit(pod)
 	}
 	s.Check(s.Cluster.Client.Create(s.t.Context(), pod))
 	return &Pod{Name: pod.Name, UID: pod.UID, node: n}
 }
+
+// Bare is an edit that leaves a pod without a controller.
+func Bare(pod *corev1.Pod) { pod.OwnerReferences = nil }
 
 // Get returns the pod as it is now.
 func (p *Pod) Get() (*corev1.Pod, error) {
