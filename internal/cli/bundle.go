@@ -6,10 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"time"
 
@@ -35,10 +35,11 @@ const (
 func bundleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bundle [NODE...]",
-		Short: "Collect what a bug report needs into an archive, without Secrets",
+		Short: "Collect what a bug report needs into an archive, without passwords",
 		Long: fmt.Sprintf(`Collects Riser's objects, and the operator's pods, logs and Events. For each NODE, or else for the
 first %d that are not ready, it adds the Node, its ResourceSlices and Riser's pods there.
-It reads no Secret and no ConfigMap. What it cannot read is listed in errors.txt.`, bundleNodes),
+It reads no Secret and no ConfigMap, and leaves out free-form text, in which a password could be.
+What it cannot read is listed in errors.txt.`, bundleNodes),
 	}
 	file := cmd.Flags().String("file", "riser-bundle.tar.gz", "where to write the archive, which must not exist")
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
@@ -47,7 +48,7 @@ It reads no Secret and no ConfigMap. What it cannot read is listed in errors.txt
 		if err != nil {
 			return err
 		}
-		b := &bundle{cluster: c, files: map[string][]byte{}}
+		b := &bundle{cluster: c, files: map[string][]byte{}, stderr: cmd.ErrOrStderr()}
 		if err := b.collect(cmd.Context(), nodes); err != nil {
 			return err
 		}
@@ -62,35 +63,32 @@ It reads no Secret and no ConfigMap. What it cannot read is listed in errors.txt
 
 type bundle struct {
 	*cluster
-	files map[string][]byte
+	files  map[string][]byte
+	stderr io.Writer
 }
 
-// credentials matches the user and password in a URL, such as a proxy's in a driver's pod.
-var credentials = regexp.MustCompile(`://[^/@\s"]+@`)
+func (b *bundle) add(name string, data []byte) { b.files[name] = append(b.files[name], data...) }
 
-func (b *bundle) add(name string, data []byte) {
-	b.files[name] = append(b.files[name], credentials.ReplaceAll(data, []byte("://REDACTED@"))...)
-}
-
-func (b *bundle) fail(err error) {
-	if err != nil {
-		b.add("errors.txt", []byte(err.Error()+"\n"))
-	}
+// fail tells only the user why something is missing, since an error can quote a proxy's address.
+func (b *bundle) fail(what string, err error) {
+	printLine(b.stderr, "The bundle lacks %s: %v", what, err)
+	b.add("errors.txt", fmt.Appendf(nil, "Could not read %s.\n", what))
 }
 
 // save lists objects into a file, and returns them.
 func (b *bundle) save(ctx context.Context, name string, q query) (objects []client.Object, err error) {
 	_, err = b.list(ctx, q, func(object client.Object) {
-		object.SetManagedFields(nil)
-		if node, ok := object.(*corev1.Node); ok {
-			node.Status.Images = nil
-		}
-		text, err := yaml.Marshal(object)
-		b.fail(err)
-		b.add(name, append([]byte("---\n"), text...))
 		objects = append(objects, object)
+		fields, err := redact(object)
+		var text []byte
+		if err == nil {
+			text, err = yaml.Marshal(fields)
+		}
+		if err != nil {
+			b.fail(object.GetName()+" in "+name, err)
+		}
+		b.add(name, append([]byte("---\n"), text...))
 	})
-	b.fail(err)
 	return objects, err
 }
 
@@ -128,9 +126,15 @@ func (b *bundle) collect(ctx context.Context, nodes []string) error {
 		return err
 	}
 	for name, q := range files {
-		objects, _ := b.save(ctx, name, q) // A bundle is of use without some of its parts.
+		objects, err := b.save(ctx, name, q)
+		if err != nil {
+			b.fail(name, err) // A bundle is of use without some of its parts.
+		}
 		for _, pod := range ofType[*corev1.Pod](objects) {
-			b.saveLogs(ctx, api, path.Dir(name), pod)
+			// The other pods run other people's programs, such as a driver's script that prints its proxy.
+			if component := pod.Labels["app.kubernetes.io/component"]; component == "agent" || component == "operator" {
+				b.saveLogs(ctx, api, path.Dir(name), pod)
+			}
 		}
 	}
 	return ctx.Err()
@@ -146,9 +150,9 @@ func (b *bundle) saveLogs(ctx context.Context, api kubernetes.Interface, dir str
 			}
 			options := &corev1.PodLogOptions{Container: container.Name, Previous: previous, TailLines: new(int64(bundleLogLines))}
 			if text, err := api.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx); err != nil {
-				b.fail(fmt.Errorf("reading the log of pod %s: %w", pod.Name, err))
+				b.fail("the log of pod "+pod.Name, err)
 			} else {
-				b.add(path.Join(dir, pod.Name+"."+container.Name+suffix), text)
+				b.add(path.Join(dir, pod.Name+"."+container.Name+suffix), redactLog(string(text)))
 			}
 		}
 	}

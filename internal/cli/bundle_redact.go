@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"riser.io/riser/api/v1alpha1"
+)
+
+// No pattern finds every password, so a bundle leaves out each value in which one can be typed or quoted.
+const leftOut = "REDACTED"
+
+// ownWords are the reasons whose messages only describe a node's hardware and Riser's objects. The others
+// can quote a driver's output, an API server, a webhook or a tenant.
+var ownWords = sets.New(
+	v1alpha1.ReasonNoMatchingNodes, v1alpha1.ReasonNoMatchingDevices, v1alpha1.ReasonTooFewNodes, v1alpha1.ReasonTooManyPolicies,
+	v1alpha1.ReasonLostPrecedence, v1alpha1.ReasonUnhealthyDevices, v1alpha1.ReasonNodeNotReady, v1alpha1.ReasonWaitingForSlot,
+	v1alpha1.ReasonDevicePluginPending, v1alpha1.ReasonResourceSlicePending, v1alpha1.ReasonVFIOBindingPending, v1alpha1.ReasonDeviceHeld,
+	v1alpha1.ReasonKubeletUnreachable, v1alpha1.ReasonDiscoveryFailed, v1alpha1.ReasonJournalFailed, v1alpha1.ReasonForeignOwner,
+	v1alpha1.ReasonUnknownHolder, v1alpha1.ReasonPoolConflict, v1alpha1.ReasonTooManyUnits, v1alpha1.ReasonDeviceInUse,
+	v1alpha1.ReasonDeviceUnresponsive, v1alpha1.ReasonUnsupportedDevice, v1alpha1.ReasonIOMMUDisabled, v1alpha1.ReasonIOMMUGroupNotViable,
+	v1alpha1.ReasonRebootRequired, v1alpha1.ReasonPartitionFailed, v1alpha1.ReasonVFCreationFailed, v1alpha1.ReasonVFIOBindFailed,
+	v1alpha1.ReasonDeviceNodeMissing, v1alpha1.ReasonRDMAModeMismatch, v1alpha1.ReasonCDIDisabled, v1alpha1.ReasonInsufficientDevices,
+	v1alpha1.ReasonPoolNotFound, v1alpha1.ReasonPoolMismatch,
+)
+
+// ownAnnotations hold only hashes, devices and resource names.
+var ownAnnotations = sets.New(v1alpha1.AnnotationApprove, v1alpha1.AnnotationWithdrawn, v1alpha1.AnnotationQuarantine, v1alpha1.AnnotationClearFault)
+
+// redact returns an object's fields without their free-form values.
+func redact(object client.Object) (map[string]any, error) {
+	object.SetManagedFields(nil)
+	switch o := object.(type) {
+	case *corev1.Pod:
+		object = podOutline(o)
+	case *corev1.Node:
+		o.Spec.ProviderID, o.Status.Addresses, o.Status.Images = "", nil, nil
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	redactField("", fields)
+	return fields, err
+}
+
+// podOutline keeps what says where a pod runs, from which images, and how it fares.
+func podOutline(pod *corev1.Pod) *corev1.Pod {
+	outline := func(containers []corev1.Container) (outlines []corev1.Container) {
+		for _, c := range containers {
+			kept := corev1.Container{Name: c.Name, Image: c.Image, Resources: c.Resources}
+			for _, variable := range c.Env {
+				kept.Env = append(kept.Env, corev1.EnvVar{Name: variable.Name, Value: leftOut})
+			}
+			outlines = append(outlines, kept)
+		}
+		return outlines
+	}
+	return &corev1.Pod{TypeMeta: pod.TypeMeta, ObjectMeta: pod.ObjectMeta, Status: pod.Status, Spec: corev1.PodSpec{
+		NodeName: pod.Spec.NodeName, NodeSelector: pod.Spec.NodeSelector, Tolerations: pod.Spec.Tolerations,
+		InitContainers: outline(pod.Spec.InitContainers), Containers: outline(pod.Spec.Containers),
+	}}
+}
+
+// redactField changes in place the value of the field called name. A list's entries go by the list's name.
+func redactField(name string, value any) {
+	switch value := value.(type) {
+	case []any:
+		for _, entry := range value {
+			redactField(name, entry)
+		}
+	case map[string]any:
+		for key, inner := range value {
+			if freeForm(name, key, value) {
+				value[key] = leftOut
+			} else if key == "moduleParameters" {
+				redactParameters(inner)
+			} else {
+				redactField(key, inner)
+			}
+		}
+	}
+}
+
+// freeForm reports whether a password could be in the field key of an object, which is itself the field parent.
+func freeForm(parent, key string, object map[string]any) bool {
+	switch {
+	case parent == "annotations":
+		return !ownAnnotations.Has(key)
+	case parent == "ipam", parent == "plugins":
+		return key != "type"
+	case parent == "build":
+		return key != "baseImage" // A mirror can take its token in the path.
+	case key == "message":
+		reason, _ := object["reason"].(string)
+		ofHardware := slices.Contains([]string{"pools", "faults", "overrides"}, parent)
+		return !ofHardware && !ownWords.Has(v1alpha1.Reason(reason))
+	default:
+		return false
+	}
+}
+
+// redactParameters keeps the names in a list of name=value, or in such lists by module.
+func redactParameters(parameters any) {
+	switch parameters := parameters.(type) {
+	case map[string]any:
+		for _, list := range parameters {
+			redactParameters(list)
+		}
+	case []any:
+		for i, parameter := range parameters {
+			text, _ := parameter.(string)
+			name, _, _ := strings.Cut(text, "=")
+			parameters[i] = name + "=" + leftOut
+		}
+	}
+}
+
+var (
+	logAttribute = regexp.MustCompile(`([^\s="]+)=("(?:[^"\\]|\\.)*"|\S*)`)
+	stackLine    = regexp.MustCompile(`^(goroutine \d+ \[[\w ,]+\]:|\t\S+\.go:\d+( \+0x[0-9a-f]+)?)\n?$`)
+	// ownAttributes are those of a log line that hold a fixed text or a name. An error can quote anything.
+	ownAttributes = sets.New("time", "level", "msg", "logger", "controller", "controllerKind", "namespace", "name",
+		"node", "policy", "pod", "claim", "device", "step", "reason", "while", "retryIn")
+)
+
+// redactLog keeps of the agent's or the operator's log what happened to what, and where a panic was.
+func redactLog(text string) []byte {
+	var kept []byte
+	for line := range strings.Lines(text) {
+		switch {
+		case stackLine.MatchString(line):
+			kept = append(kept, line...)
+		case strings.HasPrefix(line, "time="):
+			var attributes []string
+			for _, attribute := range logAttribute.FindAllStringSubmatch(line, -1) {
+				if ownAttributes.Has(attribute[1]) {
+					attributes = append(attributes, attribute[0])
+				} else {
+					attributes = append(attributes, attribute[1]+"="+leftOut)
+				}
+			}
+			kept = append(kept, strings.Join(attributes, " ")+"\n"...)
+		default:
+			kept = append(kept, leftOut+"\n"...)
+		}
+	}
+	return kept
+}
