@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -33,33 +34,54 @@ The exit status is 2 if one of those changes behaviour. Nothing is written to a 
 	var options convert.Options
 	files := cmd.Flags().StringArrayP("filename", "f", nil, "a `file` or directory to read, or - for standard input")
 	fromCluster := cmd.Flags().Bool("from-cluster", false, "read the objects, and the ConfigMaps that they name, from a cluster")
-	cmd.Flags().StringVar(&options.SRIOVPrefix, "sriov-prefix", "openshift.io", "the SR-IOV operator's resource prefix")
+	cmd.Flags().StringVar(&options.SRIOVPrefix, "sriov-prefix", "", "the SR-IOV operator's resource prefix; by default that of its pods, or else openshift.io")
 	kubeconfig, output := addKubeconfigFlags(cmd.Flags()), addFormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, more []string) error {
 		if len(*files) == 0 && (!*fromCluster || len(more) > 0) {
 			return errors.New("name what to import, with -f FILE or --from-cluster")
 		}
-		if problems := validation.IsDNS1123Subdomain(options.SRIOVPrefix); len(problems) > 0 {
+		if problems := validation.IsDNS1123Subdomain(options.SRIOVPrefix); len(problems) > 0 && cmd.Flags().Changed("sriov-prefix") {
 			return fmt.Errorf("--sriov-prefix %q must be a domain, such as openshift.io", options.SRIOVPrefix)
 		}
-		documents, mistakes := manifest.ReadAny(slices.Concat(*files, more), stdin(cmd))
-		if len(mistakes) > 0 {
-			return mistakes
-		}
-		if *fromCluster {
-			live, err := readOthers(cmd.Context(), kubeconfig)
-			if err != nil {
-				return err
+		imported, err := interruptible(cmd.Context(), func() (convert.Result, error) {
+			documents, mistakes := manifest.ReadAny(slices.Concat(*files, more), stdin(cmd))
+			if len(mistakes) > 0 {
+				return convert.Result{}, mistakes
 			}
-			documents = append(documents, live...)
-		}
-		imported, err := convert.Import(cmd.Context(), documents, options)
+			if *fromCluster {
+				live, err := readOthers(cmd.Context(), kubeconfig)
+				if err != nil {
+					return convert.Result{}, err
+				}
+				documents = append(documents, live...)
+			}
+			return convert.Import(cmd.Context(), documents, options)
+		})
 		if err != nil {
 			return err
 		}
 		return printImport(cmd, *output, imported)
 	}
 	return cmd
+}
+
+// interruptible stops waiting for work when ctx ends. Neither a parser nor the opening of a pipe can be cut short.
+func interruptible[T any](ctx context.Context, work func() (T, error)) (T, error) {
+	var (
+		value, none T
+		done        = make(chan error, 1)
+	)
+	go func() {
+		var err error
+		value, err = work()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
+	}
 }
 
 func printImport(cmd *cobra.Command, output format, imported convert.Result) error {
@@ -69,7 +91,7 @@ func printImport(cmd *cobra.Command, output format, imported convert.Result) err
 	if len(imported.Objects) == 0 && !imported.Lost() {
 		return errors.New("found nothing to import; 'riser import --help' says whose configuration it reads")
 	}
-	text, err := imported.YAML()
+	text, err := interruptible(cmd.Context(), imported.YAML)
 	if err == nil && output == formatJSON {
 		list := map[string]any{"apiVersion": "v1", "kind": "List", "items": append([]json.RawMessage{}, imported.Objects...)}
 		err = output.print(cmd.OutOrStdout(), result{data: list})
@@ -124,5 +146,13 @@ func readOthers(ctx context.Context, kubeconfig clientcmd.ClientConfig) (documen
 			return nil, err
 		}
 	}
-	return documents, nil
+	if len(documents) == 0 {
+		return nil, nil
+	}
+	// Without the DaemonSets the import still works, and says what it has to guess.
+	configuration := slices.Clip(documents)
+	if err := read(convert.DaemonSetKind); err != nil && !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	return append(configuration, convert.PluginDaemonSets(configuration, documents[len(configuration):])...), nil
 }

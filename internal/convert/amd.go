@@ -2,18 +2,19 @@ package convert
 
 import (
 	"cmp"
+	"slices"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/utils/ptr"
 
 	"riser.io/riser/api/v1alpha1"
 )
 
 func (im *importer) amd() {
-	for _, spec := range im.objects[deviceConfigKind] {
+	// AMD's operator leaves a node with the DeviceConfig that had it first.
+	created := func(spec field) string { return spec.root().get("metadata.creationTimestamp").text() }
+	configs := slices.SortedStableFunc(slices.Values(im.objects[deviceConfigKind]), func(a, b field) int { return cmp.Compare(created(a), created(b)) })
+	for i, spec := range configs {
 		driver, plugin := spec.get("driver"), spec.get("devicePlugin")
-		policy := &v1alpha1.DevicePolicySpec{Rollout: amdRollout(driver.get("upgradePolicy"))}
+		policy := &v1alpha1.DevicePolicySpec{Priority: int32(len(configs) - 1 - i), Rollout: neverEvict()}
 		pool := v1alpha1.Pool{ResourceName: "amd.com/gpu", Match: v1alpha1.Match{Kind: v1alpha1.KindGPU, Vendors: []string{"amd"}}}
 		naming := plugin.get("devicePluginArguments.resource_naming_strategy")
 		mixed := naming.choice("single", "mixed") == "mixed"
@@ -38,14 +39,14 @@ func (im *importer) amd() {
 			policy.Pools = []v1alpha1.Pool{pool}
 		}
 		if installed := amdDriver(driver, role); installed != nil {
-			policy.Drivers = &v1alpha1.Drivers{AMD: installed}
+			policy.Drivers, policy.Rollout = &v1alpha1.Drivers{AMD: installed}, amdRollout(driver.get("upgradePolicy"))
+		} else {
+			driver.needless("it has no effect, as no driver is installed", "upgradePolicy")
 		}
 
-		// Taking GPUs from containers must not spread to the nodes that the label kept out.
-		selector := spec.get("selector").nodeLabels(func(feature string) bool {
-			return pool.Mode == "" && (feature == "amd-gpu" || hasPCIVendor(feature, "1002"))
-		})
-		if pool.Mode != "" && len(selector.MatchLabels) == 0 {
+		// Without a selector, the operator changes a driver only on the nodes with this label.
+		selector, changesDriver := spec.get("selector").nodeLabels(), pool.Mode != "" || policy.Drivers != nil
+		if changesDriver && len(selector.MatchLabels) == 0 {
 			selector.MatchLabels = map[string]string{nfdPrefix + "amd-gpu": "true"}
 			spec.get("selector").mentionNFD(nfdPrefix)
 		}
@@ -102,30 +103,6 @@ func secrets(names []string) (references []v1alpha1.SecretReference) {
 		references = append(references, v1alpha1.SecretReference{Name: name})
 	}
 	return references
-}
-
-func amdRollout(policy field) v1alpha1.Rollout {
-	if !policy.get("enable").flag(false) {
-		policy.needless("it has no effect, as upgrades are off", "maxParallelUpgrades", "maxUnavailableNodes", "rebootRequired", "nodeDrainPolicy", "podDeletionPolicy")
-		return v1alpha1.Rollout{}
-	}
-	policy.unsupported("Riser replaces a driver without a reboot", "rebootRequired")
-	policy.unsupported("Riser evicts only the pods that hold a GPU, and never by force", "nodeDrainPolicy", "podDeletionPolicy")
-	return v1alpha1.Rollout{MaxUnavailable: upgradeBudget(policy.get("maxParallelUpgrades"), policy.get("maxUnavailableNodes"))}
-}
-
-// upgradeBudget makes one limit of the two that both vendors' operators have. Their parallel limit 0 is none.
-func upgradeBudget(parallel, unavailable field) *intstr.IntOrString {
-	count, share := ptr.Deref(parallel.number(), 1), unavailable.amount()
-	switch {
-	case count == 0:
-		return cmp.Or(share, new(intstr.FromString("25%")))
-	case share != nil && share.Type == intstr.Int:
-		return new(intstr.FromInt32(min(count, share.IntVal)))
-	case share != nil && count > 1:
-		unavailable.lose("Riser has one limit, and takes maxParallelUpgrades for it")
-	}
-	return new(intstr.FromInt32(count))
 }
 
 func amdOperands(spec field) {

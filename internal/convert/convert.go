@@ -23,7 +23,7 @@ import (
 
 // Options are what the sources themselves do not say.
 type Options struct {
-	// SRIOVPrefix is the SR-IOV operator's resource prefix.
+	// SRIOVPrefix is the SR-IOV operator's resource prefix. If it is empty, the documents tell it, or it is guessed.
 	SRIOVPrefix string
 }
 
@@ -38,12 +38,13 @@ type Result struct {
 // Lost reports whether behaviour would change.
 func (r Result) Lost() bool { return slices.ContainsFunc(r.Notes, func(n Note) bool { return n.Lost }) }
 
-// The kinds that Import reads, besides ConfigMaps and plain files.
+// The kinds that Import reads, besides ConfigMaps, workloads and plain files.
 var (
 	clusterPolicyKind  = schema.GroupKind{Group: "nvidia.com", Kind: "ClusterPolicy"}
 	nvidiaDriverKind   = schema.GroupKind{Group: "nvidia.com", Kind: "NVIDIADriver"}
 	deviceConfigKind   = schema.GroupKind{Group: "amd.com", Kind: "DeviceConfig"}
 	sriovPolicyKind    = schema.GroupKind{Group: "sriovnetwork.openshift.io", Kind: "SriovNetworkNodePolicy"}
+	sriovOperatorKind  = schema.GroupKind{Group: "sriovnetwork.openshift.io", Kind: "SriovOperatorConfig"}
 	sriovPoolKind      = schema.GroupKind{Group: "sriovnetwork.openshift.io", Kind: "SriovNetworkPoolConfig"}
 	sriovNetworkKind   = schema.GroupKind{Group: "sriovnetwork.openshift.io", Kind: "SriovNetwork"}
 	sriovIBNetworkKind = schema.GroupKind{Group: "sriovnetwork.openshift.io", Kind: "SriovIBNetwork"}
@@ -53,7 +54,8 @@ var (
 // Kinds returns those of the objects that Import reads.
 func Kinds() []schema.GroupKind {
 	return []schema.GroupKind{
-		clusterPolicyKind, nvidiaDriverKind, deviceConfigKind, sriovPolicyKind, sriovPoolKind, sriovNetworkKind, sriovIBNetworkKind, nodePoolKind,
+		clusterPolicyKind, nvidiaDriverKind, deviceConfigKind, sriovPolicyKind, sriovOperatorKind, sriovPoolKind, sriovNetworkKind,
+		sriovIBNetworkKind, nodePoolKind,
 	}
 }
 
@@ -65,12 +67,20 @@ type importer struct {
 	objects                                 map[schema.GroupKind][]field
 	pluginConfigs, migConfigs, sriovConfigs []config
 	configMaps                              map[string]field
+	workloads                               []*workload
+	// mountedBy holds the DaemonSets that mount each ConfigMap.
+	mountedBy map[string][]*workload
 
-	outputs  []output
+	outputs []output
+	// named counts the outputs that have asked for each name.
+	named    map[objectName]int
 	mistakes manifest.FileErrors
+	refused  map[manifest.Mistake]bool
 	notes    []Note
 	noted    map[Note]bool
 }
+
+type objectName struct{ kind, namespace, name string }
 
 // config is a program's own configuration file.
 type config struct {
@@ -95,8 +105,14 @@ type output struct {
 // Import converts documents. If they are not what their own tools accept, the error is manifest.FileErrors.
 func Import(ctx context.Context, documents []manifest.Document, options Options) (Result, error) {
 	im := newImporter(documents, options)
+	im.findOperatorPrefix()
 	for _, convert := range []func(){im.nvidia, im.amd, im.sriovPolicies, im.sriovPlugin, im.sriovNetworks, im.nodePools} {
 		convert()
+	}
+	for _, w := range im.workloads {
+		if !w.used {
+			w.root.mention("skipped, as this %s runs no plugin whose configuration is here", w.root.doc.Kind)
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(im.configMaps)) {
 		for _, value := range im.configMaps[name].entries() {
@@ -112,6 +128,9 @@ func Import(ctx context.Context, documents []manifest.Document, options Options)
 		return Result{}, im.mistakes
 	}
 	result := Result{Objects: im.validOutputs(ctx)}
+	if ctx.Err() != nil {
+		return Result{}, context.Cause(ctx)
+	}
 	result.Notes = slices.SortedStableFunc(slices.Values(im.notes), func(a, b Note) int {
 		return cmp.Or(cmp.Compare(a.Position.File, b.Position.File), cmp.Compare(a.Position.Line, b.Position.Line))
 	})
@@ -119,7 +138,10 @@ func Import(ctx context.Context, documents []manifest.Document, options Options)
 }
 
 func newImporter(documents []manifest.Document, options Options) *importer {
-	im := &importer{Options: options, objects: map[schema.GroupKind][]field{}, configMaps: map[string]field{}, noted: map[Note]bool{}}
+	im := &importer{
+		Options: options, objects: map[schema.GroupKind][]field{}, configMaps: map[string]field{}, mountedBy: map[string][]*workload{},
+		named: map[objectName]int{}, refused: map[manifest.Mistake]bool{}, noted: map[Note]bool{},
+	}
 	for _, doc := range documents {
 		root, kind := im.open(doc), schema.FromAPIVersionAndKind(doc.APIVersion, doc.Kind).GroupKind()
 		if doc.Kind == "" {
@@ -136,6 +158,8 @@ func newImporter(documents []manifest.Document, options Options) *importer {
 			im.objects[kind] = append(im.objects[kind], root.get("spec"))
 		case kind == schema.GroupKind{Kind: "ConfigMap"}:
 			im.openConfigMap(root)
+		case kind == DaemonSetKind, kind == deploymentKind:
+			im.openWorkload(root)
 		case slices.ContainsFunc(Kinds(), func(known schema.GroupKind) bool { return known.Group == kind.Group }):
 			root.lose("Riser does not import the kind %s", doc.Kind)
 		default:
@@ -201,15 +225,18 @@ func (im *importer) openConfigMap(root field) {
 // emit adds an object. A name that is taken gets a number, unless others refer to the object by it.
 func (im *importer) emit(from field, kind, namespace, name string, spec any) {
 	o := output{APIVersion: v1alpha1.GroupVersion.String(), Kind: kind, Spec: spec, from: from.about()}
-	o.Metadata.Namespace, o.Metadata.Name = namespace, name
-	taken := func(other output) bool { return other.Kind == kind && other.Metadata == o.Metadata }
-	for n := 2; slices.ContainsFunc(im.outputs, taken); n++ {
+	wanted := objectName{kind, namespace, name}
+	given := wanted
+	for im.named[given] > 0 {
 		if kind != "DevicePolicy" {
 			o.from.lose("left out, as an earlier object also becomes the %s %s", kind, name)
 			return
 		}
-		o.Metadata.Name = fmt.Sprint(name, "-", n)
+		im.named[wanted]++
+		given.name = fmt.Sprint(name, "-", im.named[wanted])
 	}
+	im.named[given] = 1
+	o.Metadata.Namespace, o.Metadata.Name = namespace, given.name
 	im.outputs = append(im.outputs, o)
 }
 
@@ -225,6 +252,9 @@ func (im *importer) emitPolicy(from field, spec *v1alpha1.DevicePolicySpec, part
 // validOutputs leaves out, and reports, each object that Riser would refuse.
 func (im *importer) validOutputs(ctx context.Context) (valid []json.RawMessage) {
 	for _, o := range im.outputs {
+		if ctx.Err() != nil {
+			break
+		}
 		data, err := json.Marshal(o)
 		if err != nil {
 			o.from.lose("the %s %s is left out: %v", o.Kind, o.Metadata.Name, err)

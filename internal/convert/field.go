@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"riser.io/riser/internal/manifest"
@@ -106,7 +105,10 @@ func (f field) texts() (texts []string) {
 
 func (f field) textMap() (texts map[string]string) {
 	for key, value := range f.entries() {
-		texts = labels.Merge(texts, labels.Set{key: value.text()})
+		if texts == nil {
+			texts = map[string]string{}
+		}
+		texts[key] = value.text()
 	}
 	return texts
 }

@@ -21,6 +21,8 @@ func seeds() []string {
 			sriovPolicy("a", `numVfs: 4, priority: 1, nicSelector: {pfNames: ["eth0#0-3"]}, externallyManaged: false, linkType: ib, isRdma: true`),
 			sriovPolicy("b", `numVfs: 8, nicSelector: {pfNames: ["eth0#2"], rootDevices: ["0000:04:00.0"]}, nodeSelector: {a: b}`),
 			sriovObject("SriovNetworkPoolConfig", "c", "rdmaMode: shared, nodeSelector: {matchExpressions: [{key: a, operator: In, values: [b]}]}"),
+			sriovObject("SriovOperatorConfig", "default", "disableDrain: true, configDaemonNodeSelector: {a: c}"),
+			sriovConfigMap, daemonSet("e", "sriovdp-config", "args: [--resource-prefix=a.io]", "nodeSelector: {a: b}"),
 			sriovObject("SriovNetwork", "d", `resourceName: a, vlan: 1, ipam: '{"type": "static"}', capabilities: '{"mac": true}'`),
 		}, "\n---\n"),
 	}

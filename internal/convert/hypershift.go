@@ -3,7 +3,6 @@ package convert
 import (
 	"cmp"
 	"regexp"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -79,11 +78,13 @@ func vmCompute(compute field) v1alpha1.VMCompute {
 
 // vmHostDevices adds up the entries of one name.
 func vmHostDevices(list field) (devices []v1alpha1.VMHostDevice) {
+	indexes := map[string]int{}
 	for _, item := range list.items() {
 		name, count := item.get("deviceName").text(), ptr.Deref(item.get("count").number(), 1)
-		if i := slices.IndexFunc(devices, func(d v1alpha1.VMHostDevice) bool { return d.DeviceName == name }); i >= 0 {
+		if i, seen := indexes[name]; seen {
 			devices[i].Count += count
 		} else {
+			indexes[name] = len(devices)
 			devices = append(devices, v1alpha1.VMHostDevice{DeviceName: name, Count: count})
 		}
 	}

@@ -11,6 +11,7 @@ import (
 // The labels with which NVIDIA's operator lets each node choose.
 const (
 	labelOperands     = "nvidia.com/gpu.deploy.operands"
+	labelDriver       = "nvidia.com/gpu.deploy.driver"
 	labelWorkload     = "nvidia.com/gpu.workload.config"
 	labelMIGConfig    = "nvidia.com/mig.config"
 	labelPluginConfig = "nvidia.com/device-plugin.config"
@@ -30,11 +31,12 @@ type gpuOperator struct {
 	spec field
 	// defaultWorkload is empty unless nodes can choose.
 	defaultWorkload string
-	rollout         v1alpha1.Rollout
+	// rollout is that of the pools' policies too, since they have a say when their driver changes.
+	rollout v1alpha1.Rollout
 }
 
 func (im *importer) nvidia() {
-	op := &gpuOperator{importer: im, spec: field{source: &source{importer: im}}}
+	op := &gpuOperator{importer: im, spec: field{source: &source{importer: im}}, rollout: neverEvict()}
 	for i, spec := range im.objects[clusterPolicyKind] {
 		if i > 0 {
 			spec.lose("left out, as NVIDIA's operator heeds only one ClusterPolicy")
@@ -70,26 +72,28 @@ func (op *gpuOperator) clusterPolicy() {
 	if mode := sandbox.get("mode"); mode.choice("kubevirt", "kata") == "kata" {
 		mode.lose("Riser serves VMs through KubeVirt only")
 	}
+	driver := spec.get("driver")
+	enabled, elsewhere := driver.get("enabled").flag(true), driver.get("useNvidiaDriverCRD").flag(false)
+	if enabled || elsewhere {
+		op.rollout = nvidiaRollout(driver.get("upgradePolicy"), false)
+	}
 	if sandbox.get("enabled").flag(false) {
+		// The operator then upgrades no driver by itself, whatever upgradePolicy says.
+		op.rollout.Drain, op.rollout.AlsoEvict = v1alpha1.DrainManual, nil
 		op.defaultWorkload = cmp.Or(workload, workloadContainer)
 		op.vmPools()
 	} else {
 		spec.needless("it has no effect, as sandboxWorkloads is off", "vgpuManager", "vgpuDeviceManager", "vfioManager", "sandboxDevicePlugin", "kataSandboxDevicePlugin", "ccManager")
 	}
 
-	driver := spec.get("driver")
-	op.rollout = nvidiaRollout(driver.get("upgradePolicy"))
-	policy := &v1alpha1.DevicePolicySpec{NodeSelector: op.nodesOf(workloadContainer), Rollout: op.rollout}
-	if paths := (v1alpha1.HostPaths{RootFS: spec.get("hostPaths.rootFS").text(), DriverInstallDir: spec.get("hostPaths.driverInstallDir").text()}); paths != (v1alpha1.HostPaths{}) {
-		policy.HostPaths = &paths
-	}
-	if enabled, elsewhere := driver.get("enabled").flag(true), driver.get("useNvidiaDriverCRD").flag(false); enabled && !elsewhere {
-		policy.Drivers = op.driver(driver, "")
-	} else {
+	if !enabled || elsewhere {
 		driver.mention("no driver is installed from here")
+	} else if drivers := op.driver(driver, ""); drivers != nil {
+		op.emitPolicy(driver, &v1alpha1.DevicePolicySpec{NodeSelector: op.driverNodes(), Drivers: drivers, Rollout: op.rollout}, "nvidia-driver")
 	}
-	if policy.Drivers != nil || policy.HostPaths != nil {
-		op.emitPolicy(driver, policy, "nvidia-driver")
+	// The paths hold also on the nodes that keep a driver of their own.
+	if paths := (v1alpha1.HostPaths{RootFS: spec.get("hostPaths.rootFS").text(), DriverInstallDir: spec.get("hostPaths.driverInstallDir").text()}); paths != (v1alpha1.HostPaths{}) {
+		op.emitPolicy(spec, &v1alpha1.DevicePolicySpec{NodeSelector: op.nodesOf(workloadContainer), HostPaths: &paths, Rollout: op.rollout}, "nvidia-host-paths")
 	}
 	operands(spec)
 }
@@ -100,11 +104,11 @@ func (op *gpuOperator) vmPools() {
 	spec.get("sandboxWorkloads.enabled").lose("NVIDIA's plugin names each product and vGPU type, as in nvidia.com/GA102GL_A10. " +
 		"Rename the pools nvidia.com/passthrough and nvidia.com/vgpu to the names that your VMs use, with a pool for each")
 	op.emitPolicy(spec, &v1alpha1.DevicePolicySpec{
-		NodeSelector: op.nodesOf(workloadPassthrough),
-		Pools:        []v1alpha1.Pool{{ResourceName: "nvidia.com/passthrough", Match: nvidiaGPUs(), Mode: v1alpha1.ModeVirtualMachine, MinPerNode: optional}},
+		NodeSelector: op.nodesOf(workloadPassthrough), Rollout: op.rollout,
+		Pools: []v1alpha1.Pool{{ResourceName: "nvidia.com/passthrough", Match: nvidiaGPUs(), Mode: v1alpha1.ModeVirtualMachine, MinPerNode: optional}},
 	}, "nvidia", workloadPassthrough)
 
-	vgpus := &v1alpha1.DevicePolicySpec{NodeSelector: op.nodesOf(workloadVGPU), Pools: []v1alpha1.Pool{{
+	vgpus := &v1alpha1.DevicePolicySpec{NodeSelector: op.nodesOf(workloadVGPU), Rollout: op.rollout, Pools: []v1alpha1.Pool{{
 		ResourceName: "nvidia.com/vgpu", Match: nvidiaGPUs(), VGPU: &v1alpha1.VGPU{Type: v1alpha1.AnyProfile}, Mode: v1alpha1.ModeVirtualMachine, MinPerNode: optional,
 	}}}
 	if manager := spec.get("vgpuManager"); manager.get("enabled").flag(false) {

@@ -4,32 +4,47 @@ import (
 	"path"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"riser.io/riser/api/v1alpha1"
 )
 
 // driverObject converts a NVIDIADriver.
 func (op *gpuOperator) driverObject(spec field) {
-	module, workload := v1alpha1.DriverModule(""), workloadContainer
+	if op.spec.present() && !op.spec.get("driver.useNvidiaDriverCRD").flag(false) {
+		spec.lose("left out, as NVIDIA's operator heeds it only if the ClusterPolicy sets driver.useNvidiaDriverCRD")
+		return
+	}
+	module, selector := v1alpha1.DriverModule(""), op.driverNodes()
 	switch kind := spec.get("driverType"); kind.choice("gpu", "vgpu", "vgpu-host-manager") {
 	case "vgpu-host-manager":
-		module, workload = v1alpha1.ModuleVGPUManager, workloadVGPU
+		module, selector = v1alpha1.ModuleVGPUManager, op.nodesOf(workloadVGPU)
 	case "vgpu":
 		kind.lose("Riser installs the guest's image as any other, and does not license it")
 	}
-	selector := op.nodesOf(workload)
-	selector.MatchLabels = spec.get("nodeSelector").nodeLabels(func(feature string) bool { return hasPCIVendor(feature, "10de") }).MatchLabels
-	spec.unsupported("a policy has only a nodeSelector, so the driver goes to more nodes than it did", "nodeAffinity")
+	selector.MatchLabels = spec.get("nodeSelector").nodeLabels().MatchLabels
+	selector.MatchExpressions = append(selector.MatchExpressions, spec.get("nodeAffinity").requiredAffinity()...)
 	spec.unsupported("Riser loads neither nvidia-fs nor gdrdrv", "gds", "gdrcopy")
 	policy := &v1alpha1.DevicePolicySpec{NodeSelector: selector, Rollout: op.rollout}
 	if upgrades := spec.get("upgradePolicy"); upgrades.present() {
-		policy.Rollout = nvidiaRollout(upgrades)
+		policy.Rollout = nvidiaRollout(upgrades, true)
+	} else if !op.spec.present() {
+		// Some releases of the operator take it from the ClusterPolicy, which may have turned upgrades off.
+		policy.Rollout = nvidiaRollout(upgrades, false)
+		upgrades.mention("omitted, so each node's upgrade waits for approval. Import the ClusterPolicy too, or set rollout.drain")
 	}
+	// The operator refuses two that select one node, as Riser does, unless one is the default.
 	if spec.get("default").flag(false) {
 		policy.Priority = -1
 	}
 	if policy.Drivers = op.driver(spec, module); policy.Drivers != nil {
 		op.emitPolicy(spec, policy, spec.doc.Name)
 	}
+}
+
+// driverNodes selects the nodes to which the operator would give its driver for containers.
+func (op *gpuOperator) driverNodes() *metav1.LabelSelector {
+	return op.nodesOf(workloadContainer, requiring(labelDriver, metav1.LabelSelectorOpNotIn, "false", "pre-installed"))
 }
 
 // driver reads the fields that a NVIDIADriver shares with a ClusterPolicy's driver and vgpuManager.
@@ -78,22 +93,4 @@ func (op *gpuOperator) moduleParameters(name field) (parameters v1alpha1.NVIDIAM
 		}
 	}
 	return parameters
-}
-
-func nvidiaRollout(policy field) (rollout v1alpha1.Rollout) {
-	if !policy.present() {
-		return rollout
-	}
-	rollout.MaxUnavailable = upgradeBudget(policy.get("maxParallelUpgrades"), policy.get("maxUnavailable"))
-	if waitFor := policy.get("waitForCompletion.podSelector"); waitFor.text() != "" {
-		rollout.Drain = v1alpha1.DrainWait
-		waitFor.lose("Riser waits for every pod that holds a GPU, and not only for these")
-	}
-	if !policy.get("autoUpgrade").flag(false) {
-		rollout.Drain = v1alpha1.DrainManual
-	}
-	policy.unsupported("Riser evicts only the pods that hold a GPU, and never by force", "drain.enable", "drain.force", "drain.podSelector", "podDeletion.force")
-	policy.needless("no timeout ends a drain", "drain.timeoutSeconds", "podDeletion.timeoutSeconds", "waitForCompletion.timeoutSeconds")
-	policy.needless("Riser evicts a holder whatever its volumes", "drain.deleteEmptyDir", "podDeletion.deleteEmptyDir")
-	return rollout
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"riser.io/riser/api/v1alpha1"
@@ -53,15 +54,51 @@ func (op *gpuOperator) containerPools() {
 		layouts[layoutNames[len(layouts)-1]].from.refuse("its configurations and the plugin's make more than %d policies; import only those in use", maxCombinations)
 		return
 	}
+	if len(plugins)*len(layouts) > 1 {
+		op.reportRelabelling(layouts[defaultLayout].from.about())
+	}
+	nodes := op.pluginNodes()
 	for _, pluginName := range pluginNames {
 		for _, layoutName := range layoutNames {
 			plugin, layout := plugins[pluginName], layouts[layoutName]
-			selector := op.nodesOf(workloadContainer, slices.Concat(
+			selector := op.nodesOf(workloadContainer, slices.Concat(nodes.MatchExpressions,
 				choosing(labelPluginConfig, pluginName, defaultPlugin, pluginNames), choosing(labelMIGConfig, layoutName, defaultLayout, layoutNames))...)
+			selector.MatchLabels = nodes.MatchLabels
 			op.emitPolicy(layout.from, &v1alpha1.DevicePolicySpec{NodeSelector: selector, Pools: plugin.pools(layout), Rollout: op.rollout}, "nvidia-gpus", pluginName, layoutName)
 		}
 		plugins[pluginName].reportMissingPools(slices.ContainsFunc(layoutNames, func(name string) bool { return len(layouts[name].pools) > 0 }))
 	}
+}
+
+// reportRelabelling says what becomes of a node that chooses another configuration. NVIDIA's tools then evict no job.
+func (op *gpuOperator) reportRelabelling(from field) {
+	const slot = "a node whose label chooses another configuration takes a rollout slot"
+	switch op.rollout.Drain {
+	case v1alpha1.DrainManual:
+		from.mention(slot + ", once `riser approve` has let it")
+	case v1alpha1.DrainWait:
+		from.mention(slot + ", and waits for its GPU pods")
+	default:
+		from.lose(slot + ", and its GPU pods can be evicted. To wait for them, in driver upgrades too, set rollout.drain: Wait in the policies nvidia-gpus-*")
+	}
+}
+
+// pluginNodes selects the nodes of a plugin that runs without the operator, as far as the input tells.
+func (op *gpuOperator) pluginNodes() (nodes metav1.LabelSelector) {
+	if op.spec.present() || len(op.pluginConfigs) == 0 {
+		return nodes
+	}
+	for i, w := range op.mountedBy[op.pluginConfigs[0].configMap] {
+		if w.used = true; i > 0 {
+			w.root.lose("left out: the policies select the nodes of the first DaemonSet that has the plugin's configuration")
+			continue
+		}
+		nodes = w.nodes()
+		for _, container := range w.pod.get("containers").items() {
+			container.unsupported("Riser runs no such pod, so check what this told it", "env", "args")
+		}
+	}
+	return nodes
 }
 
 // reportMissingPools loses what speaks of resources that no layout has given a pool.

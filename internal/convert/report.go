@@ -2,7 +2,6 @@ package convert
 
 import (
 	"fmt"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -25,8 +24,8 @@ func (f field) message(format string, args ...any) manifest.Mistake {
 
 // refuse reports input that its own tool would not accept.
 func (f field) refuse(format string, args ...any) {
-	if mistake := f.message(format, args...); !slices.Contains(f.mistakes, mistake) {
-		f.mistakes = append(f.mistakes, mistake)
+	if mistake := f.message(format, args...); !f.refused[mistake] {
+		f.refused[mistake], f.mistakes = true, append(f.mistakes, mistake)
 	}
 }
 

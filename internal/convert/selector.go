@@ -9,31 +9,39 @@ import (
 
 const nfdPrefix = "feature.node.kubernetes.io/"
 
-// nodeLabels reads a selector that is a set of labels. Those with which Node Feature Discovery says
-// that a node has the hardware are left out where implied is true of them, since Riser looks for itself.
-func (f field) nodeLabels(implied func(feature string) bool) (selector metav1.LabelSelector) {
+// nodeLabels reads a selector that is a set of labels.
+func (f field) nodeLabels() (selector metav1.LabelSelector) {
 	for key, value := range f.entries() {
-		feature, fromNFD := strings.CutPrefix(key, nfdPrefix)
-		if text := value.text(); fromNFD && text == "true" && implied(feature) {
-			value.mention("not needed, as Riser finds the devices by itself")
-		} else {
-			metav1.AddLabelToSelector(&selector, key, text)
-			value.mentionNFD(key)
-		}
+		metav1.AddLabelToSelector(&selector, key, value.text())
+		value.mentionNFD(key)
 	}
 	return selector
 }
 
 func (f field) mentionNFD(key string) {
 	if strings.HasPrefix(key, nfdPrefix) {
-		f.mention("kept; this label needs Node Feature Discovery to stay installed")
+		f.mention("kept; this label needs Node Feature Discovery, and the rule that sets it, to stay installed")
 	}
 }
 
-// hasPCIVendor reports whether a feature says only that a node has a device of a vendor.
-func hasPCIVendor(feature, vendor string) bool {
-	id, isPCI := strings.CutPrefix(feature, "pci-")
-	return isPCI && vendor != "" && (id == vendor+".present" || strings.HasSuffix(id, "_"+vendor+".present"))
+func requiring(key string, operator metav1.LabelSelectorOperator, values ...string) metav1.LabelSelectorRequirement {
+	return metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: values}
+}
+
+// requiredAffinity reads a nodeAffinity, and loses one that a selector cannot say.
+func (f field) requiredAffinity() []metav1.LabelSelectorRequirement {
+	f.ignore() // What it only prefers selects no node.
+	terms := f.get("requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms").items()
+	if len(terms) == 0 {
+		return nil
+	}
+	all := terms[0].get("matchExpressions").requirements()
+	compares := func(r metav1.LabelSelectorRequirement) bool { return r.Operator == "Gt" || r.Operator == "Lt" }
+	if len(terms) > 1 || terms[0].get("matchFields").set() || slices.ContainsFunc(all, compares) {
+		f.lose("a selector cannot say this, so the policy selects more nodes than it did. Label those nodes, and add that label to its nodeSelector")
+		return nil
+	}
+	return all
 }
 
 // requirements reads matchExpressions.

@@ -10,7 +10,7 @@ import (
 
 func (im *importer) sriovNetworks() {
 	for _, spec := range slices.Concat(im.objects[sriovNetworkKind], im.objects[sriovIBNetworkKind]) {
-		network := &v1alpha1.DeviceNetworkSpec{ResourceName: im.SRIOVPrefix + "/" + spec.get("resourceName").text()}
+		network := &v1alpha1.DeviceNetworkSpec{ResourceName: im.operatorResource(spec)}
 		network.LinkState = map[string]v1alpha1.VFLinkState{
 			"auto": v1alpha1.VFLinkAuto, "enable": v1alpha1.VFLinkEnable, "disable": v1alpha1.VFLinkDisable,
 		}[spec.get("linkState").choice("auto", "enable", "disable")]

@@ -9,30 +9,67 @@ import (
 
 	"github.com/NVIDIA/go-nvlib/pkg/pciids"
 	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"riser.io/riser/api/v1alpha1"
 )
 
+// pluginPrefix is the resource prefix of a plugin that is given none.
+const pluginPrefix = "intel.com"
+
 // sriovPlugin converts the SR-IOV device plugin's config.json, which serves the VFs that exist, as they are.
 func (im *importer) sriovPlugin() {
+	// The plugin makes no VFs, so it comes after the operator's policies, whose priorities start at 0.
+	priority := -int32(min(len(im.objects[sriovPolicyKind]), 1))
 	for _, c := range im.sriovConfigs {
-		spec := &v1alpha1.DevicePolicySpec{}
-		for _, resource := range c.get("resourceList").items() {
-			spec.Pools = append(spec.Pools, pluginPools(resource)...)
-		}
 		key := strings.TrimSuffix(c.key, "config.json")
 		if key != "" {
-			c.about().lose("the policy selects every node. If this key was for some nodes only, give it a nodeSelector")
+			c.about().lose("the policy selects all of the plugin's nodes. If this key was for some nodes only, give it a nodeSelector")
 		}
-		if len(spec.Pools) > 0 {
-			im.emitPolicy(c.field, spec, cmp.Or(c.configMap, "sriov-device-plugin"), key)
+		for _, run := range im.pluginRuns(c) {
+			spec := &v1alpha1.DevicePolicySpec{NodeSelector: run.nodes, Priority: priority, Rollout: neverEvict()}
+			for _, resource := range c.get("resourceList").items() {
+				if run.prefix == "" && resource.get("resourcePrefix").text() == "" {
+					c.about().mention("the prefix %s is a guess. If the plugin has --resource-prefix, import its DaemonSet too, or set resourcePrefix", pluginPrefix)
+				}
+				spec.Pools = append(spec.Pools, pluginPools(resource, cmp.Or(run.prefix, pluginPrefix))...)
+			}
+			if len(spec.Pools) > 0 {
+				im.emitPolicy(c.field, spec, cmp.Or(c.configMap, "sriov-device-plugin"), key)
+				priority--
+			}
 		}
 	}
 }
 
-func pluginPools(resource field) (pools []v1alpha1.Pool) {
+// pluginRun is where and how a DaemonSet runs the SR-IOV device plugin.
+type pluginRun struct {
+	nodes *metav1.LabelSelector
+	// prefix is empty if it is not known.
+	prefix string
+}
+
+// pluginRuns returns one for each DaemonSet that mounts a configuration or, without any, one on every node.
+func (im *importer) pluginRuns(c config) (runs []pluginRun) {
+	for _, w := range im.mountedBy[c.configMap] {
+		w.used = true
+		run := pluginRun{nodes: orEveryNode(w.nodes())}
+		if prefix, passed := w.argument("resource-prefix"); !passed {
+			run.prefix = pluginPrefix
+		} else if isPrefix(prefix) {
+			run.prefix = prefix
+		}
+		runs = append(runs, run)
+	}
+	if len(runs) == 0 {
+		return []pluginRun{{}}
+	}
+	return runs
+}
+
+func pluginPools(resource field, prefix string) (pools []v1alpha1.Pool) {
 	base := v1alpha1.Pool{
-		ResourceName:    cmp.Or(resource.get("resourcePrefix").text(), "intel.com") + "/" + resource.get("resourceName").text(),
+		ResourceName:    cmp.Or(resource.get("resourcePrefix").text(), prefix) + "/" + resource.get("resourceName").text(),
 		Match:           v1alpha1.Match{Kind: v1alpha1.KindNIC},
 		ExcludeTopology: resource.get("excludeTopology").flag(false),
 		MinPerNode:      new(int32(0)), // The plugin passes over a resource that has no device.

@@ -6,9 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"riser.io/riser/api/v1alpha1"
@@ -17,11 +15,22 @@ import (
 // lowestPriority is the SR-IOV operator's, whose smallest number wins.
 const lowestPriority = 99
 
+// maxPools is how many a policy can have.
+const maxPools = 64
+
 // sriovPolicy is a SriovNetworkNodePolicy, and what it becomes.
 type sriovPolicy struct {
 	from     field
 	priority int32
 	spec     *v1alpha1.DevicePolicySpec
+}
+
+// labels are those that the policy's nodes have.
+func (p *sriovPolicy) labels() labels.Set {
+	if p.spec.NodeSelector == nil {
+		return nil
+	}
+	return p.spec.NodeSelector.MatchLabels
 }
 
 func (im *importer) sriovPolicies() {
@@ -31,10 +40,8 @@ func (im *importer) sriovPolicies() {
 			policies = append(policies, p)
 		}
 	}
-	for _, p := range policies {
-		p.splitSharedPorts(policies)
-	}
-	// Of two with one priority, the last by name wins there, and the first here. So none may be equal.
+	im.applyOperatorConfig(policies)
+	// Of two with one priority, the last by name wins there. Here they would conflict, so none may be equal.
 	ranked := slices.SortedStableFunc(slices.Values(policies), func(a, b *sriovPolicy) int {
 		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.from.doc.Name, b.from.doc.Name))
 	})
@@ -42,11 +49,20 @@ func (im *importer) sriovPolicies() {
 		if p.spec.Priority = 100 * (lowestPriority - p.priority); i > 0 {
 			p.spec.Priority = max(p.spec.Priority, ranked[i-1].spec.Priority+1)
 		}
-		for _, loser := range ranked[:i] {
-			p.share(loser)
-		}
 	}
-	for _, pool := range im.objects[sriovPoolKind] {
+	whole := indexPorts(policies)
+	for _, p := range policies {
+		p.splitSharedPorts(whole)
+	}
+	split := indexPorts(policies)
+	for _, p := range ranked {
+		p.share(split)
+	}
+	for i, pool := range im.objects[sriovPoolKind] {
+		if i == maxPoolConfigs {
+			pool.refuse("there are more than %d SriovNetworkPoolConfigs; import them in parts", maxPoolConfigs)
+			break
+		}
 		applyPoolConfig(pool, policies)
 	}
 	for _, p := range policies {
@@ -58,7 +74,7 @@ func (im *importer) sriovPolicies() {
 func (im *importer) sriovPolicy(spec field) *sriovPolicy {
 	nic, numVFs := spec.get("nicSelector"), spec.get("numVfs").positive()
 	pool := v1alpha1.Pool{
-		ResourceName: im.SRIOVPrefix + "/" + spec.get("resourceName").text(),
+		ResourceName: im.operatorResource(spec),
 		Match: v1alpha1.Match{
 			Kind: v1alpha1.KindNIC, Vendors: one(nic.get("vendor").text()), DeviceIDs: one(nic.get("deviceID").text()), Addresses: nic.get("rootDevices").texts(),
 		},
@@ -100,10 +116,8 @@ func (im *importer) sriovPolicy(spec field) *sriovPolicy {
 		spec.get("priority").refuse("must be from 0 to %d", lowestPriority)
 	}
 	p.spec = &v1alpha1.DevicePolicySpec{
-		NodeSelector: orEveryNode(spec.get("nodeSelector").nodeLabels(func(feature string) bool {
-			return feature == "network-sriov.capable" || hasPCIVendor(feature, cmp.Or(pool.Match.Vendors...))
-		})),
-		Pools: byRange(pool, ports, func(m *v1alpha1.Match) *[]string { return &m.Interfaces }),
+		NodeSelector: orEveryNode(spec.get("nodeSelector").nodeLabels()),
+		Pools:        byRange(pool, ports, func(m *v1alpha1.Match) *[]string { return &m.Interfaces }),
 	}
 	return p
 }
@@ -127,7 +141,9 @@ func byRange(pool v1alpha1.Pool, ports []string, in func(*v1alpha1.Match) *[]str
 	for _, port := range ports {
 		name, vfs, _ := strings.Cut(port, "#")
 		i := slices.Index(ranges, vfs)
-		if i < 0 {
+		if i < 0 && len(pools) > maxPools {
+			break // The policy is past its limit already, and will be reported.
+		} else if i < 0 {
 			i, ranges, pools = len(pools), append(ranges, vfs), append(pools, *pool.DeepCopy())
 		}
 		if vfs != "" {
@@ -137,47 +153,4 @@ func byRange(pool v1alpha1.Pool, ports []string, in func(*v1alpha1.Match) *[]str
 		*in(&pools[i].Match) = append(*in(&pools[i].Match), name)
 	}
 	return pools
-}
-
-// applyPoolConfig gives a pool's settings to each policy whose nodes are all in that pool.
-func applyPoolConfig(spec field, policies []*sriovPolicy) {
-	// The SR-IOV operator takes such an object for no pool of nodes.
-	if spec.get("ovsHardwareOffloadConfig.name").text() != "" {
-		spec.lose("left out: Riser does not set up hardware offload for Open vSwitch")
-		return
-	}
-	members := metav1.LabelSelector{
-		MatchLabels: spec.get("nodeSelector.matchLabels").textMap(), MatchExpressions: spec.get("nodeSelector.matchExpressions").requirements(),
-	}
-	budget, mode := cmp.Or(spec.get("maxUnavailable").amount(), new(intstr.FromString("100%"))), spec.get("rdmaMode")
-	rdmaMode := map[string]v1alpha1.RDMAMode{"shared": v1alpha1.RDMAShared, "exclusive": v1alpha1.RDMAExclusive}[mode.choice("shared", "exclusive")]
-	if rdmaMode != "" {
-		mode.lose("Riser checks the RDMA mode for pools with rdma, and does not set it")
-	}
-	selector, err := metav1.LabelSelectorAsSelector(&members)
-	if err != nil {
-		spec.get("nodeSelector").refuse("%v", err)
-		return
-	}
-	var applied []string
-	for _, p := range policies {
-		own := ptr.Deref(p.spec.NodeSelector, metav1.LabelSelector{}).MatchLabels
-		decided := !slices.ContainsFunc(members.MatchExpressions, func(r metav1.LabelSelectorRequirement) bool { return !labels.Set(own).Has(r.Key) })
-		if !decided || !selector.Matches(labels.Set(own)) {
-			continue
-		}
-		p.spec.Rollout.MaxUnavailable, applied = budget, append(applied, p.from.doc.Name)
-		for i := range p.spec.Pools {
-			if p.spec.Pools[i].RDMA {
-				p.spec.Pools[i].RDMAMode = rdmaMode
-			}
-		}
-	}
-	switch len(applied) {
-	case 0:
-		spec.about().lose("no policy selects only this pool's nodes, so its maxUnavailable has none to go to. Set rollout.maxUnavailable by hand")
-	case 1:
-	default:
-		spec.about().lose("Riser's budget is each policy's own, so %s can each take maxUnavailable nodes at once. Merge them to share one", strings.Join(applied, ", "))
-	}
 }

@@ -21,7 +21,7 @@ func TestAPolicyKeepsItsNameRangesAndIDs(t *testing.T) {
 	im := run(t, sriovPolicy("fast", `numVfs: 8, mtu: 9000, deviceType: vfio-pci, nicSelector: {deviceID: "1017", pfNames: ["eth0#2-5", eth1, "eth2#2-5"]},
 		nodeSelector: {feature.node.kubernetes.io/network-sriov.capable: "true", feature.node.kubernetes.io/cpu-model.id: "1", rack: a}`))
 	require.False(t, im.Lost())
-	requireYAML(t, `{nodeSelector: {matchLabels: {feature.node.kubernetes.io/cpu-model.id: "1", rack: a}}, pools: [
+	requireYAML(t, `{nodeSelector: {matchLabels: {feature.node.kubernetes.io/network-sriov.capable: "true", feature.node.kubernetes.io/cpu-model.id: "1", rack: a}}, pools: [
 		{resourceName: openshift.io/fast, match: {kind: NIC, deviceIDs: ["1017"], interfaces: [eth0, eth2]}, sriov: {numVFs: 8, vfs: 2-5, mtu: 9000}, mode: VFIO},
 		{resourceName: openshift.io/fast, match: {kind: NIC, deviceIDs: ["1017"], interfaces: [eth1]}, sriov: {numVFs: 8, mtu: 9000}, mode: VFIO}]}`, im.policies[0].Spec)
 	require.Contains(t, fmt.Sprint(im.Notes), "needs Node Feature Discovery")
@@ -70,7 +70,9 @@ const pluginConfig = `{"resourceList": [
 func TestThePluginsConfigurationServesTheVFsThatExist(t *testing.T) {
 	for _, document := range []string{pluginConfig, configMap("sriovdp-config", map[string]string{"config.json": pluginConfig})} {
 		im := run(t, document)
-		require.Empty(t, im.Notes)
+		require.Len(t, im.Notes, 1)
+		require.Contains(t, im.Notes[0].Message, "the prefix intel.com is a guess")
+		require.False(t, im.Lost())
 		requireYAML(t, `[
 			{resourceName: intel.com/net, match: {kind: NIC, deviceIDs: [154c], drivers: [iavf], interfaces: [eth0]}, sriov: {vfs: "0,2-3"}, minPerNode: 0},
 			{resourceName: example.com/dpdk, match: {kind: NIC, drivers: [vfio-pci]}, mode: VFIO, vhostNet: true, minPerNode: 0}]`, im.policies[0].Spec.Pools)

@@ -30,6 +30,7 @@ func riser(t *testing.T, status int, stdin string, args ...string) (stdout strin
 func TestAnImportedPolicyServesTheSameNameAndCount(t *testing.T) {
 	s := parallel(t)
 	n := s.Node(connectX5())
+	s.Patch(n.Object(), `{metadata: {labels: {feature.node.kubernetes.io/network-sriov.capable: "true"}}}`)
 	s.Create(&unstructured.Unstructured{}, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
 		metadata: {name: sriovnetworknodepolicies.sriovnetwork.openshift.io},
 		spec: {group: sriovnetwork.openshift.io, scope: Namespaced, names: {kind: SriovNetworkNodePolicy, plural: sriovnetworknodepolicies},
@@ -65,7 +66,7 @@ func TestABundleDescribesANodeAndHoldsNoSecret(t *testing.T) {
 
 	all, err := process.Output(exec.CommandContext(t.Context(), "tar", "-xzOf", file))
 	require.NoError(t, err)
-	for _, want := range []string{"name: " + policy.Name, "it allows 8", "name: riser-agent-", "bootID: " + n.Host.BootID(), "REDACTED@proxy.example"} {
+	for _, want := range []string{"name: " + policy.Name, "it allows 8", "name: riser-agent-", "bootID: " + n.Host.BootID(), "name: HTTPS_PROXY"} {
 		require.Contains(t, all, want)
 	}
 	require.NotRegexp(t, "hunter2|PRIVATE KEY|kind: Secret", all)
