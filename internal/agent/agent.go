@@ -38,6 +38,10 @@ const (
 	settleTime = 20 * time.Millisecond
 	// specWait is how long a starting agent waits for its DeviceNode before it acts on its journal.
 	specWait = 2 * time.Second
+	// diskTimeout bounds a call on the host's files. A busy disk can take seconds to sync.
+	diskTimeout = 20 * time.Second
+	// requestsTimeout bounds a series of requests of which each has its own limit, such as one for each pool.
+	requestsTimeout = 30 * time.Second
 )
 
 // Options configure an agent.
@@ -47,25 +51,32 @@ type Options struct {
 	PodUID types.UID
 	// KubeletDir is the kubelet's root directory on the host.
 	KubeletDir string
-	Metrics    metrics.Options
+	// HealthSocket is where Probe finds the agent, in its own container. It may be empty.
+	HealthSocket string
+	Metrics      metrics.Options
 }
 
 type agent struct {
 	Options
 	machine host.Machine
-	woken   chan struct{}
+	// reader and disk are the machine under a time limit. The loop touches it in no other way.
+	reader   host.Reader
+	disk     host.Files
+	woken    chan struct{}
+	liveness liveness
 
-	link    *link.Link
-	scanner *inventory.Scanner
-	finder  *holders.Finder
-	runner  *runner
-	files   *cdi.Writer
-	plugins *deviceplugin.Server
-	dra     *dra.Driver
-	watcher *dirWatcher
-	awaiter *awaiter
+	link      *link.Link
+	scanner   *inventory.Scanner
+	finder    *holders.Finder
+	processes *holders.ProcessFinder
+	runner    *runner
+	files     *cdi.Writer
+	plugins   *deviceplugin.Server
+	dra       *dra.Driver
+	watcher   *dirWatcher
+	awaiter   *awaiter
 
-	// journal is as it stands on disk, or nil until it has been read.
+	// journal is as it was last stored, or nil until it has been read.
 	journal *journal.Journal
 	// usage is what the kubelet last said.
 	usage plan.Usage
@@ -79,18 +90,21 @@ type agent struct {
 // that a running pod could notice.
 func Run(ctx context.Context, config *rest.Config, machine host.Machine, options Options) error {
 	a := &agent{
-		Options: options,
-		machine: machine,
-		woken:   make(chan struct{}, 1),
-		files:   cdi.NewWriter(machine.Files()),
+		Options:   options,
+		machine:   machine,
+		reader:    host.LimitReader(machine, diskTimeout),
+		disk:      host.LimitFiles(machine.Files(), diskTimeout),
+		woken:     make(chan struct{}, 1),
+		processes: holders.NewProcessFinder(machine),
 	}
+	a.files = cdi.NewWriter(a.disk)
 	a.served.Store(&served{inventory: &device.Inventory{}})
 	a.scanner = inventory.NewScanner(machine, inventory.DefaultPatience, a.wake)
-	a.runner = newRunner(machine, a.scanner.Session, a.wake)
-	a.plugins = deviceplugin.NewServer(machine.Files(), deviceplugin.Hooks{Allocating: a.files.Allocating, Disconnected: a.wake})
+	a.runner = newRunner(machine, a.processes, a.scanner.Session, a.wake)
+	a.plugins = deviceplugin.NewServer(a.disk, deviceplugin.Hooks{Allocating: a.files.Allocating, Disconnected: a.wake})
 	config = rest.CopyConfig(config)
 	config.UserAgent = "riser-agent"
-	a.dra = dra.New(machine.Files(), dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake})
+	a.dra = dra.New(a.disk, dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake})
 	defer a.dra.Close()
 	a.finder = holders.NewFinder(machine, options.KubeletDir, options.PodUID, a.plugins)
 
@@ -103,6 +117,14 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 		return err
 	}
 	a.awaiter = newAwaiter(machine.Files(), a.wake)
+
+	if options.HealthSocket != "" {
+		listener, err := host.NewRoot("/").Listen(options.HealthSocket)
+		if err != nil {
+			return fmt.Errorf("listening for the liveness probe on %s: %w", options.HealthSocket, err)
+		}
+		go a.liveness.serve(ctx, listener)
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	go a.awaiter.run(ctx)
@@ -131,6 +153,7 @@ func (a *agent) loop(ctx context.Context) {
 	poll := minPoll
 	a.watcher.renew()
 	for ctx.Err() == nil {
+		a.liveness.beginPass()
 		wait := resyncInterval
 		if a.pass(ctx) {
 			wait, poll = poll, min(2*poll, maxPoll)
@@ -139,6 +162,7 @@ func (a *agent) loop(ctx context.Context) {
 		}
 		a.watcher.renew() // The pass may have made a directory.
 		a.awaiter.await(slices.Concat(a.served.Load().inventory.Awaited, a.dra.Awaited()))
+		a.liveness.endPass()
 		// What raises no event often follows something that does, as a driver's mount follows its module.
 		if a.sleep(ctx, wait) {
 			poll = minPoll

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/gpu"
@@ -59,7 +58,7 @@ func (r *runner) held(step device.Step) bool {
 		}
 		affected = append(affected, f)
 	}
-	for _, found := range holders.Processes(r.machine, affected) {
+	for _, found := range r.processes.Find(affected) {
 		if slices.ContainsFunc(found, func(h plan.Holder) bool { return h.Obstructs(step) }) {
 			return true
 		}

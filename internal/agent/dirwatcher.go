@@ -9,6 +9,7 @@ import (
 
 	"riser.io/riser/internal/agent/deviceplugin"
 	"riser.io/riser/internal/host"
+	"riser.io/riser/internal/timelimit"
 )
 
 // dirWatcher notices a kubelet's restart, other plugins' sockets, and edits to Riser's own files.
@@ -16,6 +17,7 @@ type dirWatcher struct {
 	root    *host.Root
 	dirs    []string
 	watcher *fsnotify.Watcher
+	limit   *timelimit.Limit
 }
 
 func newDirWatcher(root *host.Root, dirs []string) (*dirWatcher, error) {
@@ -23,16 +25,20 @@ func newDirWatcher(root *host.Root, dirs []string) (*dirWatcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("watching the kubelet's directories: %w. Raise fs.inotify.max_user_instances on the node", err)
 	}
-	return &dirWatcher{root: root, dirs: dirs, watcher: watcher}, nil
+	return &dirWatcher{root: root, dirs: dirs, watcher: watcher, limit: timelimit.New(diskTimeout)}, nil
 }
 
 // renew watches the directories that exist by now. Whoever needs one makes it, and a pass follows.
 func (w *dirWatcher) renew() {
-	for _, dir := range w.dirs {
-		if local, err := w.root.Path(dir); err == nil {
-			_ = w.watcher.Add(local)
+	// The resync finds what a missing watch lets pass.
+	_ = w.limit.Do("renew", func() error {
+		for _, dir := range w.dirs {
+			if local, err := w.root.Path(dir); err == nil {
+				_ = w.watcher.Add(local)
+			}
 		}
-	}
+		return nil
+	})
 }
 
 func (w *dirWatcher) run(ctx context.Context, changed func()) error {

@@ -38,6 +38,9 @@ type served struct {
 
 // collectUnits asks the kubelet afresh, since a pod's end starts no pass.
 func (a *agent) collectUnits(ctx context.Context, samples metrics.Samples) error {
+	if len(a.served.Load().pools) == 0 {
+		return nil // Before the first pass, the record of claims may be another machine's.
+	}
 	var held map[string][]plan.Holder
 	claims, err := a.dra.Claims()
 	if err == nil {

@@ -16,14 +16,13 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// pass takes the node one round towards its spec, and reports whether to look again soon. Its
-// order keeps the promises: a unit is withdrawn before anything is done to it, and what is about
-// to be done is journalled first.
+// pass takes the node one round towards its spec, and reports whether to look again soon. It
+// waits for nothing without a time limit.
 func (a *agent) pass(ctx context.Context) (poll bool) {
 	node := a.link.Node()
 	next, err := a.nextJournal(node)
 	if err != nil {
-		a.reportFailure(node, v1alpha1.ReasonJournalFailed, err)
+		a.reportFailure(node, lastStatus(node), v1alpha1.ReasonJournalFailed, err)
 		return true
 	}
 	if next.Spec == nil {
@@ -36,20 +35,31 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	}
 	// Before discovery, so that no step counts as done whose effect it may have missed.
 	in.Running, in.Attempts = a.runner.state(in.Generation)
-	scan := inventory.Config{Spec: next.Spec, Serving: plan.Serving(next.Spec, next.Memory, a.usage), Faults: next.Memory.FaultsByBoot()}
-	if in.Inventory, err = a.scanner.Scan(ctx, scan); err != nil {
-		a.reportFailure(node, v1alpha1.ReasonDiscoveryFailed, err)
+	scan := inventory.Config{
+		Spec: next.Spec, Serving: plan.Serving(next.Spec, next.Memory, a.usage),
+		Faults: next.Memory.FaultsByBoot(), Blocked: a.runner.blockedVendors(),
+	}
+	inv, scanErr := a.scanner.Scan(ctx, scan)
+	if ctx.Err() != nil {
+		return false
+	}
+	if inv == nil {
+		a.markUnhealthy(func(string, string) string { return "the agent cannot read the node's devices" })
+		a.keepServing(ctx, false)
+		a.reportFailure(node, lastStatus(node), v1alpha1.ReasonDiscoveryFailed, scanErr)
 		return true
 	}
-	in.Memory.Recall(in.Inventory)
-	claims, err := a.dra.Claims()
-	if err != nil {
-		a.reportFailure(node, v1alpha1.ReasonJournalFailed, err)
-		return true
-	}
+	in.Inventory = inv
+	in.Memory.Recall(inv)
+	claims, claimsErr := a.dra.Claims()
 	view := a.finder.Find(ctx, resourceNames(next.Spec), claims)
 	if ctx.Err() != nil {
 		return false
+	}
+	var problems []v1alpha1.Problem
+	if claimsErr != nil {
+		view.HoldClaimable(in.Memory.Offers)
+		problems = append(problems, v1alpha1.Problem{Reason: v1alpha1.ReasonJournalFailed, Message: fmt.Sprintf("Nothing is offered through DRA: %v.", claimsErr)})
 	}
 	if in.Usage = view.Usage; in.Usage.Unknown == "" {
 		a.usage = in.Usage
@@ -60,41 +70,66 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	}
 	p := a.plan(in)
 
+	a.markUnhealthy(faultsIn(p.Pools))
 	if !a.dra.Withdraw(p.Pools, claims) || !a.plugins.Withdraw(forPlugins(p.Pools), view.Allocations) {
 		a.wake()
 		return false
 	}
-	problems := a.prune(p)
 	next.Memory = p.Memory
-	if err := next.Save(a.machine.Files()); err != nil {
-		a.reportFailure(node, v1alpha1.ReasonJournalFailed, err)
+	r := round{node: node, in: in, view: view, plan: p, journal: next}
+	if scanErr != nil {
+		a.holdStill(ctx, r, v1alpha1.ReasonDiscoveryFailed, scanErr)
 		return true
 	}
-	a.journal = next
-
-	a.runner.start(ctx, p)
-	problems = append(problems, a.serve(ctx, node, p, view)...)
-	a.served.Store(&served{in.Inventory, p.Pools})
-	a.report(node, report.Status(in.Inventory, p, problems...), len(p.Batches)+len(in.Running) > 0)
-	faulty := slices.ContainsFunc(in.Inventory.Functions(), func(f *device.Function) bool { return f.Fault != "" })
+	failed := a.act(ctx, r, problems)
+	faulty := slices.ContainsFunc(inv.Functions(), func(f *device.Function) bool { return f.Fault != "" })
 	// Once the last of a vendor's GPUs has been given back, one more scan removes its files.
 	tidy := !maps.Equal(scan.Serving, plan.Serving(next.Spec, p.Memory, a.usage))
-	return p.Poll || faulty || tidy || len(problems) > 0
+	return p.Poll || faulty || tidy || failed
 }
 
-// nextJournal returns a copy of the journal that has the DeviceNode's spec, if there is one.
-func (a *agent) nextJournal(node *v1alpha1.DeviceNode) (*journal.Journal, error) {
-	if a.journal == nil {
-		var err error
-		if a.journal, err = journal.Load(a.machine); err != nil {
-			return nil, err
-		}
+// round is what one pass has found and planned.
+type round struct {
+	node *v1alpha1.DeviceNode
+	in   plan.Input
+	view holders.View
+	plan *plan.Plan
+	// journal has the plan's memory, and is yet to be stored.
+	journal *journal.Journal
+}
+
+// act carries out a plan whose withdrawals are done, and reports whether anything failed. Its order
+// keeps the promises: a step is journalled on disk before it starts, and a unit at least for this
+// boot before it is offered.
+func (a *agent) act(ctx context.Context, r round, problems []v1alpha1.Problem) (failed bool) {
+	p := r.plan
+	problems = append(problems, a.prune(p)...)
+	saveErr := r.journal.Save(a.disk)
+	if saveErr == nil {
+		a.runner.start(ctx, p)
+	} else if err := r.journal.SaveForBoot(a.disk); err != nil {
+		a.holdStill(ctx, r, v1alpha1.ReasonJournalFailed, saveErr)
+		return true
 	}
-	next := *a.journal
-	if node != nil && node.Spec != nil {
-		next.Accept(node.Spec)
+	a.journal = r.journal
+
+	problems = append(problems, a.serve(ctx, r.node, p, r.view)...)
+	a.served.Store(&served{r.in.Inventory, p.Pools})
+	status := report.Status(r.in.Inventory, p, problems...)
+	if saveErr != nil {
+		a.reportFailure(r.node, status, v1alpha1.ReasonJournalFailed, saveErr)
+		return true
 	}
-	return &next, nil
+	a.report(r.node, status, len(p.Batches)+len(r.in.Running) > 0)
+	return len(problems) > 0
+}
+
+// holdStill ends a pass whose plan can take units away, and do no more.
+func (a *agent) holdStill(ctx context.Context, r round, reason v1alpha1.Reason, err error) {
+	a.keepServing(ctx, r.view.Usage.Unknown == "")
+	status := lastStatus(r.node)
+	status.Faults = report.Status(r.in.Inventory, r.plan).Faults
+	a.reportFailure(r.node, status, reason, err)
 }
 
 func resourceNames(spec *v1alpha1.DeviceNodeSpec) []string {
@@ -113,7 +148,7 @@ func resourceNames(spec *v1alpha1.DeviceNodeSpec) []string {
 func (a *agent) plan(in plan.Input) *plan.Plan {
 	p := plan.Make(in)
 	affected := slices.Concat(affectedBy(slices.Concat(p.Steps, p.Active)), p.Newcomers)
-	processes := holders.Processes(a.machine, affected)
+	processes := a.processes.Find(affected)
 	if len(processes) == 0 {
 		return p
 	}

@@ -11,7 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
 )
@@ -29,7 +32,8 @@ var errHeld = errors.New("it has a holder")
 // runner takes steps in the background, a goroutine to a card, so that one which the kernel
 // blocks stops neither the loop nor the other cards.
 type runner struct {
-	machine host.Machine
+	machine   host.Machine
+	processes *holders.ProcessFinder
 	// session returns the session with the vendor of a GPU or of a driver, or nil.
 	session func(*device.Function) device.Session
 	wake    func()
@@ -49,12 +53,14 @@ type batch struct {
 
 type try struct {
 	failure string
+	// overdue is true while the step runs past its time limit.
+	overdue bool
 	rest    time.Duration
 	until   time.Time
 }
 
-func newRunner(machine host.Machine, session func(*device.Function) device.Session, wake func()) *runner {
-	return &runner{machine: machine, session: session, wake: wake, batches: map[*batch]bool{}, tries: map[string]try{}}
+func newRunner(machine host.Machine, processes *holders.ProcessFinder, session func(*device.Function) device.Session, wake func()) *runner {
+	return &runner{machine: machine, processes: processes, session: session, wake: wake, batches: map[*batch]bool{}, tries: map[string]try{}}
 }
 
 // state returns the steps that are under way, and how earlier ones fared. A new generation of
@@ -73,12 +79,30 @@ func (r *runner) state(generation int64) ([]device.Step, map[string]plan.Attempt
 	attempts := map[string]plan.Attempt{}
 	for key, t := range r.tries {
 		if newSpec && t.rest <= maxRest {
-			t = try{failure: t.failure}
+			t = try{failure: t.failure, overdue: t.overdue}
 			r.tries[key] = t
 		}
 		attempts[key] = plan.Attempt{Failure: t.failure, Resting: time.Now().Before(t.until)}
 	}
 	return running, attempts
+}
+
+// blockedVendors returns those whose GPUs nobody watches, because a step that has released them is overdue.
+func (r *runner) blockedVendors() map[v1alpha1.Vendor]bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	blocked := map[v1alpha1.Vendor]bool{}
+	for b := range r.batches {
+		for _, step := range b.steps {
+			if !r.tries[step.Key()].overdue || step.Action == device.ActionReboot || step.Setting.OfGPU() {
+				continue
+			}
+			if vendor := family.Vendors().Of(step.Function); vendor != nil {
+				blocked[vendor.Name()] = true
+			}
+		}
+	}
+	return blocked
 }
 
 // start begins a plan's batches, and forgets the steps that have stopped coming up.
@@ -129,7 +153,7 @@ func (r *runner) attempt(ctx context.Context, step device.Step) bool {
 	returned := false
 	watchdog := time.AfterFunc(limit, func() {
 		r.update(step, func(t *try) {
-			if !returned {
+			if t.overdue = !returned; t.overdue {
 				t.failure = fmt.Sprintf("the kernel has not returned after %s. Look in the node's kernel log (dmesg) for a stuck driver", limit)
 			}
 		})
@@ -139,7 +163,7 @@ func (r *runner) attempt(ctx context.Context, step device.Step) bool {
 	watchdog.Stop()
 
 	r.update(step, func(t *try) {
-		returned = true
+		returned, t.overdue = true, false
 		t.failure, t.rest = "", min(max(2*t.rest, minRest), maxRest)
 		switch {
 		case err != nil && !errors.Is(err, errHeld):

@@ -30,6 +30,8 @@ func (a *agent) serve(ctx context.Context, node *v1alpha1.DeviceNode, p *plan.Pl
 	if err := a.dra.Serve(ctx, nodeUID(node), pools); err != nil {
 		report(v1alpha1.ReasonResourceSlicePending, "The DRA driver is not up to date: %v. If this lasts, check the kubelet's log and the agent's.", err)
 	}
+	ctx, cancel := context.WithTimeout(ctx, requestsTimeout)
+	defer cancel()
 	for _, claim := range view.Unused {
 		if err := a.dra.Forget(ctx, claim); err != nil {
 			slog.Warn("A claim without a pod cannot be checked", "claim", claim, "error", err)

@@ -29,24 +29,32 @@ func (a *agent) report(node *v1alpha1.DeviceNode, status v1alpha1.DeviceNodeStat
 	a.link.Report(link.Report{UID: node.UID, Status: status, Interim: interim})
 }
 
-// reportFailure says why a pass could not be made. The rest of the status stays as it is, so that
-// the operator releases neither a slot nor a policy on the word of an agent that cannot know.
-func (a *agent) reportFailure(node *v1alpha1.DeviceNode, reason v1alpha1.Reason, err error) {
-	var status v1alpha1.DeviceNodeStatus
-	if node != nil {
-		status = *node.Status.DeepCopy()
-		if node.Spec != nil {
-			for _, released := range node.Spec.Released {
-				status.Policies = append(status.Policies, released.Name)
-			}
+// lastStatus returns what the DeviceNode says now, for a pass that knows no better.
+func lastStatus(node *v1alpha1.DeviceNode) v1alpha1.DeviceNodeStatus {
+	if node == nil {
+		return v1alpha1.DeviceNodeStatus{}
+	}
+	return *node.Status.DeepCopy()
+}
+
+// reportFailure adds to a status why the agent takes no step. The policies and the changes stay as
+// they were, so that the operator releases neither a slot nor a policy on the word of an agent that cannot know.
+func (a *agent) reportFailure(node *v1alpha1.DeviceNode, status v1alpha1.DeviceNodeStatus, reason v1alpha1.Reason, err error) {
+	last := lastStatus(node)
+	policies := slices.Concat(status.Policies, last.Policies)
+	if node != nil && node.Spec != nil {
+		for _, released := range node.Spec.Released {
+			policies = append(policies, released.Name)
 		}
 	}
-	slices.Sort(status.Policies)
-	status.Policies = slices.Compact(status.Policies)
+	slices.Sort(policies)
+	status.Policies, status.Change, status.QueuedChanges = slices.Compact(policies), last.Change, last.QueuedChanges
 	if status.Change != nil && status.Change.Phase != v1alpha1.ChangeWaiting {
 		status.Change.Phase = v1alpha1.ChangeFailed // Nobody is evicted on an old list of holders.
 	}
-	status.Agent.BootID, _ = host.BootID(a.machine)
+	if bootID, err := host.BootID(a.reader); err == nil {
+		status.Agent.BootID = bootID
+	}
 	status.Problems = []v1alpha1.Problem{{Reason: reason, Message: fmt.Sprintf("The agent changes nothing: %v.", err)}}
 	a.report(node, status, false)
 }

@@ -33,6 +33,9 @@ func AgentCommand(open func(root string) (host.Machine, error)) *cobra.Command {
 			if !path.IsAbs(opts.KubeletDir) {
 				return fmt.Errorf("--kubelet-dir %q must be an absolute path on the host", opts.KubeletDir)
 			}
+			if opts.HealthSocket != "" && !path.IsAbs(opts.HealthSocket) {
+				return fmt.Errorf("--health-socket %q must be an absolute path", opts.HealthSocket)
+			}
 			config, err := podConfig(kubeconfig)
 			if err != nil {
 				return err
@@ -53,6 +56,25 @@ func AgentCommand(open func(root string) (host.Machine, error)) *cobra.Command {
 	flags.StringVar(&root, "host-root", "/host", "where the host's root directory is mounted")
 	flags.StringVar(&opts.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root directory on the host")
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "a kubeconfig file, when not running in a pod")
+	flags.StringVar(&opts.HealthSocket, "health-socket", "", "a unix socket on which to answer the liveness probe")
 	addMetricsFlags(flags, &opts.Metrics)
+	cmd.AddCommand(probeCommand())
+	return cmd
+}
+
+func probeCommand() *cobra.Command {
+	var socket string
+	cmd := &cobra.Command{
+		Use:   "probe --health-socket PATH",
+		Short: "Fail if the agent is stuck (its liveness probe does this)",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !path.IsAbs(socket) {
+				return fmt.Errorf("--health-socket %q must be the absolute path that the agent was given", socket)
+			}
+			return agent.Probe(cmd.Context(), socket)
+		},
+	}
+	cmd.Flags().StringVar(&socket, "health-socket", "", "the socket on which the agent answers")
 	return cmd
 }

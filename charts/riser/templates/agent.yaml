@@ -44,6 +44,7 @@ spec:
             - --node-name=$(NODE_NAME)
             - --pod-uid=$(POD_UID)
             - --host-root=/host
+            - --health-socket=/health/agent.sock
             - {{ printf "--kubelet-dir=%s" .Values.agent.kubeletDir | quote }}
             {{- if .Values.metrics.enabled }}
             - --metrics-address=:{{ .Values.metrics.agentPort }}
@@ -60,12 +61,23 @@ spec:
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}
+          # A socket, because anything on the host may have taken a port.
+          livenessProbe:
+            exec:
+              command: [/usr/bin/riser, agent, probe, --health-socket=/health/agent.sock]
+            initialDelaySeconds: 60
+            periodSeconds: 60
+            timeoutSeconds: 30
+            failureThreshold: 3
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             privileged: true
             runAsUser: 0
           volumeMounts:
             - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            - {name: health, mountPath: /health}
       volumes:
         - name: host
           hostPath: {path: /, type: Directory}
+        - name: health
+          emptyDir: {medium: Memory}

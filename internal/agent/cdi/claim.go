@@ -20,7 +20,7 @@ func ClaimName(uid, resource string) string { return claimKind + "=" + deviceNam
 
 // WriteClaim writes the spec for a claim's units, which are by resource name. Without any that has
 // variables, it removes the spec.
-func WriteClaim(root *host.Root, uid string, units map[string][]device.Unit) error {
+func WriteClaim(root host.Files, uid string, units map[string][]device.Unit) error {
 	spec := &specs.Spec{Kind: claimKind}
 	for _, resource := range slices.Sorted(maps.Keys(units)) {
 		var edits specs.ContainerEdits

@@ -31,7 +31,7 @@ func infoPath(resource, id string) string {
 }
 
 // writeInfo runs ahead of any allocation, because the kubelet does not allocate again after a reboot.
-func writeInfo(root *host.Root, resource string, unit device.Unit) error {
+func writeInfo(root host.Files, resource string, unit device.Unit) error {
 	if len(unit.Access.Info) == 0 {
 		return nil // A GPU for containers is nothing to Multus.
 	}

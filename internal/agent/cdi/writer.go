@@ -32,7 +32,7 @@ type Grant struct {
 
 // Writer keeps a node's files in step with its pools. It is safe for concurrent use.
 type Writer struct {
-	root *host.Root
+	root host.Files
 
 	mu sync.Mutex
 	// corrected holds each pool whose spec now has corrections, with them.
@@ -47,7 +47,7 @@ type correctedPool struct {
 }
 
 // NewWriter returns a writer for the machine at root.
-func NewWriter(root *host.Root) *Writer {
+func NewWriter(root host.Files) *Writer {
 	return &Writer{root: root, corrected: map[string]correctedPool{}, allocated: map[string]bool{}}
 }
 

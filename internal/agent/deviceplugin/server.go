@@ -2,6 +2,7 @@
 package deviceplugin
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -47,7 +48,7 @@ type Hooks struct {
 
 // Server runs a node's device plugins. Its methods are for one goroutine.
 type Server struct {
-	root    *host.Root
+	root    host.Files
 	hooks   Hooks
 	plugins map[string]*plugin
 
@@ -58,7 +59,7 @@ type Server struct {
 }
 
 // NewServer returns a server, with no plugins yet, for the machine at root.
-func NewServer(root *host.Root, hooks Hooks) *Server {
+func NewServer(root host.Files, hooks Hooks) *Server {
 	return &Server{root: root, hooks: hooks, plugins: map[string]*plugin{}, told: map[string]*history{}}
 }
 
@@ -102,6 +103,30 @@ func (s *Server) Withdraw(pools []plan.Pool, known []Allocation) bool {
 		p.setUnits(slices.DeleteFunc(slices.Clone(p.units), func(unit device.Unit) bool { return !staying[[2]string{resource, unit.ID}] }))
 	}
 	return true
+}
+
+// MarkUnhealthy makes each unit unhealthy for which why gives a reason. Only Serve makes one healthy again.
+func (s *Server) MarkUnhealthy(why func(resource, id string) string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for resource, p := range s.plugins {
+		units := slices.Clone(p.units)
+		for i, unit := range units {
+			units[i].Unhealthy = cmp.Or(why(resource, unit.ID), unit.Unhealthy)
+		}
+		p.setUnits(units)
+	}
+}
+
+// Reconnect registers each plugin that has units, and that the kubelet is not listening to.
+func (s *Server) Reconnect(ctx context.Context) error {
+	var errs []error
+	for _, p := range s.plugins {
+		if len(p.units) > 0 && !p.silent && !p.connected() {
+			errs = append(errs, p.register(ctx))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // Serve advertises a pool's units, and registers its plugin if the kubelet is not listening to it.

@@ -22,9 +22,6 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// claimsPath is beside the journal, and not in it, because the kubelet's calls write it between passes.
-const claimsPath = "/var/lib/riser/claims.json"
-
 // claimsVersion goes up whenever an older agent would misread, or drop, something that is stored.
 const claimsVersion = 1
 
@@ -68,7 +65,8 @@ func (d *Driver) Claims() (map[types.UID]Claim, error) {
 	const remedy = "Put back a copy, or delete it once no pod on the node has a claim"
 	var stored claimsFile
 	var err error
-	if d.started, err = (journal.Format{Path: claimsPath, Version: claimsVersion, Remedy: remedy}).Read(d.root.ReadFile, &stored); err != nil {
+	if d.started, err = (journal.Format{Path: journal.ClaimsPath, Version: claimsVersion, Remedy: remedy}).Read(d.root.ReadFile, &stored); err != nil {
+		d.started = true // An earlier run may have left slices.
 		return nil, err
 	}
 	d.claims = map[types.UID]Claim{}
@@ -78,9 +76,12 @@ func (d *Driver) Claims() (map[types.UID]Claim, error) {
 
 // save replaces the claims, first on disk. It needs the lock.
 func (d *Driver) save(claims map[types.UID]Claim) error {
+	if d.claims == nil {
+		return fmt.Errorf("%s cannot be read; `riser status %s` says why", journal.ClaimsPath, d.NodeName)
+	}
 	data, _ := json.Marshal(claimsFile{claimsVersion, claims}) // Plain data always encodes.
-	if err := d.root.WriteFile(claimsPath, data, 0o600); err != nil {
-		return fmt.Errorf("writing %s: %w", claimsPath, host.Cause(err))
+	if err := d.root.WriteFile(journal.ClaimsPath, data, 0o600); err != nil {
+		return fmt.Errorf("writing %s: %w", journal.ClaimsPath, host.Cause(err))
 	}
 	d.claims, d.started = claims, true
 	return nil
@@ -127,7 +128,8 @@ func (d *Driver) prepare(claim *resourcev1.ResourceClaim) ([]kubeletplugin.Devic
 			record.Pods = append(record.Pods, Pod{user.Name, user.UID})
 		}
 	}
-	claims := maps.Clone(d.claims)
+	claims := map[types.UID]Claim{}
+	maps.Copy(claims, d.claims)
 	claims[claim.UID] = record
 	if err := d.save(claims); err != nil {
 		return nil, err

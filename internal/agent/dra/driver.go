@@ -26,9 +26,11 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/cdi"
+	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
+	"riser.io/riser/internal/timelimit"
 )
 
 // Options configure a Driver.
@@ -45,13 +47,15 @@ type Options struct {
 // expects it. Its exported methods are for one goroutine, apart from Claims and those that the kubelet calls.
 type Driver struct {
 	Options
-	root *host.Root
+	root host.Files
 
 	client kubernetes.Interface
 	helper *kubeletplugin.Helper
 	// owner is the Node that the helper gives its slices to.
 	owner  types.UID
 	slices publication
+	// limit is for the helper, which ignores a context.
+	limit *timelimit.Limit
 
 	// mu makes a preparation and a withdrawal exclude each other.
 	mu sync.Mutex
@@ -76,7 +80,9 @@ func (u unit) name() string {
 }
 
 // New returns a driver, not yet running, for the machine at root.
-func New(root *host.Root, options Options) *Driver { return &Driver{Options: options, root: root} }
+func New(root host.Files, options Options) *Driver {
+	return &Driver{Options: options, root: root, limit: timelimit.New(requestTimeout)}
+}
 
 func unitsOf(pools []plan.Pool, list func(plan.Pool) []device.Unit) map[string]unit {
 	units := map[string]unit{}
@@ -112,14 +118,36 @@ func (d *Driver) Withdraw(pools []plan.Pool, known map[types.UID]Claim) bool {
 	return true
 }
 
+// MarkUnhealthy stops preparing each unit for which why gives a reason. Only Serve makes one healthy again.
+func (d *Driver) MarkUnhealthy(why func(resource, id string) string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, u := range d.offered {
+		u.Unhealthy = cmp.Or(why(u.resource, u.ID), u.Unhealthy)
+		d.offered[name] = u
+	}
+}
+
+// Republish brings the slices in line with what Withdraw and MarkUnhealthy have left.
+func (d *Driver) Republish(ctx context.Context) error {
+	if d.helper == nil {
+		return nil
+	}
+	return d.publish(ctx, d.offered)
+}
+
 // Serve publishes the pools' units, whose CDI specs must be written. node is the Node's UID, or empty while that is unknown.
 func (d *Driver) Serve(ctx context.Context, node types.UID, pools []plan.Pool) error {
 	offered := unitsOf(pools, onOffer)
 	d.mu.Lock()
+	unreadable := d.claims == nil
+	if unreadable {
+		clear(offered) // Any of them may be held.
+	}
 	d.offered, d.retired = maps.Clone(offered), unitsOf(pools, func(pool plan.Pool) []device.Unit { return pool.Retired })
 	wanted, started := len(offered)+len(d.claims) > 0, d.started
 	d.mu.Unlock()
-	wanted = wanted || d.expected()
+	wanted = wanted || unreadable || d.expected()
 	if node != "" && node != d.owner {
 		d.Close() // The Node has been made anew.
 	}
@@ -155,7 +183,9 @@ const pluginSocket, registrationSocket = "dra.sock", v1alpha1.DRADriver + "-reg.
 func (d *Driver) start(ctx context.Context, node types.UID) (err error) {
 	// The record comes first, so that an agent which is killed from here on knows to remove its slices.
 	d.mu.Lock()
-	err = d.save(d.claims)
+	if !d.started {
+		err = d.save(d.claims)
+	}
 	d.mu.Unlock()
 	if err != nil {
 		return err
@@ -188,7 +218,7 @@ func (d *Driver) remove() error {
 	if err := errors.Join(d.root.Remove(d.registryDir()+"/"+registrationSocket), d.root.RemoveAll(d.pluginDir())); err != nil {
 		return err
 	}
-	err := d.root.Remove(claimsPath)
+	err := d.root.Remove(journal.ClaimsPath)
 	d.started = err != nil
 	return err
 }
@@ -210,7 +240,7 @@ func (*Driver) WatchHealthStatus(context.Context, chan<- kubeletplugin.DeviceHea
 }
 
 // filesOf lets the helper, which knows only the host's paths, reach the host's files.
-func filesOf(root *host.Root) kubeletplugin.MetadataFileOperations {
+func filesOf(root host.Files) kubeletplugin.MetadataFileOperations {
 	return kubeletplugin.MetadataFileOperations{
 		WriteFile: root.WriteFile, ReadFile: root.ReadFile, Remove: root.Remove,
 		MkdirAll: func(dir string, _ fs.FileMode) error {

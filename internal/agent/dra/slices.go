@@ -78,14 +78,18 @@ func (d *Driver) publish(ctx context.Context, units map[string]unit) error {
 	return d.confirm(ctx, units)
 }
 
-// handOver makes sure of the API server before the helper's first call, which would wait for it without end.
+// handOver makes sure of the API server before the helper's first call, which waits for it without end.
 func (d *Driver) handOver(ctx context.Context, resources resourceslice.DriverResources) error {
 	if d.slices.devices == nil {
 		if _, err := d.listSlices(ctx); err != nil {
 			return err
 		}
 	}
-	return d.helper.PublishResources(ctx, resources)
+	helper := d.helper
+	if err := d.limit.Do("publish", func() error { return helper.PublishResources(ctx, resources) }); err != nil {
+		return fmt.Errorf("publishing the node's ResourceSlices: %w", err)
+	}
+	return nil
 }
 
 func (p *publication) noteIfWithdrawn(published resourcev1.Device, units map[string]unit) {

@@ -39,3 +39,13 @@ func (f *Finder) addClaims(state *kubeletState, claims map[types.UID]dra.Claim) 
 	}
 	return unused
 }
+
+// HoldClaimable counts as held each unit that a claim may have, for want of the record of claims.
+func (v View) HoldClaimable(offers map[string]plan.Offer) {
+	unknown := v1alpha1.Holder{Description: "an unknown ResourceClaim"}
+	for address, offer := range offers {
+		if offer.Claim.API == v1alpha1.APIDRA {
+			v.Usage.Holders[address] = append(v.Usage.Holders[address], plan.Holder{Holder: unknown, Resource: offer.Claim.Resource, API: v1alpha1.APIDRA})
+		}
+	}
+}

@@ -4,6 +4,7 @@ package holders
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -15,11 +16,19 @@ import (
 	"riser.io/riser/internal/agent/dra"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
+	"riser.io/riser/internal/timelimit"
 )
 
 // admissionTime is how long a unit counts as held after Allocate, if the kubelet does not show it
 // with a pod. The kubelet does that at once, unless the pod was refused for another reason.
 const admissionTime = 10 * time.Second
+
+const (
+	// readTimeout is far longer than reading a device's files takes, unless its driver is stuck.
+	readTimeout = 3 * time.Second
+	// findTimeout bounds the kubelet's answer together with the reading of its files.
+	findTimeout = 2 * kubeletTimeout
+)
 
 // Finder asks one node's kubelet who holds what. It is not safe for concurrent use.
 type Finder struct {
@@ -29,11 +38,18 @@ type Finder struct {
 	own        *deviceplugin.Server
 	// rivals holds the other plugins that were serving when the kubelet was last asked.
 	rivals map[string]rival
+	// gpus is the last answer of NVIDIA's driver.
+	gpus aliases
+
+	findLimit, readLimit *timelimit.Limit
 }
 
 // NewFinder returns a finder for the agent that runs in ownPod, and whose plugins are own's.
 func NewFinder(machine host.Machine, kubeletDir string, ownPod types.UID, own *deviceplugin.Server) *Finder {
-	return &Finder{machine: machine, kubeletDir: kubeletDir, ownPod: ownPod, own: own}
+	return &Finder{
+		machine: machine, kubeletDir: kubeletDir, ownPod: ownPod, own: own,
+		findLimit: timelimit.New(findTimeout), readLimit: timelimit.New(readTimeout),
+	}
 }
 
 // View is the kubelet's view of the devices at one moment.
@@ -51,7 +67,17 @@ type View struct {
 // those that it has prepared.
 func (f *Finder) Find(ctx context.Context, resources []string, claims map[types.UID]dra.Claim) View {
 	// These come first: whatever is allocated from here on is for Withdraw to notice.
-	view := View{Allocations: f.own.Allocations(), Usage: plan.Usage{Holders: map[string][]plan.Holder{}}}
+	allocations := f.own.Allocations()
+	view, err := timelimit.Call(f.findLimit, "kubelet", func() (View, error) { return f.find(ctx, resources, claims, allocations), nil })
+	if err != nil {
+		why := fmt.Sprintf("reading its files in %s: %v", f.kubeletDir, err)
+		return View{Allocations: allocations, Usage: plan.Usage{Holders: map[string][]plan.Holder{}, Unknown: why}}
+	}
+	return view
+}
+
+func (f *Finder) find(ctx context.Context, resources []string, claims map[types.UID]dra.Claim, allocations []deviceplugin.Allocation) View {
+	view := View{Allocations: allocations, Usage: plan.Usage{Holders: map[string][]plan.Holder{}}}
 	state, err := askKubelet(ctx, f.machine.Files(), f.kubeletDir)
 	if err == nil {
 		view.Grants, err = f.addCheckpoint(state)
@@ -63,7 +89,7 @@ func (f *Finder) Find(ctx context.Context, resources []string, claims map[types.
 	f.addAdmissions(state, view.Allocations)
 	view.Unused = f.addClaims(state, claims)
 
-	addresses := gpuAddresses(f.machine)
+	addresses := f.gpuAddresses()
 	for id, holders := range state.holders {
 		address := addresses.of(id)
 		for _, holder := range holders {

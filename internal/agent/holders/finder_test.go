@@ -156,7 +156,7 @@ func TestProcessesAreFoundByTheirOpenFiles(t *testing.T) {
 	n := start(t)
 	require.NoError(t, n.Rebind(port, "vfio-pci"))
 	functions := []*device.Function{new(inventory.Read(n.machine, port)), new(inventory.Read(n.machine, "0000:04:00.1"))}
-	require.Empty(t, holders.Processes(n.machine, functions))
+	require.Empty(t, holders.NewProcessFinder(n.machine).Find(functions))
 
 	_, err := n.Hold("qemu", port)
 	require.NoError(t, err)
@@ -164,7 +164,19 @@ func TestProcessesAreFoundByTheirOpenFiles(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, privileged.Open(functions[1].Net.RDMA.Nodes[0]))
 
-	found := holders.Processes(n.machine, functions)
+	found := holders.NewProcessFinder(n.machine).Find(functions)
 	require.Regexp(t, `^process \d+ \(qemu\)$`, found[port][0].String())
 	require.Equal(t, types.UID(uid), found["0000:04:00.1"][0].PodUID)
+}
+
+func TestAFunctionThatCannotBeReadInTimeHasAnUnknownHolder(t *testing.T) {
+	t.Parallel()
+	h, machine := simhost.Start(t, simhost.H100(1))
+	gpu, nic := inventory.Read(machine, simhost.H100Address(0)), inventory.Read(machine, simhost.H100NICAddress(0))
+	_, err := h.BlockReads("/proc/driver/nvidia/gpus")
+	require.NoError(t, err)
+
+	found := holders.NewProcessFinder(machine).Find([]*device.Function{&gpu, &nic})
+	require.Len(t, found, 1)
+	require.Contains(t, found[gpu.Address][0].Description, "an unknown holder")
 }

@@ -7,6 +7,7 @@ import (
 
 	"riser.io/riser/internal/device/nvidia"
 	"riser.io/riser/internal/host"
+	"riser.io/riser/internal/timelimit"
 )
 
 // ownHelper is the agent's own child, which it stops before a step that needs that.
@@ -24,14 +25,21 @@ func isService(command string) bool {
 // aliases gives the PCI address behind a device ID that is not one.
 type aliases map[string]string
 
-// gpuAddresses knows the UUIDs under which NVIDIA's device plugin hands out GPUs.
-func gpuAddresses(r host.Reader) aliases {
-	addresses, _ := host.List(r, nvidia.InformationDir)
-	byUUID := aliases{}
-	for _, address := range addresses {
-		byUUID[nvidia.Information(r, address)["GPU UUID"]] = address
+// gpuAddresses knows the UUIDs under which NVIDIA's device plugin hands out GPUs, also while no
+// survey does. The last answer stands while the driver is stuck.
+func (f *Finder) gpuAddresses() aliases {
+	found, err := timelimit.Call(f.readLimit, nvidia.InformationDir, func() (aliases, error) {
+		addresses, _ := host.List(f.machine, nvidia.InformationDir)
+		byUUID := aliases{}
+		for _, address := range addresses {
+			byUUID[nvidia.Information(f.machine, address)["GPU UUID"]] = address
+		}
+		return byUUID, nil
+	})
+	if err == nil {
+		f.gpus = found
 	}
-	return byUUID
+	return f.gpus
 }
 
 // of returns id itself if it is no alias. A shared GPU's replicas are called <uuid>::<n>.

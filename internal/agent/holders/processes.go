@@ -9,7 +9,9 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
 
 	"riser.io/riser/api/v1alpha1"
@@ -21,45 +23,96 @@ import (
 	"riser.io/riser/internal/device/vfio"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
+	"riser.io/riser/internal/timelimit"
 )
 
 // vfioDevice is what a descriptor links to that was got from a VFIO group. It outlives the group's own.
 const vfioDevice = "anon_inode:[vfio-device]"
 
-// Processes returns, by address, the processes that have a device file of one of the functions
-// open. It reads every process's descriptors, so it is for functions that are about to change.
-func Processes(r host.Reader, functions []*device.Function) map[string][]plan.Holder {
+// procTimeout bounds a look through all processes, of which a busy node has tens of thousands.
+const procTimeout = 20 * time.Second
+
+// ProcessFinder finds the processes that hold functions. What it cannot read in time has an
+// unknown holder. It is safe for concurrent use.
+type ProcessFinder struct {
+	host                 host.Reader
+	readLimit, procLimit *timelimit.Limit
+}
+
+// NewProcessFinder returns a finder for one machine.
+func NewProcessFinder(r host.Reader) *ProcessFinder {
+	return &ProcessFinder{host: r, readLimit: timelimit.New(readTimeout), procLimit: timelimit.New(procTimeout)}
+}
+
+// Find returns, by address, the processes that have a device file of one of the functions open. It
+// reads every process's descriptors, so it is for functions that are about to change.
+func (p *ProcessFinder) Find(functions []*device.Function) map[string][]plan.Holder {
+	// All are read at once, so that the functions of a stuck driver cost one wait.
+	listed, errs := make([]listing, len(functions)), make([]error, len(functions))
+	var group errgroup.Group
+	group.SetLimit(64)
+	for i, f := range functions {
+		group.Go(func() error {
+			listed[i], errs[i] = timelimit.Call(p.readLimit, f.Address, func() (listing, error) {
+				files, err := deviceFiles(p.host, f)
+				return listing{f.Address, files, f.Fault == "" && f.OnVFIO() && enabled(p.host, f)}, err
+			})
+			return nil
+		})
+	}
+	_ = group.Wait()
+
 	found := map[string][]plan.Holder{}
-	files := map[string][]string{}
-	for _, f := range functions {
-		var err error
-		if files[f.Address], err = deviceFiles(r, f); err != nil {
-			found[f.Address] = []plan.Holder{unknown("its device files cannot be listed", err)}
+	for i, f := range functions {
+		if errs[i] != nil {
+			found[f.Address] = []plan.Holder{unknown("its device files cannot be listed", errs[i])}
 		}
 	}
-	if !slices.ContainsFunc(functions, func(f *device.Function) bool { return len(files[f.Address]) > 0 }) {
+	if !slices.ContainsFunc(listed, func(l listing) bool { return len(l.files) > 0 }) {
 		return found
 	}
-
-	openers, err := openFiles(r)
-	for _, f := range functions {
-		var pids []string
-		for _, file := range files[f.Address] {
-			pids = append(pids, openers[file]...)
+	holding, err := timelimit.Call(p.procLimit, "/proc", func() (map[string][]plan.Holder, error) { return holdersOf(p.host, listed) })
+	for _, l := range listed {
+		holders := holding[l.address]
+		if err != nil && len(l.files) > 0 {
+			holders = append(holders, unknown("open files cannot be read", err))
 		}
-		if len(pids) == 0 && f.OnVFIO() && enabled(r, f) {
-			pids = withoutGroup(openers)
-		}
-		for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
-			if command, _ := host.Attribute(r, "/proc/"+pid+"/comm"); command != ownHelper {
-				found[f.Address] = append(found[f.Address], describe(r, pid, command))
-			}
-		}
-		if err != nil && len(files[f.Address]) > 0 {
-			found[f.Address] = append(found[f.Address], unknown("open files cannot be read", err))
+		if len(holders) > 0 {
+			found[l.address] = append(found[l.address], holders...)
 		}
 	}
 	return found
+}
+
+// listing is how a process can have a function.
+type listing struct {
+	address string
+	files   []string
+	// enabled is true if VFIO has woken the function for a user.
+	enabled bool
+}
+
+// holdersOf returns those that it has found even with an error.
+func holdersOf(r host.Reader, listed []listing) (map[string][]plan.Holder, error) {
+	openers, err := openFiles(r)
+	found := map[string][]plan.Holder{}
+	for _, l := range listed {
+		var pids []string
+		for _, file := range l.files {
+			pids = append(pids, openers[file]...)
+		}
+		if len(pids) == 0 && l.enabled {
+			pids = withoutGroup(openers)
+		}
+		var holders []plan.Holder
+		for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
+			if command, _ := host.Attribute(r, "/proc/"+pid+"/comm"); command != ownHelper {
+				holders = append(holders, describe(r, pid, command))
+			}
+		}
+		found[l.address] = holders
+	}
+	return found, err
 }
 
 func unknown(why string, err error) plan.Holder {
@@ -116,7 +169,8 @@ func deviceFiles(r host.Reader, f *device.Function) ([]string, error) {
 	if f.OnVFIO() && f.IOMMUGroup != nil {
 		files = append(files, vfio.GroupNode(*f.IOMMUGroup))
 	}
-	if f.Driver == "nvidia" {
+	surveyed := f.GPU != nil && len(f.GPU.Files) > 0
+	if f.Driver == "nvidia" && !surveyed {
 		if minor, err := strconv.Atoi(nvidia.Information(r, f.Address)["Device Minor"]); err == nil {
 			files = append(files, nvml.GPUNode(minor))
 		}

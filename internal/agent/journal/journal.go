@@ -3,18 +3,26 @@
 package journal
 
 import (
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"path"
+	"slices"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
 )
 
-// Path is where the journal lies on the host.
-const Path = "/var/lib/riser/journal.json"
+const (
+	dir = "/var/lib/riser"
+	// Path is where the journal lies on the host.
+	Path = dir + "/journal.json"
+	// ClaimsPath is the DRA driver's record. It is apart from the journal, because the kubelet's calls write it between passes.
+	ClaimsPath = dir + "/claims.json"
+	// bootPath has the journal while Path cannot be written. It is in memory, and ends with the boot.
+	bootPath = "/var/run/riser/journal.json"
+)
 
 // version goes up whenever an older agent would misread, or drop, something that is stored.
 // Version 2 only adds optional fields to version 1.
@@ -22,6 +30,8 @@ const version = 2
 
 // Journal is the agent's durable state.
 type Journal struct {
+	// Machine is the one that wrote it. Version 1 does not say.
+	Machine Machine `json:"machine,omitzero"`
 	// Spec is the last that the operator gave, or nil if there has been none.
 	Spec   *v1alpha1.DeviceNodeSpec `json:"spec,omitempty"`
 	Memory plan.Memory              `json:"memory,omitzero"`
@@ -34,25 +44,49 @@ type file struct {
 
 // Load reads a machine's journal. Where there is none, it returns an empty one.
 func Load(r host.Reader) (*Journal, error) {
-	var stored file
 	const remedy = "Put back a copy, or delete it to take the devices as they are now for their original state"
-	if _, err := (Format{Path: Path, Version: version, Remedy: remedy}).Read(r.ReadFile, &stored); err != nil {
-		return nil, err
+	var stored file
+	for _, path := range []string{bootPath, Path} {
+		if found, err := (Format{Path: path, Version: version, Remedy: remedy}).Read(r.ReadFile, &stored); err != nil {
+			return nil, err
+		} else if found {
+			break
+		}
 	}
 	return &stored.Journal, nil
 }
 
 // Save stores the journal durably. With nothing left to remember, it removes it.
-func (j *Journal) Save(root *host.Root) error {
+func (j *Journal) Save(root host.Files) error {
+	store := j.write
 	if j.empty() {
-		return remove(root)
+		// A driver that was retained leaves its record, and only the journal says whose that is.
+		if records, err := driverRecords(root); err != nil {
+			return err
+		} else if len(records) == 0 {
+			store = remove
+		}
 	}
+	if err := store(root, Path); err != nil {
+		return err
+	}
+	if err := root.Remove(bootPath); err != nil {
+		return fmt.Errorf("removing %s: %w", bootPath, host.Cause(err))
+	}
+	return nil
+}
+
+// SaveForBoot stores the journal until the next reboot, when the last one that was saved counts
+// again. That is enough to offer units by, but not to take a step by.
+func (j *Journal) SaveForBoot(root host.Files) error { return j.write(root, bootPath) }
+
+func (j *Journal) write(root host.Files, path string) error {
 	data, err := json.MarshalIndent(file{Version: version, Journal: *j}, "", "  ")
 	if err != nil {
 		return err
 	}
-	if err := root.WriteFile(Path, append(data, '\n'), 0o600); err != nil {
-		return fmt.Errorf("writing %s: %w. Check that its disk is writable and has room", Path, host.Cause(err))
+	if err := root.WriteFile(path, append(data, '\n'), 0o600); err != nil {
+		return fmt.Errorf("writing %s: %w. Check that its disk is writable and has room", path, host.Cause(err))
 	}
 	return nil
 }
@@ -62,11 +96,11 @@ func (j *Journal) empty() bool {
 	return (j.Spec == nil || len(j.Spec.Policies) == 0) && len(m.Originals)+len(m.Offers) == 0 && m.Change == nil
 }
 
-func remove(root *host.Root) error {
-	if err := errors.Join(root.Remove(Path+host.TempSuffix), root.Remove(Path)); err != nil {
-		return fmt.Errorf("removing %s: %w", Path, host.Cause(err))
+func remove(root host.Files, file string) error {
+	if err := cmp.Or(root.Remove(file+host.TempSuffix), root.Remove(file)); err != nil {
+		return fmt.Errorf("removing %s: %w", file, host.Cause(err))
 	}
-	_ = root.Remove(path.Dir(Path)) // It stays if it is a mount point, or holds someone else's files.
+	_ = root.Remove(path.Dir(file)) // It stays if it is a mount point, or holds someone else's files.
 	return nil
 }
 
@@ -75,15 +109,9 @@ func remove(root *host.Root) error {
 func (j *Journal) Accept(spec *v1alpha1.DeviceNodeSpec) {
 	next := spec.DeepCopy()
 	if j.Spec != nil {
-		mentioned := map[string]bool{}
-		for _, policy := range next.Policies {
-			mentioned[policy.Name] = true
-		}
-		for _, policy := range next.Released {
-			mentioned[policy.Name] = true
-		}
+		mentioned := policyNames(next)
 		for _, policy := range j.Spec.Policies {
-			if !mentioned[policy.Name] {
+			if !slices.Contains(mentioned, policy.Name) {
 				next.Released = append(next.Released, policy.Release())
 			}
 		}

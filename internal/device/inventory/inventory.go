@@ -18,6 +18,7 @@ import (
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/device/vfio"
 	"riser.io/riser/internal/host"
+	"riser.io/riser/internal/timelimit"
 )
 
 // DefaultPatience is far longer than reading one function takes, unless its driver is stuck.
@@ -27,7 +28,12 @@ const DefaultPatience = 3 * time.Second
 type Scanner struct {
 	host     host.Reader
 	patience time.Duration
-	products productNames
+	// limited is for the reads that do not run in a goroutine of their own.
+	limited host.Reader
+	// hostStatus is the last answer under hostLimit, if there has been one.
+	hostStatus *v1alpha1.HostStatus
+	hostLimit  *timelimit.Limit
+	products   productNames
 	// addressBits reads the processor once, which is slow on a machine with hundreds of cores.
 	addressBits func() int32
 	// known holds each function as it was last read, to stand in while it does not answer.
@@ -45,6 +51,7 @@ type Scanner struct {
 // calls changed when another scan is due.
 func NewScanner(r host.Reader, patience time.Duration, changed func()) *Scanner {
 	s := &Scanner{host: r, patience: patience, products: productNames{}, surveyors: map[v1alpha1.Vendor]*surveyor{}}
+	s.limited, s.hostLimit = host.LimitReader(r, patience), timelimit.New(surveyPatience*patience)
 	s.addressBits = sync.OnceValue(func() int32 { return readAddressBits(r) })
 	s.routes.err = errors.New("netlink does not answer")
 	machine, _ := r.(host.Machine)
@@ -62,6 +69,7 @@ func Discover(ctx context.Context, r host.Reader) (*device.Inventory, error) {
 }
 
 // Scan returns the machine's devices. One that cannot be read, or does not answer, has its Fault set.
+// An inventory that comes with an error tells the devices' health, but is not one to change anything by.
 func (s *Scanner) Scan(ctx context.Context, config Config) (*device.Inventory, error) {
 	inv, err := s.scan(ctx, config)
 	for _, surveyor := range s.surveyors {
@@ -73,7 +81,7 @@ func (s *Scanner) Scan(ctx context.Context, config Config) (*device.Inventory, e
 }
 
 func (s *Scanner) scan(ctx context.Context, config Config) (*device.Inventory, error) {
-	addresses, err := host.List(s.host, pci.DevicesDir)
+	addresses, err := host.List(s.limited, pci.DevicesDir)
 	if err != nil {
 		return nil, fmt.Errorf("listing %s: %w", pci.DevicesDir, host.Cause(err))
 	}
@@ -88,11 +96,25 @@ func (s *Scanner) scan(ctx context.Context, config Config) (*device.Inventory, e
 	s.markUsed(functions)
 	s.addLinks(functions)
 
-	inv := &device.Inventory{Devices: adoptVFs(functions), Host: s.readHost(functions), Faults: map[string]device.Fault{}}
-	if inv.BootID, err = host.BootID(s.host); err != nil {
+	inv := &device.Inventory{Devices: adoptVFs(functions), Faults: map[string]device.Fault{}}
+	if inv.Host, err = s.latestHost(functions); err != nil {
+		return nil, err
+	}
+	if inv.BootID, err = host.BootID(s.limited); err != nil {
 		return nil, fmt.Errorf("reading the boot ID: %w", host.Cause(err))
 	}
 	return inv, s.survey(ctx, inv, config)
+}
+
+// latestHost falls back on the last answer while one of the host's files cannot be read, as on a disk that hangs.
+func (s *Scanner) latestHost(functions []*device.Function) (v1alpha1.HostStatus, error) {
+	status, err := timelimit.Call(s.hostLimit, "host", func() (v1alpha1.HostStatus, error) { return s.readHost(functions), nil })
+	if err == nil {
+		s.hostStatus = &status
+	} else if s.hostStatus == nil {
+		return status, fmt.Errorf("reading the host's configuration: %w. Check the node's file systems", err)
+	}
+	return *s.hostStatus, nil
 }
 
 func (s *Scanner) readHost(functions []*device.Function) v1alpha1.HostStatus {

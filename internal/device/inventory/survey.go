@@ -25,6 +25,9 @@ type Config struct {
 	Serving map[v1alpha1.Vendor]bool
 	// Faults are the journalled ones, by boot ID and then by address.
 	Faults map[string]map[string]device.Fault
+	// Blocked holds the vendors whose sessions have let go of their GPUs for a step that is overdue.
+	// Their surveys repeat the last one, which would hide a new fault for as long as that lasts.
+	Blocked map[v1alpha1.Vendor]bool
 }
 
 func (c Config) forVendor(vendor v1alpha1.Vendor, allowed, bootID string) device.SurveyConfig {
@@ -55,6 +58,8 @@ func (c Config) forVendor(vendor v1alpha1.Vendor, allowed, bootID string) device
 type surveyor struct {
 	device.Session
 	last device.Survey
+	// allowed is the driver's record as it was last read.
+	allowed string
 	// late is a survey that was given up on and has not been collected.
 	late <-chan device.Survey
 }
@@ -79,23 +84,28 @@ func (s *Scanner) Close() error {
 
 // survey adds to an inventory what each vendor says of its GPUs.
 func (s *Scanner) survey(ctx context.Context, inv *device.Inventory, config Config) error {
+	var errs []error
 	for _, vendor := range family.Vendors() {
 		name := vendor.Name()
 		gpus := slices.DeleteFunc(inv.Functions(), func(f *device.Function) bool { return device.Vendors{vendor}.Of(f) == nil })
-		allowed, err := gpu.Allowed(s.host, name)
+		allowed, err := gpu.Allowed(s.limited, name)
 		if err != nil {
-			return err
+			allowed, errs = s.surveyors[name].allowed, append(errs, err)
 		}
+		s.surveyors[name].allowed = allowed
 		if len(gpus) == 0 && allowed == "" && s.surveyors[name].last.Driver.Vendor == "" {
 			continue
 		}
 		vendorConfig := config.forVendor(name, allowed, inv.BootID)
+		if err != nil && s.surveyors[name].last.Driver.Vendor == "" {
+			continue // A survey that does not know whose the driver is could load another.
+		}
 		found, answered := s.ask(ctx, name, gpus, vendorConfig)
 		if len(gpus) == 0 && allowed == "" {
 			s.surveyors[name].last = device.Survey{} // That survey was for the session to let go.
 			continue
 		}
-		found.Driver.Allowed = allowed
+		found.Driver.Allowed, answered = allowed, answered && !config.Blocked[name]
 		if !answered {
 			found.Driver.Ready, found.Faults = false, vendorConfig.Faults
 			found.Driver.Message = "The " + string(name) + " driver does not answer. Look in the node's kernel log (dmesg)."
@@ -108,7 +118,7 @@ func (s *Scanner) survey(ctx context.Context, inv *device.Inventory, config Conf
 			addSurvey(inv, f, found, answered)
 		}
 	}
-	return nil
+	return errors.Join(errs...)
 }
 
 func addSurvey(inv *device.Inventory, f *device.Function, found device.Survey, answered bool) {

@@ -15,7 +15,7 @@ import (
 
 // markUsed sets InUse on each function whose interfaces or disks the host depends on.
 func (s *Scanner) markUsed(functions []*device.Function) {
-	u := newUses(s.host)
+	u := newUses(s.limited)
 	u.routed = sync.OnceValues(s.routedInterfaces)
 	for _, f := range functions {
 		f.InUse = u.of(f)

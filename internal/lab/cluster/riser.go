@@ -106,7 +106,7 @@ func (n *Node) program(pod *corev1.Pod) kubelet.Program {
 			args := expandArgs(pod)
 			args[0] = simulated + args[0]
 			// Of a flag that is given twice, the last counts.
-			n.Agent.supervise(ctx, append(args, "--host-root="+n.Host.Dir(), "--kubeconfig="+kubeconfig, "--metrics-address="+n.metrics.String()), setUp)
+			n.Agent.supervise(ctx, append(args, n.healthFlag(), "--host-root="+n.Host.Dir(), "--kubeconfig="+kubeconfig, "--metrics-address="+n.metrics.String()), setUp)
 		}
 	}
 }

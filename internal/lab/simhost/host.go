@@ -9,12 +9,15 @@
 package simhost
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"sync"
+
+	"github.com/google/uuid"
 
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/fakenvml"
@@ -72,6 +75,7 @@ func New(dir string, hardware Hardware) (*Host, error) {
 	if dir, err = filepath.EvalSymlinks(dir); err != nil {
 		return nil, err
 	}
+	hardware.UUID = cmp.Or(hardware.UUID, uuid.NewString())
 	h := &Host{dir: dir, files: host.NewRoot(dir), hardware: hardware, connections: map[net.Conn]bool{}}
 	h.wake = sync.NewCond(&h.mu)
 	if err := errors.Join(h.install(), h.startNVML()); err != nil {

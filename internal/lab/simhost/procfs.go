@@ -21,6 +21,7 @@ func (k *kernel) renderProc(t tree, functions []*function) {
 	t.attribute("proc/cmdline", strings.Join(k.commandLine, " "))
 	t.attribute("proc/sys/kernel/osrelease", k.hardware.OS.kernel())
 	t.attribute(bootIDPath[1:], k.bootID)
+	t.attribute("sys/class/dmi/id/product_uuid", k.hardware.UUID)
 	renderRoutes(t, functions)
 
 	renderProcess(t, &Process{PID: 1, Name: "systemd"})
