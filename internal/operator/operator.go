@@ -113,7 +113,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 	allowList, allowListErr := kubevirt.Register(mgr, view, kinds)
 	classes, classesErr := deviceclass.Register(mgr, view)
 	assigner, assignErr := assign.Register(mgr, view, openShift)
-	rollouts, rolloutErr := rollout.Register(mgr, view, events, clock)
+	rollouts, rolloutErr := rollout.Register(mgr, view, kinds, events, clock)
 	labeller, labelsErr := labels.Register(mgr, view)
 	if err := errors.Join(err, openShiftErr, allowListErr, classesErr, assignErr, rolloutErr, labelsErr); err != nil {
 		return err

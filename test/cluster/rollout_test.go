@@ -135,7 +135,7 @@ func TestWaitLetsAHolderFinishAndManualAlsoNeedsApproval(t *testing.T) {
 	policy.AwaitReady()
 
 	policy.Update(vfs(4, "rollout: {drain: Manual}"))
-	n.AwaitNotReady(v1alpha1.ReasonDrainBlocked, "kubectl annotate")
+	n.AwaitNotReady(v1alpha1.ReasonApprovalRequired, "riser approve "+n.Name)
 	require.Len(t, n.Device(port0).VFs, 3)
 	patch(t, n.DeviceNode(), `{"metadata": {"annotations": {%q: %q}}}`, v1alpha1.AnnotationApprove, n.DeviceNode().Status.Change.Hash)
 	policy.AwaitReady()

@@ -15,7 +15,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 )
 
-// workload runs a pod that has one unit of example.com/p, and the label app=NAME.
+// workload runs a Job's pod that has one unit of example.com/p, and the label app=NAME.
 func (n *node) workload(name string, options ...func(*corev1.Pod)) *corev1.Pod {
 	n.t.Helper()
 	pod := &corev1.Pod{
@@ -24,6 +24,7 @@ func (n *node) workload(name string, options ...func(*corev1.Pod)) *corev1.Pod {
 			Limits: corev1.ResourceList{"example.com/p": resource.MustParse("1")},
 		}}}},
 	}
+	ownedBy("Job", name)(pod)
 	for _, option := range options {
 		option(pod)
 	}
@@ -34,6 +35,24 @@ func ownedBy(kind, name string) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) {
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "example.com/v1", Kind: kind, Name: name, UID: "owner", Controller: new(true)}}
 	}
+}
+
+func bare(pod *corev1.Pod) { pod.OwnerReferences = nil }
+
+func withScratch(pod *corev1.Pod) {
+	pod.Spec.Volumes = []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+}
+
+func alsoEvict(kinds ...v1alpha1.FragilePods) policyOption {
+	return func(p *v1alpha1.DevicePolicy) { p.Spec.Rollout.AlsoEvict = kinds }
+}
+
+// repels expects the taint riser.io/changing to have exactly this effect.
+func (n *node) repels(want corev1.TaintEffect) expectation {
+	return matches(n.t, n.name, "the taint's effect", string(want), func(o *corev1.Node) string {
+		own := slices.DeleteFunc(o.Spec.Taints, func(t corev1.Taint) bool { return t.Key != v1alpha1.TaintChanging })
+		return joined(own, func(t corev1.Taint) string { return string(t.Effect) })
+	})
 }
 
 func byName(pod *corev1.Pod) v1alpha1.Holder {
@@ -156,7 +175,6 @@ func TestWhatCannotBeEvictedIsNamed(t *testing.T) {
 	daemon := n.workload("daemon", ownedBy("DaemonSet", "exporter"))
 	static := n.workload("static", func(pod *corev1.Pod) { pod.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"} })
 	launcher := n.workload("launcher", ownedBy("VirtualMachineInstance", "router"), func(pod *corev1.Pod) { pod.Labels["kubevirt.io"] = "virt-launcher" })
-	protect(t, "launcher")
 
 	for want, holder := range map[string]v1alpha1.Holder{
 		"DaemonSet exporter":  byName(daemon),
@@ -170,32 +188,94 @@ func TestWhatCannotBeEvictedIsNamed(t *testing.T) {
 	must(t, evicted(t, "")())
 }
 
-func TestWaitAndManualEvictNothing(t *testing.T) {
+func TestFragilePodsAreEvictedOnlyIfEveryPolicyAllowsIt(t *testing.T) {
+	begin(t)
+	n, p, q := oneNode(t), policy{t, "p"}, newPolicy(t, "q")
+	eventually(t, q.is("True/Ready"))
+	job, loner, hoarder := n.workload("job"), n.workload("loner", bare), n.workload("hoarder", withScratch)
+	marked := n.workload("marked", func(pod *corev1.Pod) { pod.Annotations = map[string]string{"karpenter.sh/do-not-disrupt": "true"} })
+	n.ask("new", []string{"p", "q"}, byName(job), byName(loner), byName(hoarder), byName(marked))
+	stays(t, evicted(t, ""), n.is("False/DrainBlocked", "workloads/loner", "BarePods", "workloads/hoarder", "LocalData", "workloads/marked", "do-not-disrupt"))
+
+	p.edit(alsoEvict(v1alpha1.BarePods, v1alpha1.LocalData))
+	q.edit(alsoEvict(v1alpha1.BarePods))
+	must(t, admin.Patch(t.Context(), marked, mergePatch(`{"metadata":{"annotations":null}}`)))
+	stays(t, evicted(t, ""), n.is("False/DrainBlocked", "blocked: Riser does not evict a pod that has an emptyDir on disk: pod workloads/hoarder."))
+
+	q.edit(alsoEvict(v1alpha1.BarePods, v1alpha1.LocalData))
+	eventually(t, evicted(t, "hoarder job loner marked"), n.is("False/Draining"))
+}
+
+func TestNoHolderIsEvictedWhileAnotherBlocksTheChange(t *testing.T) {
 	begin(t)
 	n := oneNode(t)
-	change := v1alpha1.Change{Hash: "new", Phase: v1alpha1.ChangeDraining, Policies: []string{"p"}, Drain: v1alpha1.DrainWait, Holders: []v1alpha1.Holder{byUID(n.workload("job"))}}
+	job, kept, mover := byName(n.workload("job")), byName(n.workload("kept")), byName(n.workload("mover"))
+	mover.WaitOnly = true
+	budget := protect(t, "kept")
+	n.ask("new", []string{"p"}, job, mover, v1alpha1.Holder{Device: "0000:04:00.4", Description: "process 42 (qemu)"})
+	stays(t, n.is("False/DrainBlocked", "process 42"), evicted(t, ""))
+	n.ask("new", []string{"p"}, job, mover, kept)
+	stays(t, n.is("False/DrainBlocked", "keep-kept"), evicted(t, ""))
+
+	must(t, admin.Delete(t.Context(), budget))
+	stays(t, evicted(t, "job kept"), n.is("False/Draining", "workloads/mover"))
+}
+
+func TestANodeThatWaitsForHoldersTakesOtherPods(t *testing.T) {
+	begin(t)
+	n := oneNode(t)
+	n.play(func(s *script) { s.slowKubelet, s.withdrawn = true, 1 })
+	n.ask("new", []string{"p"}, byName(n.workload("job")))
+	t.Log("until the scheduler knows of the withdrawal, a replacement would land on the node and fail")
+	stays(t, n.is("False/Draining"), n.repels(corev1.TaintEffectNoSchedule), evicted(t, ""))
+
+	n.play(func(s *script) { s.slowKubelet = false })
+	stays(t, n.repels(corev1.TaintEffectPreferNoSchedule), evicted(t, "job"))
+
+	n.play(func(s *script) { s.slowKubelet, s.withdrawn, s.change.Hash = true, 2, "wider" })
+	stays(t, n.holds("wider"), n.repels(corev1.TaintEffectNoSchedule))
+}
+
+func TestWaitEvictsNothing(t *testing.T) {
+	begin(t)
+	n := oneNode(t)
+	change := v1alpha1.Change{Hash: "new", Phase: v1alpha1.ChangeDraining, Policies: []string{"p"}, Drain: v1alpha1.DrainWait, Holders: []v1alpha1.Holder{byUID(n.workload("job", bare))}}
 	n.play(func(s *script) { s.change = &change })
 	stays(t, n.is("False/Draining", "pod workloads/job"), evicted(t, ""))
+}
 
-	approved := func(want string) expectation {
-		return n.spec("approved", want, func(s *v1alpha1.DeviceNodeSpec) string { return fmt.Sprint(s.Slot != nil && s.Slot.Approved) })
-	}
-	approve := func(hash string) {
-		edit(t, "a", func(n *v1alpha1.DeviceNode) {
-			metav1.SetMetaDataAnnotation(&n.ObjectMeta, v1alpha1.AnnotationApprove, hash)
-		})
-	}
-	n.play(func(s *script) { s.change.Drain = v1alpha1.DrainManual })
-	approve("another")
-	stays(t, n.is("False/DrainBlocked", "kubectl annotate --overwrite devicenode a riser.io/approve=new"), approved("false"))
-	approve("new")
-	stays(t, approved("true"), n.is("False/Draining", "pod workloads/job"), evicted(t, ""))
+func (n *node) drained(want bool) expectation {
+	return n.spec("drained", fmt.Sprint(want), func(s *v1alpha1.DeviceNodeSpec) string { return fmt.Sprint(s.Slot != nil && s.Slot.Drained) })
+}
 
-	t.Log("an approval is for one change")
-	n.play(func(s *script) { s.change.Hash = "newer" })
-	eventually(t, n.holds("newer"), approved("false"), n.annotated(v1alpha1.AnnotationApprove, ""))
-	approve("newer")
-	eventually(t, approved("true"))
-	n.finish()
-	eventually(t, n.holds(""), n.annotated(v1alpha1.AnnotationApprove, ""))
+func TestARebootDrainsTheWholeNode(t *testing.T) {
+	begin(t)
+	n, other := oneNode(t), newNode(t, "b", script{})
+	other.workload("elsewhere")
+	n.workload("daemon", ownedBy("DaemonSet", "exporter"))
+	n.workload("static", bare, func(pod *corev1.Pod) { pod.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"} })
+	must(t, admin.Status().Patch(t.Context(), n.workload("done", bare), mergePatch(`{"status":{"phase":"Succeeded"}}`)))
+	holder, web, loner, budget := n.workload("holder"), n.workload("web"), n.workload("loner", bare), protect(t, "web")
+	end := func(pod *corev1.Pod) { must(t, admin.Delete(t.Context(), pod, client.GracePeriodSeconds(0))) }
+
+	t.Log("under Wait the other pods stay for as long as a holder does")
+	n.play(func(s *script) {
+		s.change = &v1alpha1.Change{Hash: "new", Phase: v1alpha1.ChangeDraining, Policies: []string{"p"}, Drain: v1alpha1.DrainWait, Reboot: true, Holders: []v1alpha1.Holder{byName(holder)}}
+	})
+	stays(t, n.is("False/Draining", "workloads/holder"), n.repels(corev1.TaintEffectNoSchedule), evicted(t, ""), n.drained(false))
+	end(holder)
+	n.play(func(s *script) { s.change.Holders = nil })
+	stays(t, n.is("False/DrainBlocked", "workloads/loner", "BarePods"), evicted(t, ""), n.drained(false))
+	end(loner)
+	stays(t, n.is("False/DrainBlocked", "keep-web"), evicted(t, ""), n.drained(false))
+	must(t, admin.Delete(t.Context(), budget))
+	stays(t, n.is("False/Draining", "workloads/web"), evicted(t, "web"), n.drained(false))
+
+	t.Log("a replacement that tolerates the taint would come back for ever, so it stays")
+	n.workload("replacement")
+	end(web)
+	stays(t, n.drained(true), evicted(t, ""), n.repels(corev1.TaintEffectNoSchedule))
+
+	n.play(func(s *script) { s.change.Hash, s.change.Reboot = "newer", false })
+	eventually(t, n.holds("newer"), n.drained(false))
 }

@@ -40,6 +40,10 @@ type script struct {
 	restoring []string
 	// change is reported in the phase Waiting until it has a slot, and then in its own.
 	change *v1alpha1.Change
+	// queued are reported behind it.
+	queued []v1alpha1.Change
+	// withdrawn is how many units of each pool are not offered while the change has its slot.
+	withdrawn int32
 	// amend changes the finished report.
 	amend func(*v1alpha1.DeviceNodeStatus)
 }
@@ -64,12 +68,14 @@ func newNode(t *testing.T, name string, s script, taints ...corev1.Taint) *node 
 			Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 		},
 	}))
-	n.pod = n.run(&corev1.Pod{
+	n.pod = &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "agent-" + name, Labels: map[string]string{
 			"app.kubernetes.io/name": "riser", "app.kubernetes.io/component": "agent",
 		}},
 		Spec: corev1.PodSpec{ServiceAccountName: "riser-agent", Containers: []corev1.Container{{Name: "agent", Image: "riser"}}},
-	})
+	}
+	ownedBy("DaemonSet", "riser-agent")(n.pod)
+	n.run(n.pod)
 
 	own := &client.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name), Raw: &metav1.ListOptions{ResourceVersion: "0"}}
 	changes, err := admin.Watch(t.Context(), &v1alpha1.DeviceNodeList{}, own)
@@ -153,7 +159,12 @@ func (n *node) status(own *v1alpha1.DeviceNode) v1alpha1.DeviceNodeStatus {
 	if status.Change = n.script.change.DeepCopy(); status.Change != nil {
 		if slot := own.Spec.Slot; slot == nil || slot.Change != status.Change.Hash {
 			status.Change.Phase = v1alpha1.ChangeWaiting
+		} else {
+			for i := range status.Pools {
+				status.Pools[i].Count -= n.script.withdrawn
+			}
 		}
+		status.QueuedChanges = slices.Clone(n.script.queued)
 	}
 	if n.script.amend != nil {
 		n.script.amend(&status)

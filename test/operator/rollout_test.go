@@ -105,7 +105,7 @@ func TestIdleAndCordonedNodesGoFirstAndDeadOnesNever(t *testing.T) {
 
 	watchBudget(t, 1)
 	p.edit(maxUnavailable("1"))
-	for _, n := range []*node{cordoned, idle, working} {
+	for _, n := range []*node{idle, cordoned, working} {
 		eventually(t, n.holds("new"))
 		n.finish()
 	}
@@ -126,7 +126,7 @@ func TestEveryPolicyOfAChangeMustHaveRoom(t *testing.T) {
 	b.ask("new", []string{"p", "q"})
 	stays(t, b.is("False/WaitingForSlot", "policy q."), b.holds(""))
 
-	t.Log("b does not hold up a node that needs only p, and a policy that is gone imposes nothing")
+	t.Log("b does not hold up a node that needs only p, and that of a policy that is gone")
 	c.ask("new", []string{"gone", "p"})
 	eventually(t, c.holds("new"))
 	a.finish()
@@ -197,4 +197,120 @@ func TestHandEditsNeitherFreeNorForgeASlot(t *testing.T) {
 	eventually(t, hasEvent(t, "b", "SlotRevoked"))
 	a.finish()
 	eventually(t, a.holds(""), b.holds("new"))
+}
+
+// intact is a change that has not begun.
+func intact(hash string, policies ...string) v1alpha1.Change {
+	return v1alpha1.Change{Hash: hash, Phase: v1alpha1.ChangeWaiting, Policies: policies, Drain: v1alpha1.DrainEvict, Intact: true}
+}
+
+// begun is a change that waits for a holder.
+func begun(hash string, policies ...string) v1alpha1.Change {
+	return v1alpha1.Change{Hash: hash, Phase: v1alpha1.ChangeDraining, Policies: policies, Drain: v1alpha1.DrainWait, Holders: []v1alpha1.Holder{busy}}
+}
+
+func (n *node) wants(first v1alpha1.Change, queued ...v1alpha1.Change) {
+	n.play(func(s *script) { s.change, s.queued = &first, queued })
+}
+
+func (n *node) approve(hashes string) {
+	edit(n.t, n.name, func(o *v1alpha1.DeviceNode) {
+		metav1.SetMetaDataAnnotation(&o.ObjectMeta, v1alpha1.AnnotationApprove, hashes)
+	})
+}
+
+func (n *node) approved(want bool) expectation {
+	return n.spec("approved", fmt.Sprint(want), func(s *v1alpha1.DeviceNodeSpec) string { return fmt.Sprint(s.Slot != nil && s.Slot.Approved) })
+}
+
+func TestAPausedPolicyHoldsUpNoOtherOnItsNode(t *testing.T) {
+	begin(t)
+	n, paused := oneNode(t), newPolicy(t, "paused", maxUnavailable("0"))
+	eventually(t, paused.is("True/Ready"))
+	n.wants(intact("first", "paused"), intact("second", "p"))
+	eventually(t, n.holds("second"))
+
+	t.Log("a change that has begun gives way only to one that replaces it")
+	n.wants(begun("second", "p"), intact("first", "paused"))
+	paused.edit(maxUnavailable("1"))
+	stays(t, n.holds("second"))
+	wider := intact("wider", "p", "paused")
+	wider.Replaces = "second"
+	n.wants(begun("second", "p"), wider)
+	eventually(t, n.holds("wider"))
+}
+
+func TestNoTwoNodesWaitForEachOther(t *testing.T) {
+	begin(t)
+	x, y := newNode(t, "x", script{}), newNode(t, "y", script{})
+	p, q := newPolicy(t, "p"), newPolicy(t, "q")
+	eventually(t, p.counts(2, 2, 0, 0), q.counts(2, 2, 0, 0))
+	x.wants(begun("of-p", "p"))
+	y.wants(begun("of-q", "q"))
+	eventually(t, x.holds("of-p"), y.holds("of-q"))
+
+	x.wants(intact("both", "p", "q"))
+	stays(t, x.holds(""), y.holds("of-q"))
+	y.wants(intact("both", "p", "q"))
+	eventually(t, x.holds("both"), y.holds(""))
+	x.finish()
+	eventually(t, y.holds("both"))
+}
+
+func TestAChangeTakesNoSlotUntilItIsApproved(t *testing.T) {
+	begin(t)
+	a, b, p := newNode(t, "a", script{}), newNode(t, "b", script{}), newPolicy(t, "p")
+	eventually(t, p.counts(2, 2, 0, 0))
+	manual, held := intact("manual", "p"), intact("held", "p")
+	manual.Drain, held.Held = v1alpha1.DrainManual, "It leaves example.com/p without a device."
+	a.wants(manual)
+	a.approve("another")
+	b.wants(held, manual)
+	stays(t, a.holds(""), a.is("False/ApprovalRequired", "riser approve a"), b.holds(""), b.is("False/EditHeld", held.Held, "riser approve b"))
+
+	b.approve("held, manual")
+	stays(t, a.holds(""), b.holds("held"), b.approved(true))
+	a.approve("another,manual")
+	eventually(t, a.is("False/WaitingForSlot"))
+
+	t.Log("an approval lasts until its own change is made")
+	b.wants(manual)
+	eventually(t, a.holds("manual"), a.approved(true), b.holds(""), b.annotated(v1alpha1.AnnotationApprove, "manual"))
+	a.play(func(s *script) { s.change.Hash, s.change.Intact = "edited", false })
+	stays(t, a.holds("manual"), a.is("False/ApprovalRequired"))
+	a.approve("manual,edited")
+	eventually(t, a.holds("edited"), a.approved(true), a.annotated(v1alpha1.AnnotationApprove, "edited"))
+	a.finish()
+	eventually(t, a.holds(""), a.annotated(v1alpha1.AnnotationApprove, ""), b.holds("manual"))
+}
+
+func TestAStoredSlotThatAwaitsApprovalCarriesOn(t *testing.T) {
+	o := begin(t)
+	n := oneNode(t)
+	o.stop()
+	change := begun("new", "p")
+	change.Drain = v1alpha1.DrainManual
+	n.wants(change)
+	edit(t, "a", func(o *v1alpha1.DeviceNode) { o.Spec.Slot = &v1alpha1.Slot{Change: "new", Policies: []string{"p"}} })
+	edit(t, "a", func(o *corev1.Node) {
+		o.Spec.Taints = append(o.Spec.Taints, corev1.Taint{Key: v1alpha1.TaintChanging, Effect: corev1.TaintEffectNoSchedule})
+	})
+
+	startOperator(t)
+	stays(t, n.is("False/ApprovalRequired"), n.holds("new"), n.approved(false))
+	n.approve("new")
+	eventually(t, n.is("False/Draining"), n.holds("new"), n.approved(true))
+}
+
+func TestAPolicyThatIsGoneHasOneSlotUnlessItWasTheDefault(t *testing.T) {
+	begin(t)
+	a, b := newNode(t, "a", script{}), newNode(t, "b", script{})
+	a.wants(begun("new", "gone"))
+	eventually(t, a.holds("new"))
+	b.wants(intact("new", "gone"))
+	stays(t, b.holds(""), b.is("False/WaitingForSlot", "gone"))
+
+	a.wants(intact("default", "riser-default"))
+	b.wants(intact("default", "riser-default"))
+	eventually(t, a.holds("default"), b.holds("default"))
 }

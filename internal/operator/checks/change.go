@@ -3,6 +3,8 @@ package checks
 import (
 	"fmt"
 	"slices"
+	"strings"
+	"unicode"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
@@ -33,10 +35,42 @@ func WaitingFor(holders []string) string {
 	return "The change waits for " + List(holders) + " to end."
 }
 
-func (s State) checkChange(note Note) Check {
-	change := s.Change()
-	if change == nil {
+// Approvals returns the hashes in a DeviceNode's annotation riser.io/approve.
+func Approvals(node *v1alpha1.DeviceNode) []string {
+	return strings.FieldsFunc(node.Annotations[v1alpha1.AnnotationApprove], func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+// Approved reports whether an admin has approved the change with that hash.
+func (s State) Approved(hash string) bool {
+	if slot := s.Spec().Slot; slot != nil && slot.Change == hash && slot.Approved {
+		return true
+	}
+	return slices.Contains(Approvals(s.DeviceNode), hash)
+}
+
+// AwaitsApproval reports whether one of the node's changes stands still until an admin approves it.
+func (s State) AwaitsApproval(change *v1alpha1.Change) bool {
+	ahead := change.Phase == v1alpha1.ChangeWaiting || change.Phase == v1alpha1.ChangeDraining
+	return ahead && change.NeedsApproval() && !s.Approved(change.Hash)
+}
+
+func (s State) checkChange(note Note) Check { return s.checkChangeOf("", note) }
+
+// checkChangeOf judges the first change that concerns a policy or, given "", any.
+func (s State) checkChangeOf(policy string, note Note) Check {
+	changes := s.DeviceNode.Status.Changes()
+	i := slices.IndexFunc(changes, func(c v1alpha1.Change) bool { return policy == "" || slices.Contains(c.Policies, policy) })
+	if i < 0 {
 		return pass("Change", "No disruptive change is pending.")
+	}
+	change := &changes[i]
+	switch {
+	case s.AwaitsApproval(change):
+		return s.askForApproval(change)
+	case i > 0 && !changes[0].Intact:
+		return fail("Change", v1alpha1.ReasonWaitingForSlot, "The change waits for the node to finish one of policy "+List(changes[0].Policies)+".")
+	case i > 0:
+		return fail("Change", v1alpha1.ReasonWaitingForSlot, NoRoom(change.Policies))
 	}
 	switch change.Phase {
 	case v1alpha1.ChangeWaiting:
@@ -59,14 +93,17 @@ func (s State) checkChange(note Note) Check {
 	}
 }
 
-func (s State) checkDrain(note Note) Check {
-	change, slot := s.Change(), s.Spec().Slot
-	if change.Drain == v1alpha1.DrainManual && (slot == nil || !slot.Approved) {
-		return fail("Change", v1alpha1.ReasonDrainBlocked, fmt.Sprintf(
-			"rollout.drain is Manual. Run `kubectl annotate --overwrite devicenode %s %s=%s` to approve the change%s",
-			s.Node.Name, v1alpha1.AnnotationApprove, change.Hash, summary(change)))
+func (s State) askForApproval(change *v1alpha1.Change) Check {
+	command := "`riser approve " + s.Node.Name + "`"
+	if change.Held != "" {
+		return fail("Change", v1alpha1.ReasonEditHeld, Sentence(change.Held)+" Correct the policy or, if it is meant so, run "+command+".")
 	}
-	if i := slices.IndexFunc(change.Holders, func(h v1alpha1.Holder) bool { return !h.IsPod() }); i >= 0 {
+	return fail("Change", v1alpha1.ReasonApprovalRequired, "rollout.drain is Manual. Run "+command+" to approve the change"+summary(change))
+}
+
+func (s State) checkDrain(note Note) Check {
+	change := s.Change()
+	if i := slices.IndexFunc(change.Holders, func(h v1alpha1.Holder) bool { return !h.IsPod() && !h.WaitOnly }); i >= 0 {
 		return fail("Change", v1alpha1.ReasonDrainBlocked, fmt.Sprintf(
 			"%s is held by %s, which Riser cannot evict. Stop it on the node, or revert the policy.",
 			change.Holders[i].Device, change.Holders[i]))

@@ -21,6 +21,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
+	"riser.io/riser/internal/operator/foreign"
 )
 
 // Controller writes spec.slot and the taint riser.io/changing, and evicts.
@@ -28,6 +29,7 @@ type Controller struct {
 	client client.Client
 	live   client.Reader
 	pods   kubernetes.Interface
+	kinds  *foreign.Kinds
 	view   *fleet.View
 	events events.EventRecorder
 	clock  clock.PassiveClock
@@ -43,12 +45,12 @@ type Controller struct {
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, recorder events.EventRecorder, clock clock.PassiveClock) (*Controller, error) {
+func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, recorder events.EventRecorder, clock clock.PassiveClock) (*Controller, error) {
 	pods, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return nil, fmt.Errorf("making the client for evictions: %w", err)
 	}
-	c := &Controller{client: mgr.GetClient(), live: mgr.GetAPIReader(), pods: pods, view: view, events: recorder, clock: clock}
+	c := &Controller{client: mgr.GetClient(), live: mgr.GetAPIReader(), pods: pods, kinds: kinds, view: view, events: recorder, clock: clock}
 	return c, fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "rollout", fleet.Agents|fleet.Resources)).WatchesRawSource(&c.turn).Complete(c)
 }
 
@@ -99,23 +101,35 @@ func (c *Controller) advance(ctx context.Context, name string, policies fleet.Po
 	}
 
 	held := c.ledger.slot(name)
-	slot, full := c.ledger.ask(name, policies)
-	if st.wants != nil && s.Change().Phase == v1alpha1.ChangeWaiting {
-		c.note(s, v1alpha1.ReasonWaitingForSlot, waitingMessage(st.wants.Policies, full, policies))
+	slot := c.ledger.ask(name, policies)
+	var full []string
+	if change := s.Change(); st.reported && change != nil && change.Phase == v1alpha1.ChangeWaiting {
+		full = c.ledger.lacking(name, change, policies)
+		c.note(s, v1alpha1.ReasonWaitingForSlot, waitingMessage(union(change.Policies), full, policies))
 	}
 	switch {
 	case slot == nil:
 		return 0, c.disown(ctx, s, policies, len(full) > 0)
-	case finished(s) || fleet.Retained(s.Spec(), slot.Policies):
+	case finished(s, slot) || fleet.Retained(s.Spec(), slot.Policies):
 		return 0, c.release(ctx, s)
 	}
 
-	stored, err := c.hold(ctx, s, slot, held)
 	// A write makes a new generation, on which the agent has yet to report.
-	if err != nil || stored || !sameSlot(slot, st.wants) || s.Change().Phase != v1alpha1.ChangeDraining {
+	if stored, err := c.hold(ctx, s, slot, held); err != nil || stored || !st.reported {
 		return 0, err
 	}
-	return c.drain(ctx, s)
+	if change := underWay(s, slot); change == nil || change.Phase != v1alpha1.ChangeDraining || s.AwaitsApproval(change) || !s.Advertised() {
+		return 0, nil
+	}
+	return c.drain(ctx, s, policies)
+}
+
+// underWay returns the slot's change, if the agent's current report has it first.
+func underWay(s checks.State, slot *v1alpha1.Slot) *v1alpha1.Change {
+	if change := s.Change(); change != nil && change.Hash == slot.Change && s.Current() {
+		return change
+	}
+	return nil
 }
 
 // read returns the node's state. A slot is released, and pods are evicted, only on a report that
@@ -139,8 +153,8 @@ func (c *Controller) note(s checks.State, reason v1alpha1.Reason, message string
 // waitingMessage does not say who holds the slots, or each grant would rewrite every waiting node.
 func waitingMessage(wanted, full []string, policies fleet.Policies) string {
 	paused := slices.DeleteFunc(slices.Clone(full), func(name string) bool {
-		policy, _ := policies.Named(name)
-		return !policy.Paused()
+		policy, exists := policies.Named(name)
+		return !exists || !policy.Paused()
 	})
 	switch {
 	case len(paused) > 0:

@@ -2,27 +2,17 @@ package rollout
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// The pause before a blocked drain is tried again doubles from the first to the last.
+// The pause before a drain is tried again doubles from the first to the last. Pods are not watched.
 const (
 	firstRetry = time.Second
 	lastRetry  = 30 * time.Second
@@ -33,24 +23,46 @@ type drain struct {
 	hash string
 	pins pins
 
-	// mode and holders are those of the last attempt.
-	mode    v1alpha1.DrainMode
-	holders []v1alpha1.Holder
-	// pause is zero unless that attempt was blocked.
+	// terms and outcome are those of the last attempt.
+	terms   terms
+	outcome string
+	// pause is zero if the agent's report will tell when that attempt has worked.
 	pause time.Duration
 	retry time.Time
 }
 
-// drain evicts the change's holders, if its mode allows, and notes what it waits for. It returns
-// when to try again. An attempt is made only when the holders change or a retry is due.
-func (c *Controller) drain(ctx context.Context, s checks.State) (time.Duration, error) {
+// terms say which pods have to go, and which may be evicted.
+type terms struct {
+	mode      v1alpha1.DrainMode
+	alsoEvict []v1alpha1.FragilePods
+	holders   []v1alpha1.Holder
+	// wholeNode is true while pods that hold no device have to go too.
+	wholeNode bool
+}
+
+func termsOf(s checks.State, policies fleet.Policies) terms {
 	change := s.Change()
-	d := c.drains.Get(s.Node.Name)
-	if d == nil || d.hash != change.Hash {
-		d = &drain{hash: change.Hash, pins: pins{}}
+	var concerned []*v1alpha1.DevicePolicy
+	for _, name := range change.Policies {
+		policy, _ := policies.Named(name)
+		concerned = append(concerned, policy.DevicePolicy)
+	}
+	return terms{mode: change.Drain, alsoEvict: checks.AlsoEvict(concerned), holders: change.Holders, wholeNode: change.Reboot && !s.Spec().Slot.Drained}
+}
+
+func (t terms) equal(other terms) bool {
+	return t.mode == other.mode && t.wholeNode == other.wholeNode && slices.Equal(t.alsoEvict, other.alsoEvict) && slices.Equal(t.holders, other.holders)
+}
+
+// drain evicts the pods that are in the change's way, as far as it may, and notes what it waits for. It
+// returns when to try again. An attempt is made only when the terms change or a retry is due.
+func (c *Controller) drain(ctx context.Context, s checks.State, policies fleet.Policies) (time.Duration, error) {
+	d, t := c.drains.Get(s.Node.Name), termsOf(s, policies)
+	if d == nil || d.hash != s.Change().Hash {
+		d = &drain{hash: s.Change().Hash, pins: pins{}}
 		c.drains.Set(s.Node.Name, d)
 	}
-	if d.mode == change.Drain && slices.Equal(d.holders, change.Holders) {
+	if d.terms.equal(t) {
 		if d.pause == 0 {
 			return 0, nil
 		}
@@ -59,99 +71,41 @@ func (c *Controller) drain(ctx context.Context, s checks.State) (time.Duration, 
 		}
 	}
 
-	waiting, blocked, err := c.clearHolders(ctx, s, d.pins)
+	way, err := c.survey(ctx, s, t, d.pins)
 	if err != nil {
 		return 0, err
 	}
-	d.mode, d.holders = change.Drain, change.Holders
-	if len(blocked) == 0 {
-		d.pause = 0
-		c.note(s, v1alpha1.ReasonDraining, checks.WaitingFor(waiting))
-		return 0, nil
+	if err := c.evictAll(ctx, s, way); err != nil {
+		return 0, err
 	}
-	d.pause = min(max(2*d.pause, firstRetry), lastRetry)
+	if t.wholeNode && len(t.holders) == 0 && way.clear() {
+		return 0, c.markDrained(ctx, s)
+	}
+
+	reason, message := v1alpha1.ReasonDraining, checks.WaitingFor(way.waiting)
+	blocked := way.obstacles()
+	if len(blocked) > 0 {
+		reason, message = v1alpha1.ReasonDrainBlocked, "The drain is blocked: "+strings.Join(blocked, " Also, ")
+	}
+	c.note(s, reason, message)
+
+	if message != d.outcome {
+		d.pause = 0
+	}
+	d.terms, d.outcome = t, message
+	if len(blocked) > 0 || way.unreported {
+		d.pause = min(max(2*d.pause, firstRetry), lastRetry)
+	} else {
+		d.pause = 0
+	}
 	d.retry = c.clock.Now().Add(d.pause)
-	c.note(s, v1alpha1.ReasonDrainBlocked, "The drain is blocked: "+strings.Join(blocked, " Also, "))
 	return d.pause, nil
 }
 
-// clearHolders returns the holders that will end by themselves, and why the others will not.
-func (c *Controller) clearHolders(ctx context.Context, s checks.State, pins pins) (waiting, blocked []string, err error) {
-	change := s.Change()
-	if !slices.ContainsFunc(change.Holders, v1alpha1.Holder.IsPod) {
-		return nil, nil, nil
+// markDrained lets the agent reboot.
+func (c *Controller) markDrained(ctx context.Context, s checks.State) error {
+	if _, err := fleet.Write(ctx, c.client, s.DeviceNode, fleet.Patch{Spec: fleet.Fields{"slot": fleet.Fields{"drained": true}}}); err != nil {
+		return fmt.Errorf("marking DeviceNode %s as drained: %w", s.Node.Name, err)
 	}
-	// Only this node's pods are candidates, whatever its agent names.
-	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(fleet.NodeNameField, s.Node.Name).String()}
-	pods, err := c.pods.CoreV1().Pods(metav1.NamespaceAll).List(ctx, onNode)
-	if err != nil {
-		return nil, nil, fmt.Errorf("listing the pods of node %s: %w", s.Node.Name, err)
-	}
-
-	seen := sets.New[types.UID]()
-	for _, holder := range change.Holders {
-		if !holder.IsPod() {
-			continue
-		}
-		pod := pins.resolve(holder, pods.Items)
-		if pod == nil {
-			waiting = append(waiting, holder.String())
-			continue
-		}
-		if seen.Has(pod.UID) {
-			continue
-		}
-		seen.Insert(pod.UID)
-
-		var obstacle string
-		if change.Drain == v1alpha1.DrainEvict && pod.DeletionTimestamp == nil {
-			if obstacle, err = c.evict(ctx, s, pod); err != nil {
-				return nil, nil, err
-			}
-		}
-		if obstacle == "" {
-			waiting = append(waiting, describe(pod))
-		} else {
-			blocked = append(blocked, obstacle)
-		}
-	}
-	return waiting, blocked, nil
-}
-
-// evict asks the API server to evict exactly this pod, and returns what stands in the way.
-func (c *Controller) evict(ctx context.Context, s checks.State, pod *corev1.Pod) (obstacle string, err error) {
-	if obstacle := unevictable(pod); obstacle != "" {
-		return obstacle, nil
-	}
-	err = fleet.Evict(ctx, c.pods, pod)
-
-	var refused *apierrors.StatusError
-	switch {
-	case err == nil:
-		c.events.Eventf(pod, s.DeviceNode, corev1.EventTypeNormal, "Evicted", "Evict", "%s",
-			checks.Clip("Riser evicted the pod to change a device that it holds, for policy "+checks.List(s.Change().Policies)+"."))
-		return "", nil
-	case apierrors.IsNotFound(err):
-		return "", nil
-	case errors.As(err, &refused) && !apierrors.IsConflict(err):
-		return refusal(pod, refused), nil
-	default:
-		return "", fmt.Errorf("evicting %s: %w", describe(pod), err)
-	}
-}
-
-var budgetName = regexp.MustCompile(`disruption budget (\S+)`)
-
-// refusal puts a refused eviction into words that stay the same from one try to the next.
-func refusal(pod *corev1.Pod, refused *apierrors.StatusError) string {
-	fix := "Allow the disruption, or revert the policy."
-	if virtualMachine(pod) != "" {
-		fix = "Stop the VM, or revert the policy."
-	}
-	if cause, ok := apierrors.StatusCause(refused, policyv1.DisruptionBudgetCause); ok {
-		if match := budgetName.FindStringSubmatch(cause.Message); match != nil {
-			return fmt.Sprintf("%s is protected by PodDisruptionBudget %s/%s. %s", describe(pod), pod.Namespace, match[1], fix)
-		}
-	}
-	return fmt.Sprintf("the eviction of %s was refused: %s %s", describe(pod), checks.Sentence(refused.Error()), fix)
+	return nil
 }

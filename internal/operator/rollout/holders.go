@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"riser.io/riser/api/v1alpha1"
@@ -54,32 +53,11 @@ func requestsDevices(pod *corev1.Pod) bool {
 		})
 }
 
-// unevictable says why the pod must not be evicted. It is empty if it may be.
-func unevictable(pod *corev1.Pod) string {
-	if checks.Evictable(pod) {
-		return ""
-	}
-	if daemonSet := checks.DaemonSet(pod); daemonSet != "" {
-		return describe(pod) + " belongs to DaemonSet " + daemonSet + ", so Riser does not evict it. Delete the pod, or take the node out of the DaemonSet."
-	}
-	return describe(pod) + " is a static pod, which Riser cannot evict. Remove its manifest from the node."
-}
-
 // describe names a pod, and the VM that it runs if it is KubeVirt's.
 func describe(pod *corev1.Pod) string {
 	name := "pod " + pod.Namespace + "/" + pod.Name
-	if vm := virtualMachine(pod); vm != "" {
+	if vm := checks.VirtualMachine(pod); vm != "" {
 		return "VM " + pod.Namespace + "/" + vm + " (" + name + ")"
 	}
 	return name
-}
-
-func virtualMachine(pod *corev1.Pod) string {
-	if pod.Labels["kubevirt.io"] != "virt-launcher" {
-		return ""
-	}
-	if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "VirtualMachineInstance" {
-		return owner.Name
-	}
-	return pod.Labels["vm.kubevirt.io/name"]
 }

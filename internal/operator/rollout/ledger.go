@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -10,6 +11,9 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/fleet"
 )
+
+// chartPolicy is the name of the chart's default policy.
+const chartPolicy = "riser-default"
 
 // ledger keeps the budgets. A slot enters it before it is stored and leaves it after it is
 // removed, so a stale cache cannot hide one, and a hand edit can neither free nor forge one.
@@ -44,17 +48,20 @@ func (a account) charged() []string {
 	return union(a.evidence, a.granted.Policies)
 }
 
-// needs returns the policies that the node asks for and has no slot from.
-func (a account) needs() []string {
-	if a.granted == nil {
-		return a.wants.Policies
+// candidates returns the wants that can be granted to the node as it stands.
+func (a account) candidates() []want {
+	if a.granted == nil || a.begun {
+		return a.wants
 	}
-	return slices.DeleteFunc(slices.Clone(a.wants.Policies), func(name string) bool {
-		return slices.Contains(a.granted.Policies, name)
-	})
+	return slices.DeleteFunc(slices.Clone(a.wants), func(w want) bool { return w.slot.Change != a.granted.Change })
 }
 
-func (a account) waiting() bool { return a.wants != nil && len(a.needs()) > 0 }
+// needs returns those of a want's policies that the node has no slot from.
+func (a account) needs(w want) []string {
+	return slices.DeleteFunc(slices.Clone(w.slot.Policies), func(name string) bool {
+		return a.granted != nil && slices.Contains(a.granted.Policies, name)
+	})
+}
 
 type counter[K comparable] map[K]int
 
@@ -83,8 +90,8 @@ func (l *ledger) observe(node string, st standing) {
 		a.askedFor = "" // All nodes report anew on an edit, even one that only ends a pause.
 	}
 	a.standing = st
-	if st.wants != nil && st.wants.Change != a.askedFor {
-		a.asked, a.askedFor = l.clock.Now(), st.wants.Change
+	if len(st.wants) > 0 && st.wants[0].slot.Change != a.askedFor {
+		a.asked, a.askedFor = l.clock.Now(), st.wants[0].slot.Change
 	}
 	l.put(node, a)
 }
@@ -126,34 +133,45 @@ func (l *ledger) adopt(node string, slot *v1alpha1.Slot, policies fleet.Policies
 	}
 }
 
-// ask grants the node the slot that it wants, if it needs no more room or if it is next in line.
-// It returns the slot that the node holds afterwards, and the policies that have no room for it.
-func (l *ledger) ask(node string, policies fleet.Policies) (slot *v1alpha1.Slot, full []string) {
+// ask grants the node the first slot that it wants for which it needs no more room, or is next in
+// line. It returns the slot that the node holds afterwards.
+func (l *ledger) ask(node string, policies fleet.Policies) *v1alpha1.Slot {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := l.accounts[node]
-	if a.wants == nil {
-		return a.granted, nil
-	}
-	if a.waiting() {
-		if next, wait := l.head(policies); next != node || wait > 0 {
-			return a.granted, l.full(a, a.needs(), policies)
+	for i, w := range a.candidates() {
+		if len(a.needs(w)) > 0 {
+			if next, wait := l.head(policies); next.node != node || next.want != i || wait > 0 {
+				continue
+			}
 		}
+		if sameSlot(a.granted, &w.slot) && a.granted.Approved {
+			w.slot.Approved = true // The annotation is lost with a DeviceNode.
+		}
+		a.granted = &w.slot
+		l.put(node, a)
+		break
 	}
-	a.granted = a.wants
-	l.put(node, a)
-	return a.granted, nil
+	return a.granted
+}
+
+// lacking returns those of a change's policies that have no room for the node.
+func (l *ledger) lacking(node string, change *v1alpha1.Change, policies fleet.Policies) []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	a := l.accounts[node]
+	return l.full(a, a.needs(want{slot: v1alpha1.Slot{Policies: union(change.Policies)}}), policies)
 }
 
 // next returns the node that is next in line, if there is room for any, and how long it must still wait.
 func (l *ledger) next(policies fleet.Policies) (node string, wait time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.head(policies)
+	first, wait := l.head(policies)
+	return first.node, wait
 }
 
-// full returns those of the named policies that have no room for the node. One that does not
-// exist imposes nothing.
+// full returns those of the named policies that have no room for the node.
 func (l *ledger) full(a account, names []string, policies fleet.Policies) []string {
 	var full []string
 	charged := a.charged()
@@ -162,11 +180,24 @@ func (l *ledger) full(a account, names []string, policies fleet.Policies) []stri
 		if slices.Contains(charged, name) {
 			others--
 		}
-		if policy, exists := policies.Named(name); exists && others >= policy.MaxUnavailable(l.selected[versionOf(policy)]) {
+		if others >= l.budget(name, policies) {
 			full = append(full, name)
 		}
 	}
 	return full
+}
+
+// budget returns how many slots a policy has. One that no longer exists has the default of one. The
+// chart's policy has no finalizer and so is always gone before its nodes let go; it keeps the chart's 100%.
+func (l *ledger) budget(name string, policies fleet.Policies) int {
+	switch policy, exists := policies.Named(name); {
+	case exists:
+		return policy.MaxUnavailable(l.selected[versionOf(policy)])
+	case name == chartPolicy:
+		return math.MaxInt
+	default:
+		return 1
+	}
 }
 
 // put replaces the node's account, and keeps the counts and the queues in step.

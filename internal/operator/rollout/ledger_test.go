@@ -21,8 +21,12 @@ func policy(name string, maxUnavailable int) fleet.Policy {
 	return fleet.NewPolicy(p)
 }
 
-func asking(cheap bool, policies ...string) standing {
-	st := standing{live: true, reported: true, cheap: cheap, wants: &v1alpha1.Slot{Change: "new", Policies: policies}}
+func asking(idle bool, policies ...string) standing {
+	w := want{slot: v1alpha1.Slot{Change: "new", Policies: policies}, rank: rankBusy}
+	if idle {
+		w.rank = rankIdle
+	}
+	st := standing{live: true, reported: true, wants: []want{w}}
 	for _, name := range policies {
 		st.selectedBy = append(st.selectedBy, version{name: name})
 	}
@@ -52,7 +56,7 @@ func TestABusyNodeWaitsBrieflyForTheOthersToReport(t *testing.T) {
 		if next, wait := l.next(policies); next != test.next || wait != test.wait {
 			t.Errorf("%s: got %s in %s, want %s in %s", name, next, wait, test.next, test.wait)
 		}
-		if slot, _ := l.ask("busy", policies); (slot != nil) != (test.next == "busy" && test.wait == 0) {
+		if slot := l.ask("busy", policies); (slot != nil) != (test.next == "busy" && test.wait == 0) {
 			t.Errorf("%s: the busy node got the slot %v", name, slot)
 		}
 	}
@@ -78,15 +82,15 @@ func TestAGrantCountsBeforeAnyObjectShowsIt(t *testing.T) {
 	policies, l := fleet.Policies{policy("p", 1)}, newLedger(clocks.NewFakeClock(time.Now()))
 	l.observe("a", asking(true, "p"))
 	l.observe("b", asking(true, "p"))
-	if slot, _ := l.ask("a", policies); slot == nil {
+	if slot := l.ask("a", policies); slot == nil {
 		t.Fatal("the first node got no slot")
 	}
 	l.observe("a", standing{})
-	if slot, full := l.ask("b", policies); slot != nil || !slices.Equal(full, []string{"p"}) {
-		t.Errorf("the second node got the slot %v, with %q full", slot, full)
+	if slot := l.ask("b", policies); slot != nil {
+		t.Errorf("the second node got the slot %v", slot)
 	}
 	l.observe("a", standing{uid: "a new Node"})
-	if slot, _ := l.ask("b", policies); slot == nil {
+	if slot := l.ask("b", policies); slot == nil {
 		t.Error("a Node that was replaced kept its slot")
 	}
 }
@@ -113,7 +117,7 @@ func TestBudgetsHoldAndNoRoomGoesToWaste(t *testing.T) {
 			"ask": func(t *rapid.T) {
 				n := node.Draw(t, "node")
 				wants[n] = union(rapid.SliceOfN(rapid.SampledFrom(names), 1, 3).Draw(t, "policies"))
-				l.observe(n, asking(rapid.Bool().Draw(t, "cheap"), wants[n]...))
+				l.observe(n, asking(rapid.Bool().Draw(t, "idle"), wants[n]...))
 				l.ask(n, policies)
 			},
 			"finish": func(t *rapid.T) {
@@ -129,7 +133,7 @@ func TestBudgetsHoldAndNoRoomGoesToWaste(t *testing.T) {
 			},
 			"": func(t *rapid.T) {
 				for next, _ := l.next(policies); next != ""; next, _ = l.next(policies) {
-					if slot, _ := l.ask(next, policies); slot == nil || !slices.Equal(slot.Policies, wants[next]) {
+					if slot := l.ask(next, policies); slot == nil || !slices.Equal(slot.Policies, wants[next]) {
 						t.Fatalf("%s was next in line, and got %v", next, slot)
 					}
 				}

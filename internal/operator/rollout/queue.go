@@ -3,6 +3,7 @@ package rollout
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -15,14 +16,15 @@ import (
 // since one of them may turn out to be idle.
 const reportGrace = 10 * time.Second
 
-// ticket is a node's place in line.
+// ticket is a place in line, for one of a node's candidates.
 type ticket struct {
 	rank rank
 	node string
+	want int
 }
 
 func (t ticket) before(other ticket) bool {
-	return cmp.Or(cmp.Compare(t.rank, other.rank), cmp.Compare(t.node, other.node)) < 0
+	return cmp.Or(cmp.Compare(t.rank, other.rank), cmp.Compare(t.node, other.node), cmp.Compare(t.want, other.want)) < 0
 }
 
 // queues has one line for each set of budgets that nodes wait for. There is room for all of a
@@ -30,58 +32,60 @@ func (t ticket) before(other ticket) bool {
 // no node of another.
 type queues map[string]*btree.BTree[ticket]
 
-func place(node string, a account) (line string, t ticket) {
-	charged := a.charged()
-	t = ticket{rankBusy, node}
-	switch {
-	case len(charged) > 0:
-		t.rank = rankDisrupted
-	case a.cheap:
-		t.rank = rankCheap
+// tickets yields the node's places, each with its line.
+func tickets(node string, a account) iter.Seq2[string, ticket] {
+	return func(yield func(string, ticket) bool) {
+		for i, w := range a.candidates() {
+			needs, charged := a.needs(w), a.charged()
+			if len(needs) == 0 {
+				return // The node takes this one rather than any after it.
+			}
+			if len(charged) > 0 {
+				w.rank = rankDisrupted
+			}
+			if !yield(fmt.Sprintf("%q %q", needs, charged), ticket{w.rank, node, i}) {
+				return
+			}
+		}
 	}
-	return fmt.Sprintf("%q %q", a.needs(), charged), t
 }
 
 func (q queues) add(node string, a account) {
-	if !a.waiting() {
-		return
+	for line, t := range tickets(node, a) {
+		if q[line] == nil {
+			q[line] = btree.New(8, ticket.before)
+		}
+		q[line].ReplaceOrInsert(t)
 	}
-	line, t := place(node, a)
-	if q[line] == nil {
-		q[line] = btree.New(8, ticket.before)
-	}
-	q[line].ReplaceOrInsert(t)
 }
 
 func (q queues) remove(node string, a account) {
-	if !a.waiting() {
-		return
-	}
-	line, t := place(node, a)
-	q[line].Delete(t)
-	if q[line].Len() == 0 {
-		delete(q, line)
+	for line, t := range tickets(node, a) {
+		q[line].Delete(t)
+		if q[line].Len() == 0 {
+			delete(q, line)
+		}
 	}
 }
 
-// head returns the first node for which there is room, and what is left of its grace.
-func (l *ledger) head(policies fleet.Policies) (node string, wait time.Duration) {
-	var best ticket
+// head returns the first ticket for which there is room, and what is left of its grace.
+func (l *ledger) head(policies fleet.Policies) (best ticket, wait time.Duration) {
 	for _, line := range l.queues {
 		t, _ := line.Min()
 		a := l.accounts[t.node]
-		if len(l.full(a, a.needs(), policies)) > 0 {
+		needs := a.needs(a.candidates()[t.want])
+		if len(l.full(a, needs, policies)) > 0 {
 			continue
 		}
 		var grace time.Duration
-		if t.rank == rankBusy && l.awaitsReports(a.needs(), policies) {
+		if t.rank > rankIdle && l.awaitsReports(needs, policies) {
 			grace = max(0, reportGrace-l.clock.Since(a.asked))
 		}
 		if best.node == "" || grace < wait || (grace == wait && t.before(best)) {
 			best, wait = t, grace
 		}
 	}
-	return best.node, wait
+	return best, wait
 }
 
 func (l *ledger) awaitsReports(names []string, policies fleet.Policies) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,14 +17,13 @@ import (
 // hold makes the node's objects show the slot: first its DeviceNode, then the taint. It reports
 // whether it had to store the slot. Before this reconcile the ledger had the node down for was.
 func (c *Controller) hold(ctx context.Context, s checks.State, slot, was *v1alpha1.Slot) (stored bool, err error) {
-	have, approval := s.Spec().Slot, s.DeviceNode.Annotations[v1alpha1.AnnotationApprove]
-	approved := approval == slot.Change
-	if !sameSlot(have, slot) || have.Approved != approved {
-		patch := fleet.Patch{Spec: fleet.Fields{
-			"slot": fleet.Fields{"change": slot.Change, "policies": slot.Policies, "approved": approved},
-		}}
-		if have != nil && approval == have.Change && !approved {
-			patch.Metadata = withoutApproval()
+	have := s.Spec().Slot
+	moved := !sameSlot(have, slot)
+	if moved || have.Approved != slot.Approved {
+		fields := fleet.Fields{"change": slot.Change, "policies": slot.Policies, "approved": slot.Approved}
+		patch := fleet.Patch{Spec: fleet.Fields{"slot": fields}}
+		if have != nil && moved {
+			fields["drained"], patch.Metadata = nil, withoutSpentApprovals(s)
 		}
 		if _, err := fleet.Write(ctx, c.client, s.DeviceNode, patch); err != nil {
 			// Only a refusal shows that the slot was not stored. After any other error it may have been.
@@ -33,20 +33,20 @@ func (c *Controller) hold(ctx context.Context, s checks.State, slot, was *v1alph
 			return false, fmt.Errorf("storing the slot of DeviceNode %s: %w", s.Node.Name, err)
 		}
 		stored = true
-		if !sameSlot(have, slot) {
+		if moved {
 			c.events.Eventf(s.DeviceNode, nil, corev1.EventTypeNormal, "SlotGranted", "Grant", "%s",
 				checks.Clip("Change "+slot.Change+" may go ahead, for policy "+checks.List(slot.Policies)+"."))
 		}
 	}
-	return stored, fleet.SetTaint(ctx, c.client, s.Node, v1alpha1.TaintChanging, true)
+	return stored, c.taint(ctx, s, effectFor(s, slot, moved))
 }
 
 // release undoes hold in the opposite order, so that a taint never outlives its slot.
 func (c *Controller) release(ctx context.Context, s checks.State) error {
-	if err := fleet.SetTaint(ctx, c.client, s.Node, v1alpha1.TaintChanging, false); err != nil {
+	if err := c.taint(ctx, s, noTaint); err != nil {
 		return err
 	}
-	if err := c.removeSlot(ctx, s, withoutApproval()); err != nil {
+	if err := c.removeSlot(ctx, s, withoutSpentApprovals(s)); err != nil {
 		return err
 	}
 	c.ledger.settle(s.Node.Name, nil)
@@ -68,8 +68,8 @@ func (c *Controller) disown(ctx context.Context, s checks.State, policies fleet.
 	if !s.Tainted(v1alpha1.TaintChanging) {
 		return nil
 	}
-	if finished(s) || len(suspects(s, policies)) == 0 || (noRoom && s.Change().Phase == v1alpha1.ChangeWaiting) {
-		return fleet.SetTaint(ctx, c.client, s.Node, v1alpha1.TaintChanging, false)
+	if finished(s, nil) || len(suspects(s, policies)) == 0 || (noRoom && s.Change().Phase == v1alpha1.ChangeWaiting) {
+		return c.taint(ctx, s, noTaint)
 	}
 	return nil
 }
@@ -84,8 +84,19 @@ func (c *Controller) removeSlot(ctx context.Context, s checks.State, metadata fl
 	return nil
 }
 
-func withoutApproval() fleet.Fields {
-	return fleet.Fields{"annotations": fleet.Fields{v1alpha1.AnnotationApprove: nil}}
+// withoutSpentApprovals returns metadata that keeps only the approvals of changes which the node still reports.
+func withoutSpentApprovals(s checks.State) fleet.Fields {
+	var kept []string
+	for _, change := range s.DeviceNode.Status.Changes() {
+		if slices.Contains(checks.Approvals(s.DeviceNode), change.Hash) {
+			kept = append(kept, change.Hash)
+		}
+	}
+	annotations := fleet.Fields{v1alpha1.AnnotationApprove: nil}
+	if kept != nil {
+		annotations[v1alpha1.AnnotationApprove] = strings.Join(kept, ",")
+	}
+	return fleet.Fields{"annotations": annotations}
 }
 
 // sameSlot reports whether both exist, and are for the same change and policies.

@@ -27,8 +27,9 @@ type rank int
 const (
 	// rankDisrupted is for a node that already counts against a budget.
 	rankDisrupted rank = iota
-	// rankCheap is for a node whose change displaces no pod, or that an admin has cordoned.
-	rankCheap
+	// rankIdle is for a node whose change has no holder to wait for.
+	rankIdle
+	rankCordoned
 	rankBusy
 )
 
@@ -40,9 +41,16 @@ type standing struct {
 	live, reported bool
 	// evidence names the policies for which the node looks disrupted, whatever it was granted.
 	evidence []string
-	// wants is the slot that the node asks for and may be given.
-	wants *v1alpha1.Slot
-	cheap bool
+	// begun is true if the node is in the middle of a change.
+	begun bool
+	// wants are the slots that the node asks for and may be given, in order of preference.
+	wants []want
+}
+
+// want is a node's request for a slot.
+type want struct {
+	slot v1alpha1.Slot
+	rank rank
 }
 
 func standingOf(s checks.State, policies fleet.Policies) standing {
@@ -63,11 +71,35 @@ func standingOf(s checks.State, policies fleet.Policies) standing {
 		st.evidence = append(st.evidence, fleet.Unretained(spec, change.Policies)...)
 	}
 
-	if change != nil && st.reported && !fleet.Retained(spec, change.Policies) {
-		st.wants = &v1alpha1.Slot{Change: change.Hash, Policies: union(change.Policies)}
-		st.cheap = len(change.Holders) == 0 || s.Node.Spec.Unschedulable
+	st.begun = change != nil && !change.Intact
+	if st.reported {
+		st.wants = wantsOf(s)
 	}
 	return st
+}
+
+func wantsOf(s checks.State) []want {
+	changes := s.DeviceNode.Status.Changes()
+	if first := s.Change(); first != nil && !first.Intact {
+		// The node has to finish what it has begun, unless another change takes that over.
+		successors := slices.DeleteFunc(changes, func(c v1alpha1.Change) bool { return c.Replaces != first.Hash })
+		changes = slices.Concat(successors, []v1alpha1.Change{*first})
+	}
+	var wants []want
+	for _, change := range changes {
+		if s.AwaitsApproval(&change) || fleet.Retained(s.Spec(), change.Policies) {
+			continue
+		}
+		w := want{v1alpha1.Slot{Change: change.Hash, Policies: union(change.Policies), Approved: s.Approved(change.Hash)}, rankBusy}
+		switch {
+		case len(change.Holders) == 0:
+			w.rank = rankIdle
+		case s.Node.Spec.Unschedulable:
+			w.rank = rankCordoned
+		}
+		wants = append(wants, w)
+	}
+	return wants
 }
 
 // suspects returns the policies for which a node may have been tainted, when its slot is lost.
@@ -81,8 +113,14 @@ func suspects(s checks.State, policies fleet.Policies) []string {
 	return fleet.Unretained(s.Spec(), names)
 }
 
-// finished reports whether the node has no change left, and its devices are schedulable again.
-func finished(s checks.State) bool { return s.Current() && s.Change() == nil && s.Advertised() }
+// finished reports whether the node has no more use for a slot, which may be nil, and its devices are
+// schedulable again. A change that has yet to begin queues anew, so no node holds one slot and waits for another.
+func finished(s checks.State, slot *v1alpha1.Slot) bool {
+	return s.Current() && s.Advertised() && !slices.ContainsFunc(s.DeviceNode.Status.Changes(), func(change v1alpha1.Change) bool {
+		granted := slot != nil && slot.Change == change.Hash && !s.AwaitsApproval(&change)
+		return granted || !change.Intact
+	})
+}
 
 // union returns the sorted names that are in any of the lists. It is never nil.
 func union(lists ...[]string) []string {

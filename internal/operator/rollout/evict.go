@@ -1,0 +1,95 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+)
+
+// evictAll evicts the pods that may be evicted. It takes none while another cannot be moved, since
+// they would lose their work for a change that cannot start.
+func (c *Controller) evictAll(ctx context.Context, s checks.State, w *inTheWay) error {
+	targets := w.evictable
+	w.evictable = nil
+	if w.stuck || len(w.guarded) > 0 {
+		return nil
+	}
+	if err := c.rehearse(ctx, w, targets); err != nil || len(w.refused) > 0 {
+		return err
+	}
+
+	purpose := "to change a device that it holds"
+	if s.Change().Reboot {
+		purpose = "to reboot its node"
+	}
+	for _, t := range targets {
+		err := fleet.Evict(ctx, c.pods, t.pod)
+		switch {
+		case err == nil:
+			c.events.Eventf(t.pod, s.DeviceNode, corev1.EventTypeNormal, "Evicted", "Evict", "%s",
+				checks.Clip("Riser evicted the pod "+purpose+", for policy "+checks.List(s.Change().Policies)+"."))
+			w.waiting = append(w.waiting, describe(t.pod))
+		case apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), migrationBegun):
+			w.waiting, w.unreported = append(w.waiting, describe(t.pod)), true
+		case apierrors.IsNotFound(err):
+		default:
+			if err := w.refuse(t.pod, err); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// migrationBegun is in the refusal with which KubeVirt answers an eviction that it turns into a migration.
+const migrationBegun = "Eviction triggered evacuation"
+
+// rehearse learns by dry runs which evictions would be refused.
+func (c *Controller) rehearse(ctx context.Context, w *inTheWay, targets []target) error {
+	pods := w.newcomers
+	for _, t := range targets {
+		if len(targets) > 1 && !t.migrates {
+			pods = append(pods, t.pod)
+		}
+	}
+	for _, pod := range pods {
+		if err := fleet.Evict(ctx, c.pods, pod, metav1.DryRunAll); err != nil && !apierrors.IsNotFound(err) {
+			if err := w.refuse(pod, err); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+var budgetName = regexp.MustCompile(`disruption budget (\S+)`)
+
+// refuse puts a refused eviction into words that stay the same from one try to the next. It returns any other error.
+func (w *inTheWay) refuse(pod *corev1.Pod, err error) error {
+	var refused *apierrors.StatusError
+	if !errors.As(err, &refused) || apierrors.IsConflict(err) {
+		return fmt.Errorf("evicting %s: %w", describe(pod), err)
+	}
+	fix := "Allow the disruption, or revert the policy."
+	if checks.VirtualMachine(pod) != "" {
+		fix = "Stop the VM, or revert the policy."
+	}
+	why := fmt.Sprintf("the eviction of %s was refused: %s %s", describe(pod), checks.Sentence(refused.Error()), fix)
+	if cause, ok := apierrors.StatusCause(refused, policyv1.DisruptionBudgetCause); ok {
+		if match := budgetName.FindStringSubmatch(cause.Message); match != nil {
+			why = fmt.Sprintf("%s is protected by PodDisruptionBudget %s/%s. %s", describe(pod), pod.Namespace, match[1], fix)
+		}
+	}
+	w.refused = append(w.refused, why)
+	return nil
+}

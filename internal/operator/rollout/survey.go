@@ -1,0 +1,160 @@
+package rollout
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+	"riser.io/riser/internal/operator/foreign"
+)
+
+// inTheWay is what stands between a node and its change.
+type inTheWay struct {
+	// evictable are the pods that no guard protects.
+	evictable []target
+	// newcomers came after the taint. Evicted, they would come back, so they stay for a reboot if their budgets allow it.
+	newcomers []*corev1.Pod
+	// waiting names those that are expected to end without more help.
+	waiting []string
+	// guarded names the pods that each guard protects, and refused says which evictions the API server turned down.
+	guarded map[checks.Guard][]string
+	refused []string
+	// stuck is true if a holder that Riser does not evict keeps the change from starting.
+	stuck bool
+	// unreported is true if the drain has to look again by itself, because the agent will not report its progress.
+	unreported bool
+}
+
+// target is a pod to evict.
+type target struct {
+	pod *corev1.Pod
+	// migrates is true for a VM that an eviction moves.
+	migrates bool
+}
+
+func (w *inTheWay) clear() bool {
+	return len(w.evictable)+len(w.waiting)+len(w.guarded)+len(w.refused) == 0
+}
+
+// obstacles says what blocks the drain, and the ways out.
+func (w *inTheWay) obstacles() []string {
+	var sentences []string
+	for guard, pods := range w.guarded {
+		sentences = append(sentences, fmt.Sprintf("Riser does not evict %s: %s. %s", guard.Protects, strings.Join(pods, ", "), guard.WayOut))
+	}
+	slices.Sort(sentences)
+	return append(sentences, w.refused...)
+}
+
+// survey sorts the pods that have to leave the node by what is to be done about each.
+func (c *Controller) survey(ctx context.Context, s checks.State, t terms, pins pins) (*inTheWay, error) {
+	w := &inTheWay{guarded: map[checks.Guard][]string{}, stuck: heldByHost(t.holders)}
+	if !t.wholeNode && !slices.ContainsFunc(t.holders, v1alpha1.Holder.IsPod) {
+		return w, nil
+	}
+	// Only this node's pods are candidates, whatever its agent names.
+	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(fleet.NodeNameField, s.Node.Name).String()}
+	pods, err := c.pods.CoreV1().Pods(metav1.NamespaceAll).List(ctx, onNode)
+	if err != nil {
+		return nil, fmt.Errorf("listing the pods of node %s: %w", s.Node.Name, err)
+	}
+
+	// mayEvict has each holder's pod. One that must leave for any of its units may be evicted.
+	mayEvict := map[types.UID]bool{}
+	for _, holder := range t.holders {
+		if !holder.IsPod() {
+			continue
+		}
+		if pod := pins.resolve(holder, pods.Items); pod == nil {
+			w.waiting = append(w.waiting, holder.String())
+		} else {
+			mayEvict[pod.UID] = mayEvict[pod.UID] || t.mode == v1alpha1.DrainEvict && !holder.WaitOnly
+		}
+	}
+
+	var bystanders []*corev1.Pod
+	for i := range pods.Items {
+		pod := &pods.Items[i]
+		switch evict, holds := mayEvict[pod.UID]; {
+		case evict:
+			if err := c.sort(ctx, w, pod, t, false); err != nil {
+				return nil, err
+			}
+		case holds:
+			w.waiting, w.stuck = append(w.waiting, describe(pod)), w.stuck || t.wholeNode
+		case t.wholeNode && stoppedByReboot(pod):
+			bystanders = append(bystanders, pod)
+		}
+	}
+	if w.stuck {
+		return w, nil
+	}
+	tainted := ownTaint(s.Node).TimeAdded
+	for _, pod := range bystanders {
+		w.unreported = true
+		if err := c.sort(ctx, w, pod, t, tainted.Before(&pod.CreationTimestamp)); err != nil {
+			return nil, err
+		}
+	}
+	return w, nil
+}
+
+// sort enters a pod that Riser is to evict, unless a guard protects it.
+func (c *Controller) sort(ctx context.Context, w *inTheWay, pod *corev1.Pod, t terms, newcomer bool) error {
+	if pod.DeletionTimestamp != nil {
+		w.waiting = append(w.waiting, describe(pod))
+		return nil
+	}
+	instance, err := c.instanceOf(ctx, pod)
+	if err != nil {
+		return err
+	}
+	switch guard, migrates := checks.GuardOf(pod, instance, t.alsoEvict), checks.Migrates(instance); {
+	case guard != nil:
+		w.guarded[*guard] = append(w.guarded[*guard], describe(pod))
+	case newcomer && !migrates:
+		w.newcomers = append(w.newcomers, pod)
+	default:
+		w.evictable = append(w.evictable, target{pod, migrates})
+	}
+	return nil
+}
+
+// heldByHost reports whether something that is no pod holds a device. What is on a pod's device may go with that pod.
+func heldByHost(holders []v1alpha1.Holder) bool {
+	return slices.ContainsFunc(holders, func(h v1alpha1.Holder) bool {
+		return !h.WaitOnly && !slices.ContainsFunc(holders, func(other v1alpha1.Holder) bool { return other.Device == h.Device && other.IsPod() })
+	})
+}
+
+// stoppedByReboot is false for the pods that have ended, and those that belong to the node itself.
+func stoppedByReboot(pod *corev1.Pod) bool {
+	// KubeVirt refuses to evict the pod that attaches a VM's disk, and removes it with the VM.
+	return checks.Evictable(pod) && !checks.PodEnded(pod) && pod.Labels[virtv1.AppLabel] != "hotplug-disk"
+}
+
+// instanceOf returns the VirtualMachineInstance that a pod runs, or nil.
+func (c *Controller) instanceOf(ctx context.Context, pod *corev1.Pod) (*virtv1.VirtualMachineInstance, error) {
+	name := checks.VirtualMachine(pod)
+	if name == "" {
+		return nil, nil
+	}
+	found, err := c.kinds.List(ctx, virtv1.VirtualMachineInstanceGroupVersionKind.GroupKind(),
+		client.InNamespace(pod.Namespace), client.MatchingFields{metav1.ObjectNameField: name})
+	if len(found) == 0 {
+		return nil, err
+	}
+	instance, err := foreign.Decode[virtv1.VirtualMachineInstance](&found[0])
+	return &instance, err
+}
