@@ -25,6 +25,11 @@ type AMDGPU struct {
 	// +listType=atomic
 	// +optional
 	ComputeModes []string `json:"computeModes,omitempty"`
+	// AbsentPeers are the GPUs of its model that are not on amdgpu, and so may be in its XGMI hive.
+	// Its memory mode cannot change until they are back.
+	// +listType=atomic
+	// +optional
+	AbsentPeers []string `json:"absentPeers,omitempty"`
 	// MemoryModes are those that the driver can switch to.
 	// +listType=atomic
 	// +optional

@@ -233,7 +233,7 @@ type DevicePolicyStatus struct {
 	// +optional
 	NotReady []NodeSummary `json:"notReady,omitempty"`
 
-	// Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded and Overridden.
+	// Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden and ClaimsOnly.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

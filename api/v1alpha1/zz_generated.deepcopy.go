@@ -54,6 +54,11 @@ func (in *AMDGPU) DeepCopyInto(out *AMDGPU) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.AbsentPeers != nil {
+		in, out := &in.AbsentPeers, &out.AbsentPeers
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.MemoryModes != nil {
 		in, out := &in.MemoryModes, &out.MemoryModes
 		*out = make([]string, len(*in))

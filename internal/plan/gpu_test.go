@@ -70,6 +70,7 @@ func TestAMemoryPartitionDrainsTheWholeHiveAndIsRestored(t *testing.T) {
 	requireProblem(t, n.want().settle(), v1alpha1.ReasonRestoring, "default/job")
 	n.release(slice)
 	require.Empty(t, n.settle().Policies)
+	n.settle() // The vendor tidies up in the first survey that finds it has nothing to serve.
 	require.Empty(t, found.Diff(n.snapshot()))
 }
 
@@ -94,6 +95,7 @@ func TestAnIDThatHasMovedToAnotherGPUIsHeldWhereItIsOffered(t *testing.T) {
 
 			require.NoError(t, errors.Join(n.Reboot(), n.Rebind(instinct0, ""), n.Rebind(instinct1, ""),
 				n.Rebind(instinct1, "amdgpu"), n.Rebind(instinct0, "amdgpu")))
+			require.NoError(t, n.Files().Remove("/var/lib/riser/amd-partitions.json"), "only without its record does an ID move")
 			n.refuse(from, simhost.OpComputePartition)
 			require.Contains(t, offered(n.settle())["x"], id)
 			require.Contains(t, n.Parts(to), id, "the kubelet would now start the pod on this GPU")

@@ -113,7 +113,10 @@ func (p *planner) needed(step device.Step, after *device.Function, want device.W
 		// An interface that is yet to appear will need its MTU.
 		return !step.Restoring && (f.Predicted || after.Driver != f.Driver)
 	case current == step.Value:
-		return step.Setting == device.SettingNumVFs && f.SRIOV.Unfinished || step.Setting == device.SettingMIG && f.GPU.Unfinished
+		if step.Setting == device.SettingMIG || step.Setting == device.SettingMemory {
+			return f.GPU.Unfinished
+		}
+		return step.Setting == device.SettingNumVFs && f.SRIOV.Unfinished
 	case step.Setting == device.SettingLink && step.Value == device.LinkDown:
 		// The host has come to rely on the link, so it is no longer Riser's to take down.
 		return !slices.ContainsFunc(withVFs(f), func(f *device.Function) bool { return f.InUse != "" })

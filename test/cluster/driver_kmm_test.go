@@ -128,4 +128,10 @@ func TestKMMBuildsBeforeAnyDrainAndLoadsNodeByNode(t *testing.T) {
 	require.Empty(t, modulesOf(t, s))
 	requireAMDGPU(t, "", a, b)
 	require.Equal(t, 1, mostChanging())
+
+	t.Log("the nodes have their own firmware again, which KMM had overwritten and deleted")
+	policy.Delete()
+	policy.AwaitGone()
+	a.AwaitAsFound()
+	b.AwaitAsFound()
 }

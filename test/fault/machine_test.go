@@ -1,6 +1,9 @@
 package fault_test
 
 import (
+	"cmp"
+	"encoding/json"
+	"fmt"
 	"slices"
 
 	"riser.io/riser/internal/lab/simhost"
@@ -100,10 +103,17 @@ func portOf(address string) (port string, index int) {
 
 // idsOn returns the kubelet's names for a unit as it is now.
 func idsOn(h *simhost.Host, unit string) []string {
-	if divisible(unit) {
-		return h.Parts(unit)
+	if !divisible(unit) {
+		return []string{unit}
 	}
-	return []string{unit}
+	// An AMD partition keeps the ID that it first had, whatever the driver calls it now.
+	ids, kept := h.Parts(unit), map[string]string{}
+	stored, _ := h.Files().ReadFile("/var/lib/riser/amd-partitions.json")
+	_ = json.Unmarshal(stored, &kept) // Without the record, the driver's names hold.
+	for i := range ids {
+		ids[i] = cmp.Or(kept[fmt.Sprint(unit, "#", i)], ids[i])
+	}
+	return ids
 }
 
 // unitOn returns the unit that has a name now, or "".

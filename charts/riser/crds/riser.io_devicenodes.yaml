@@ -1009,6 +1009,14 @@ spec:
                           description: AMDGPU holds what only AMD's GPUs have. A partition
                             has only ComputeUnits and SIMDs.
                           properties:
+                            absentPeers:
+                              description: |-
+                                AbsentPeers are the GPUs of its model that are not on amdgpu, and so may be in its XGMI hive.
+                                Its memory mode cannot change until they are back.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
                             computeModes:
                               description: ComputeModes are those that the driver
                                 offers now, which depends on the memory mode.
@@ -1291,6 +1299,14 @@ spec:
                                 description: AMDGPU holds what only AMD's GPUs have.
                                   A partition has only ComputeUnits and SIMDs.
                                 properties:
+                                  absentPeers:
+                                    description: |-
+                                      AbsentPeers are the GPUs of its model that are not on amdgpu, and so may be in its XGMI hive.
+                                      Its memory mode cannot change until they are back.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
                                   computeModes:
                                     description: ComputeModes are those that the driver
                                       offers now, which depends on the memory mode.
@@ -1562,6 +1578,14 @@ spec:
                                 description: AMDGPU holds what only AMD's GPUs have.
                                   A partition has only ComputeUnits and SIMDs.
                                 properties:
+                                  absentPeers:
+                                    description: |-
+                                      AbsentPeers are the GPUs of its model that are not on amdgpu, and so may be in its XGMI hive.
+                                      Its memory mode cannot change until they are back.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
                                   computeModes:
                                     description: ComputeModes are those that the driver
                                       offers now, which depends on the memory mode.

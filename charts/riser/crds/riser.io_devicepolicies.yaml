@@ -892,7 +892,7 @@ spec:
                 type: integer
               conditions:
                 description: Conditions are Ready and, while they are true, Reconciling,
-                  Stalled, Degraded and Overridden.
+                  Stalled, Degraded, Overridden and ClaimsOnly.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

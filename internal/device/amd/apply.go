@@ -34,6 +34,7 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 		if s.rest > minRest { // A GPU that does not bind must not put off the node's own driver.
 			s.retryAfter(minRest)
 		}
+		s.failure.Store(nil)
 		return switchDriver(m, step.Value != "", s.sealed.Load())
 	default:
 		return device.ErrNotMine
@@ -60,38 +61,65 @@ func setCompute(m host.Machine, address, mode string) error {
 	return err
 }
 
-// setMemory asks for a memory mode, and has the driver let go of the hive and take it again.
+// setMemory brings a hive to a memory mode, and leaves no request for another in the driver.
 func (s *session) setMemory(ctx context.Context, m host.Machine, step device.Step) error {
 	address := step.Function.Address
-	if now, err := boundModes(m, address); err != nil || now.memory == step.Value {
+	now, err := boundModes(m, address)
+	if done := now.memory == step.Value && !requestPending(m, address, now.memory); done || err != nil {
 		return err
 	}
 	members, err := drainedHive(m, step)
 	if err != nil {
 		return err
 	}
+	if absent := absentPeers(members[0], readGPUs(m), slices.Concat(reloading(m)...)); absent != nil {
+		return errors.New(needsPeers(absent))
+	}
 	addresses := make([]string, len(members))
 	for i, c := range members {
 		addresses[i] = c.address
 	}
-	reload, err := chooseReload(m, addresses)
-	if err != nil {
-		return err
-	}
 	defer s.change(addresses...)()
 
-	if err := m.WriteAttribute(pci.Path(address, memoryAttribute), step.Value); err != nil {
-		return fmt.Errorf("the driver refused: %w. %s", host.Cause(err), pci.SeeKernelLog)
+	// The driver ignores a request for the mode that is in force, so the only way to be rid of an
+	// earlier request is to carry it out first.
+	if now.memory == step.Value {
+		if now, err = s.switchMemory(ctx, m, address, addresses, requests(m)[address]); err != nil {
+			return err
+		}
 	}
-	if err := reload(ctx, m, addresses); err != nil {
+	if now.memory != step.Value {
+		if now, err = s.switchMemory(ctx, m, address, addresses, step.Value); err != nil {
+			return err
+		}
+	}
+	if now.memory != step.Value {
+		return fmt.Errorf("amdgpu was reloaded, but the memory mode is %q. The GPU's firmware may be too old to switch it. %s", now.memory, pci.SeeKernelLog)
+	}
+	return keepCompute(m, members)
+}
+
+// switchMemory asks for a memory mode, has the driver let go of the hive and take it again, and returns the GPU's new modes.
+func (s *session) switchMemory(ctx context.Context, m host.Machine, address string, hive []string, mode string) (modes, error) {
+	reload, err := chooseReload(m, hive)
+	if err != nil {
+		return modes{}, err
+	}
+	earlier := requests(m)[address]
+	if err := noteRequest(m, hive, mode); err != nil {
+		return modes{}, err
+	}
+	if err := m.WriteAttribute(pci.Path(address, memoryAttribute), mode); err != nil {
+		return modes{}, errors.Join(fmt.Errorf("the driver refused: %w. %s", host.Cause(err), pci.SeeKernelLog), noteRequest(m, hive, earlier))
+	}
+	if err := reload(ctx, m, hive); err != nil {
 		s.retryAfter(minRest)
-		return fmt.Errorf("reloading amdgpu for the XGMI hive: %w", err)
+		return modes{}, fmt.Errorf("reloading amdgpu for the XGMI hive: %w", err)
 	}
-	after, err := boundModes(m, address)
-	if err == nil && after.memory != step.Value {
-		return fmt.Errorf("amdgpu was reloaded, but the memory mode is %q. The GPU's firmware may be too old to switch it. %s", after.memory, pci.SeeKernelLog)
+	if err := noteRequest(m, hive, ""); err != nil {
+		return modes{}, err
 	}
-	return errors.Join(err, keepCompute(m, members))
+	return boundModes(m, address)
 }
 
 // drainedHive returns the cards that a reload takes down, which must all be among those that the step affects.

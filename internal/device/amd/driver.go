@@ -1,7 +1,9 @@
 package amd
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"regexp"
@@ -9,6 +11,8 @@ import (
 	"strings"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/gpu"
 	"riser.io/riser/internal/host"
 )
 
@@ -41,9 +45,15 @@ func (s *session) readDriver() v1alpha1.DriverStatus {
 	if source := attribute("srcversion"); source != "" {
 		status.Facts = map[string]string{factSourceVersion: source}
 	}
+	if r.Exists(moduleDir) {
+		s.failure.Store(nil)
+	}
+	failure := s.failure.Load()
 	switch state, hasKFD := attribute("initstate"), r.Exists(nodesDir); {
 	case state == "coming" || state == "going":
 		status.Message = "amdgpu is being loaded or unloaded"
+	case failure != nil:
+		status.Message = *failure
 	case !hasKFD && !r.Exists(moduleDir):
 		status.Message = "amdgpu is not loaded. Install it on the node and run modprobe amdgpu, or set drivers.amd.source to KMM"
 	case !hasKFD:
@@ -56,8 +66,17 @@ func (s *session) readDriver() v1alpha1.DriverStatus {
 	return status
 }
 
-// switchDriver keeps the node's own amdgpu from loading at boot while Riser installs another.
+// switchDriver keeps the node's own amdgpu from loading at boot while Riser installs another, and its firmware safe.
 func switchDriver(m host.Machine, managed, sealed bool) error {
+	if managed {
+		// In an upgrade, the last driver has taken files with it.
+		if _, err := restoreFirmware(m.Files()); err != nil {
+			return err
+		}
+	}
+	if err := saveFirmware(m.Files()); err != nil {
+		return err
+	}
 	write, text, remove := handBackFile, "", blacklistFile
 	if managed {
 		write, text, remove = blacklistFile, blacklist, handBackFile
@@ -73,18 +92,37 @@ func switchDriver(m host.Machine, managed, sealed bool) error {
 	return nil
 }
 
-// handBack loads the node's own amdgpu once Riser's has gone for good, and reports whether it did.
-// It leaves handBackFile for as long as another try may succeed.
-func handBack(ctx context.Context, m host.Machine) (loaded bool) {
-	if !m.Exists(moduleDir) {
-		_ = m.LoadModule(ctx, driverName) // The survey says if none is loaded.
-		loaded = m.Exists(moduleDir)
-		if !loaded && (ctx.Err() != nil || ownModule(m) != "") {
-			return false
+// handBackFirmware restores the node's firmware once Riser's driver has gone for good.
+func handBackFirmware(m host.Machine, gpus []*device.Function) error {
+	// The survey's configuration may be older than a step that has just allowed a driver.
+	if allowed, err := gpu.Allowed(m, v1alpha1.VendorAMD); allowed != "" || err != nil {
+		return err
+	}
+	missing, err := restoreFirmware(m.Files())
+	if err != nil || !missing || !m.Exists(driverDir) {
+		return err
+	}
+	// The node has booted meanwhile, and its own driver could not start the GPUs.
+	var unbound []string
+	for _, f := range gpus {
+		if f.Driver == "" && f.Override == "" {
+			unbound = append(unbound, f.Address)
 		}
 	}
-	_ = m.Files().Remove(handBackFile) // If it stays, the next try removes it.
-	return loaded
+	return setReloading(m, append(reloading(m), unbound))
+}
+
+// handBack loads the node's own amdgpu once Riser's has gone for good, and reports whether it did.
+// If it returns an error, it leaves handBackFile for another try.
+func handBack(ctx context.Context, m host.Machine) (loaded bool, err error) {
+	if !m.Exists(moduleDir) {
+		err := m.LoadModule(ctx, driverName)
+		loaded = m.Exists(moduleDir)
+		if mayLoadLater := ctx.Err() != nil || ownModule(m) != ""; mayLoadLater && !loaded {
+			return false, fmt.Errorf("loading the node's own amdgpu: %w", cmp.Or(err, errors.New("modprobe succeeded and loaded nothing")))
+		}
+	}
+	return loaded, m.Files().Remove(handBackFile)
 }
 
 // ownedByMachineConfig reports whether the node runs OpenShift's CoreOS, whose /etc is not an agent's to change.

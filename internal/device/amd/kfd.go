@@ -111,7 +111,7 @@ func readSpares(r host.Reader) map[string]spare {
 		}
 		drm := listDRM(r, platformDir+name+"/drm")
 		for _, file := range drm {
-			spares[file] = spare{fmt.Sprint("amdgpu_xcp_", number), drm}
+			spares[file] = spare{spareID(number), drm}
 		}
 	}
 	return spares

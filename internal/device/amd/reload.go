@@ -16,7 +16,8 @@ import (
 
 const (
 	driverDir = "/sys/bus/pci/drivers/amdgpu/"
-	// reloadFile lists the GPUs that a reload has yet to bind. A reboot binds them all, and so removes it.
+	// reloadFile has a line of addresses for each hive that a reload has yet to bind in full. A reboot
+	// binds them all, and so removes it.
 	reloadFile = "/var/run/riser/amdgpu-reload"
 
 	// settleTime bounds the wait for a hive's reset, which the driver runs after the last bind has returned.
@@ -27,7 +28,7 @@ const (
 // rebind unbinds GPUs and binds them again. amdgpu hands a requested memory mode to the firmware
 // when it lets go of a device, so the module can stay loaded, and other hives stay in use.
 func rebind(ctx context.Context, m host.Machine, addresses []string) error {
-	if err := setReloading(m, append(reloading(m), addresses...)); err != nil {
+	if err := setReloading(m, append(reloading(m), addresses)); err != nil {
 		return err
 	}
 	var err error
@@ -44,7 +45,7 @@ func rebind(ctx context.Context, m host.Machine, addresses []string) error {
 }
 
 // bindAll ends a reload. It binds every GPU that has no driver, even if one fails, and leaves
-// in reloadFile those that are still to be bound.
+// in reloadFile the hives that still lack one.
 func bindAll(m host.Machine, addresses []string) error {
 	var first error
 	for _, address := range addresses {
@@ -56,9 +57,10 @@ func bindAll(m host.Machine, addresses []string) error {
 		}
 	}
 	// Loading the module binds them all, as plugging one in does that one.
-	left := slices.DeleteFunc(reloading(m), func(address string) bool {
-		return m.Exists(pci.Path(address, "driver")) || !m.Exists(pci.Path(address, "vendor")) || !m.Exists(driverDir)
-	})
+	unbound := func(address string) bool {
+		return !m.Exists(pci.Path(address, "driver")) && m.Exists(pci.Path(address, "vendor")) && m.Exists(driverDir)
+	}
+	left := slices.DeleteFunc(reloading(m), func(hive []string) bool { return !slices.ContainsFunc(hive, unbound) })
 	return errors.Join(first, setReloading(m, left))
 }
 
@@ -89,17 +91,26 @@ func awaitKFD(ctx context.Context, r host.Reader, addresses []string) error {
 	}
 }
 
-// reloading returns the GPUs in reloadFile.
-func reloading(r host.Reader) []string {
+// reloading returns the hives in reloadFile.
+func reloading(r host.Reader) (hives [][]string) {
 	listed, _ := host.Attribute(r, reloadFile) // Without the list there is nothing to go by.
-	return slices.DeleteFunc(strings.Fields(listed), func(word string) bool { return !device.IsAddress(word) })
+	for line := range strings.Lines(listed) {
+		hives = append(hives, slices.DeleteFunc(strings.Fields(line), func(word string) bool { return !device.IsAddress(word) }))
+	}
+	return hives
 }
 
-func setReloading(m host.Machine, addresses []string) error {
-	if len(addresses) == 0 {
+func setReloading(m host.Machine, hives [][]string) error {
+	var text []byte
+	for _, hive := range hives {
+		if len(hive) > 0 {
+			text = fmt.Appendln(text, strings.Join(hive, " "))
+		}
+	}
+	if text == nil {
 		return m.Files().Remove(reloadFile)
 	}
-	if err := m.Files().WriteFile(reloadFile, []byte(strings.Join(addresses, "\n")+"\n"), 0o644); err != nil {
+	if err := m.Files().WriteFile(reloadFile, text, 0o644); err != nil {
 		return fmt.Errorf("writing %s: %w", reloadFile, host.Cause(err))
 	}
 	return nil

@@ -2,6 +2,7 @@ package amd_test
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -79,7 +80,7 @@ func TestABindIsTriedAgainAfterARestAndHoldsUpNoSurvey(t *testing.T) {
 
 	found := b.survey()
 	require.NoError(t, stuck.Err(), "a survey has waited for the bind")
-	require.Contains(t, found.GPUs, gpu0)
+	require.True(t, found.Driver.Ready)
 	require.Contains(t, found.Driver.Message, gpu1+": no driver is bound")
 	release()
 	b.surveyUntil(2)
@@ -109,4 +110,23 @@ func TestADriverThatTheNodeLacksIsNotTriedAgain(t *testing.T) {
 	now, err := b.Snapshot()
 	require.NoError(t, err)
 	require.Empty(t, found.Diff(now))
+}
+
+func TestADriverThatCannotLoadIsGivenUpOnceNoPolicyIsLeft(t *testing.T) {
+	t.Parallel()
+	b := start(t, mi300x(1))
+	require.NoError(t, b.UnloadAMDGPU())
+	found := b.snapshot()
+	b.Intercept(func(simhost.Write, func() error) error { return syscall.ENOEXEC })
+	require.NoError(t, b.set("amd", device.SettingDriverConfig, ""))
+
+	b.config.Serving, b.config.Tidy = false, true
+	require.Eventually(t, func() bool { return strings.Contains(b.survey().Driver.Message, "has stopped trying") }, 30*time.Second, 50*time.Millisecond)
+	require.Contains(t, b.survey().Driver.Message, syscall.ENOEXEC.Error())
+	require.Empty(t, found.Diff(b.snapshot()))
+	tries := len(b.Writes())
+	b.survey()
+	b.restart()
+	b.survey()
+	require.Len(t, b.Writes(), tries)
 }

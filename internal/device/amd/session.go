@@ -23,6 +23,8 @@ type session struct {
 	// rest is zero unless a bind or modprobe has failed, and then ends at restUntil. Both go with the turn.
 	rest      time.Duration
 	restUntil time.Time
+	// failure says why the last try did not bring the node's own driver back.
+	failure atomic.Pointer[string]
 
 	// sealed is the last survey's SealedEtc.
 	sealed atomic.Bool
@@ -53,12 +55,15 @@ func (s *session) Survey(ctx context.Context, gpus []*device.Function, config de
 	case released:
 	case config.Paused:
 		s.last, s.stamp = device.Survey{Driver: s.readDriver(), Faults: config.Faults}, ""
-	case s.site.Machine != nil && (config.Serving || config.Tidy) && s.resume(ctx, config):
+	case s.site.Machine != nil && (config.Serving || config.Tidy) && s.resume(ctx, gpus, config):
 		// The inventory was taken before that, and shows GPUs without a driver.
 		s.site.Changed()
 		return device.Survey{Driver: v1alpha1.DriverStatus{Message: "amdgpu has only just been given its GPUs"}, Faults: config.Faults, Outdated: true}
 	default:
 		s.last = s.survey(gpus, config)
+	}
+	if config.Tidy && !released && s.site.Machine != nil && s.site.Reader.Exists(idsFile) {
+		_ = s.site.Machine.Files().Remove(idsFile) // The next survey tries again.
 	}
 	s.last.Driver.Blacklisted = config.Wanted && blacklisted(s.site.Reader)
 	return s.last

@@ -16,6 +16,8 @@ type findings struct {
 	device.Survey
 	// notes has the addresses of the GPUs to which each remark applies.
 	notes map[string][]string
+	// described are the GPUs that this survey has read anew.
+	described map[string]*device.GPU
 }
 
 func (found *findings) note(address, remark string) {
@@ -31,7 +33,7 @@ func (found *findings) message() string {
 }
 
 func (s *session) survey(gpus []*device.Function, config device.SurveyConfig) device.Survey {
-	found := &findings{notes: map[string][]string{}, Survey: device.Survey{
+	found := &findings{notes: map[string][]string{}, described: map[string]*device.GPU{}, Survey: device.Survey{
 		Driver: s.readDriver(), GPUs: map[string]*device.GPU{}, Faults: map[string]device.Fault{},
 	}}
 	// After a reboot the initramfs may have loaded the kernel's own, which KMM cannot unload from under a pod.
@@ -48,7 +50,8 @@ func (s *session) survey(gpus []*device.Function, config device.SurveyConfig) de
 		return found.Survey
 	}
 	changing, steps := s.activity()
-	cards := s.readCards(found, gpus, changing, config)
+	reloaded := slices.Concat(reloading(s.site.Reader)...)
+	cards := s.readCards(found, gpus, changing, reloaded, config)
 	s.refreshTopology(cards)
 	shareOut(s.topology.nodes, cards)
 	// KFD rebuilds the nodes of all GPUs when one changes, so what is missing meanwhile proves nothing.
@@ -56,13 +59,20 @@ func (s *session) survey(gpus []*device.Function, config device.SurveyConfig) de
 	unsettled := len(changing) > 0 || steps != stepsSince || s.topology.err != nil
 	for _, c := range cards {
 		s.judge(found, c, cards, unsettled, config)
+		if gpu := found.described[c.address]; gpu != nil {
+			gpu.AMD.AbsentPeers = absentPeers(c, gpus, slices.Concat(reloaded, changing))
+			gpu.Unfinished = requestPending(s.site.Reader, c.address, c.memory)
+		}
+	}
+	if err := keepIDs(s.site, found.described, config.Serving); err != nil {
+		found.note(idsFile, "cannot be written, so a reboot may move partitions' IDs between GPUs: "+host.Cause(err).Error())
 	}
 	found.Driver.Message = found.message()
 	return found.Survey
 }
 
 // readCards reads the GPUs that are on amdgpu and can be read now.
-func (s *session) readCards(found *findings, gpus []*device.Function, changing []string, config device.SurveyConfig) []*card {
+func (s *session) readCards(found *findings, gpus []*device.Function, changing, reloaded []string, config device.SurveyConfig) []*card {
 	const unbound = "no driver is bound, though amdgpu is loaded. " + pci.SeeKernelLog
 	var cards []*card
 	for _, f := range gpus {
@@ -72,6 +82,8 @@ func (s *session) readCards(found *findings, gpus []*device.Function, changing [
 			if f.Fault == "" && s.last.GPUs[f.Address] == nil {
 				found.note(f.Address, unbound)
 			}
+		case f.Driver == driverName && slices.Contains(reloaded, f.Address):
+			found.note(f.Address, "not served until the rest of its XGMI hive is bound, which may reset it")
 		case f.Driver == driverName:
 			cards = append(cards, readCard(s.site.Reader, f.Address))
 		case f.Driver != "":
@@ -109,7 +121,8 @@ func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool,
 		found.note(c.address, "being reset by the driver")
 	case c.err == nil && len(c.nodes) > 0:
 		wanted := c.wantedNodes(cards)
-		found.GPUs[c.address] = c.describe(wanted, s.topology.spares)
+		found.described[c.address] = c.describe(wanted, s.topology.spares)
+		found.GPUs[c.address] = found.described[c.address]
 		if fault, ok := readRAS(s.site.Reader, c.address, earlier); ok {
 			found.Faults[c.address] = fault
 		}

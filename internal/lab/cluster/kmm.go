@@ -41,7 +41,19 @@ type kmmStandIn struct {
 	working map[*Node]string
 }
 
-type loadedModule struct{ name, bootID string }
+type loadedModule struct {
+	name, bootID string
+	// firmware is true if the module came with firmware.
+	firmware bool
+}
+
+// firmwareDir is the default of KMM's worker.firmwareHostPath, which OpenShift's KMM has changed.
+func (k *kmmStandIn) firmwareDir() string {
+	if k.isOpenShift() {
+		return "/var/lib/firmware"
+	}
+	return "/lib/firmware"
+}
 
 func (k *kmmStandIn) pass(ctx context.Context) error {
 	modules, err := k.Modules(ctx)
@@ -140,14 +152,19 @@ func (k *kmmStandIn) load(ctx context.Context, n *Node, module *kmm.Module) erro
 	}
 	_, version, _ := strings.Cut(mapping.ContainerImage, mapping.Literal+"-")
 	version, _, _ = strings.Cut(strings.TrimPrefix(version, "vf-passthrough-"), "-")
-	bootID := n.Host.BootID()
+	bootID, firmware := n.Host.BootID(), container.Modprobe.FirmwarePath != ""
+	if firmware {
+		if err := n.Host.CopyAMDFirmware(k.firmwareDir(), version); err != nil {
+			return err
+		}
+	}
 	if err := modprobe(n.Host, container.Modprobe, version); err != nil {
 		return err
 	}
 	if err := errors.Join(k.label(ctx, n, module.Name, new("")), k.dismiss(ctx, n)); err != nil {
 		return err
 	}
-	k.loaded[n] = loadedModule{module.Name, bootID}
+	k.loaded[n] = loadedModule{module.Name, bootID, firmware}
 	return nil
 }
 
@@ -166,6 +183,11 @@ func (k *kmmStandIn) unload(ctx context.Context, n *Node, loaded loadedModule) e
 	if loaded.bootID == n.Host.BootID() {
 		if err := errors.Join(n.Host.UnloadAMDGPU(), n.Host.UnloadGIM()); err != nil {
 			return err
+		}
+		if loaded.firmware {
+			if err := n.Host.DeleteAMDFirmware(k.firmwareDir()); err != nil {
+				return err
+			}
 		}
 	}
 	if err := k.label(ctx, n, loaded.name, nil); err != nil {

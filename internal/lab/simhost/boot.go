@@ -22,6 +22,7 @@ func (h *Host) install() error {
 		h.files.WriteFile("/lib/modules/"+h.hardware.OS.kernel()+"/modules.dep", modules, 0o644),
 		h.files.WriteFile("/etc/containerd/config.toml", []byte(containerd), 0o644),
 		h.files.WriteFile("/etc/os-release", h.hardware.OS.release(), 0o644),
+		h.installAMDFirmware(),
 		h.ConfigureBoot(h.hardware.KernelArguments),
 	)
 }
