@@ -12,6 +12,14 @@ NODES ?= 1000
 LAB := go run ./cmd/riser-lab
 # Not through the lab, which does not compile while the generated code is stale.
 CONTROLLER_GEN := go tool -modfile=internal/lab/programs/modules/controller-gen.mod controller-gen
+# The API server drops a null before it validates, and a selector or a match would then be wider than was
+# meant. This keeps those nulls in the policy's CRD in directory $(1), for its rules to refuse. No marker
+# can do that inside a LabelSelector.
+keep-nulls = crd=$(1)/riser.io_devicepolicies.yaml && sed \
+	-e '/^ *match:$$/,/^ *required:$$/{/^ *minItems: 1$$/{p;s/minItems: 1/nullable: true/;};}' \
+	-e '/^ *matchExpressions:$$/{p;s/matchExpressions:/  nullable: true/;}' \
+	-e '/^ *matchLabels:$$/{p;s/matchLabels:/  nullable: true/;n;p;s/additionalProperties:/  nullable: true/;}' \
+	"$$crd" >"$$crd.new" && mv "$$crd.new" "$$crd"
 
 .PHONY: help build image dist demo test test-kernel soak test-guards bench bench-node programs lint generate check-generated
 
@@ -62,11 +70,13 @@ lint: ## Run go vet and the linters, which hold the import rules
 
 generate: ## Regenerate the CRDs, the deep-copy code and the API reference from api/
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=charts/riser/crds
+	@$(call keep-nulls,charts/riser/crds)
 	$(LAB) reference >docs/api.md
 
 check-generated: ## Fail if generated files or go.mod are out of date
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir="$$fresh/crds" output:object:dir="$$fresh" && \
+	$(call keep-nulls,"$$fresh/crds") && \
 	$(LAB) reference >"$$fresh/api.md" || exit; \
 	diff -ru charts/riser/crds "$$fresh/crds" && \
 	diff -u api/v1alpha1/zz_generated.deepcopy.go "$$fresh/zz_generated.deepcopy.go" && \

@@ -45,6 +45,8 @@ type DevicePolicySpec struct {
 	// NodeSelector chooses the nodes. Omitted, it selects every node.
 	// +kubebuilder:validation:XValidation:rule="!has(self.matchExpressions) || self.matchExpressions.all(e, e.operator in ['In', 'NotIn', 'Exists', 'DoesNotExist'])",fieldPath=".matchExpressions",message="each operator must be In, NotIn, Exists or DoesNotExist"
 	// +kubebuilder:validation:XValidation:rule="!has(self.matchExpressions) || self.matchExpressions.all(e, has(e.values) && size(e.values) > 0 ? !(e.operator in ['Exists', 'DoesNotExist']) : !(e.operator in ['In', 'NotIn']))",fieldPath=".matchExpressions",message="In and NotIn need values; Exists and DoesNotExist take none"
+	// +kubebuilder:validation:XValidation:rule="size(dyn(self)) == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)",message="matchLabels or matchExpressions has no value, which would select more nodes; fill it in or remove it"
+	// +kubebuilder:validation:XValidation:rule="!has(self.matchLabels) || self.matchLabels.all(key, type(self.matchLabels[key]) == string)",fieldPath=".matchLabels",message="a label has no value, which would select more nodes; give it one, or an empty one in quotes"
 	// +optional
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
 
@@ -58,6 +60,8 @@ type DevicePolicySpec struct {
 
 	// HostPaths, Drivers and Health are for GPUs. On each node, each of them, and each vendor's
 	// driver, comes from the first policy that sets it.
+	// +kubebuilder:validation:XValidation:rule="!(self.rootFS + '/').contains('/../') || oldSelf.?rootFS.orValue('') == self.rootFS",optionalOldSelf=true,fieldPath=".rootFS",message="must not go up with ..; name the directory itself"
+	// +kubebuilder:validation:XValidation:rule="!(self.driverInstallDir + '/').contains('/../') || oldSelf.?driverInstallDir.orValue('') == self.driverInstallDir",optionalOldSelf=true,fieldPath=".driverInstallDir",message="must not go up with ..; name the directory itself"
 	// +optional
 	HostPaths *HostPaths `json:"hostPaths,omitempty"`
 	// +kubebuilder:validation:XValidation:rule="!has(self.nvidia) || self.nvidia.source != 'Container' || has(self.nvidia.version)",fieldPath=".nvidia.version",message="is required with source: Container; no driver version has a default"
@@ -69,6 +73,7 @@ type DevicePolicySpec struct {
 	// +kubebuilder:validation:XValidation:rule="!has(self.nvidia) || !has(self.nvidia.module) || self.nvidia.module != 'VGPUManager' || self.nvidia.source == 'Container' && has(self.nvidia.image)",fieldPath=".nvidia.module",message="VGPUManager needs source: Container and an image, because NVIDIA publishes none; one that is installed on the host needs no setting"
 	// +kubebuilder:validation:XValidation:rule="!has(self.amd) || !has(self.amd.module) || self.amd.module != 'GIM' || self.amd.source == 'KMM'",fieldPath=".amd.module",message="GIM needs source: KMM and a version; one that is installed on the host needs no setting"
 	// +kubebuilder:validation:XValidation:rule="!has(self.amd) || !has(self.amd.build) || !has(self.amd.build.packageURL) || has(self.amd.module) && self.amd.module == 'GIM'",fieldPath=".amd.build.packageURL",message="packageURL needs module: GIM; for amdgpu, set mirror"
+	// +kubebuilder:validation:XValidation:rule="!has(self.amd) || !has(self.amd.moduleParameters) || self.amd.moduleParameters.all(p, !p.contains(';') || p.startsWith('virtual_display=')) || oldSelf.?amd.?moduleParameters.orValue([]) == self.amd.moduleParameters",optionalOldSelf=true,fieldPath=".amd.moduleParameters",message="give each parameter its own entry; only virtual_display takes a semicolon"
 	// +optional
 	Drivers *Drivers `json:"drivers,omitempty"`
 	// +optional
@@ -96,6 +101,7 @@ type DevicePolicySpec struct {
 	// +kubebuilder:validation:items:XValidation:rule="!has(self.rdmaMode) || has(self.rdma) && self.rdma",fieldPath=".rdmaMode",message="rdmaMode needs rdma"
 	// +kubebuilder:validation:items:XValidation:rule="!has(self.linkHealth) || self.match.kind == 'NIC'",fieldPath=".linkHealth",message="linkHealth needs match.kind: NIC"
 	// +kubebuilder:validation:items:XValidation:rule="!has(self.mig) || self.mig.profile != '*' || !has(self.mig.count)",fieldPath=".mig.count",message="count needs a profile that is not *"
+	// +kubebuilder:validation:items:XValidation:rule="size(dyn(self.match)) == (has(self.match.kind) ? 1 : 0) + (has(self.match.vendors) ? 1 : 0) + (has(self.match.deviceIDs) ? 1 : 0) + (has(self.match.addresses) ? 1 : 0) + (has(self.match.interfaces) ? 1 : 0) + (has(self.match.products) ? 1 : 0) + (has(self.match.drivers) ? 1 : 0) + (has(self.match.linkTypes) ? 1 : 0) + (has(self.match.exclude) ? 1 : 0)",fieldPath=".match",message="a list has no value, so the pool would match more devices; add an entry, or remove the field"
 	// +listType=atomic
 	// +optional
 	Pools []Pool `json:"pools,omitempty"`

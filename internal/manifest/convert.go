@@ -89,8 +89,10 @@ func (c *converter) object(path string, p place) any {
 		case isNull(node) && !known:
 			c.refuse(fieldPath, `has no value; give one, or "" for an empty one`)
 		case isNull(node) && needsItems(&s):
-			// The API server would drop it, and the pool would match more than was meant.
 			c.refuseEmptyList(fieldPath, p.schema, key.Value)
+		case isNull(node) && s.Nullable:
+			// The CRD keeps such a null only to refuse it, as the policy would select more than was meant.
+			c.refuse(fieldPath, "has no value; fill it in or remove it")
 		case node.Kind == yaml.SequenceNode && len(node.Content) == 0 && needsItems(&s):
 			c.refuseEmptyList(fieldPath, p.schema, key.Value)
 		case !isNull(node):

@@ -343,6 +343,13 @@ spec:
                   message: 'packageURL needs module: GIM; for amdgpu, set mirror'
                   rule: '!has(self.amd) || !has(self.amd.build) || !has(self.amd.build.packageURL)
                     || has(self.amd.module) && self.amd.module == ''GIM'''
+                - fieldPath: .amd.moduleParameters
+                  message: give each parameter its own entry; only virtual_display
+                    takes a semicolon
+                  optionalOldSelf: true
+                  rule: '!has(self.amd) || !has(self.amd.moduleParameters) || self.amd.moduleParameters.all(p,
+                    !p.contains('';'') || p.startsWith(''virtual_display='')) || oldSelf.?amd.?moduleParameters.orValue([])
+                    == self.amd.moduleParameters'
               health:
                 description: Health says what counts as a fault.
                 properties:
@@ -379,6 +386,17 @@ spec:
                     pattern: ^/[A-Za-z0-9._+@/-]*$
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .rootFS
+                  message: must not go up with ..; name the directory itself
+                  optionalOldSelf: true
+                  rule: '!(self.rootFS + ''/'').contains(''/../'') || oldSelf.?rootFS.orValue('''')
+                    == self.rootFS'
+                - fieldPath: .driverInstallDir
+                  message: must not go up with ..; name the directory itself
+                  optionalOldSelf: true
+                  rule: '!(self.driverInstallDir + ''/'').contains(''/../'') || oldSelf.?driverInstallDir.orValue('''')
+                    == self.driverInstallDir'
               machineConfigPool:
                 description: |-
                   MachineConfigPool is for OpenShift. It names the pool for which Riser renders a MachineConfig
@@ -403,6 +421,7 @@ spec:
                   node.
                 properties:
                   matchExpressions:
+                    nullable: true
                     description: matchExpressions is a list of label selector requirements.
                       The requirements are ANDed.
                     items:
@@ -436,7 +455,9 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   matchLabels:
+                    nullable: true
                     additionalProperties:
+                      nullable: true
                       type: string
                     description: |-
                       matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
@@ -456,6 +477,15 @@ spec:
                   rule: '!has(self.matchExpressions) || self.matchExpressions.all(e,
                     has(e.values) && size(e.values) > 0 ? !(e.operator in [''Exists'',
                     ''DoesNotExist'']) : !(e.operator in [''In'', ''NotIn'']))'
+                - message: matchLabels or matchExpressions has no value, which would
+                    select more nodes; fill it in or remove it
+                  rule: 'size(dyn(self)) == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions)
+                    ? 1 : 0)'
+                - fieldPath: .matchLabels
+                  message: a label has no value, which would select more nodes; give
+                    it one, or an empty one in quotes
+                  rule: '!has(self.matchLabels) || self.matchLabels.all(key, type(self.matchLabels[key])
+                    == string)'
               pools:
                 description: Pools are the resources to advertise. The first pool
                   to match a unit claims it.
@@ -490,6 +520,7 @@ spec:
                             type: string
                           maxItems: 256
                           minItems: 1
+                          nullable: true
                           type: array
                           x-kubernetes-list-type: atomic
                         deviceIDs:
@@ -501,6 +532,7 @@ spec:
                             type: string
                           maxItems: 64
                           minItems: 1
+                          nullable: true
                           type: array
                           x-kubernetes-list-type: atomic
                         drivers:
@@ -512,6 +544,7 @@ spec:
                             type: string
                           maxItems: 32
                           minItems: 1
+                          nullable: true
                           type: array
                           x-kubernetes-list-type: atomic
                         exclude:
@@ -523,6 +556,7 @@ spec:
                             type: string
                           maxItems: 256
                           minItems: 1
+                          nullable: true
                           type: array
                           x-kubernetes-list-type: atomic
                         interfaces:
@@ -536,6 +570,7 @@ spec:
                             type: string
                           maxItems: 64
                           minItems: 1
+                          nullable: true
                           type: array
                           x-kubernetes-list-type: atomic
                         kind:
@@ -556,6 +591,7 @@ spec:
                             type: string
                           maxItems: 2
                           minItems: 1
+                          nullable: true
                           type: array
                           x-kubernetes-list-type: atomic
                         products:
@@ -568,6 +604,7 @@ spec:
                             type: string
                           maxItems: 32
                           minItems: 1
+                          nullable: true
                           type: array
                           x-kubernetes-list-type: atomic
                         vendors:
@@ -579,6 +616,7 @@ spec:
                             type: string
                           maxItems: 32
                           minItems: 1
+                          nullable: true
                           type: array
                           x-kubernetes-list-type: atomic
                       required:
@@ -802,6 +840,15 @@ spec:
                   - fieldPath: .mig.count
                     message: count needs a profile that is not *
                     rule: '!has(self.mig) || self.mig.profile != ''*'' || !has(self.mig.count)'
+                  - fieldPath: .match
+                    message: a list has no value, so the pool would match more devices;
+                      add an entry, or remove the field
+                    rule: 'size(dyn(self.match)) == (has(self.match.kind) ? 1 : 0)
+                      + (has(self.match.vendors) ? 1 : 0) + (has(self.match.deviceIDs)
+                      ? 1 : 0) + (has(self.match.addresses) ? 1 : 0) + (has(self.match.interfaces)
+                      ? 1 : 0) + (has(self.match.products) ? 1 : 0) + (has(self.match.drivers)
+                      ? 1 : 0) + (has(self.match.linkTypes) ? 1 : 0) + (has(self.match.exclude)
+                      ? 1 : 0)'
                 maxItems: 64
                 minItems: 1
                 type: array

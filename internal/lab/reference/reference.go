@@ -2,6 +2,7 @@
 package reference
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -67,6 +68,8 @@ func (p *page) fields(parent string, schema apiextensionsv1.JSONSchemaProps) {
 			inner, path = *field.Items.Schema, path+"[]"
 		}
 		shape, _ := json.Marshal(inner.Properties) // It was JSON a moment ago.
+		// A null is kept only for a rule to refuse it, so it makes no other shape.
+		shape = bytes.ReplaceAll(shape, []byte(`,"nullable":true`), nil)
 		first, repeated := p.seen[string(shape)]
 		if repeated && len(inner.Properties) > 0 {
 			meaning += " Its fields are those of " + first + "."
