@@ -58,6 +58,12 @@ func (c *Capture) RoutedInterfaces() (map[string]string, error) {
 // Links returns none, since a capture has no netlink.
 func (*Capture) Links() (map[string]Link, error) { return nil, nil }
 
+// UppersElsewhere returns none, since a capture has no namespaces.
+func (*Capture) UppersElsewhere() (map[string]string, error) { return nil, nil }
+
+// VFSettings returns none, since a capture has no netlink.
+func (*Capture) VFSettings(string) ([]VFSettings, error) { return nil, nil }
+
 const (
 	carriesDefaultRoute = "carries the default route"
 	carriesRoute        = "carries a route"

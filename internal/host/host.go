@@ -26,6 +26,11 @@ type Reader interface {
 	RoutedInterfaces() (map[string]string, error)
 	// Links returns what only netlink tells of each network interface, by name.
 	Links() (map[string]Link, error)
+	// UppersElsewhere names each network interface that has an upper device in another network
+	// namespace, which sysfs hides, with that device's kind, such as "macvlan".
+	UppersElsewhere() (map[string]string, error)
+	// VFSettings returns what a card's interface keeps for each of its VFs, by index.
+	VFSettings(name string) ([]VFSettings, error)
 }
 
 // Link is what sysfs does not show of a network interface.
@@ -33,6 +38,31 @@ type Link struct {
 	AltNames []string
 	// MaxMTU is the largest MTU that the kernel accepts, or 0 if the driver states no limit.
 	MaxMTU int
+	// PermanentAddress is what Machine.PermanentAddress returns.
+	PermanentAddress net.HardwareAddr
+}
+
+// VFSettings are what `ip link set CARD vf INDEX` sets. Their JSON is a stored format.
+type VFSettings struct {
+	// MAC, NodeGUID and PortGUID are empty while they are all zeros.
+	MAC      string `json:"mac,omitempty"`
+	NodeGUID string `json:"nodeGUID,omitempty"`
+	PortGUID string `json:"portGUID,omitempty"`
+
+	VLAN int `json:"vlan,omitempty"`
+	QoS  int `json:"qos,omitempty"`
+	// QinQ is true if the VLAN's protocol is 802.1ad, and not 802.1Q.
+	QinQ bool `json:"qinq,omitempty"`
+
+	// MinRate and MaxRate bound what the VF sends, in Mbit/s.
+	MinRate int `json:"minRate,omitempty"`
+	MaxRate int `json:"maxRate,omitempty"`
+
+	SpoofCheck bool `json:"spoofCheck,omitempty"`
+	Trust      bool `json:"trust,omitempty"`
+	QueryRSS   bool `json:"queryRSS,omitempty"`
+	// LinkState is one of the kernel's IFLA_VF_LINK_STATE_*: auto, enable or disable.
+	LinkState uint32 `json:"linkState,omitempty"`
 }
 
 // Machine is a running machine that can be changed.
@@ -56,6 +86,9 @@ type Machine interface {
 	SetAddress(name string, address net.HardwareAddr) error
 	// SetVFAddress has a card's interface give one of its VFs a MAC address, or with eight bytes its GUIDs.
 	SetVFAddress(name string, index int, address net.HardwareAddr) error
+	// SetVFSettings gives each VF of a card's interface its settings, by index. It writes only those
+	// that differ, since few drivers know them all, and leaves an address alone that is given as empty.
+	SetVFSettings(name string, settings []VFSettings) error
 	// VFTraffic returns what a card's interface has counted for each of its VFs, by index.
 	VFTraffic(name string) (map[int]Traffic, error)
 	// DiskClaimed reports whether the kernel has given a block device, such as nvme0n1, or one of

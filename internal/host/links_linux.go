@@ -28,7 +28,7 @@ func (linux) Links() (map[string]Link, error) {
 		if err != nil {
 			return nil, fmt.Errorf("listing interfaces: %w", err)
 		}
-		links[link.Attrs().Name] = Link{AltNames: link.Attrs().AltNames, MaxMTU: maxMTU(message)}
+		links[link.Attrs().Name] = Link{AltNames: link.Attrs().AltNames, MaxMTU: maxMTU(message), PermanentAddress: permanentAddress(link)}
 	}
 	return links, nil
 }
@@ -73,12 +73,17 @@ func (linux) SetLinkUp(name string, up bool) error {
 
 func (linux) PermanentAddress(name string) (address net.HardwareAddr, err error) {
 	err = withLink(name, func(link netlink.Link) error {
-		if address = link.Attrs().PermHWAddr; len(address) == 0 {
-			address = link.Attrs().HardwareAddr
-		}
+		address = permanentAddress(link)
 		return nil
 	})
 	return address, err
+}
+
+func permanentAddress(link netlink.Link) net.HardwareAddr {
+	if address := link.Attrs().PermHWAddr; len(address) > 0 {
+		return address
+	}
+	return link.Attrs().HardwareAddr
 }
 
 func (linux) SetAddress(name string, address net.HardwareAddr) error {

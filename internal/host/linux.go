@@ -14,7 +14,10 @@ import (
 )
 
 // linux is the running kernel. The process must be in the host's network namespace.
-type linux struct{ *Root }
+type linux struct {
+	*Root
+	uppers *upperCache
+}
 
 // Local returns the machine that this process runs on, whose root directory is visible at dir.
 func Local(dir string) (Machine, error) {
@@ -22,7 +25,7 @@ func Local(dir string) (Machine, error) {
 	if !root.Exists("/sys/kernel") {
 		return nil, fmt.Errorf("%s is not a running machine's root: it has no sys/kernel", dir)
 	}
-	return linux{root}, nil
+	return linux{root, &upperCache{}}, nil
 }
 
 func (l linux) Files() *Root { return l.Root }

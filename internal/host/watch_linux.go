@@ -35,16 +35,24 @@ func aboutDevices(uevent []byte) bool {
 // notAboutVeth drops the link messages that every starting pod causes.
 func notAboutVeth(message []byte) bool { return !bytes.Contains(message, []byte("\x01\x00veth\x00")) }
 
+// subscribe returns a netlink socket that gets the messages of some groups, and whose reads do not block.
+func subscribe(protocol int, groups uint32) (fd int, err error) {
+	if fd, err = unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol); err != nil {
+		return 0, fmt.Errorf("opening a netlink socket: %w", err)
+	}
+	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
+		return 0, errors.Join(fmt.Errorf("subscribing to kernel events: %w", err), unix.Close(fd))
+	}
+	return fd, nil
+}
+
 func listen(ctx context.Context, protocol int, groups uint32, relevant func([]byte) bool, changed func()) error {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol)
+	fd, err := subscribe(protocol, groups)
 	if err != nil {
-		return fmt.Errorf("opening a netlink socket: %w", err)
+		return err
 	}
 	socket := os.NewFile(uintptr(fd), "netlink")
 	defer socket.Close()
-	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
-		return fmt.Errorf("subscribing to kernel events: %w", err)
-	}
 	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 
 	changed() // Whatever happened before the subscription went unheard.

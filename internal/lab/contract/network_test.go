@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -96,13 +97,46 @@ func TestRoutedInterfaces(t *testing.T) {
 	equal(t, "the use of a link that was freed", use(card), "")
 }
 
+// mustStack gives a process a macvlan on the link, until end is called or the test ends.
+func (s subject) mustStack(link string) (end func()) {
+	s.t.Helper()
+	exit, err := s.macvlan(link)
+	s.ok(err)
+	end = sync.OnceFunc(func() {
+		s.ok(exit())
+		// The kernel takes a namespace apart some time after its last process has ended.
+		s.eventually("the macvlan has gone", func() bool { return s.upperElsewhere(link) == "" })
+	})
+	s.t.Cleanup(end)
+	return end
+}
+
+func (s subject) upperElsewhere(link string) string {
+	s.t.Helper()
+	kinds, err := s.UppersElsewhere()
+	s.ok(err)
+	return kinds[link]
+}
+
+func TestAnUpperDeviceInAnotherNamespaceIsFoundThoughSysfsHidesIt(t *testing.T) {
+	s := start(t)
+	card := s.netdev(guest.IGB)
+	equal(t, "the upper device at first", s.upperElsewhere(card), "")
+	end := s.mustStack(card)
+	equal(t, "the upper device", s.upperElsewhere(card), "macvlan")
+	equal(t, "another card's upper device", s.upperElsewhere(s.netdev(guest.E1000A)), "")
+	equal(t, "whether sysfs shows it", s.Exists(linkFile(card, "upper_net1")), false)
+	end()
+}
+
 func TestWatch(t *testing.T) {
 	for name, change := range map[string]func(subject){
-		"new VFs":    func(s subject) { s.setVFs(1) },
-		"an unbind":  func(s subject) { s.unbind(guest.Audio) },
-		"a new MTU":  func(s subject) { s.ok(s.SetMTU(s.netdev(guest.IGB), 1400)) },
-		"a link up":  func(s subject) { s.ok(s.SetLinkUp(s.netdev(guest.IGB), true)) },
-		"an address": func(s subject) { s.ok(s.addAddress(s.netdev(guest.IGB), "198.51.100.7/24")) },
+		"new VFs":         func(s subject) { s.setVFs(1) },
+		"an unbind":       func(s subject) { s.unbind(guest.Audio) },
+		"a new MTU":       func(s subject) { s.ok(s.SetMTU(s.netdev(guest.IGB), 1400)) },
+		"a link up":       func(s subject) { s.ok(s.SetLinkUp(s.netdev(guest.IGB), true)) },
+		"a pod's macvlan": func(s subject) { s.mustStack(s.netdev(guest.IGB)) },
+		"an address":      func(s subject) { s.ok(s.addAddress(s.netdev(guest.IGB), "198.51.100.7/24")) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := start(t)

@@ -1,10 +1,14 @@
 package contract
 
 import (
+	"errors"
+	"net"
 	"os/exec"
 	"strconv"
 	"sync"
 	"testing"
+
+	"github.com/vishvananda/netlink"
 
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/guest"
@@ -22,6 +26,8 @@ type world interface {
 	addAddress(link, prefix string) error
 	addRoute(link, prefix string) error
 	free(link string) error
+	// macvlan starts a process in a network namespace of its own, and makes it a macvlan on a link.
+	macvlan(link string) (end func() error, err error)
 }
 
 // subject is the machine under test. Its methods end the test if they fail.
@@ -89,7 +95,39 @@ func (s simulated) addAddress(link, prefix string) error { return s.AddAddress(l
 func (s simulated) addRoute(link, prefix string) error   { return s.AddRoute(link, prefix) }
 func (s simulated) free(link string) error               { return s.FreeInterface(link) }
 
+func (s simulated) macvlan(link string) (func() error, error) {
+	p, err := s.Spawn("pod", "")
+	if err != nil {
+		return nil, err
+	}
+	return p.Exit, p.StackInterface(link, "macvlan")
+}
+
 type kernel struct{}
+
+// macvlan never has the interface in the host's namespace, like the CNI plugin of that name.
+func (kernel) macvlan(link string) (func() error, error) {
+	cmd := exec.Command("unshare", "-n", "sh", "-c", "echo; exec sleep 600")
+	started, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	end := func() error {
+		defer cmd.Wait() //nolint:errcheck // It says that the process was killed.
+		return cmd.Process.Kill()
+	}
+	_, readErr := started.Read(make([]byte, 1))
+	lower, err := net.InterfaceByName(link)
+	if err := errors.Join(readErr, err); err != nil {
+		return end, err
+	}
+	return end, netlink.LinkAdd(&netlink.Macvlan{
+		LinkAttrs: netlink.LinkAttrs{Name: "net1", ParentIndex: lower.Index, Namespace: netlink.NsPid(cmd.Process.Pid), TxQLen: -1},
+	})
+}
 
 func (kernel) hold(group int, address string) (func() error, error) {
 	device, err := vfio.Open(strconv.Itoa(group), address)

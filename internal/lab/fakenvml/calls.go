@@ -38,7 +38,7 @@ func (d *Driver) systemCall(c call) answer {
 		return d.awaitEvent(c.session, time.Duration(c.args[1])*time.Millisecond)
 	}
 	for _, g := range c.session.gpus {
-		at := slices.IndexFunc(g.instances, func(i *instance) bool { return i.handle == c.args[0] || i.compute == c.args[0] })
+		at := slices.IndexFunc(g.instances, func(i *instance) bool { return i.owns(c.args[0]) })
 		switch {
 		case at < 0 && g.handle != c.args[0]:
 		case c.lost(g):

@@ -43,7 +43,7 @@ func (d *Driver) interceptorFor(c call) (Interceptor, *gpu) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, g := range d.gpus {
-		if g.handle == c.args[0] || slices.ContainsFunc(g.instances, func(i *instance) bool { return i.handle == c.args[0] || i.compute == c.args[0] }) {
+		if g.handle == c.args[0] || slices.ContainsFunc(g.instances, func(i *instance) bool { return i.owns(c.args[0]) }) {
 			return d.interceptor, g
 		}
 	}

@@ -65,13 +65,12 @@ func (p profile) engines() []uint32 {
 	return []uint32{p.multiprocessors, p.copyEngines, p.decoders, encoders, jpeg, p.ofa}
 }
 
-// instance is a GPU instance, with at most one compute instance, which takes all of it.
+// instance is a GPU instance.
 type instance struct {
 	profile
-	start  int
-	handle uint64
-	// compute is the handle of both the compute instance and its MIG device, or 0.
-	compute uint64
+	start    int
+	handle   uint64
+	computes []*compute
 }
 
 // instanceID numbers the placements as a binary tree, from the whole GPU down.
@@ -127,7 +126,7 @@ func (d *Driver) Divide(address string, instances ...Instance) (err error) {
 				err = fmt.Errorf("%s cannot have a %s at %d", address, wanted.Profile, wanted.Start)
 				return
 			}
-			placed.compute = d.newHandle()
+			_, _ = d.placeCompute(placed, Compute{Slices: int(p.slices)}) // A whole one fits in an empty instance.
 		}
 	})
 	return err

@@ -16,8 +16,12 @@ func (d *Driver) migCall(c call, g *gpu) answer {
 	case "DeviceGetMaxMigDeviceCount":
 		return put(uint32(7))
 	case "DeviceGetMigDeviceHandleByIndex":
-		if index := int(c.args[1]); index < len(g.instances) && g.instances[index].compute != 0 {
-			return put(g.instances[index].compute)
+		var computes []*compute
+		for _, i := range g.instances {
+			computes = append(computes, i.computes...)
+		}
+		if index := int(c.args[1]); index < len(computes) {
+			return put(computes[index].handle)
 		}
 		return refuse(notFound)
 	case "DeviceGetGpuInstanceProfileInfo":
@@ -81,50 +85,26 @@ func (d *Driver) profileCall(c call, g *gpu, p profile) answer {
 	return put(placed.handle)
 }
 
-// instanceCall answers for a GPU instance, its compute instance or its MIG device.
+// owns reports whether a handle is that of the GPU instance, or of one of its compute instances.
+func (i *instance) owns(handle uint64) bool {
+	return i.handle == handle || slices.ContainsFunc(i.computes, func(ci *compute) bool { return ci.handle == handle })
+}
+
+// instanceCall answers for a GPU instance, one of its compute instances or that one's MIG device.
 func (d *Driver) instanceCall(c call, g *gpu, i *instance) answer {
+	if at := slices.IndexFunc(i.computes, func(ci *compute) bool { return ci.handle == c.args[0] }); at >= 0 {
+		return i.computes[at].call(c, g, i)
+	}
 	switch c.function {
 	case "GpuInstanceGetInfo":
 		return put(g.handle, uint32(i.instanceID()), i.id, uint32(i.start), uint32(i.size))
 	case "GpuInstanceDestroy":
-		if i.compute != 0 {
+		if len(i.computes) > 0 {
 			return refuse(inUse)
 		}
 		g.instances = slices.DeleteFunc(g.instances, func(other *instance) bool { return other == i })
 		return put()
-	case "GpuInstanceGetComputeInstanceProfileInfo":
-		if c.args[1] != uint64(i.computeKind) {
-			return refuse(notSupported)
-		}
-		return put(i.computeKind, i.slices, uint32(1), i.engines())
-	case "GpuInstanceGetComputeInstances":
-		if i.compute == 0 {
-			return put(uint32(0))
-		}
-		return put(uint32(1), i.compute)
-	case "GpuInstanceCreateComputeInstance":
-		if i.compute != 0 || c.args[1] != uint64(i.computeKind) {
-			return refuse(insufficientResources)
-		}
-		i.compute = d.newHandle()
-		return put(i.compute)
-	case "ComputeInstanceDestroy":
-		if slices.Contains(c.kernel.OpenFiles, fmt.Sprint("/dev/nvidia-caps/nvidia-cap", capMinor(c.kernel.Minors[g.Address], i.instanceID()))) {
-			return refuse(inUse)
-		}
-		i.compute = 0
-		return put()
-	case "DeviceIsMigDeviceHandle":
-		return put(flag(true))
-	case "DeviceGetUUID":
-		return put(Instance{i.name, i.start}.UUID(g.UUID))
-	case "DeviceGetGpuInstanceId":
-		return put(uint32(i.instanceID()))
-	case "DeviceGetComputeInstanceId":
-		return put(uint32(0))
-	case "DeviceGetAttributes":
-		return put(i.engines(), i.slices, i.slices, i.memoryMiB)
 	default:
-		return refuse(invalidArgument)
+		return d.computeProfileCall(c, i)
 	}
 }

@@ -18,7 +18,7 @@ const (
 	guestPackages = "busybox-static kmod mount runc qemu-guest-agent"
 	cniPlugins    = "bridge host-local"
 	bootModules   = "crc32c_generic virtio_blk ext4"
-	guestModules  = "virtio_net igb igbvf e1000 nvme snd-hda-intel snd-hda-codec-generic vfio-pci vfio_iommu_type1 overlay bridge veth"
+	guestModules  = "virtio_net igb igbvf e1000 nvme snd-hda-intel snd-hda-codec-generic vfio-pci vfio_iommu_type1 overlay bridge veth macvlan"
 )
 
 // kit is a cached directory of everything that comes from Debian: vmlinuz, initrd, the guest's

@@ -64,8 +64,8 @@ type function struct {
 	pf        *function
 	vfs       []*function
 	autoprobe bool
-	// assigned is the address that a VF's card has given it.
-	assigned string
+	// settings are those that a VF's card keeps for it.
+	settings host.VFSettings
 	traffic  host.Traffic
 	vgpus    []vgpu
 	amd      amdState

@@ -18,13 +18,16 @@ type link struct {
 	up        bool
 	noCarrier bool
 	// address is the MAC address or GUID, once the VF's card or a program has set one.
-	address   string
-	addresses []netip.Prefix
-	routes    []netip.Prefix
-	master    string
+	address string
+	// addressSet is true if it was a program.
+	addressSet bool
+	addresses  []netip.Prefix
+	routes     []netip.Prefix
+	master     string
 	// bonded is true if the master is a bond that the card can carry out in hardware.
-	bonded bool
-	uppers []string
+	bonded    bool
+	uppers    []string
+	podUppers []podUpper
 	// owner is the process into whose namespace the interface has moved, if any.
 	owner *Process
 }
@@ -119,7 +122,9 @@ func (h *Host) AddUpper(name, upper string) error {
 
 // FreeInterface takes away an interface's addresses, routes, master and upper devices.
 func (h *Host) FreeInterface(name string) error {
-	return h.editLink(name, func(l *link) { *l = link{mtu: l.mtu, up: l.up, noCarrier: l.noCarrier, address: l.address} })
+	return h.editLink(name, func(l *link) {
+		*l = link{mtu: l.mtu, up: l.up, noCarrier: l.noCarrier, address: l.address, addressSet: l.addressSet}
+	})
 }
 
 // SetCarrier plugs in a port's cable, or pulls it.
@@ -135,17 +140,6 @@ func (h *Host) permanentAddress(f *function) net.HardwareAddr {
 		return slices.Concat([]byte(h.kernel.bootID[:12]), sum[:8])
 	}
 	return sum[:6]
-}
-
-// setVFAddress takes a VF's index and address. Its driver picks that up when it is next bound.
-func (f *function) setVFAddress(value string) error {
-	var index int
-	var address string
-	if _, err := fmt.Sscan(value, &index, &address); err != nil || index >= len(f.vfs) {
-		return syscall.EINVAL
-	}
-	f.vfs[index].assigned = address
-	return nil
 }
 
 // SetTraffic sets what a card has counted for one of its VFs.

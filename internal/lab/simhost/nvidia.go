@@ -180,10 +180,5 @@ func (h *Host) migState(f *function) string {
 		return ""
 	}
 	enabled, instances := h.nvml.MIG(f.Address)
-	var profiles []string
-	for _, instance := range instances {
-		profiles = append(profiles, instance.Profile)
-	}
-	slices.Sort(profiles)
-	return fmt.Sprintf(" mig=%t %v", enabled, profiles)
+	return fmt.Sprintf(" mig=%t %v %v", enabled, instances, h.nvml.Computes(f.Address))
 }

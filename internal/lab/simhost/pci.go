@@ -56,7 +56,7 @@ func (k *kernel) attach(f *function, driver string) error {
 		return nil
 	}
 	if f.Interface != nil {
-		f.link = &link{mtu: 1500, address: f.assigned}
+		f.link = &link{mtu: 1500, address: f.assigned()}
 	}
 	f.minors = map[string]int{}
 	for class, has := range map[string]bool{"rdma": f.RDMA, "drm": f.Display, "sound": f.Sound, "virtio": driver == "virtio-pci"} {
@@ -133,7 +133,7 @@ func (k *kernel) setNumVFs(f *function, value string) error {
 func (k *kernel) addVFs(f *function, count int) error {
 	for index := range count {
 		vf := k.add(f.vf(index), f)
-		f.vfs = append(f.vfs, vf)
+		f.vfs, vf.settings = append(f.vfs, vf), newVFSettings(f)
 		if err := k.probe(vf); err != nil {
 			return err
 		}

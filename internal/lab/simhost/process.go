@@ -85,7 +85,7 @@ func (p *Process) TakeInterface(address string) error {
 		if f == nil || !f.visible() {
 			return fmt.Errorf("%s has no interface in the host's namespace: %w", address, syscall.ENODEV)
 		}
-		f.link, k.announce = &link{mtu: f.link.mtu, owner: p}, true
+		f.link, k.announce = &link{mtu: f.link.mtu, address: f.link.address, addressSet: f.link.addressSet, owner: p}, true
 		return nil
 	})
 }
@@ -95,12 +95,21 @@ func (p *Process) Exit() error {
 	return p.host.update(func(k *kernel) error {
 		k.processes = slices.DeleteFunc(k.processes, func(other *Process) bool { return other == p })
 		for _, f := range k.functions {
-			if f.link != nil && f.link.owner == p {
-				f.link.owner, k.announce = nil, true
+			if f.link == nil || !f.link.usedBy(p) {
+				continue
+			}
+			f.link.podUppers, k.announce = slices.DeleteFunc(f.link.podUppers, func(u podUpper) bool { return u.owner == p }), true
+			if f.link.owner == p {
+				f.link.owner = nil
 			}
 		}
 		return nil
 	})
+}
+
+// usedBy reports whether a process has the interface in its namespace, or one on top of it.
+func (l *link) usedBy(p *Process) bool {
+	return l.owner == p || slices.ContainsFunc(l.podUppers, func(u podUpper) bool { return u.owner == p })
 }
 
 // groupHolder returns the process that has an IOMMU group open, or nil.
@@ -118,7 +127,7 @@ func (k *kernel) holders(f *function) []*Process {
 	own := append(f.deviceFiles(), groupFile(f.group))
 	own = slices.Concat(own, f.partitionFiles(), k.nvidiaFiles(f))
 	return slices.DeleteFunc(slices.Clone(k.processes), func(p *Process) bool {
-		hasInterface := f.link != nil && f.link.owner == p
+		hasInterface := f.link != nil && f.link.usedBy(p)
 		return !hasInterface && !slices.ContainsFunc(p.files, func(file string) bool { return slices.Contains(own, file) })
 	})
 }

@@ -33,6 +33,9 @@ type Reply struct {
 	Traffic map[int]host.Traffic
 	Address net.HardwareAddr
 	Events  uint64
+
+	Uppers     map[string]string
+	VFSettings []host.VFSettings
 }
 
 func (r *Reply) fail(err error) {
@@ -115,7 +118,7 @@ func (s systemCalls) Links(_ Request, reply *Reply) error {
 	reply.Links = map[string]host.Link{}
 	for _, f := range s.host.kernel.functions {
 		if f.visible() {
-			reply.Links[f.Interface.Name] = host.Link{AltNames: f.Interface.AltNames, MaxMTU: f.Interface.maxMTU()}
+			reply.Links[f.Interface.Name] = host.Link{AltNames: f.Interface.AltNames, MaxMTU: f.Interface.maxMTU(), PermanentAddress: s.host.permanentAddress(f)}
 		}
 	}
 	return nil

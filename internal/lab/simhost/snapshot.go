@@ -39,7 +39,7 @@ func (h *Host) Device(address string) (DeviceState, bool) {
 	if !ok {
 		return DeviceState{}, false
 	}
-	state := DeviceState{Driver: f.bound, Override: f.override, Group: f.group, Assigned: f.assigned, Files: f.deviceFiles(), Holders: h.kernel.holders(f)}
+	state := DeviceState{Driver: f.bound, Override: f.override, Group: f.group, Assigned: f.assigned(), Files: f.deviceFiles(), Holders: h.kernel.holders(f)}
 	for _, vf := range f.vfs {
 		state.VFs = append(state.VFs, vf.Address)
 	}
@@ -71,6 +71,12 @@ func (h *Host) Snapshot() (Snapshot, error) {
 		}
 		if f.link != nil {
 			snapshot[address] += fmt.Sprintf(" mtu=%d up=%t", f.link.mtu, f.link.up)
+			if f.link.addressSet && f.link.address != f.assigned() {
+				snapshot[address] += " address=" + f.link.address
+			}
+		}
+		if f.pf != nil && f.Interface != nil {
+			snapshot[address] += fmt.Sprintf(" %+v", f.settings)
 		}
 	}
 	h.mu.Unlock()

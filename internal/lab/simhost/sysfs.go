@@ -182,6 +182,11 @@ func renderLink(t tree, dir string, linkType int, l *link) {
 	t.attribute(dir+"/mtu", l.mtu)
 	t.attribute(dir+"/flags", flags)
 	t.attribute(dir+"/operstate", state)
+	const permanent, set = 0, 3 // NET_ADDR_* in linux/netdevice.h
+	t.attribute(dir+"/addr_assign_type", map[bool]int{false: permanent, true: set}[l.addressSet])
+	if l.address != "" {
+		t.attribute(dir+"/address", l.address)
+	}
 }
 
 // renderClasses adds the function's RDMA, display and sound devices.

@@ -15,19 +15,20 @@ type Op string
 
 // The writes that the machine accepts.
 const (
-	OpBind      Op = "bind"
-	OpUnbind    Op = "unbind"
-	OpProbe     Op = "drivers_probe"
-	OpOverride  Op = "driver_override"
-	OpNumVFs    Op = "sriov_numvfs"
-	OpAutoprobe Op = "sriov_drivers_autoprobe"
-	OpReset     Op = "reset"
-	OpMTU       Op = "mtu"
-	OpLink      Op = "link"
-	OpAddress   Op = "address"
-	OpVFAddress Op = "vf-address"
-	OpModule    Op = "modprobe"
-	OpReboot    Op = "reboot"
+	OpBind       Op = "bind"
+	OpUnbind     Op = "unbind"
+	OpProbe      Op = "drivers_probe"
+	OpOverride   Op = "driver_override"
+	OpNumVFs     Op = "sriov_numvfs"
+	OpAutoprobe  Op = "sriov_drivers_autoprobe"
+	OpReset      Op = "reset"
+	OpMTU        Op = "mtu"
+	OpLink       Op = "link"
+	OpAddress    Op = "address"
+	OpVFAddress  Op = "vf-address"
+	OpVFSettings Op = "vf-settings"
+	OpModule     Op = "modprobe"
+	OpReboot     Op = "reboot"
 )
 
 // Write is one attempt by a program to change the machine.
@@ -112,7 +113,7 @@ func (h *Host) write(w Write, bootID string) error {
 		return syscall.EIO
 	}
 	began, index := h.kernel, len(h.writes)
-	if f := began.byInterface(w.Target); f != nil && slices.Contains([]Op{OpMTU, OpLink, OpAddress, OpVFAddress}, w.Op) {
+	if f := began.byInterface(w.Target); f != nil && slices.Contains([]Op{OpMTU, OpLink, OpAddress, OpVFAddress, OpVFSettings}, w.Op) {
 		w.Device = f.Address
 	}
 	h.writes = append(h.writes, w)
@@ -169,9 +170,11 @@ func (h *Host) apply(w Write) error {
 		return k.withLink(w.Target, func(f *function) error { return f.setMTU(w.Value) })
 	case OpVFAddress:
 		return k.withLink(w.Target, func(f *function) error { return f.setVFAddress(w.Value) })
+	case OpVFSettings:
+		return k.withLink(w.Target, func(f *function) error { return f.setVFSettings(w.Value) })
 	case OpAddress:
 		return k.withLink(w.Target, func(f *function) error {
-			f.link.address = w.Value
+			f.link.address, f.link.addressSet = w.Value, true
 			return nil
 		})
 	case OpLink:

@@ -190,6 +190,8 @@ int nvmlGpuInstanceDestroy(handle gi) CALL(gi, 0, 0, NOTHING)
 int nvmlGpuInstanceGetComputeInstanceProfileInfo(handle gi, unsigned kind, unsigned engines, void *out) CALL(gi, kind, engines, ONE(out))
 int nvmlGpuInstanceGetComputeInstances(handle gi, unsigned profile, handle *out, unsigned *count) CALL(gi, profile, 0, TWO(count, out))
 int nvmlGpuInstanceCreateComputeInstance(handle gi, unsigned profile, handle *out) CALL(gi, profile, 0, ONE(out))
+int nvmlGpuInstanceCreateComputeInstanceWithPlacement(handle gi, unsigned profile, const unsigned *at, handle *out) CALL(gi, profile, (uint64_t)at[1] << 32 | at[0], ONE(out))
+int nvmlComputeInstanceGetInfo_v2(handle ci, void *out) CALL(ci, 0, 0, ONE(out))
 int nvmlComputeInstanceDestroy(handle ci) CALL(ci, 0, 0, NOTHING)
 
 int nvmlDeviceIsMigDeviceHandle(handle device, unsigned *out) CALL(device, 0, 0, ONE(out))

@@ -1,0 +1,90 @@
+package simhost
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"syscall"
+
+	"riser.io/riser/internal/host"
+)
+
+// newVFSettings are those of a VF that has just been made. Only mlx5 does not check for spoofing.
+func newVFSettings(card *function) host.VFSettings {
+	return host.VFSettings{SpoofCheck: card.Interface != nil && card.Driver != "mlx5_core"}
+}
+
+// assigned is the address that a VF's card has given it. Its driver picks that up when it is next bound.
+func (f *function) assigned() string { return cmp.Or(f.settings.MAC, f.settings.PortGUID) }
+
+// setVFAddress takes a VF's index and address.
+func (f *function) setVFAddress(value string) error {
+	var index int
+	var text string
+	_, scanErr := fmt.Sscan(value, &index, &text)
+	address, err := net.ParseMAC(text)
+	if scanErr != nil || err != nil || index >= len(f.vfs) {
+		return syscall.EINVAL
+	}
+	if settings := &f.vfs[index].settings; len(address) == 6 {
+		settings.MAC = text
+	} else {
+		settings.NodeGUID, settings.PortGUID = text, text
+	}
+	return nil
+}
+
+// setVFSettings takes the settings of all the card's VFs, as JSON.
+func (f *function) setVFSettings(value string) error {
+	var all []host.VFSettings
+	if json.Unmarshal([]byte(value), &all) != nil || len(all) != len(f.vfs) {
+		return syscall.EINVAL
+	}
+	for index, to := range all {
+		const largestVLAN, largestQoS = 4095, 7
+		if to.VLAN > largestVLAN || to.QoS > largestQoS {
+			return syscall.EINVAL
+		}
+		from := &f.vfs[index].settings
+		to.MAC, to.NodeGUID, to.PortGUID = cmp.Or(to.MAC, from.MAC), cmp.Or(to.NodeGUID, from.NodeGUID), cmp.Or(to.PortGUID, from.PortGUID)
+		*from = to
+	}
+	return nil
+}
+
+// ConfigureVF changes what a VF's card keeps for it, as `ip link set CARD vf INDEX` does.
+func (h *Host) ConfigureVF(address string, edit func(*host.VFSettings)) error {
+	return h.editDevice(address, func(_ *kernel, f *function) error {
+		if f.pf == nil || f.pf.link == nil {
+			return fmt.Errorf("it is no VF of a card with an interface: %w", syscall.EINVAL)
+		}
+		edit(&f.settings)
+		return nil
+	})
+}
+
+func (m *machine) VFSettings(name string) ([]host.VFSettings, error) {
+	reply, err := m.call(context.Background(), "VFSettings", Request{Name: name})
+	return reply.VFSettings, err
+}
+
+func (m *machine) SetVFSettings(name string, settings []host.VFSettings) error {
+	value, _ := json.Marshal(settings) // Plain data always encodes.
+	return m.write(context.Background(), OpVFSettings, name, string(value))
+}
+
+func (s systemCalls) VFSettings(request Request, reply *Reply) error {
+	s.host.mu.Lock()
+	defer s.host.mu.Unlock()
+	f := s.host.kernel.byInterface(request.Name)
+	if f == nil {
+		reply.fail(syscall.ENODEV)
+		return nil
+	}
+	for _, vf := range f.vfs {
+		reply.VFSettings = append(reply.VFSettings, vf.settings)
+	}
+	return nil
+}
