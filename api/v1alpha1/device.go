@@ -198,10 +198,14 @@ type DeviceState struct {
 
 // OriginalSetting is a value that Restore puts back.
 type OriginalSetting struct {
-	// Setting is driver, driverOverride, numVFs, mtu, link, or one of a GPU's settings.
+	// Setting is driver, driverOverride, numVFs, mtu, link, mac, or one of a GPU's settings.
 	Setting string `json:"setting"`
 	// +optional
 	Value string `json:"value,omitempty"`
 	// Policy is the policy for which it was changed.
 	Policy string `json:"policy"`
+	// PartsReplaced is true if the VFs or MIG slices differ from those that Riser found, in their own
+	// settings or their places. Restore then makes them anew, even if the value is as it was.
+	// +optional
+	PartsReplaced bool `json:"partsReplaced,omitempty"`
 }

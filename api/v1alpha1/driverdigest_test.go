@@ -14,7 +14,9 @@ import (
 
 // pinnedDigests are on users' nodes. If one changes, an upgrade of Riser drains every node with that driver.
 var pinnedDigests = func() []struct{ drivers, digest string } {
-	nvidia := func(fields string) string { return `{nvidia: {source: Container, version: "580.65.06", ` + fields + `}}` }
+	nvidia := func(fields string) string {
+		return `{nvidia: {source: Container, version: "580.65.06", ` + fields + `}}`
+	}
 	amd := func(fields string) string {
 		return `{amd: {source: KMM, version: "7.0", image: registry.example/amdgpu, ` + fields + `}}`
 	}

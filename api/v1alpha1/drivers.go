@@ -107,9 +107,17 @@ type DriverStatus struct {
 	// +optional
 	Allowed string `json:"allowed,omitempty"`
 
-	// Obstacle says why Riser cannot install a driver on this node.
+	// Obstacle says why Riser cannot install a driver on this node, whether or not a policy asks for one.
 	// +optional
 	Obstacle string `json:"obstacle,omitempty"`
+
+	// HostPaths are those under which the agent looks for NVIDIA's driver, unless they are the defaults.
+	// +optional
+	HostPaths *HostPaths `json:"hostPaths,omitempty"`
+
+	// RejectedHostPaths are those that the policies ask for, while they show no driver and earlier ones do.
+	// +optional
+	RejectedHostPaths *HostPaths `json:"rejectedHostPaths,omitempty"`
 
 	// Blacklisted is true if the host keeps its own driver from loading. It is set only while a policy wants Riser's.
 	// +optional

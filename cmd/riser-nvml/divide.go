@@ -34,14 +34,14 @@ func (s *Service) SetMIG(request protocol.MIGRequest, reply *protocol.MIGReply) 
 		return err
 	}
 	if !layout.Enabled && current == nvml.DEVICE_MIG_ENABLE {
-		if err := s.arrange(handle, nil); err != nil {
+		if err := s.arrange(handle, layout); err != nil {
 			return err
 		}
 	}
 	if reply.Pending, err = setMode(handle, layout.Enabled); err != nil || reply.Pending || !layout.Enabled {
 		return err
 	}
-	return s.arrange(handle, layout.Instances)
+	return s.arrange(handle, layout)
 }
 
 func setMode(handle nvml.Device, enabled bool) (pending bool, err error) {
@@ -69,8 +69,9 @@ func setMode(handle nvml.Device, enabled bool) (pending bool, err error) {
 
 // arrange leaves a GPU with exactly the wanted instances. It destroys nothing for a layout that
 // cannot be.
-func (s *Service) arrange(handle nvml.Device, wanted []protocol.Instance) error {
+func (s *Service) arrange(handle nvml.Device, layout protocol.Layout) error {
 	var c checks
+	wanted := layout.Instances
 	profiles := s.profiles(&c, handle)
 	existing := instances(&c, handle, profiles)
 	if c.err != nil {
@@ -89,7 +90,7 @@ func (s *Service) arrange(handle nvml.Device, wanted []protocol.Instance) error 
 		}
 	}
 	for _, w := range wanted {
-		if err := create(handle, kept[w], profileOf[w], w.Start); err != nil {
+		if err := s.create(handle, kept[w], profileOf[w], w.Start, layout); err != nil {
 			return fmt.Errorf("creating a %s at %d: %w", w.Profile, w.Start, err)
 		}
 	}
@@ -126,10 +127,8 @@ func destroy(gi nvml.GpuInstance) error {
 	if err != nil {
 		return err
 	}
-	for _, ci := range existing {
-		if ret := ci.Destroy(); ret != nvml.SUCCESS {
-			return ret
-		}
+	if err := destroyComputes(existing); err != nil {
+		return err
 	}
 	if ret := gi.Destroy(); ret != nvml.SUCCESS {
 		return ret
@@ -137,40 +136,19 @@ func destroy(gi nvml.GpuInstance) error {
 	return nil
 }
 
-// create makes a GPU instance unless gi is one, and gives it a compute instance unless it has any.
-// If that fails, the GPU instance goes too, or the layout would look complete without its slice.
-func create(handle nvml.Device, gi nvml.GpuInstance, p profile, start int) error {
-	if gi == nil {
-		var ret nvml.Return
-		gi, ret = handle.CreateGpuInstanceWithPlacement(&p.info, &nvml.GpuInstancePlacement{Start: uint32(start), Size: uint32(p.Size)})
-		if ret != nvml.SUCCESS {
-			return ret
-		}
+// create makes a GPU instance unless gi is one, and gives it the compute instances that the layout
+// has for it. If that fails for a new one, it goes too, or the layout would look complete without its slices.
+func (s *Service) create(handle nvml.Device, gi nvml.GpuInstance, p profile, start int, layout protocol.Layout) error {
+	computes, split := layout.Splits[start]
+	if gi != nil {
+		return s.fill(gi, computes, split)
 	}
-	existing, whole, err := computeInstances(gi)
-	if err != nil || len(existing) > 0 {
-		return err
+	gi, ret := handle.CreateGpuInstanceWithPlacement(&p.info, &nvml.GpuInstancePlacement{Start: uint32(start), Size: uint32(p.Size)})
+	if ret != nvml.SUCCESS {
+		return ret
 	}
-	if _, ret := gi.CreateComputeInstance(&whole); ret != nvml.SUCCESS {
-		return errors.Join(ret, failed(gi.Destroy(), "destroying its GPU instance"))
+	if err := s.fill(gi, computes, split); err != nil {
+		return errors.Join(err, destroy(gi))
 	}
 	return nil
-}
-
-// computeInstances also returns the profile of one that takes the whole GPU instance.
-func computeInstances(gi nvml.GpuInstance) (existing []nvml.ComputeInstance, whole nvml.ComputeInstanceProfileInfo, err error) {
-	var c checks
-	for kind := range nvml.COMPUTE_INSTANCE_PROFILE_COUNT {
-		info, ret := gi.GetComputeInstanceProfileInfo(kind, nvml.COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED)
-		if !c.want(ret, "its compute profiles") || info.InstanceCount == 0 {
-			continue
-		}
-		if info.SliceCount > whole.SliceCount || info.SliceCount == whole.SliceCount && info.MultiprocessorCount > whole.MultiprocessorCount {
-			whole = info
-		}
-		if handles, ret := gi.GetComputeInstances(&info); c.need(ret, "its compute instances") {
-			existing = append(existing, handles...)
-		}
-	}
-	return existing, whole, c.err
 }

@@ -55,6 +55,7 @@ func (s *Service) mig(c *checks, handle nvml.Device, minor int) *protocol.MIG {
 			mig.Instances = append(mig.Instances, i.Instance)
 		}
 		mig.Slices = migDevices(c, handle, existing)
+		mig.Splits = splits(c, existing, mig.Slices)
 		c.err = cmp.Or(c.err, s.addCapMinors(mig.Slices, minor))
 	}
 	return mig

@@ -68,6 +68,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		a.wake() // Another plugin has come or gone, so the GPUs were surveyed in the wrong way.
 		return false
 	}
+	in.ExcuseAllocated()
 	p := a.plan(in)
 
 	a.markUnhealthy(faultsIn(p.Pools))

@@ -77,6 +77,8 @@ type Function struct {
 
 	// InUse says how the host itself depends on the function, such as "eth0 carries a route".
 	InUse string
+	// UsedByPod is true if that use is only an upper device in another network namespace.
+	UsedByPod bool
 	// Fault says why the function could not be read. The rest is then what was last known.
 	Fault string
 }
@@ -92,6 +94,8 @@ type SRIOV struct {
 	Offset, Stride int
 	// Unfinished is true if Riser has begun to make the VFs, and has yet to give them their addresses.
 	Unfinished bool
+	// VFStates are by index, for a NIC whose driver tells them.
+	VFStates []VFState
 }
 
 // Net is the network side of a function. The journal stores it.
@@ -108,6 +112,8 @@ type Net struct {
 	NoCarrier bool `json:"-"`
 	// MaxMTU is the largest MTU that the first interface accepts, or 0 if that is unknown.
 	MaxMTU int `json:"-"`
+	// MAC is the first interface's address if a program has set it, and otherwise empty.
+	MAC string `json:"-"`
 }
 
 // RDMA is an RDMA device and its nodes under /dev/infiniband.

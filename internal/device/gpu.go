@@ -13,6 +13,8 @@ type GPU struct {
 	Files []string
 	// Slices are in a stable order.
 	Slices []*GPU
+	// Instances are its MIG instances, in the order of their placement.
+	Instances []MIGInstance
 	// SliceBARMiB is the largest BAR of a slice that stands on a VF.
 	SliceBARMiB int32
 	// Unfinished is true if its next reset would change Settings.

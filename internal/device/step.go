@@ -16,6 +16,8 @@ const (
 	SettingNumVFs   Setting = "numVFs"
 	SettingMTU      Setting = "mtu"
 	SettingLink     Setting = "link"
+	// SettingMAC is an address that was set on an interface. No pool has a goal for it, but a rebind loses it.
+	SettingMAC Setting = "mac"
 
 	SettingMIG     Setting = "mig"
 	SettingVGPU    Setting = "vgpu"
@@ -59,6 +61,8 @@ func (f *Function) Current(setting Setting) (value string, known bool) {
 		return strconv.Itoa(f.NumVFs()), f.SRIOV != nil
 	case SettingMTU:
 		return strconv.Itoa(f.Net.MTU), f.Net.MTU != 0
+	case SettingMAC:
+		return f.Net.MAC, len(f.Net.Interfaces) > 0
 	case SettingLink:
 		if f.Net.LinkUp != nil && *f.Net.LinkUp {
 			return LinkUp, true
@@ -94,6 +98,7 @@ const (
 	ActionSetOverride Action = "SetDriverOverride"
 	ActionSetMTU      Action = "SetMTU"
 	ActionSetLink     Action = "SetLink"
+	ActionSetMAC      Action = "SetMAC"
 	ActionReboot      Action = "Reboot"
 
 	ActionSetMIG       Action = "SetMIG"
@@ -120,7 +125,7 @@ func (g Goal) Action() Action {
 var actions = map[Setting]Action{
 	SettingOverride: ActionSetOverride, SettingNumVFs: ActionSetNumVFs, SettingMTU: ActionSetMTU, SettingLink: ActionSetLink,
 	SettingMIG: ActionSetMIG, SettingVGPU: ActionSetVGPUs, SettingCompute: ActionSetCompute, SettingMemory: ActionSetMemory,
-	SettingDriverConfig: ActionSwitchDriver,
+	SettingMAC: ActionSetMAC, SettingDriverConfig: ActionSwitchDriver,
 }
 
 // Step is one change to a machine.
@@ -131,6 +136,8 @@ type Step struct {
 	Goal
 	// Restoring is true if the step puts back what Riser found.
 	Restoring bool
+	// Parts is what such a step gives the VFs or slices that it makes, if that is on record.
+	Parts *Parts
 
 	// Affects are the functions that must have no holder while the step runs.
 	Affects []*Function
@@ -174,6 +181,8 @@ func (s Step) String() string {
 		return fmt.Sprintf("set the MTU of %s to %s", s.Function, s.Value)
 	case ActionSetLink:
 		return fmt.Sprintf("set the link of %s %s", s.Function, s.Value)
+	case ActionSetMAC:
+		return fmt.Sprintf("set the MAC address of %s to %s", s.Function, s.Value)
 	case ActionSetMIG:
 		return fmt.Sprintf("set the MIG layout of %s to %s", s.Function, s.Value)
 	case ActionSetVGPUs:

@@ -40,6 +40,8 @@ type Saved struct {
 	Value string `json:"value"`
 	// Policy is the last one that wanted the setting otherwise.
 	Policy string `json:"policy"`
+	// Parts are the VFs or MIG slices that went with the value, from when the step that destroys them starts.
+	Parts *device.Parts `json:"parts,omitempty"`
 }
 
 // Offer is a unit that is offered to the kubelet, or was and is still held.

@@ -85,6 +85,7 @@ func (n *node) plan() *plan.Plan {
 	})
 	require.NoError(n.t, err)
 	n.in.Memory.Recall(n.in.Inventory)
+	n.in.ExcuseAllocated()
 	return plan.Make(n.in)
 }
 

@@ -9,7 +9,7 @@ import (
 )
 
 // applicableOriginals leaves out what a policy has retained, and what was found on a card that
-// has since been removed or replaced.
+// has since been replaced, or is absent.
 func (p *planner) applicableOriginals() map[device.Ref]Original {
 	retained := set[string]{}
 	for _, released := range p.Spec.Released {
@@ -17,6 +17,9 @@ func (p *planner) applicableOriginals() map[device.Ref]Original {
 	}
 	originals := map[device.Ref]Original{}
 	for ref, original := range p.Memory.Originals {
+		if p.byAddress[ref.Device()] == nil {
+			p.keepForItsReturn(ref, original)
+		}
 		f := p.byRef[ref]
 		if p.cardAt[ref.Device()] == nil || f != nil && f.Fault == "" && (f.Vendor != original.Vendor || f.DeviceID != original.DeviceID) {
 			continue
@@ -28,6 +31,16 @@ func (p *planner) applicableOriginals() map[device.Ref]Original {
 		}
 	}
 	return originals
+}
+
+// keepForItsReturn carries over the record of an absent card, which a firmware reset, a PCI rescan
+// or a slow boot hides for a while. A policy that has left does not wait for a card that may never return.
+func (p *planner) keepForItsReturn(ref device.Ref, original Original) {
+	original.Settings = maps.Clone(original.Settings)
+	maps.DeleteFunc(original.Settings, func(_ device.Setting, saved Saved) bool { return !p.assigned(saved.Policy) })
+	if len(original.Settings) > 0 {
+		p.out.Memory.Originals[ref] = original
+	}
 }
 
 // updateOriginals carries over what is still to be put back on a card, and adds what its steps
@@ -47,7 +60,7 @@ func (p *planner) updateOriginals(c *card) {
 				saved.Value = device.DriverDefault
 			}
 			if policy, governed := c.course.governed[at]; governed {
-				kept[setting] = Saved{Value: saved.Value, Policy: policy}
+				kept[setting] = Saved{Value: saved.Value, Policy: policy, Parts: saved.Parts}
 			} else if outstanding[at] || p.undecided(c, at, outstanding) {
 				kept[setting] = saved
 			} else if division, divided := p.dividedBy(ref); divided {
@@ -63,9 +76,15 @@ func (p *planner) updateOriginals(c *card) {
 	repairs := p.repairs(c)
 	for _, step := range c.active {
 		// No step starts while others run, and what those leave halfway is not what was found.
-		if !step.Restoring && len(c.running) == 0 {
+		if len(c.running) > 0 {
+			break
+		}
+		if !step.Restoring {
 			// Bringing a link up goes along with a repair, but is not one.
 			p.saveBefore(step, repairs[step.Key()] && step.Setting != device.SettingLink)
+		}
+		if c.started && p.starts(step) {
+			p.saveAtStart(step)
 		}
 	}
 }
@@ -136,13 +155,6 @@ func (p *planner) saveBefore(step device.Step, repair bool) {
 	f := step.Function
 	if step.Action == device.ActionSwitchDriver {
 		p.save(f, step.Setting, "", step.Policy) // One that was retained is still Riser's to remove.
-		for _, gpu := range step.Affects {
-			// A new driver makes every GPU whole, also one that someone else has divided. Until
-			// the drain is over, that division is still theirs to change.
-			if p.cardOf(f).started && gpu.Parent == nil && gpu.GPU != nil && gpu.GPU.Divided {
-				p.saveCurrent(gpu, step.Policy, device.SettingMIG, device.SettingCompute, device.SettingMemory)
-			}
-		}
 		return
 	}
 	if repair {
@@ -164,6 +176,7 @@ func (p *planner) saveBefore(step device.Step, repair bool) {
 		p.saveCurrent(f, step.Policy, device.SettingCompute, device.SettingMemory)
 	case step.Setting == device.SettingDriver:
 		p.saveCurrent(f, step.Policy, device.SettingOverride, device.SettingMTU, device.SettingMIG, device.SettingVGPU, device.SettingCompute)
+		p.saveMAC(f, step.Policy)
 		if f.Parent == nil {
 			p.saveCurrent(f, step.Policy, device.SettingLink)
 		}
@@ -173,7 +186,60 @@ func (p *planner) saveBefore(step device.Step, repair bool) {
 				p.saveCurrent(vf, step.Policy, device.SettingDriver, device.SettingOverride)
 			}
 			p.saveCurrent(vf, step.Policy, device.SettingMTU)
+			p.saveMAC(vf, step.Policy)
 		}
+	}
+}
+
+// starts reports whether a step is in one of this plan's batches.
+func (p *planner) starts(step device.Step) bool {
+	return slices.ContainsFunc(p.out.Batches, func(batch []device.Step) bool {
+		return slices.ContainsFunc(batch, func(other device.Step) bool { return other.Function == step.Function && other.Goal == step.Goal })
+	})
+}
+
+// saveAtStart records what is not settled until a step's holders have gone. Until then a division
+// is still its maker's to change, and a VF may have the VLAN of its pod.
+func (p *planner) saveAtStart(step device.Step) {
+	switch {
+	case step.Action == device.ActionSwitchDriver:
+		// A driver that comes or goes makes every GPU whole, also one that someone else has divided.
+		for _, gpu := range step.Affects {
+			if gpu.Parent == nil && gpu.GPU != nil && gpu.GPU.Divided {
+				p.saveCurrent(gpu, step.Policy, device.SettingMIG, device.SettingCompute, device.SettingMemory)
+				p.saveParts(gpu, device.SettingMIG)
+			}
+		}
+	case step.Restoring:
+	case step.Setting == device.SettingDriver:
+		p.saveParts(step.Function, device.SettingMIG)
+	default:
+		p.saveParts(step.Function, step.Setting)
+	}
+}
+
+// saveParts adds a function's parts to the record of a setting, unless that has them.
+func (p *planner) saveParts(f *device.Function, setting device.Setting) {
+	settings := p.out.Memory.Originals[f.Ref()].Settings
+	saved, recorded := settings[setting]
+	if !recorded || saved.Parts != nil {
+		return
+	}
+	if current, _ := f.Current(setting); current == saved.Value {
+		saved.Parts = f.Parts(setting)
+	} else if setting == device.SettingNumVFs && saved.Value != "0" {
+		saved.Parts = &device.Parts{PlainVFs: true}
+	}
+	settings[setting] = saved
+}
+
+// saveMAC records an address that was set on an interface, unless it is one that a VF gets from its card anyway.
+func (p *planner) saveMAC(f *device.Function, policy string) {
+	if card := f.Parent; card != nil && card.SRIOV != nil && f.Index < len(card.SRIOV.VFStates) && card.SRIOV.VFStates[f.Index].MAC == f.Net.MAC {
+		return
+	}
+	if f.Net.MAC != "" {
+		p.save(f, device.SettingMAC, f.Net.MAC, policy)
 	}
 }
 

@@ -234,6 +234,7 @@ func (p *planner) assigned(policy string) bool { return p.policies[policy] != ni
 func (p *planner) finish() *Plan {
 	p.checkMinimums()
 	p.checkRuntime()
+	p.checkHostPaths()
 	p.checkRDMAMode()
 	p.checkQuarantine()
 	out := p.out

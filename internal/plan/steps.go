@@ -79,6 +79,11 @@ func (p *planner) addSteps(d *difference, f *device.Function, want device.Want) 
 	}
 	wanted := len(goals)
 	settings := p.originals[f.Ref()].Settings
+	if _, saved := settings[device.SettingMAC]; saved {
+		if policy := p.keepsMACFrom(d.layout, f, want); policy != "" {
+			d.governed[settingOf{f.Ref(), device.SettingMAC}] = policy
+		}
+	}
 	for _, setting := range slices.Sorted(maps.Keys(settings)) {
 		if _, governed := d.governed[settingOf{f.Ref(), setting}]; !governed && !f.Predicted {
 			goals = append(goals, device.Goal{Setting: setting, Value: p.restored(f, setting), Policy: settings[setting].Policy})
@@ -88,6 +93,9 @@ func (p *planner) addSteps(d *difference, f *device.Function, want device.Want) 
 	after := *f // f, as the steps so far will have left it
 	for i, goal := range goals {
 		step := device.Step{Action: goal.Action(), Function: f, Goal: goal, Restoring: i >= wanted}
+		if step.Restoring {
+			step.Parts = settings[goal.Setting].Parts
+		}
 		if !p.needed(step, &after, want) {
 			continue
 		}
@@ -102,6 +110,19 @@ func (p *planner) addSteps(d *difference, f *device.Function, want device.Want) 
 	}
 }
 
+// keepsMACFrom returns the policy, if any, for whose sake f must not get its hand-set address back
+// yet: a unit's address is its pod's to choose, and a VF that Riser has made has Riser's.
+func (p *planner) keepsMACFrom(l layout, f *device.Function, want device.Want) string {
+	if claim := cmp.Or(want.Claim, want.Companion); claim != nil {
+		return claim.Policy
+	}
+	card := device.Ref(f.Ref().Device())
+	if _, remade := p.originals[card].Settings[device.SettingNumVFs]; remade && f.Parent != nil {
+		return l.divisions[string(card)].Policy
+	}
+	return ""
+}
+
 // needed reports whether a step has anything to do once the function is as after describes it.
 func (p *planner) needed(step device.Step, after *device.Function, want device.Want) bool {
 	f := step.Function
@@ -112,11 +133,15 @@ func (p *planner) needed(step device.Step, after *device.Function, want device.W
 	case !known:
 		// An interface that is yet to appear will need its MTU.
 		return !step.Restoring && (f.Predicted || after.Driver != f.Driver)
+	case !f.HasParts(step.Parts):
+		return true
 	case current == step.Value:
 		if step.Setting == device.SettingMIG || step.Setting == device.SettingMemory {
 			return f.GPU.Unfinished
 		}
 		return step.Setting == device.SettingNumVFs && f.SRIOV.Unfinished
+	case step.Setting == device.SettingMAC:
+		return f.InUse == "" // The host has come to rely on the address that the interface has now.
 	case step.Setting == device.SettingLink && step.Value == device.LinkDown:
 		// The host has come to rely on the link, so it is no longer Riser's to take down.
 		return !slices.ContainsFunc(withVFs(f), func(f *device.Function) bool { return f.InUse != "" })
@@ -188,6 +213,8 @@ func rank(step device.Step) int {
 		if stage = hostDriver; !device.IsHostDriver(step.Value) {
 			stage = otherDriver
 		}
+	case device.SettingMAC: // Some drivers take one only while the link is down.
+		stage = hostDriver
 	case device.SettingOverride:
 		stage = override
 	case device.SettingMemory: // It resets the compute partition.

@@ -1239,12 +1239,17 @@ spec:
                         description: OriginalSetting is a value that Restore puts
                           back.
                         properties:
+                          partsReplaced:
+                            description: |-
+                              PartsReplaced is true if the VFs or MIG slices differ from those that Riser found, in their own
+                              settings or their places. Restore then makes them anew, even if the value is as it was.
+                            type: boolean
                           policy:
                             description: Policy is the policy for which it was changed.
                             type: string
                           setting:
                             description: Setting is driver, driverOverride, numVFs,
-                              mtu, link, or one of a GPU's settings.
+                              mtu, link, mac, or one of a GPU's settings.
                             type: string
                           value:
                             type: string
@@ -1496,13 +1501,18 @@ spec:
                               description: OriginalSetting is a value that Restore
                                 puts back.
                               properties:
+                                partsReplaced:
+                                  description: |-
+                                    PartsReplaced is true if the VFs or MIG slices differ from those that Riser found, in their own
+                                    settings or their places. Restore then makes them anew, even if the value is as it was.
+                                  type: boolean
                                 policy:
                                   description: Policy is the policy for which it was
                                     changed.
                                   type: string
                                 setting:
                                   description: Setting is driver, driverOverride,
-                                    numVFs, mtu, link, or one of a GPU's settings.
+                                    numVFs, mtu, link, mac, or one of a GPU's settings.
                                   type: string
                                 value:
                                   type: string
@@ -1792,13 +1802,18 @@ spec:
                               description: OriginalSetting is a value that Restore
                                 puts back.
                               properties:
+                                partsReplaced:
+                                  description: |-
+                                    PartsReplaced is true if the VFs or MIG slices differ from those that Riser found, in their own
+                                    settings or their places. Restore then makes them anew, even if the value is as it was.
+                                  type: boolean
                                 policy:
                                   description: Policy is the policy for which it was
                                     changed.
                                   type: string
                                 setting:
                                   description: Setting is driver, driverOverride,
-                                    numVFs, mtu, link, or one of a GPU's settings.
+                                    numVFs, mtu, link, mac, or one of a GPU's settings.
                                   type: string
                                 value:
                                   type: string
@@ -1863,17 +1878,55 @@ spec:
                       description: Facts are more that the vendor's labels are made
                         from.
                       type: object
+                    hostPaths:
+                      description: HostPaths are those under which the agent looks
+                        for NVIDIA's driver, unless they are the defaults.
+                      properties:
+                        driverInstallDir:
+                          default: /run/nvidia/driver
+                          description: DriverInstallDir is where a driver container,
+                            or someone else's installer, puts the driver.
+                          maxLength: 256
+                          pattern: ^/[A-Za-z0-9._+@/-]*$
+                          type: string
+                        rootFS:
+                          default: /
+                          description: RootFS is the root of the host's file system,
+                            in which a preinstalled driver is looked for.
+                          maxLength: 256
+                          pattern: ^/[A-Za-z0-9._+@/-]*$
+                          type: string
+                      type: object
                     message:
                       description: Message says why it is not ready, and what to do
                         about that.
                       type: string
                     obstacle:
                       description: Obstacle says why Riser cannot install a driver
-                        on this node.
+                        on this node, whether or not a policy asks for one.
                       type: string
                     ready:
                       description: Ready is true if the driver can be used.
                       type: boolean
+                    rejectedHostPaths:
+                      description: RejectedHostPaths are those that the policies ask
+                        for, while they show no driver and earlier ones do.
+                      properties:
+                        driverInstallDir:
+                          default: /run/nvidia/driver
+                          description: DriverInstallDir is where a driver container,
+                            or someone else's installer, puts the driver.
+                          maxLength: 256
+                          pattern: ^/[A-Za-z0-9._+@/-]*$
+                          type: string
+                        rootFS:
+                          default: /
+                          description: RootFS is the root of the host's file system,
+                            in which a preinstalled driver is looked for.
+                          maxLength: 256
+                          pattern: ^/[A-Za-z0-9._+@/-]*$
+                          type: string
+                      type: object
                     vendor:
                       description: Vendor is a maker of GPUs whose driver Riser knows.
                       enum:

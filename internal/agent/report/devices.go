@@ -85,7 +85,9 @@ func state(f *device.Function, memory plan.Memory) v1alpha1.DeviceState {
 	}
 	for _, setting := range slices.Sorted(maps.Keys(original.Settings)) {
 		saved := original.Settings[setting]
-		s.Original = append(s.Original, v1alpha1.OriginalSetting{Setting: string(setting), Value: saved.Value, Policy: saved.Policy})
+		s.Original = append(s.Original, v1alpha1.OriginalSetting{
+			Setting: string(setting), Value: saved.Value, Policy: saved.Policy, PartsReplaced: !f.HasParts(saved.Parts),
+		})
 	}
 	return s
 }

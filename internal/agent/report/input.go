@@ -121,7 +121,11 @@ func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 			Settings: map[device.Setting]plan.Saved{},
 		}
 		for _, saved := range s.Original {
-			original.Settings[device.Setting(saved.Setting)] = plan.Saved{Value: saved.Value, Policy: saved.Policy}
+			found := plan.Saved{Value: saved.Value, Policy: saved.Policy}
+			if saved.PartsReplaced {
+				found.Parts = &device.Parts{Replaced: true}
+			}
+			original.Settings[device.Setting(saved.Setting)] = found
 		}
 		in.Memory.Originals[f.Ref()] = original
 	}

@@ -40,9 +40,9 @@ type Scanner struct {
 	known map[string]device.Function
 	// stuck holds the reads that were given up on and have not returned, so that none is repeated.
 	stuck map[string]<-chan device.Function
-	// routes is the last answer of netlink, and lateRoutes a question that it has not answered.
-	routes     routes
-	lateRoutes <-chan routes
+	// network is the last answer of netlink, and lateNetwork a question that it has not answered.
+	network     network
+	lateNetwork <-chan network
 
 	surveyors map[v1alpha1.Vendor]*surveyor
 }
@@ -53,7 +53,7 @@ func NewScanner(r host.Reader, patience time.Duration, changed func()) *Scanner 
 	s := &Scanner{host: r, patience: patience, products: productNames{}, surveyors: map[v1alpha1.Vendor]*surveyor{}}
 	s.limited, s.hostLimit = host.LimitReader(r, patience), timelimit.New(surveyPatience*patience)
 	s.addressBits = sync.OnceValue(func() int32 { return readAddressBits(r) })
-	s.routes.err = errors.New("netlink does not answer")
+	s.network.err = errors.New("netlink does not answer")
 	machine, _ := r.(host.Machine)
 	for _, vendor := range family.Vendors() {
 		s.surveyors[vendor.Name()] = &surveyor{Session: vendor.Open(device.Site{Reader: r, Machine: machine, Changed: changed})}

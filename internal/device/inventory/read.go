@@ -9,7 +9,6 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/host"
 )
 
 // readers is how many functions are read at once, and so how many stuck ones cost one wait.
@@ -66,51 +65,4 @@ func (s *Scanner) readOne(ctx context.Context, address string) (f *device.Functi
 	case <-ctx.Done():
 	}
 	return silent, result
-}
-
-type routes struct {
-	interfaces map[string]string
-	links      map[string]host.Link
-	err        error
-}
-
-// routedInterfaces falls back on the last answer while a stuck driver holds netlink's lock. That
-// is safe, since each step asks again.
-func (s *Scanner) routedInterfaces() (map[string]string, error) {
-	if s.lateRoutes != nil {
-		select {
-		case <-s.lateRoutes:
-			s.lateRoutes = nil
-		default:
-			return s.routes.interfaces, s.routes.err
-		}
-	}
-	result, known := make(chan routes, 1), s.routes.links
-	go func() {
-		interfaces, err := s.host.RoutedInterfaces()
-		links, linksErr := s.host.Links()
-		if linksErr != nil {
-			links = known // To forget a name would take a card out of its pool.
-		}
-		result <- routes{interfaces, links, err}
-	}()
-	select {
-	case s.routes = <-result:
-	case <-time.After(s.patience):
-		s.lateRoutes = result
-	}
-	return s.routes.interfaces, s.routes.err
-}
-
-// addLinks uses netlink's last answer, which markUsed has just renewed if there is any interface.
-func (s *Scanner) addLinks(functions []*device.Function) {
-	for _, f := range functions {
-		f.Net.AltNames = nil
-		for _, name := range f.Net.Interfaces {
-			f.Net.AltNames = append(f.Net.AltNames, s.routes.links[name].AltNames...)
-		}
-		if len(f.Net.Interfaces) > 0 {
-			f.Net.MaxMTU = s.routes.links[f.Net.Interfaces[0]].MaxMTU
-		}
-	}
 }

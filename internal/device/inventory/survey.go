@@ -31,9 +31,8 @@ type Config struct {
 }
 
 func (c Config) forVendor(vendor v1alpha1.Vendor, allowed, bootID string) device.SurveyConfig {
-	var paths *v1alpha1.HostPaths
 	var health *v1alpha1.Health
-	config := device.SurveyConfig{Managed: allowed != "", Faults: maps.Clone(c.Faults[bootID])}
+	config := device.SurveyConfig{Managed: allowed != "", Faults: maps.Clone(c.Faults[bootID]), HostPaths: v1alpha1.DefaultHostPaths()}
 	if c.Spec != nil {
 		config.Serving = c.Serving[vendor]
 		config.Tidy, config.SealedEtc = !config.Serving, c.Spec.OpenShift != nil
@@ -44,13 +43,12 @@ func (c Config) forVendor(vendor v1alpha1.Vendor, allowed, bootID string) device
 		// A driver that was retained is no longer the operator's to vouch for.
 		installation := c.Spec.Installation(vendor)
 		config.Paused = gpu.Paused(allowed, installation) && (config.Serving || installation.Installed != "")
+		config.HostPaths = c.Spec.HostPaths()
 		for _, policy := range c.Spec.Policies {
-			paths, health = cmp.Or(paths, policy.HostPaths), cmp.Or(health, policy.Health)
+			health = cmp.Or(health, policy.Health)
 		}
 	}
-	config.HostPaths, config.Health = *cmp.Or(paths, &v1alpha1.HostPaths{}), *cmp.Or(health, &v1alpha1.Health{})
-	config.HostPaths.RootFS = cmp.Or(config.HostPaths.RootFS, "/")
-	config.HostPaths.DriverInstallDir = cmp.Or(config.HostPaths.DriverInstallDir, "/run/nvidia/driver")
+	config.Health = *cmp.Or(health, &v1alpha1.Health{})
 	return config
 }
 

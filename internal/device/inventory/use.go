@@ -16,9 +16,12 @@ import (
 // markUsed sets InUse on each function whose interfaces or disks the host depends on.
 func (s *Scanner) markUsed(functions []*device.Function) {
 	u := newUses(s.limited)
-	u.routed = sync.OnceValues(s.routedInterfaces)
+	u.netlink = sync.OnceValue(func() network {
+		s.renewNetwork(functions)
+		return s.network
+	})
 	for _, f := range functions {
-		f.InUse = u.of(f)
+		f.InUse, f.UsedByPod = u.of(f)
 	}
 }
 
@@ -29,7 +32,8 @@ func Recheck(m host.Machine, functions []*device.Function) error {
 	u := newUses(m)
 	for _, stale := range functions {
 		f := Read(m, stale.Address)
-		f.InUse = cmp.Or(u.of(&f), u.claimedDisk(m, &f))
+		use, _ := u.of(&f)
+		f.InUse = cmp.Or(use, u.claimedDisk(m, &f))
 		if why := f.Protected(); why != "" {
 			return fmt.Errorf("%s is in use by the host: %s", f.Address, why)
 		}
@@ -40,7 +44,7 @@ func Recheck(m host.Machine, functions []*device.Function) error {
 // uses answers how the host uses its functions. It reads each table once, when it is first needed.
 type uses struct {
 	host       host.Reader
-	routed     func() (map[string]string, error)
+	netlink    func() network
 	interfaces func() (map[string][]string, error)
 	disks      func() (map[string][]string, error)
 	mounts     func() (map[string]string, error)
@@ -49,46 +53,56 @@ type uses struct {
 func newUses(r host.Reader) *uses {
 	return &uses{
 		host:       r,
-		routed:     sync.OnceValues(r.RoutedInterfaces),
+		netlink:    sync.OnceValue(func() network { return readNetwork(r, nil, network{}) }),
 		interfaces: sync.OnceValues(func() (map[string][]string, error) { return byFunction(r, netClass) }),
 		disks:      sync.OnceValues(func() (map[string][]string, error) { return byFunction(r, blockClass) }),
 		mounts:     sync.OnceValues(func() (map[string]string, error) { return readMounts(r) }),
 	}
 }
 
-// of says how the host uses f, or returns "". What cannot be read counts as in use.
-func (u *uses) of(f *device.Function) string {
+// of says how the host uses f, or returns "", and whether that is only from another network
+// namespace. What cannot be read counts as in use.
+func (u *uses) of(f *device.Function) (use string, byPod bool) {
 	if f.Bridge() {
-		return ""
+		return "", false
 	}
 	for _, check := range []func(*device.Function) (string, error){u.network, u.storage} {
 		if use, err := check(f); err != nil {
-			return fmt.Sprintf("its use cannot be read (%v)", host.Cause(err))
+			return fmt.Sprintf("its use cannot be read (%v)", host.Cause(err)), false
 		} else if use != "" {
-			return use
+			return use, false
 		}
 	}
-	return ""
+	names, _ := u.interfacesOf(f) // The check of the network has just read them.
+	for _, name := range names {
+		if kind := u.netlink().uppers[name]; kind != "" {
+			return fmt.Sprintf("%s carries a pod's or another namespace's %s interface", name, kind), true
+		}
+	}
+	return "", false
 }
 
 const netClass = "/sys/class/net"
 
+func (u *uses) interfacesOf(f *device.Function) ([]string, error) {
+	if f.Parent != nil && f.Kind == v1alpha1.KindNIC {
+		return f.Net.Interfaces, nil
+	}
+	// An interface can also sit deeper, as on a USB controller.
+	below, err := u.interfaces()
+	return slices.Concat(f.Net.Interfaces, below[f.Address]), err
+}
+
 func (u *uses) network(f *device.Function) (string, error) {
-	names := f.Net.Interfaces
-	if f.Parent == nil || f.Kind != v1alpha1.KindNIC {
-		// An interface can also sit deeper, as on a USB controller.
-		below, err := u.interfaces()
-		if err != nil {
-			return "", err
-		}
-		names = slices.Concat(names, below[f.Address])
+	names, err := u.interfacesOf(f)
+	if err != nil {
+		return "", err
 	}
 	for _, name := range names {
-		routed, err := u.routed()
-		if err != nil {
+		if err := u.netlink().err; err != nil {
 			return "", err
 		}
-		if use := routed[name]; use != "" {
+		if use := u.netlink().routed[name]; use != "" {
 			return name + " " + use, nil
 		}
 		if use, err := u.stacked(f, name); use != "" || err != nil {

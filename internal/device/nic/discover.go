@@ -82,7 +82,20 @@ func readInterfaces(r host.Reader, f *device.Function) error {
 	case "32":
 		f.Net.LinkType = v1alpha1.LinkInfiniBand
 	}
-	return errors.Join(mtuErr, flagsErr, typeErr)
+	var macErr error
+	if f.Net.LinkType == v1alpha1.LinkEthernet {
+		f.Net.MAC, macErr = handSetAddress(r, first)
+	}
+	return errors.Join(mtuErr, flagsErr, typeErr, macErr)
+}
+
+// handSetAddress returns the address of the interface in dir if a program has set it, and otherwise "".
+func handSetAddress(r host.Reader, dir string) (string, error) {
+	const set = "3" // NET_ADDR_SET in linux/netdevice.h
+	if origin, err := host.Attribute(r, dir+"addr_assign_type"); origin != set {
+		return "", err
+	}
+	return host.Attribute(r, dir+"address")
 }
 
 // ownFirst puts a card's own interfaces before those that represent its VFs in switchdev mode.

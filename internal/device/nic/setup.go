@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"path"
 	"slices"
 	"strconv"
@@ -98,12 +99,12 @@ func (Family) Access(f *device.Function, claim device.Claim, machine v1alpha1.Ho
 	return access, nil
 }
 
-// Apply makes VFs, or sets an MTU or a link's state.
+// Apply makes VFs, or sets an interface's MTU, state or address.
 func (Family) Apply(_ context.Context, m host.Machine, step device.Step) error {
 	if step.Action == device.ActionSetNumVFs {
 		return makeVFs(m, step)
 	}
-	if step.Action != device.ActionSetMTU && step.Action != device.ActionSetLink {
+	if step.Action != device.ActionSetMTU && step.Action != device.ActionSetLink && step.Action != device.ActionSetMAC {
 		return device.ErrNotMine
 	}
 	// The name is read afresh, because udev renames an interface just after it appears.
@@ -130,6 +131,13 @@ func (Family) Apply(_ context.Context, m host.Machine, step device.Step) error {
 func set(m host.Machine, name string, step device.Step) error {
 	if step.Action == device.ActionSetLink {
 		return m.SetLinkUp(name, step.Value == device.LinkUp)
+	}
+	if step.Action == device.ActionSetMAC {
+		address, err := net.ParseMAC(step.Value)
+		if err != nil {
+			return err
+		}
+		return m.SetAddress(name, address)
 	}
 	mtu, err := strconv.Atoi(step.Value)
 	if err != nil {

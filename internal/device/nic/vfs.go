@@ -17,10 +17,10 @@ import (
 // agent that finds it makes them again. A reboot removes it, along with the VFs.
 func unfinishedFile(address string) string { return "/var/run/riser/unfinished-" + address }
 
-// makeVFs gives a card VFs whose addresses are the same after every boot.
+// makeVFs gives a card VFs whose addresses are the same after every boot, or those that it was found with.
 func makeVFs(m host.Machine, step device.Step) error {
 	card, marker := step.Function, unfinishedFile(step.Function.Address)
-	if step.Restoring {
+	if recorded := step.Parts != nil && len(step.Parts.VFs) > 0; step.Restoring && !recorded {
 		return errors.Join(pci.SetNumVFs(m, card.Address, step.Value), m.Files().Remove(marker))
 	}
 	if err := m.Files().WriteFile(marker, nil, 0o644); err != nil {
@@ -29,15 +29,26 @@ func makeVFs(m host.Machine, step device.Step) error {
 	if err := pci.SetNumVFs(m, card.Address, step.Value); err != nil {
 		return errors.Join(err, m.Files().Remove(marker))
 	}
-	if err := addressVFs(m, card); err != nil {
+	if step.Restoring {
+		if err := restoreVFs(m, card, step.Parts.VFs); err != nil {
+			return fmt.Errorf("giving the VFs the settings that they were found with: %w. %s. To leave the card as it is, set deletionPolicy to Retain",
+				err, pci.SeeKernelLog)
+		}
+	} else if err := addressVFs(m, card); err != nil {
 		return fmt.Errorf("giving the VFs their addresses: %w. %s", err, pci.SeeKernelLog)
 	}
 	return m.Files().Remove(marker)
 }
 
-func addressVFs(m host.Machine, stale *device.Function) error {
+// readCard reads a card afresh, with its interfaces and the addresses of its VFs.
+func readCard(m host.Machine, stale *device.Function) (*device.Function, error) {
 	card := &device.Function{Address: stale.Address}
-	if err := errors.Join(pci.Family{}.Discover(m, card), readInterfaces(m, card)); err != nil || len(card.Net.Interfaces) == 0 {
+	return card, errors.Join(pci.Family{}.Discover(m, card), readInterfaces(m, card))
+}
+
+func addressVFs(m host.Machine, stale *device.Function) error {
+	card, err := readCard(m, stale)
+	if err != nil || len(card.Net.Interfaces) == 0 {
 		return err
 	}
 	name := card.Net.Interfaces[0]

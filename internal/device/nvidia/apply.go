@@ -16,7 +16,7 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 	defer done()
 	switch step.Action {
 	case device.ActionSetMIG:
-		return s.divide(ctx, step.Function.Address, step.Value)
+		return s.divide(ctx, step)
 	case device.ActionSetVGPUs:
 		return setVGPUs(s.site.Machine, step.Function.Address, step.Value)
 	case device.ActionSwitchDriver:
@@ -42,14 +42,17 @@ func (s *session) switchDriver(ctx context.Context, install bool) error {
 	return clearHost(ctx, s.site.Machine)
 }
 
-func (s *session) divide(ctx context.Context, address, value string) error {
+func (s *session) divide(ctx context.Context, step device.Step) error {
 	s.dividing.RLock()
 	defer s.dividing.RUnlock()
 	client, giveBack, err := s.borrow(ctx)
 	if err != nil {
 		return err
 	}
-	return errors.Join(setMIG(ctx, client, address, value), giveBack())
+	if step.Parts != nil {
+		return errors.Join(restoreMIG(ctx, client, step.Function.Address, step.Parts.MIG), giveBack())
+	}
+	return errors.Join(setMIG(ctx, client, step.Function.Address, step.Value), giveBack())
 }
 
 // borrow returns the session's child or, while it has none, one for this change alone. giveBack
@@ -107,6 +110,21 @@ func setMIG(ctx context.Context, client *nvml.Client, address, value string) err
 	}
 	if now := settingOf(*gpu.MIG); now != value {
 		return fmt.Errorf("the driver accepted the layout, but reports %s", now)
+	}
+	return nil
+}
+
+// restoreMIG gives a GPU the very instances that it was found with, and reads them back.
+func restoreMIG(ctx context.Context, client *nvml.Client, address string, found []device.MIGInstance) error {
+	gpu, err := readGPU(ctx, client, address)
+	if err != nil {
+		return err
+	}
+	if gpu, err = setLayout(ctx, client, gpu, layoutOf(found)); err != nil {
+		return err
+	}
+	if now := instancesOf(gpu.MIG.Layout); !slices.EqualFunc(now, found, device.MIGInstance.Equal) {
+		return fmt.Errorf("the driver accepted the instances %+v, but reports %+v", found, now)
 	}
 	return nil
 }

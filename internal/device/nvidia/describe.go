@@ -30,6 +30,7 @@ func describe(gpus []nvml.GPU, known map[string][]v1alpha1.MIGProfile) map[strin
 		}
 		if gpu.MIG != nil {
 			whole.Divided, whole.NVIDIA.MIGProfiles = gpu.MIG.Enabled, known[gpu.Name]
+			whole.Instances = instancesOf(gpu.MIG.Layout)
 			whole.Unfinished = gpu.MIG.PendingEnabled != gpu.MIG.Enabled
 			whole.Settings = map[string]string{string(device.SettingMIG): settingOf(*gpu.MIG)}
 		}

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/nvidia/nvml"
 )
 
 // The values of device.SettingMIG that name no slices. Any other is a sorted list of profiles,
@@ -79,4 +81,33 @@ func arrange(placements []placement, next int, taken uint64) bool {
 		}
 	}
 	return false
+}
+
+// instancesOf puts what NVML says of a GPU's instances in the journal's terms.
+func instancesOf(layout nvml.Layout) []device.MIGInstance {
+	var instances []device.MIGInstance
+	for _, i := range layout.Instances {
+		computes, split := layout.Splits[i.Start]
+		instance := device.MIGInstance{Profile: i.Profile, Start: i.Start, Split: split}
+		for _, compute := range computes {
+			instance.Computes = append(instance.Computes, device.MIGCompute(compute))
+		}
+		instances = append(instances, instance)
+	}
+	return instances
+}
+
+// layoutOf is the reverse of instancesOf, for a GPU that has MIG on.
+func layoutOf(instances []device.MIGInstance) nvml.Layout {
+	layout := nvml.Layout{Enabled: true, Splits: map[int][]nvml.Compute{}}
+	for _, i := range instances {
+		layout.Instances = append(layout.Instances, nvml.Instance{Profile: i.Profile, Start: i.Start})
+		if i.Split {
+			layout.Splits[i.Start] = nil
+		}
+		for _, compute := range i.Computes {
+			layout.Splits[i.Start] = append(layout.Splits[i.Start], nvml.Compute(compute))
+		}
+	}
+	return layout
 }

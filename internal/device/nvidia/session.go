@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/nvidia/nvml"
 )
@@ -32,6 +33,9 @@ type session struct {
 	children, modprobes pacer
 	// onHost is the host's own driver, if it has one.
 	onHost *installation
+	// worked are the hostPaths under which the driver last served, if any. workedStored is true once they are on disk.
+	worked       *v1alpha1.HostPaths
+	workedStored bool
 	// foreignPod is true once someone else's driver pod has been seen ready, until its root has gone.
 	foreignPod bool
 }

@@ -80,7 +80,6 @@ func TestTheHostIsReadiedForADriverContainer(t *testing.T) {
 		t.Helper()
 		require.NoError(t, r.LoadNVIDIA(simhost.NVIDIADriver{Version: version, Layout: simhost.LayoutContainer}))
 	}
-	r.config.Wanted = true
 	require.Empty(t, r.survey().Driver.Obstacle)
 	require.NoError(t, r.apply(device.ActionSwitchDriver, "first"))
 	r.config.Managed = true
@@ -122,8 +121,6 @@ func TestTheHostIsReadiedForADriverContainer(t *testing.T) {
 
 func TestAHostsOwnDriverIsNeverReplaced(t *testing.T) {
 	r := newRig(t, 1, simhost.LayoutUbuntu)
-	require.Empty(t, r.ready().Driver.Obstacle)
-	r.config.Wanted = true
 	require.Contains(t, r.ready().Driver.Obstacle, "driver of its own")
 	require.ErrorContains(t, r.apply(device.ActionSwitchDriver, "digest"), "driver of its own")
 	require.Equal(t, version, r.NVIDIAVersion())
@@ -186,7 +183,6 @@ func TestAnotherOperatorsDriverPodIsNeitherReplacedNorHeldUp(t *testing.T) {
 	require.NoError(t, r.apply(device.ActionSwitchDriver, "unloads nouveau"))
 	require.NoError(t, r.LoadNVIDIA(simhost.NVIDIADriver{Version: version, Layout: simhost.LayoutContainer}))
 	r.write(containerReady, "")
-	r.config.Wanted = true
 	require.Contains(t, r.ready().Driver.Obstacle, "another operator's driver pod")
 
 	require.NoError(t, r.Files().Remove(containerReady))

@@ -23,7 +23,8 @@ func (s *session) Survey(ctx context.Context, gpus []*device.Function, config de
 		return s.last
 	}
 
-	r := s.site.Reader
+	r, wanted := s.site.Reader, config.HostPaths
+	config.HostPaths = s.pathsInForce(config)
 	s.onHost = findOnHost(r, config.HostPaths)
 	before := loadedVersion(r)
 	survey, err := s.survey(ctx, gpus, config)
@@ -33,12 +34,20 @@ func (s *session) Survey(ctx context.Context, gpus []*device.Function, config de
 			err = errors.Join(err, removeReadyFile(&s.ledger))
 		}
 		survey.Driver.Message, survey.Awaited = err.Error(), signs(config.HostPaths)
+	} else if s.conn != nil { // Only serving keeps a child.
+		s.rememberPaths(config.HostPaths)
+	}
+	if config.HostPaths != v1alpha1.DefaultHostPaths() {
+		survey.Driver.HostPaths = new(config.HostPaths)
+	}
+	if config.HostPaths != wanted {
+		survey.Driver.RejectedHostPaths = &wanted
 	}
 	loaded := loadedVersion(r) // The survey may have loaded it.
 	survey.Driver.Ready, survey.Driver.Version = err == nil, cmp.Or(survey.Driver.Version, loaded)
 	survey.Outdated = before == "" && survey.Driver.Ready
+	// The obstacle is told before any policy wants a driver, so that a preview can show it.
 	switch {
-	case !config.Wanted:
 	case s.onHost != nil:
 		survey.Driver.Obstacle = obstacle(s.onHost)
 	case !config.Managed && !config.Paused && loaded != "" && r.Exists(containerReadyFile):
@@ -88,7 +97,7 @@ func (s *session) standDown(gpus []*device.Function, tidy bool) error {
 	if err := s.disconnect(); err != nil || !tidy {
 		return err
 	}
-	return errors.Join(removeHook(s.site.Machine), forgetVGPUTypes(s.site.Machine, gpus), s.ledger.discard())
+	return errors.Join(removeHook(s.site.Machine), forgetVGPUTypes(s.site.Machine, gpus), s.ledger.discard(), removeWithDir(s.site.Machine, pathsFile))
 }
 
 // findDriver sets s.driver to a driver that is loaded, or says why there is none.

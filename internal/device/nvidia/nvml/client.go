@@ -82,8 +82,8 @@ func (c *Client) Edits(ctx context.Context, paths Paths, uuids []string) (Edits,
 	return call[Edits](ctx, c, readLimit, "Edits", EditsRequest{Paths: paths, UUIDs: uuids})
 }
 
-// SetMIG gives a GPU a layout. Instances that are already as asked are kept, and each new one
-// becomes one slice. After a failure, another call goes on from wherever this one stopped.
+// SetMIG gives a GPU a layout. Instances that are already as asked are kept, and each becomes
+// one slice unless it is in Splits. After a failure, another call goes on from wherever this one stopped.
 // pending is true if the mode changes only at the GPU's next reset, so that nothing was created.
 func (c *Client) SetMIG(ctx context.Context, uuid string, layout Layout) (pending bool, err error) {
 	reply, err := call[MIGReply](ctx, c, changeLimit, "SetMIG", MIGRequest{UUID: uuid, Layout: layout})

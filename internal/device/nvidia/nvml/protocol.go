@@ -69,6 +69,17 @@ type Layout struct {
 	// Enabled is the MIG mode. Without it there can be no instances.
 	Enabled   bool
 	Instances []Instance
+	// Splits has the compute instances, which may be none, of each instance that is not taken whole by
+	// one. It is by the instance's Start, and each list is in the order of placement.
+	Splits map[int][]Compute
+}
+
+// Compute is a compute instance in its place.
+type Compute struct {
+	// Profile is an NVML_COMPUTE_INSTANCE_PROFILE.
+	Profile int
+	// Size is 0 where the driver tells no placement.
+	Start, Size int
 }
 
 // MIGRequest asks for a GPU to be divided.

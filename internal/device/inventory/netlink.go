@@ -1,0 +1,81 @@
+package inventory
+
+import (
+	"errors"
+	"time"
+
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/nic"
+	"riser.io/riser/internal/host"
+)
+
+// network is what netlink tells of a machine's interfaces, by their names.
+type network struct {
+	routed, uppers map[string]string
+	// err says why one of those is unknown.
+	err   error
+	links map[string]host.Link
+	vfs   map[string][]host.VFSettings
+}
+
+// readNetwork asks netlink, also about the VFs of some cards. It keeps from last what it cannot
+// read of links and VFs: to forget a name would take a card out of its pool.
+func readNetwork(r host.Reader, cards []string, last network) network {
+	var routedErr, uppersErr, err error
+	now := network{vfs: map[string][]host.VFSettings{}}
+	now.routed, routedErr = r.RoutedInterfaces()
+	now.uppers, uppersErr = r.UppersElsewhere()
+	now.err = errors.Join(routedErr, uppersErr)
+	if now.links, err = r.Links(); err != nil {
+		now.links = last.links
+	}
+	for _, name := range cards {
+		if now.vfs[name], err = r.VFSettings(name); err != nil {
+			now.vfs[name] = last.vfs[name]
+		}
+	}
+	return now
+}
+
+// renewNetwork keeps the last answer while a stuck driver holds netlink's lock. That is safe, since
+// each step asks again.
+func (s *Scanner) renewNetwork(functions []*device.Function) {
+	if s.lateNetwork != nil {
+		select {
+		case <-s.lateNetwork:
+			s.lateNetwork = nil
+		default:
+			return
+		}
+	}
+	var cards []string
+	for _, f := range functions {
+		if f.NumVFs() > 0 && len(f.Net.Interfaces) > 0 {
+			cards = append(cards, f.Net.Interfaces[0])
+		}
+	}
+	result, last := make(chan network, 1), s.network
+	go func() { result <- readNetwork(s.host, cards, last) }()
+	select {
+	case s.network = <-result:
+	case <-time.After(s.patience):
+		s.lateNetwork = result
+	}
+}
+
+// addLinks uses netlink's last answer, which markUsed has just renewed if there is any interface.
+func (s *Scanner) addLinks(functions []*device.Function) {
+	for _, f := range functions {
+		if f.Net.AltNames = nil; len(f.Net.Interfaces) == 0 {
+			continue
+		}
+		for _, name := range f.Net.Interfaces {
+			f.Net.AltNames = append(f.Net.AltNames, s.network.links[name].AltNames...)
+		}
+		first := f.Net.Interfaces[0]
+		f.Net.MaxMTU = s.network.links[first].MaxMTU
+		if f.SRIOV != nil && f.Fault == "" {
+			f.SRIOV.VFStates = nic.VFStates(s.network.links[first].PermanentAddress, f.Net.LinkType, s.network.vfs[first])
+		}
+	}
+}

@@ -1,0 +1,70 @@
+package nvidia
+
+import (
+	"encoding/json"
+	"path"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/host"
+)
+
+// pathsFile holds the hostPaths under which the driver last served. It outlasts a reboot.
+const pathsFile = "/var/lib/riser/nvidia-paths.json"
+
+// pathsInForce returns the policies' hostPaths, unless those that last worked show a better driver.
+// A slip in a path, or the loss of the policy that set it, then takes no GPU away.
+func (s *session) pathsInForce(config device.SurveyConfig) v1alpha1.HostPaths {
+	r, wanted := s.site.Reader, config.HostPaths
+	if config.Tidy {
+		s.worked, s.workedStored = nil, false
+		return wanted
+	}
+	if s.worked == nil {
+		var stored v1alpha1.HostPaths
+		if data, err := r.ReadFile(pathsFile); err == nil && json.Unmarshal(data, &stored) == nil {
+			s.worked, s.workedStored = new(stored.OrDefault()), true
+		}
+	}
+	if s.worked == nil || *s.worked == wanted || config.Managed || showing(r, wanted) >= showing(r, *s.worked) {
+		return wanted
+	}
+	return *s.worked
+}
+
+// rememberPaths notes that the driver serves under these paths.
+func (s *session) rememberPaths(paths v1alpha1.HostPaths) {
+	if s.workedStored && *s.worked == paths {
+		return
+	}
+	data, _ := json.Marshal(paths) // Plain data always encodes.
+	// A full disk must take no GPU away either. The next survey tries again.
+	s.worked, s.workedStored = &paths, s.site.Machine.Files().WriteFile(pathsFile, data, 0o644) == nil
+}
+
+// shown is how good a driver some paths show, from worst to best.
+type shown int
+
+const (
+	noDriver shown = iota
+	otherVersion
+	usableDriver
+)
+
+func showing(r host.Reader, paths v1alpha1.HostPaths) shown {
+	installed := findInstalled(r, paths)
+	if installed != nil && !r.Exists(path.Join(installed.devRoot, "dev")) {
+		installed = nil // Its device files would belong under a root that is none.
+	}
+	best, loaded := noDriver, loadedVersion(r)
+	for _, found := range []*installation{findOnHost(r, paths), installed} {
+		switch {
+		case found == nil:
+		case loaded == "", found.version() == "", found.version() == loaded:
+			return usableDriver
+		default:
+			best = otherVersion
+		}
+	}
+	return best
+}

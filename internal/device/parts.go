@@ -1,0 +1,99 @@
+package device
+
+import (
+	"slices"
+
+	"riser.io/riser/internal/host"
+)
+
+// Parts is what a function's VFs or MIG slices have beyond the setting that made them, and lose
+// when they are made anew. The journal stores it.
+type Parts struct {
+	// VFs are by index.
+	VFs []host.VFSettings `json:"vfs,omitempty"`
+	MIG []MIGInstance     `json:"mig,omitempty"`
+	// PlainVFs is set in place of VFs if those that were found had gone before Riser could record
+	// them. The ones that it leaves behind then only must not have its addresses.
+	PlainVFs bool `json:"plainVFs,omitempty"`
+	// Replaced stands in for the rest in a plan from a status, which says only that the parts are not as found.
+	Replaced bool `json:"-"`
+}
+
+// VFState is what a card keeps for one of its VFs now.
+type VFState struct {
+	host.VFSettings
+	// RisersAddress is true if its address is the one that Riser gives a VF that it makes.
+	RisersAddress bool
+}
+
+// MIGInstance is a GPU instance in its place. The journal stores it.
+type MIGInstance struct {
+	Profile string `json:"profile"`
+	Start   int    `json:"start"`
+	// Split is true unless one compute instance takes all of it. It then has Computes, which may be none.
+	Split    bool         `json:"split,omitempty"`
+	Computes []MIGCompute `json:"computes,omitempty"`
+}
+
+// MIGCompute is a compute instance in its place. The journal stores it.
+type MIGCompute struct {
+	// Profile is an NVML_COMPUTE_INSTANCE_PROFILE.
+	Profile int `json:"profile"`
+	Start   int `json:"start"`
+	Size    int `json:"size"`
+}
+
+// Equal reports whether two instances are alike.
+func (i MIGInstance) Equal(other MIGInstance) bool {
+	return i.Profile == other.Profile && i.Start == other.Start && i.Split == other.Split && slices.Equal(i.Computes, other.Computes)
+}
+
+// Parts returns what a change of the setting would destroy, or nil if that is nothing or is unknown.
+func (f *Function) Parts(setting Setting) *Parts {
+	switch {
+	case setting == SettingNumVFs && f.NumVFs() > 0 && len(f.SRIOV.VFStates) == f.NumVFs():
+		parts := &Parts{}
+		for _, vf := range f.SRIOV.VFStates {
+			parts.VFs = append(parts.VFs, vf.VFSettings)
+		}
+		return parts
+	case setting == SettingMIG && f.GPU != nil && f.GPU.Divided:
+		return &Parts{MIG: f.GPU.Instances}
+	default:
+		return nil
+	}
+}
+
+// HasParts reports whether nothing is known to set the function's parts apart from these, which may be nil.
+func (f *Function) HasParts(found *Parts) bool {
+	switch {
+	case found == nil:
+		return true
+	case found.Replaced:
+		return false
+	case found.PlainVFs:
+		return f.SRIOV == nil || !slices.ContainsFunc(f.SRIOV.VFStates, func(vf VFState) bool { return vf.RisersAddress })
+	case len(found.VFs) > 0:
+		return f.Parts(SettingNumVFs) == nil || slices.EqualFunc(f.SRIOV.VFStates, found.VFs, VFState.Is)
+	default:
+		return f.GPU == nil || slices.EqualFunc(f.GPU.Instances, found.MIG, MIGInstance.Equal)
+	}
+}
+
+// Is reports whether a VF is as it was found. One that had no address may have any but Riser's,
+// since many cards report the one that the VF's driver has picked at random.
+func (vf VFState) Is(found host.VFSettings) bool {
+	now := vf.VFSettings
+	if !vf.RisersAddress {
+		if found.MAC == "" {
+			now.MAC = ""
+		}
+		if found.NodeGUID == "" {
+			now.NodeGUID = ""
+		}
+		if found.PortGUID == "" {
+			now.PortGUID = ""
+		}
+	}
+	return now == found
+}
