@@ -65,6 +65,7 @@ func (f *Finder) addCheckpoint(state *kubeletState) ([]cdi.Grant, error) {
 		if proto.Unmarshal(entry.AllocResp, &response) == nil {
 			grant.Env = response.GetEnvs()
 			grants = append(grants, grant)
+			state.noteGrant(grant, &response)
 		}
 	}
 	return grants, nil

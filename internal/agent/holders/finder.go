@@ -98,13 +98,7 @@ func (f *Finder) find(ctx context.Context, resources []string, claims map[types.
 		}
 	}
 	view.Usage.ForeignGPUs = f.findGPUDrivers(ctx, state)
-	view.Usage.ForeignResources, view.Usage.ForeignDevices = map[string]bool{}, map[string]string{}
-	for resource, other := range f.findRivals(ctx, state.allocatable, resources) {
-		view.Usage.ForeignResources[resource] = true
-		for _, id := range other.ids {
-			view.Usage.ForeignDevices[addresses.of(id)] = resource
-		}
-	}
+	f.addRivals(ctx, &view.Usage, state, resources)
 	return view
 }
 

@@ -25,19 +25,20 @@ func isService(command string) bool {
 // aliases gives the PCI address behind a device ID that is not one.
 type aliases map[string]string
 
-// gpuAddresses knows the UUIDs under which NVIDIA's device plugin hands out GPUs, also while no
-// survey does. The last answer stands while the driver is stuck.
+// gpuAddresses knows the UUIDs and the files by which other plugins hand out NVIDIA's GPUs, also while
+// no survey does. The last answer stands while the driver is stuck.
 func (f *Finder) gpuAddresses() aliases {
-	found, err := timelimit.Call(f.readLimit, nvidia.InformationDir, func() (aliases, error) {
+	answer, err := timelimit.Call(f.readLimit, nvidia.InformationDir, func() (aliases, error) {
 		addresses, _ := host.List(f.machine, nvidia.InformationDir)
-		byUUID := aliases{}
+		found := aliases{}
 		for _, address := range addresses {
-			byUUID[nvidia.Information(f.machine, address)["GPU UUID"]] = address
+			facts := nvidia.Information(f.machine, address)
+			found[facts["GPU UUID"]], found["/dev/nvidia"+facts["Device Minor"]] = address, address
 		}
-		return byUUID, nil
+		return found, nil
 	})
 	if err == nil {
-		f.gpus = found
+		f.gpus = answer
 	}
 	return f.gpus
 }

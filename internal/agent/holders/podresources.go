@@ -29,6 +29,8 @@ type kubeletState struct {
 	claimants map[types.NamespacedName][]v1alpha1.Holder
 	// drivers holds the DRA drivers on which pods have claims.
 	drivers map[string]bool
+	// foreignGrants come from the checkpoint.
+	foreignGrants []foreignGrant
 }
 
 func (s *kubeletState) hold(id, resource string, holder v1alpha1.Holder) {

@@ -2,14 +2,18 @@ package holders
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/agent/cdi"
 	"riser.io/riser/internal/agent/deviceplugin"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/plan"
 )
 
 // comebackTime is how long another plugin is given to register again after the kubelet restarts.
@@ -19,6 +23,82 @@ const comebackTime = 15 * time.Second
 type rival struct {
 	ids  []string
 	seen time.Time
+	// given holds the functions that it has been seen to give a container for each ID.
+	given map[string][]string
+}
+
+// foreignGrant is what another plugin has given to a container that still has it.
+type foreignGrant struct {
+	resource string
+	ids      []string
+	response *pluginapi.ContainerAllocateResponse
+}
+
+// noteGrant keeps a grant unless it is Riser's, whose answers always name its CDI devices.
+func (s *kubeletState) noteGrant(grant cdi.Grant, response *pluginapi.ContainerAllocateResponse) {
+	own := func(d *pluginapi.CDIDevice) bool {
+		return strings.HasPrefix(d.GetName(), v1alpha1.GroupVersion.Group+"/")
+	}
+	if !slices.ContainsFunc(response.GetCdiDevices(), own) {
+		s.foreignGrants = append(s.foreignGrants, foreignGrant{grant.Resource, grant.IDs, response})
+	}
+}
+
+// addRivals adds to usage the devices that other plugins offer, and those that their pods hold under
+// IDs which are neither addresses nor UUIDs.
+func (f *Finder) addRivals(ctx context.Context, usage *plan.Usage, state *kubeletState, resources []string) {
+	place, rivals := placer{f.machine, f.gpus}, f.findRivals(ctx, state.allocatable, resources)
+	for _, grant := range state.foreignGrants {
+		given := place.response(grant.response)
+		for _, id := range grant.ids {
+			if f.plannerKnows(id) {
+				continue
+			}
+			addresses := place.id(id)
+			if len(addresses) == 0 {
+				addresses = given
+			}
+			if other, serves := rivals[grant.resource]; serves && len(addresses) > 0 {
+				other.given[id] = addresses
+			}
+			for _, address := range addresses {
+				usage.Holders[address] = append(usage.Holders[address], usage.Holders[id]...)
+			}
+		}
+	}
+
+	usage.ForeignResources, usage.ForeignDevices = map[string]bool{}, map[string]string{}
+	for _, resource := range slices.Sorted(maps.Keys(rivals)) {
+		usage.ForeignResources[resource] = true
+		for _, key := range f.devicesOf(resource, rivals[resource], place) {
+			usage.ForeignDevices[key] = resource
+		}
+	}
+}
+
+// plannerKnows reports whether an ID is an address, or the UUID of a GPU or of a MIG slice.
+func (f *Finder) plannerKnows(id string) bool {
+	return device.IsAddress(f.gpus.of(id)) || strings.HasPrefix(id, "MIG-")
+}
+
+// devicesOf returns what a plugin could give out: addresses, and the IDs that only the planner can place.
+func (f *Finder) devicesOf(resource string, other rival, place placer) []string {
+	var served, keys []string
+	areGroups, opaque := place.groups(other.ids), false
+	for _, id := range other.ids {
+		addresses := slices.Concat(place.id(id), other.given[id])
+		if areGroups {
+			addresses = place.file("/dev/vfio/" + id)
+		}
+		served = append(served, addresses...)
+		if f.plannerKnows(id) || len(addresses) == 0 {
+			keys, opaque = append(keys, f.gpus.of(id)), opaque || !f.plannerKnows(id)
+		}
+	}
+	if opaque {
+		keys = append(keys, place.suspects(resource, served)...)
+	}
+	return append(keys, served...)
 }
 
 // findRivals returns the resources that other plugins serve. The kubelet does not say who serves
@@ -42,6 +122,11 @@ func (f *Finder) findRivals(ctx context.Context, allocatable map[string][]string
 				rivals[resource] = earlier
 			}
 		}
+	}
+	for resource, other := range rivals {
+		other.given = map[string][]string{}
+		maps.Copy(other.given, f.rivals[resource].given)
+		rivals[resource] = other
 	}
 	f.rivals = rivals
 	return rivals
