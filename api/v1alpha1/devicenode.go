@@ -99,9 +99,11 @@ type AssignedPolicy struct {
 	// +optional
 	Selector string `json:"selector,omitempty"`
 
-	// Held is true while this is an earlier version of the policy, kept because an edit left it selecting no node.
+	// HeldSelector is set while this is an earlier version of the policy, which the node keeps because
+	// an edit gave the policy this selector, and that selected no node.
 	// +optional
-	Held bool `json:"held,omitempty"`
+	HeldSelector string `json:"heldSelector,omitempty"`
+
 	// +kubebuilder:validation:MaxItems=64
 	// +listType=atomic
 	// +optional

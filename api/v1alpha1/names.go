@@ -56,6 +56,8 @@ const (
 	MaxUnitsPerNode = 2048
 	// MaxPoliciesPerNode bounds the policies that select one node.
 	MaxPoliciesPerNode = 256
+	// MaxPolicyBytesPerNode bounds the JSON of a node's policies, so that its DeviceNode fits in etcd.
+	MaxPolicyBytesPerNode = 512 << 10
 	// MaxProblems bounds DeviceNodeStatus.Problems.
 	MaxProblems = 32
 	// MaxQueuedChanges bounds DeviceNodeStatus.QueuedChanges.

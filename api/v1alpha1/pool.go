@@ -135,6 +135,11 @@ type SRIOV struct {
 	// +kubebuilder:validation:Maximum=65535
 	// +optional
 	MTU *int32 `json:"mtu,omitempty"`
+
+	// BreakHardwareBond allows VFs on a Mellanox card whose ports are bonded in hardware. They end that
+	// bond, and the host loses its RDMA device, such as mlx5_bond_0.
+	// +optional
+	BreakHardwareBond bool `json:"breakHardwareBond,omitempty"`
 }
 
 // Match chooses devices by their identity before Riser changed them. Every field that is set

@@ -23,9 +23,9 @@ func TestAUnitThatIsHeldThroughOneAPIIsNotOfferedThroughTheOther(t *testing.T) {
 			n.in.Usage.Holders[vf0][0].API = from
 			require.Equal(t, []string{vf0, vf1}, offered(n.settle())["net"])
 
-			p := n.want(through(to)).settle()
+			p := n.want(through(to)).finish()
 			requireProblem(t, p, v1alpha1.ReasonDeviceHeld, vf0, "default/job")
-			require.Nil(t, p.Change)
+			require.True(t, p.Change.Holders[0].WaitOnly)
 			require.Equal(t, []string{vf1}, offered(p)["net"])
 			pool := p.Pools[0]
 			require.Equal(t, []v1alpha1.API{to, to, from}, []v1alpha1.API{pool.API, pool.Units[0].API, pool.Retired[0].API})

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -11,91 +12,163 @@ import (
 	"riser.io/riser/internal/device"
 )
 
-// askForSlot carries the journalled change forward, or replaces it if the node needs more than it covers.
-func (p *planner) askForSlot() {
-	change := p.journalledChange()
-	targets, policies := map[string]string{}, set[string]{}
-	for _, c := range p.cards {
-		// Withdrawing its units must not let a card slip past an approval that has not come.
-		if p.awaitsApproval(change) && change.includes(c) && len(c.possible) > 0 && p.hasWork(c) {
-			c.needsSlot = true
-		}
-		if c.needsSlot {
-			target := p.target(c)
-			for _, dev := range c.devices {
-				targets[dev.Address] = target
-			}
-			policies.add(c.policies.sorted()...)
-		}
-	}
-	if p.reboot.step != nil {
-		targets[rebootKey] = p.reboot.step.Value
-		policies.add(p.reboot.policies.sorted()...)
-	}
-	if !change.covers(targets, policies) {
-		change = p.newChange(change, targets, policies)
-	}
-	if change != nil && !change.Begun {
-		change.Working = p.workingGPUs()
-	}
-	p.out.Memory.Change = change
-	p.granted = change != nil && p.Spec.Slot != nil && p.Spec.Slot.Change == change.Hash
+// queuedChange is a change that has not begun, with what it is asked for.
+type queuedChange struct {
+	*Change
+	request *request
+	// replaces is true if it is to take over from the change that is under way.
+	replaces bool
 }
 
-// journalledChange returns a copy of the journalled change, with what the spec's slot says of it.
-func (p *planner) journalledChange() *Change {
-	if p.Memory.Change == nil {
+// askForSlots carries the change that has begun forward, asks for the others, and begins the one that is granted.
+func (p *planner) askForSlots() {
+	requests := p.requests()
+	switch p.change = p.begunChange(); {
+	case p.change != nil:
+		requests = p.extendChange(requests)
+	case p.Usage.Unknown != "":
+		// Nothing can be decided without the kubelet, and an approval must not lapse for that.
+		requests = nil
+		for _, change := range p.Memory.changes() {
+			p.queue = append(p.queue, queuedChange{Change: &change, request: &request{}})
+		}
+	}
+	for _, r := range grouped(requests) {
+		p.queue = append(p.queue, queuedChange{Change: p.changeFor(r, nil), request: r})
+	}
+	p.beginGranted()
+	if p.change == nil {
+		return
+	}
+	if slot := p.slotFor(p.change); slot != nil {
+		p.granted, p.change.Approved = true, p.change.Approved || slot.Approved
+	}
+	for _, c := range p.cards {
+		c.granted = p.granted && p.change.includes(c) && c.policies.within(p.change.Policies)
+	}
+}
+
+// begunChange returns a copy of the journalled change, if that has had a slot.
+func (p *planner) begunChange() *Change {
+	if p.Memory.Change == nil || !p.Memory.Change.Begun {
 		return nil
 	}
-	change := *p.Memory.Change
+	return new(*p.Memory.Change)
+}
+
+func (p *planner) slotFor(change *Change) *v1alpha1.Slot {
 	if slot := p.Spec.Slot; slot != nil && slot.Change == change.Hash {
-		change.Begun, change.Approved = true, change.Approved || slot.Approved
+		return slot
 	}
-	return &change
+	return nil
+}
+
+// extendChange gives the change under way the requests that belong to it, and returns the others.
+// If it would then need a further policy's slot or an approval of its own, it stays as it was granted,
+// and the extended one is queued. A node thus never holds one slot while it waits for another.
+func (p *planner) extendChange(requests []*request) (others []*request) {
+	own := &request{targets: map[string]string{}, policies: set[string]{}, names: set[string]{}}
+	for _, r := range requests {
+		inScope := slices.ContainsFunc(r.cards, func(c *card) bool { return p.overlaps(p.change, c) })
+		samePolicies := r.policies.within(p.change.Policies) && r.held == ""
+		if inScope || samePolicies || r.reboot && p.change.reboots() {
+			own.absorb(r)
+		} else {
+			others = append(others, r)
+		}
+	}
+	newlyHeld := own.held != "" && p.change.Held == ""
+	switch {
+	case p.refusesEdit(p.change):
+		p.outgrown = true
+	case p.change.covers(own) && !newlyHeld:
+	case p.canKeepTo(p.change) && (own.held != "" || !own.policies.within(p.change.Policies)):
+		p.outgrown = true
+		p.queue = append(p.queue, queuedChange{Change: p.changeFor(own, p.change), request: own, replaces: true})
+	default:
+		next := p.changeFor(own, p.change)
+		next.Begun, next.Granted, next.Expected, next.Refused = true, p.change.Granted, p.change.Expected, p.change.Refused
+		p.change = next
+	}
+	return others
+}
+
+// changeFor returns the change for a request: the journalled one that covers it, or a new one. A change
+// that takes over from one that has begun keeps that one's cards, so that its failure is not forgotten.
+func (p *planner) changeFor(r *request, begun *Change) *Change {
+	change := &Change{Targets: map[string]string{}, Held: r.held, Working: p.workingGPUs(), Served: p.servedPools()}
+	policies := maps.Clone(r.policies)
+	if begun != nil {
+		change.Working, change.Served = begun.Working, begun.Served
+		maps.Copy(change.Targets, begun.Targets)
+		policies.add(begun.Policies...)
+	}
+	maps.Copy(change.Targets, r.targets)
+	change.Policies = policies.sorted()
+	change.Hash = digest(p.Generation, change.Targets, change.Policies)
+	for _, asked := range p.Memory.changes() {
+		if !asked.Begun && asked.covers(r) && slices.Equal(asked.Policies, change.Policies) {
+			change.Hash = asked.Hash
+			for key, target := range asked.Targets {
+				change.Targets[key] = cmp.Or(change.Targets[key], target)
+			}
+		}
+	}
+	return change
+}
+
+// beginGranted begins the queued change that the spec's slot is for, unless that lacks its approval.
+func (p *planner) beginGranted() {
+	i := slices.IndexFunc(p.queue, func(q queuedChange) bool {
+		slot := p.slotFor(q.Change)
+		mayBegin := p.change == nil || q.replaces
+		return slot != nil && mayBegin && (slot.Approved || !p.needsApproval(q.Change))
+	})
+	if i >= 0 && p.Usage.Unknown == "" {
+		p.change, p.outgrown = p.queue[i].Change, false
+		p.change.Begun = true
+		p.queue = slices.Delete(p.queue, i, i+1)
+	}
 }
 
 func (c *Change) includes(card *card) bool {
 	return slices.ContainsFunc(card.devices, func(dev *device.Function) bool { return c.Targets[dev.Address] != "" })
 }
 
-func (c *Change) covers(targets map[string]string, policies set[string]) bool {
-	for key, target := range targets {
-		if c == nil || c.Targets[key] != target {
+func (c *Change) reboots() bool { return c.Targets[rebootKey] != "" }
+
+func (c *Change) covers(r *request) bool {
+	for key, target := range r.targets {
+		if c.Targets[key] != target {
 			return false
 		}
 	}
-	for policy := range policies {
-		if !slices.Contains(c.Policies, policy) {
-			return false
+	return r.policies.within(c.Policies)
+}
+
+// reaches reports whether a card is one of a change's own, or goes down with its driver or its reboot.
+func (p *planner) reaches(change *Change, c *card) bool {
+	return change.includes(c) || change.reboots() || change.Targets[string(p.driverOf(c.devices[0]).Vendor)] != ""
+}
+
+// overlaps reports whether a card, or what its steps affect, is within a change's reach.
+func (p *planner) overlaps(change *Change, c *card) bool {
+	return p.reaches(change, c) || slices.ContainsFunc(c.possible, func(step device.Step) bool {
+		return slices.ContainsFunc(step.Affects, func(f *device.Function) bool { return change.includes(p.cardOf(f)) })
+	})
+}
+
+// servedPools returns the pools that have a unit on offer.
+func (p *planner) servedPools() []PoolName {
+	var served []PoolName
+	for _, c := range p.cards {
+		for _, offer := range c.offers {
+			if pool := poolOf(offer.Claim); !slices.Contains(served, pool) {
+				served = append(served, pool)
+			}
 		}
 	}
-	return true
-}
-
-// newChange also takes over from a change that has begun, so that its failure is not forgotten.
-func (p *planner) newChange(old *Change, targets map[string]string, policies set[string]) *Change {
-	change := &Change{Targets: map[string]string{}}
-	if old != nil && old.Begun {
-		change.Begun, change.Working = true, old.Working
-		maps.Copy(change.Targets, old.Targets)
-		policies.add(old.Policies...)
-	}
-	maps.Copy(change.Targets, targets)
-	change.Policies = policies.sorted()
-	change.Hash = digest(p.Generation, change.Targets, change.Policies)
-	return change
-}
-
-// target digests a card's wanted layout. Unlike its steps, that stays the same as they are taken.
-func (p *planner) target(c *card) string {
-	divisions, claims := map[string]device.Division{}, map[device.Ref]device.Claim{}
-	for _, dev := range c.devices {
-		divisions[dev.Address] = p.wanted.divisions[dev.Address]
-	}
-	for _, f := range c.toWanted.units {
-		claims[f.Ref()] = p.wanted.claims[f.Ref()]
-	}
-	return digest(divisions, claims, p.wanted.drivers[c.key].config)
+	return served
 }
 
 func digest(values ...any) string {
@@ -104,101 +177,32 @@ func digest(values ...any) string {
 	return hex.EncodeToString(sum[:6])
 }
 
-// drain returns the most cautious mode among policies. One that has left never evicts.
+// drain returns the most cautious mode among policies. A policy that has left never evicts.
 func (p *planner) drain(policies []string) v1alpha1.DrainMode {
 	mode := v1alpha1.DrainEvict
 	for _, name := range policies {
-		switch policy := p.policies[name]; {
-		case policy != nil && policy.Drain == v1alpha1.DrainManual:
-			return v1alpha1.DrainManual
-		case policy == nil || policy.Drain == v1alpha1.DrainWait:
-			mode = v1alpha1.DrainWait
+		own := v1alpha1.DrainWait
+		if policy := p.policies[name]; policy != nil {
+			own = policy.Drain
+		} else if released := p.released[name]; released.Manual && !p.retained(name) {
+			own = v1alpha1.DrainManual
+		}
+		if own == v1alpha1.DrainManual || own == v1alpha1.DrainWait && mode == v1alpha1.DrainEvict {
+			mode = own
 		}
 	}
 	return mode
 }
 
+func (p *planner) needsApproval(change *Change) bool {
+	return change.Held != "" || p.drain(change.Policies) == v1alpha1.DrainManual
+}
+
+// awaitsApproval reports whether a change that has begun has come to need an approval since.
 func (p *planner) awaitsApproval(change *Change) bool {
-	return change != nil && change.Begun && !change.Approved && p.drain(change.Policies) == v1alpha1.DrainManual
-}
-
-// hasWork reports whether a policy that is still assigned waits for one of a card's steps. It does
-// for the clean-up after another policy too, if that keeps one of its units withdrawn.
-func (p *planner) hasWork(c *card) bool {
-	claimed := func(f *device.Function) bool {
-		_, ok := p.wanted.claims[f.Ref()]
-		return ok
+	if change == nil || change.Approved {
+		return false
 	}
-	return slices.ContainsFunc(c.toWanted.steps, func(step device.Step) bool {
-		return !p.cleansUp(step) || slices.ContainsFunc(step.Affects, claimed)
-	})
-}
-
-// progress is how the parts of a change stand.
-type progress struct {
-	// steps are those that are left, and disruptive those of them that need the slot.
-	steps, disruptive []device.Step
-	// open is true while some part is not done.
-	open, needsSlot, running, failed bool
-}
-
-func (p *planner) progress(change *Change) progress {
-	var now progress
-	_, reboots := change.Targets[rebootKey]
-	if reboots {
-		now = p.rebootProgress()
-	}
-	for _, c := range p.cards {
-		// What a reboot or a driver was for is not done until the cards are.
-		own := change.includes(c)
-		if !own && !reboots && change.Targets[string(p.driverOf(c.devices[0]).Vendor)] == "" {
-			continue
-		}
-		undecided := c.needsSlot || len(c.running) > 0 || p.Usage.Unknown != ""
-		now.open = now.open || undecided || change.Begun && (p.hasWork(c) || c.failed || own && (c.troubled || c.waiting))
-		now.needsSlot = now.needsSlot || c.needsSlot
-		now.running = now.running || len(c.running) > 0 || c.frozen || own && c.waiting
-		now.failed = now.failed || c.failed
-		for _, step := range c.possible {
-			now.steps = append(now.steps, step)
-			if step.Disruptive {
-				now.disruptive = append(now.disruptive, step)
-			}
-		}
-	}
-	return now
-}
-
-// reportChange closes the change if nothing is left of it, and otherwise says how far it has come.
-func (p *planner) reportChange() {
-	change := p.out.Memory.Change
-	if change == nil {
-		return
-	}
-	now := p.progress(change)
-	if !now.open {
-		p.out.Memory.Change = nil
-		return
-	}
-	holders := p.holdersOf(p.wanted, now.disruptive...)
-	report := &v1alpha1.Change{
-		Hash: change.Hash, Policies: change.Policies, Drain: p.drain(change.Policies),
-		Summary: describe(now.steps), Holders: holders[:min(len(holders), v1alpha1.MaxHolders)],
-	}
-	switch {
-	case !p.granted && (now.needsSlot || !change.Begun):
-		report.Phase = v1alpha1.ChangeWaiting
-	case now.failed:
-		report.Phase = v1alpha1.ChangeFailed
-	case len(holders) > 0, p.awaitsApproval(change) && now.needsSlot:
-		report.Phase = v1alpha1.ChangeDraining
-	case p.rebooting():
-		report.Phase = v1alpha1.ChangeRebooting
-	case len(now.steps) > 0 || now.running:
-		report.Phase = v1alpha1.ChangeApplying
-	default:
-		report.Phase = v1alpha1.ChangeFailed
-	}
-	p.out.Change = report
-	p.out.Poll = p.out.Poll || len(holders) > 0 || report.Phase == v1alpha1.ChangeWaiting
+	slot := p.slotFor(change)
+	return p.needsApproval(change) && (slot == nil || !slot.Approved)
 }

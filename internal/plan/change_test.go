@@ -88,16 +88,27 @@ func TestAManualDrainWaitsForApprovalEvenWhenIdle(t *testing.T) {
 		p.Drain = v1alpha1.DrainManual
 		return p
 	}
-	n.want(manual(3)).grant(n.settle()).settle()
-	requirePhase(t, n.settle(), v1alpha1.ChangeDraining)
+	unapproved := n.want(manual(3)).grant(n.settle()).settle()
+	requirePhase(t, unapproved, v1alpha1.ChangeWaiting)
+	require.Len(t, offered(unapproved)["x"], 2, "nothing is taken away before the approval")
 
 	edited := n.want(manual(4)).settle()
-	requirePhase(t, edited, v1alpha1.ChangeWaiting)
-	requirePhase(t, n.grant(edited).settle(), v1alpha1.ChangeDraining)
+	require.NotEqual(t, unapproved.Change.Hash, edited.Change.Hash)
+	require.Len(t, offered(n.approve(edited).settle())["x"], 4)
+}
+
+func TestAChangeThatTurnsManualWaitsForApproval(t *testing.T) {
+	n := serving(t)
+	n.hold(vf0, "x", "job")
+	n.want(vfs(3)).grant(n.settle()).settle()
+	manual := vfs(3)
+	manual.Drain = v1alpha1.DrainManual
+	n.release(vf0)
+	requirePhase(t, n.want(manual).settle(), v1alpha1.ChangeDraining)
 	require.Len(t, n.state(port0).VFs, 2)
 
 	n.in.Spec.Slot.Approved = true
-	require.Len(t, offered(n.settle())["x"], 4)
+	require.Len(t, offered(n.settle())["x"], 3)
 }
 
 func TestAFailedChangeStaysOpenUntilItIsReverted(t *testing.T) {
@@ -194,6 +205,12 @@ func TestReboots(t *testing.T) {
 		require.Equal(t, boot, n.BootID())
 
 		n.release(vf0)
+		p = n.settle()
+		requirePhase(t, p, v1alpha1.ChangeDraining)
+		require.True(t, p.Change.Reboot)
+		require.Equal(t, boot, n.BootID(), "the pods without devices have yet to leave")
+
+		n.in.Spec.Slot.Drained = true
 		requirePhase(t, n.plan(), v1alpha1.ChangeRebooting)
 		p = n.settle()
 		require.Nil(t, p.Change)
@@ -203,7 +220,7 @@ func TestReboots(t *testing.T) {
 		n := withoutIOMMU(t, v1alpha1.RebootIfNeeded)
 		require.NoError(t, n.Files().WriteFile("/etc/default/grub", []byte(`GRUB_CMDLINE_LINUX="intel_iommu=on"`), 0o644))
 		before := n.BootID()
-		p := n.grant(n.settle()).settle()
+		p := n.finish()
 		require.NotEqual(t, before, n.BootID())
 		requirePhase(t, p, v1alpha1.ChangeFailed)
 		requireProblem(t, p, v1alpha1.ReasonRebootFailed, "intel_iommu=on")
@@ -222,7 +239,7 @@ func TestAnEditThatNeedsMissingDeviceFilesTakesNothingAway(t *testing.T) {
 	pool := func(more string) v1alpha1.AssignedPolicy {
 		return policy("p", "resourceName: example.com/x, match: {kind: NIC, interfaces: [eno1]}, sriov: {numVFs: 2}, "+more)
 	}
-	n.want(pool("")).settle()
+	n.want(pool("")).finish()
 	for edit, naming := range map[string]string{"rdma: true": "RDMA", "vhostNet: true": "vhost_net"} {
 		p := n.want(pool(edit)).settle()
 		requireProblem(t, p, v1alpha1.ReasonDeviceNodeMissing, naming)
@@ -240,7 +257,7 @@ func TestADeviceThatComesLateBringsNoSecondReboot(t *testing.T) {
 	existing := policy("p", onPort0("x", "sriov: {}, mode: VFIO"))
 	existing.Reboot = v1alpha1.RebootIfNeeded
 	before := n.BootID()
-	n.want(existing).grant(n.settle()).settle()
+	n.want(existing).finish()
 	require.NotEqual(t, before, n.BootID())
 
 	require.NoError(t, n.SetNumVFs(port0, 1)) // As a service of the host does, after the agent has started.

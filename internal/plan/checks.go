@@ -21,9 +21,9 @@ func (p *planner) checkMinimums() {
 	}
 	for _, e := range p.entries {
 		if pool := p.pools.get(e.ResourceName); e.MinPerNode != nil && pool.Count < int(*e.MinPerNode) && !pool.withheld {
-			p.findings.add(problem(v1alpha1.ReasonInsufficientDevices,
+			p.findings.add(about(problem(v1alpha1.ReasonInsufficientDevices,
 				"%s has %d healthy units, and policy %s asks for %d. Repair the missing devices, widen the match, or lower minPerNode.",
-				e.ResourceName, pool.Count, e.policy, *e.MinPerNode))
+				e.ResourceName, pool.Count, e.policy, *e.MinPerNode), e.policy))
 		}
 	}
 }
@@ -40,9 +40,9 @@ func (p *planner) checkRDMAMode() {
 			parameter = 1
 		}
 		p.out.Poll = true // A change of mode raises no event.
-		p.findings.add(problem(v1alpha1.ReasonRDMAModeMismatch,
+		p.findings.add(about(problem(v1alpha1.ReasonRDMAModeMismatch,
 			"The %s needs the RDMA mode %s, and the node has %s. Run `echo options ib_core netns_mode=%d > /etc/modprobe.d/ib_core.conf` on it, and reboot.",
-			e, e.RDMAMode, mode, parameter))
+			e, e.RDMAMode, mode, parameter), e.policy))
 	}
 }
 

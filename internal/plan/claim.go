@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
@@ -11,16 +12,13 @@ import (
 // claimer gives each unit to the first pool that matches it.
 type claimer struct {
 	*planner
-	// owners has the pool that took each function: as a unit, as a unit that it cannot have, or
-	// as a companion in a unit's IOMMU group.
-	owners map[device.Ref]*entry
 	// parts holds each device's VFs or slices under the wanted layout, and divided whether it is no unit itself.
 	parts   map[string][]*device.Function
 	divided set[string]
 }
 
 func (p *planner) claim() {
-	c := claimer{planner: p, owners: p.reserved, parts: map[string][]*device.Function{}, divided: set[string]{}}
+	c := claimer{planner: p, parts: map[string][]*device.Function{}, divided: set[string]{}}
 	for _, dev := range p.Inventory.Devices {
 		c.parts[dev.Address], c.divided[dev.Address] = p.partsUnder(p.wanted, dev)
 	}
@@ -29,7 +27,7 @@ func (p *planner) claim() {
 		units, each := c.candidates(e), max(1, e.replicas())
 		free := each * len(slices.DeleteFunc(slices.Clone(units), func(f *device.Function) bool { return c.owners[f.Ref()] != nil }))
 		if total+free > v1alpha1.MaxUnitsPerNode {
-			p.findings.add(problem(v1alpha1.ReasonTooManyUnits,
+			p.refuseEverywhere(e, problem(v1alpha1.ReasonTooManyUnits,
 				"The %s claims nothing: its %d units would take the node past %d. Match fewer devices.", e, free, v1alpha1.MaxUnitsPerNode))
 			continue
 		}
@@ -77,7 +75,10 @@ func (c claimer) matches(e *entry, f *device.Function) bool {
 	if !e.vfs.contains(f.Index) || !e.takes(f) || !e.matcher.matches(lineage) || !e.matcher.intends(lineage) || c.parked(e, f) {
 		return false
 	}
-	c.out.Partial = c.out.Partial || len(e.Match.Drivers) > 0 && f.Predicted && lineage[0].driver == ""
+	if len(e.Match.Drivers) > 0 && f.Predicted && lineage[0].driver == "" {
+		c.out.Partial = true
+		e.undecided.add(f.Ref().Device())
+	}
 	return e.matcher.matchesDriver(lineage)
 }
 
@@ -96,7 +97,14 @@ func (c claimer) owner(f *device.Function) *entry {
 func (c claimer) take(e *entry, f *device.Function) {
 	ref := f.Ref()
 	if owner := c.owner(f); owner != nil {
-		c.findings.lose(e.policy, owner.policy, f.String())
+		// Two pools that would make the same of a unit do not disagree.
+		same := e.claim(false)
+		same.Policy = owner.policy
+		if same == owner.claim(false) && c.owners[ref] == owner {
+			c.findings.lose(e.policy, owner.policy, f.String())
+		} else {
+			c.outvote(e.policy, owner.policy, c.cardOf(f), f.String())
+		}
 		return
 	}
 	old, wasOffered := c.old.claims[ref]
@@ -114,7 +122,7 @@ func (c claimer) take(e *entry, f *device.Function) {
 			e.passedOver = append(e.passedOver, *why)
 			return
 		}
-		c.refuse(c.cardOf(f), *why)
+		c.refuseEntry(c.cardOf(f), e, *why)
 		// A mistake in an edit must not take away a unit that works.
 		if wasOffered {
 			c.wanted.claims[ref] = old
@@ -123,7 +131,7 @@ func (c claimer) take(e *entry, f *device.Function) {
 	}
 	claim := e.claim(e.matcher.names(lineage[len(lineage)-1:]))
 	if _, err := c.unit(f, claim); err != nil && wasOffered && f.Fault == "" {
-		c.refuse(c.cardOf(f), missingFiles(f, claim, err))
+		c.refuseEntry(c.cardOf(f), e, missingFiles(f, claim, err))
 		claim = old
 	}
 	c.wanted.claims[ref] = claim
@@ -140,6 +148,9 @@ func (c claimer) obstacle(e *entry, f *device.Function) *v1alpha1.Problem {
 	case f.InUse != "":
 		return new(problem(v1alpha1.ReasonDeviceInUse,
 			"%s cannot join the %s: the host uses it (%s). Leave it out of the match, or stop using it on the host.", f, e, f.InUse))
+	case e.claim(false).MTU > maxMTU(f, e.Mode):
+		return new(problem(v1alpha1.ReasonUnsupportedDevice,
+			"The VFs of %s cannot have the MTU %d of the %s: they allow %d. Lower sriov.mtu.", f.Ref().Device(), *e.SRIOV.MTU, e, maxMTU(f, e.Mode)))
 	case e.Mode.Passthrough() && !f.IsSlice():
 		return c.vfioObstacle(e, f)
 	case f.Kind != v1alpha1.KindNIC && c.vendors.Of(f) == nil:
@@ -148,6 +159,18 @@ func (c claimer) obstacle(e *entry, f *device.Function) *v1alpha1.Problem {
 	default:
 		return nil
 	}
+}
+
+// maxMTU returns the largest MTU that a pool can give a VF, as far as the kernel tells. The VF's card must carry it too.
+func maxMTU(f *device.Function, mode v1alpha1.Mode) int {
+	limit := math.MaxInt
+	if f.Parent != nil {
+		limit = cmp.Or(f.Parent.Net.MaxMTU, limit)
+	}
+	if mode == v1alpha1.ModeContainer {
+		limit = min(limit, cmp.Or(f.Net.MaxMTU, limit))
+	}
+	return limit
 }
 
 func (c claimer) vfioObstacle(e *entry, f *device.Function) *v1alpha1.Problem {
@@ -183,7 +206,7 @@ func (p *planner) explainEmptyPools() {
 	for _, e := range p.entries {
 		if len(p.pools.get(e.ResourceName).policies) == 0 && !e.Optional() {
 			for _, why := range e.passedOver {
-				p.findings.add(why)
+				p.findings.add(about(why, e.policy))
 			}
 		}
 	}

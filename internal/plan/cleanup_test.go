@@ -39,7 +39,7 @@ func TestACleanUpDoesNotSlipPastANeighboursApproval(t *testing.T) {
 	n.settle()
 	waiting := n.settle()
 	require.Equal(t, 9000, n.state(port0).MTU)
-	requirePhase(t, waiting, v1alpha1.ChangeDraining)
+	requirePhase(t, waiting, v1alpha1.ChangeWaiting)
 
 	n.in.Spec.Slot.Approved = true
 	require.Nil(t, n.settle().Change)
@@ -60,9 +60,9 @@ func TestVFsThatOutliveTheirPolicyKeepTheirOriginals(t *testing.T) {
 	n := start(t, simhost.Server(simhost.ConnectX5()...))
 	n.want(policy("old", onPort0("x", "sriov: {numVFs: 2, mtu: 9000}"))).settle()
 	n.hold(vf0, "x", "job")
-	n.want().settle()
+	n.want().finish()
 
 	n.release(vf0)
-	n.want(policy("new", onPort0("y", "sriov: {numVFs: 2}"))).settle()
+	n.want(policy("new", onPort0("y", "sriov: {numVFs: 2}"))).finish()
 	require.Equal(t, 1500, n.state(vf0).MTU)
 }

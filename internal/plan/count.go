@@ -19,18 +19,27 @@ func (p *planner) count(c *card) {
 	for _, dev := range c.devices {
 		if division, ok := final.divisions[dev.Address]; ok && division.NumVFs == 0 && dev.GPU == nil {
 			p.pools.get(division.Resource).policies.add(division.Policy)
-			p.missingGPU(c, dev, division.Resource)
+			p.missingGPU(c, dev, division.Policy, division.Resource)
 		}
 	}
 	for _, f := range c.toWanted.units {
 		p.describePassthrough(f, p.wanted.claims[f.Ref()])
 	}
+	// What is still on offer keeps its labels, and its place in KubeVirt's allow-list.
+	for _, f := range c.course.units {
+		p.label(f, c.course.claims[f.Ref()])
+		p.describePassthrough(f, c.course.claims[f.Ref()])
+	}
 	for _, f := range final.units {
 		claim := final.claims[f.Ref()]
-		p.label(f, claim)
-		p.describePassthrough(f, claim)
 		if p.counts(c, f, claim) && !unreachable[f.Ref()] && (!f.Predicted || divisions(impossible) == 0) {
-			p.pools.get(claim.Resource).Count += max(1, claim.Replicas)
+			pool := p.pools.get(claim.Resource)
+			pool.Count += max(1, claim.Replicas)
+			// A whole GPU on VFIO is the only unit that needs no driver of its vendor's.
+			if p.losesDriver(f) && (f.Parent != nil || !claim.Mode.Passthrough()) {
+				pool.Driverless += max(1, claim.Replicas)
+			}
+			c.predicted[f.Ref().Device()] = append(c.predicted[f.Ref().Device()], claim)
 		}
 	}
 }
@@ -38,17 +47,17 @@ func (p *planner) count(c *card) {
 // counts reports whether a unit will be allocatable once it is set up.
 func (p *planner) counts(c *card, f *device.Function, claim device.Claim) bool {
 	if f.Kind == v1alpha1.KindGPU && claim.Mode == v1alpha1.ModeContainer && f.GPU == nil {
-		return p.missingGPU(c, f, claim.Resource)
+		return p.missingGPU(c, f, claim.Policy, claim.Resource)
 	}
 	unit, err := p.unit(f, claim)
 	_, offered := p.out.Memory.Offers[f.Address]
 	switch {
 	case f.Fault != "" && !offered:
 		if len(c.running) == 0 {
-			p.refuse(c, unresponsive(f))
+			p.refuse(c, about(unresponsive(f), claim.Policy))
 		}
 	case err != nil:
-		p.refuse(c, missingFiles(f, claim, err))
+		p.refuse(c, about(missingFiles(f, claim, err), claim.Policy))
 	case unit.Unhealthy != "":
 		p.reportFault(f, claim.Resource, unit.Unhealthy)
 	default:
@@ -62,7 +71,7 @@ func missingFiles(f *device.Function, claim device.Claim, err error) v1alpha1.Pr
 }
 
 // missingGPU says why a GPU's driver does not show it, and reports whether that is likely to pass.
-func (p *planner) missingGPU(c *card, f *device.Function, resource string) (likely bool) {
+func (p *planner) missingGPU(c *card, f *device.Function, policy, resource string) (likely bool) {
 	if f.Unhealthy != "" {
 		p.pools.get(resource).Lost++
 		p.reportFault(f, resource, f.Unhealthy)
@@ -70,7 +79,7 @@ func (p *planner) missingGPU(c *card, f *device.Function, resource string) (like
 	}
 	p.out.Partial = true
 	if len(c.active)+len(c.running) == 0 {
-		p.refuse(c, p.noDriver(f))
+		p.refuse(c, p.withOptOut(p.noDriver(f), policy))
 	}
 	return true
 }

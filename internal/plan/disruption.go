@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
@@ -20,22 +21,23 @@ func (p *planner) compare(c *card) {
 	for _, f := range c.toOld.units {
 		p.offered[f.Ref()] = !p.dormant(p.Memory.Offers[f.Address]) && !f.Predicted && !unsettled[f.Ref()] && f.InUse == ""
 	}
-	for _, offer := range p.Memory.Offers {
-		if p.cardAt[offer.Ref.Device()] == c && p.dormant(offer) {
+	for _, offer := range c.offers {
+		if p.dormant(offer) || p.awaitsDriver(offer) {
 			c.dormant.add(offer.Claim.Policy)
 		}
 	}
+	c.losses = p.findLosses(c)
 }
 
 // assess works out which of a card's steps can be taken, and whom they disturb.
 func (p *planner) assess(c *card) {
-	for i := range c.toOld.steps {
-		c.toOld.steps[i].Disruptive = p.disturbs(c.toOld.steps[i], p.old)
+	for i, step := range c.toOld.steps {
+		c.toOld.steps[i].Disruptive = p.disturbs(step, p.old) || step.Restoring && onHostsCard(step)
 	}
-	rebuild := keysOf(c.toOld.steps)
+	rebuild, restores := keysOf(c.toOld.steps), rebuildSteps(c)
 	for i := range c.toWanted.steps {
 		step := &c.toWanted.steps[i]
-		step.Disruptive = p.disturbs(*step, p.wanted) || c.isDriver() && p.prolongsChange(*step)
+		step.Disruptive = p.disturbs(*step, p.wanted) || p.replacesDriver(*step) || onHostsCard(*step) && !restores[step.Key()]
 		// After a reboot nothing is on offer yet, but only what stood before it comes back unasked.
 		reached := step.Affects
 		if step.Setting.Divides() {
@@ -54,11 +56,11 @@ func (p *planner) assess(c *card) {
 	c.frozen = p.mustLeaveAlone(c)
 	for _, step := range c.toWanted.steps {
 		if why := p.forbidden(step); why != nil && len(c.running) == 0 {
-			p.refuse(c, *why)
+			p.refuseStep(c, step, *why)
 		}
 	}
 	possible := p.permitted(c.toWanted.steps)
-	c.stuck = divisions(possible) < divisions(c.toWanted.steps)
+	c.stuck = divisions(possible) < divisions(c.toWanted.steps) || p.cannotWork(c, possible)
 	if c.frozen || c.stuck {
 		return
 	}
@@ -70,6 +72,44 @@ func (p *planner) assess(c *card) {
 			p.addOwners(c, step)
 		}
 	}
+	p.chargeLosses(c)
+}
+
+// requireSlot makes a card need a slot for all that it is to do, though none of that disturbs a unit on offer.
+func (p *planner) requireSlot(c *card) {
+	c.needsSlot = true
+	for _, step := range c.possible {
+		p.addOwners(c, step)
+	}
+}
+
+// refuseStep reports a step that is forbidden. A clean-up that cannot be done fails no change.
+func (p *planner) refuseStep(c *card, step device.Step, why v1alpha1.Problem) {
+	if p.cleansUp(step) && !step.Setting.Divides() {
+		p.findings.add(about(why, step.Policy))
+	} else {
+		p.refuse(c, about(why, step.Policy))
+	}
+}
+
+// rebuildSteps returns the keys of the steps that only make a card what it is in force, as after a reboot.
+func rebuildSteps(c *card) set[string] {
+	return keysOf(slices.DeleteFunc(slices.Clone(c.toOld.steps), func(step device.Step) bool { return step.Restoring }))
+}
+
+// onHostsCard reports whether a step is on a card that the host itself uses. Many drivers drop the link for it.
+func onHostsCard(step device.Step) bool {
+	return slices.ContainsFunc(withVFs(cmp.Or(step.Function.Parent, step.Function)), func(f *device.Function) bool { return f.InUse != "" })
+}
+
+// replacesDriver reports whether a step takes away a driver that Riser installed and that works, or
+// keeps away the units of a change that has begun.
+func (p *planner) replacesDriver(step device.Step) bool {
+	if step.Action != device.ActionSwitchDriver {
+		return false
+	}
+	driver := p.driverOf(step.Function)
+	return driver.Allowed != "" && driver.Ready || p.prolongsChange(step)
 }
 
 func divisions(steps []device.Step) int {
@@ -103,8 +143,8 @@ func unsettledBy(steps []device.Step) set[device.Ref] {
 	return refs
 }
 
-// disturbs reports whether a step needs a slot. Cleaning up after a policy that has left does not:
-// its units are withdrawn at once, and the step waits for their holders to finish.
+// disturbs reports whether a step affects a unit that is on offer or held. A clean-up whose units are
+// withdrawn already takes nothing more away, and only waits for their holders to finish.
 func (p *planner) disturbs(step device.Step, l layout) bool {
 	return slices.ContainsFunc(step.Affects, func(f *device.Function) bool {
 		cleanUp := p.cleansUp(step) && !slices.ContainsFunc(p.holds[f.Address], func(h hold) bool {
@@ -117,8 +157,8 @@ func (p *planner) disturbs(step device.Step, l layout) bool {
 // prolongsChange reports whether a step would keep away the units of a change that has begun. They
 // are not on offer, but if the step went ahead unasked, the slot would be freed before they are back.
 func (p *planner) prolongsChange(step device.Step) bool {
-	change := p.journalledChange()
-	return change != nil && change.Begun && slices.ContainsFunc(step.Affects, func(f *device.Function) bool {
+	change := p.begunChange()
+	return change != nil && slices.ContainsFunc(step.Affects, func(f *device.Function) bool {
 		c := p.cardOf(f)
 		return change.includes(c) && len(c.toWanted.units) > 0
 	})
@@ -130,7 +170,7 @@ func (p *planner) cleansUp(step device.Step) bool { return step.Restoring && !p.
 func (p *planner) addOwners(c *card, step device.Step) {
 	c.policies.add(step.Policy)
 	for _, f := range step.Affects {
-		if offer, ok := p.Memory.Offers[f.Address]; ok {
+		if offer, ok := p.Memory.Offers[f.Address]; ok && !p.retained(offer.Claim.Policy) {
 			c.policies.add(offer.Claim.Policy)
 		}
 		for _, h := range p.holds[f.Address] {

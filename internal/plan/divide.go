@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -24,7 +25,7 @@ func (p *planner) divide() {
 				continue
 			}
 			if owner := p.takenWhole(e, dev); owner != nil {
-				p.findings.lose(e.policy, owner.policy, dev.Address)
+				p.outvote(e.policy, owner.policy, p.cardOf(dev), dev.Address)
 				continue
 			}
 			if first := deciders[dev.Address]; first != nil {
@@ -51,7 +52,7 @@ func (p *planner) divide() {
 			}
 			// A mistake in an edit must not take away the VFs that the card has.
 			deciders[dev.Address] = e
-			p.refuse(p.cardOf(dev), *why)
+			p.refuseEntry(p.cardOf(dev), e, *why)
 			if divided {
 				p.wanted.divisions[dev.Address], total = old, total+old.NumVFs
 			}
@@ -91,11 +92,11 @@ func (p *planner) yield(e, first *entry, dev *device.Function) {
 	case count == decided:
 		e.refused[dev.Address] = first.refused[dev.Address]
 	case e.policy == first.policy:
-		p.findings.add(problem(v1alpha1.ReasonPoolConflict,
+		p.refuseEntry(p.cardOf(dev), e, problem(v1alpha1.ReasonPoolConflict,
 			"The %s asks for %d VFs on %s, where the earlier pool %s asks for %d. Give them the same numVFs.",
 			e, count, dev, first.ResourceName, decided))
 	default:
-		p.findings.lose(e.policy, first.policy, fmt.Sprintf("the number of VFs on %s (%d, not %d)", dev, decided, count))
+		p.outvote(e.policy, first.policy, p.cardOf(dev), fmt.Sprintf("the number of VFs on %s (%d, not %d)", dev, decided, count))
 	}
 }
 
@@ -111,6 +112,10 @@ func (p *planner) cannotDivide(e *entry, dev *device.Function, named bool, total
 		return new(problem(v1alpha1.ReasonDeviceInUse,
 			"%s gets no VFs for the %s: the host uses it (%s). Name it in match.addresses or match.interfaces to allow that.",
 			dev, e, dev.InUse)), true
+	case dev.NumVFs() == 0 && !e.SRIOV.BreakHardwareBond && p.old.divisions[dev.Address].NumVFs == 0 && p.hardwareBond(dev) != "":
+		return new(problem(v1alpha1.ReasonDeviceInUse,
+			"%s gets no VFs for the %s: they would end the card's hardware bond, and take the RDMA device %s from the host. "+
+				"Leave the card out of the match, or set sriov.breakHardwareBond: true.", dev, e, p.hardwareBond(dev))), !named
 	case count > dev.SRIOV.TotalVFs:
 		return new(problem(v1alpha1.ReasonVFCreationFailed,
 			"%s cannot have the %d VFs of the %s: it allows %d. Lower numVFs, or raise the limit %s.",
@@ -122,6 +127,16 @@ func (p *planner) cannotDivide(e *entry, dev *device.Function, named bool, total
 	default:
 		return nil, false
 	}
+}
+
+// hardwareBond returns the RDMA device that a port shares with the other ports of its card, or "".
+// Only the card's first function shows that device.
+func (p *planner) hardwareBond(port *device.Function) string {
+	slot, _, _ := strings.Cut(port.Address, ".")
+	if first := p.byAddress[slot+".0"]; first != nil && first.Net.RDMA != nil && strings.HasPrefix(first.Net.RDMA.Name, "mlx5_bond_") {
+		return first.Net.RDMA.Name
+	}
+	return ""
 }
 
 // inFirmware says where, and if a tool is known how, a card is made to allow so many VFs.

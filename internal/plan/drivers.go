@@ -46,7 +46,7 @@ func Serving(spec *v1alpha1.DeviceNodeSpec, memory Memory, usage Usage) map[v1al
 func (p *planner) chooseDrivers() {
 	for _, driver := range p.Inventory.Drivers {
 		name := string(driver.Vendor)
-		if saved, ok := p.originals[device.Ref(name)].Settings[device.SettingDriverConfig]; ok && p.assigned(saved.Policy) {
+		if saved, ok := p.originals[device.Ref(name)].Settings[device.SettingDriverConfig]; ok {
 			p.old.drivers[name] = driverWish{saved.Policy, driver.Allowed}
 		}
 		winner := p.Spec.DriverPolicy(driver.Vendor)
@@ -57,7 +57,7 @@ func (p *planner) chooseDrivers() {
 		p.wanted.drivers[name] = driverWish{winner.Name, config}
 		for _, policy := range p.Spec.Policies {
 			if other, set := policy.Drivers.Config(driver.Vendor); set && other != config {
-				p.findings.lose(policy.Name, winner.Name, "the "+name+" driver")
+				p.outvote(policy.Name, winner.Name, p.cardAt[name], "the "+name+" driver")
 			}
 		}
 	}
@@ -67,7 +67,7 @@ func (p *planner) chooseDrivers() {
 			continue
 		}
 		if first = cmp.Or(first, &policy); !reflect.DeepEqual(first.HostPaths, policy.HostPaths) {
-			p.findings.lose(policy.Name, first.Name, "hostPaths")
+			p.outvote(policy.Name, first.Name, nil, "hostPaths")
 		}
 	}
 }
@@ -205,8 +205,8 @@ func (p *planner) workingGPUs() (addresses []string) {
 // awaitGPUs keeps a new driver's change open until the GPUs that worked before do so again. A driver
 // that loads and brings up none would otherwise go on to the next node.
 func (p *planner) awaitGPUs(driver *card) {
-	change := p.journalledChange()
-	if change == nil || !change.Begun || !change.includes(driver) {
+	change := p.begunChange()
+	if change == nil || !change.includes(driver) {
 		return
 	}
 	const wayOut = "Revert the driver, or if the GPU is at fault, name it in the DeviceNode's annotation " + v1alpha1.AnnotationQuarantine
@@ -222,16 +222,4 @@ func (p *planner) awaitGPUs(driver *card) {
 				"The new %s driver does not show %s yet. If this lasts, see the node's kernel log (dmesg). %s.", driver.key, f, wayOut))
 		}
 	}
-}
-
-// noDriver says why a GPU's driver cannot be used.
-func (p *planner) noDriver(f *device.Function) v1alpha1.Problem {
-	// A driver's files appear without an event.
-	p.out.Poll, p.out.Partial = true, true
-	driver := p.driverOf(f)
-	if installation := p.Spec.Installation(driver.Vendor); gpu.Paused(driver.Allowed, installation) {
-		return installationProblem(installation, "The operator is changing the "+string(driver.Vendor)+" driver.")
-	}
-	return problem(v1alpha1.ReasonDriverPending, "%s",
-		cmp.Or(driver.Message, "The "+string(driver.Vendor)+" driver does not show "+f.String()+". Look in the node's kernel log (dmesg)."))
 }

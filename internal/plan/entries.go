@@ -17,6 +17,8 @@ type entry struct {
 
 	// refused holds the addresses of the cards that it may not divide.
 	refused set[string]
+	// undecided holds the addresses of the cards whose future VFs it may or may not match.
+	undecided set[string]
 	// passedOver says why it skipped devices that it matches without naming them. That is only
 	// news if the pool ends up empty.
 	passedOver []v1alpha1.Problem
@@ -67,7 +69,10 @@ func (p *planner) orderEntries() {
 		for _, pool := range policy.Pools {
 			pool.Mode = cmp.Or(pool.Mode, v1alpha1.ModeContainer)
 			pool.API = cmp.Or(pool.API, v1alpha1.APIDevicePlugin)
-			e := &entry{Pool: pool, policy: policy.Name, matcher: newMatcher(pool.Match), refused: set[string]{}}
+			if policy.Default {
+				pool.Match.Exclude = p.allExclusions()
+			}
+			e := &entry{Pool: pool, policy: policy.Name, matcher: newMatcher(pool.Match), refused: set[string]{}, undecided: set[string]{}}
 			if named := p.pools.get(e.ResourceName); named.Mode == "" {
 				named.Mode, named.API, named.Foreign = e.Mode, e.api(), p.Usage.ForeignResources[e.ResourceName]
 			}
@@ -76,17 +81,37 @@ func (p *planner) orderEntries() {
 			first := cmp.Or(firstByVariable[variable], e)
 			firstByVariable[variable] = first
 			if why := e.prepare(first); why != "" {
-				// An optional pool is a fallback, which other policies are meant to override.
-				if !e.Optional() || first.policy == e.policy {
-					p.findings.add(problem(v1alpha1.ReasonPoolConflict, "The %s claims nothing: %s.", e, why))
-				}
-				p.findings.lose(e.policy, first.policy, "the name "+e.ResourceName)
+				p.dropEntry(e, first, why)
 				continue
 			}
 			p.entries = append(p.entries, e)
 		}
 	}
 	p.noteOtherUsers()
+}
+
+// allExclusions returns what any pool of the node excludes. The default policy must not offer it instead.
+func (p *planner) allExclusions() (excluded []string) {
+	for _, policy := range p.Spec.Policies {
+		for _, pool := range policy.Pools {
+			excluded = append(excluded, pool.Match.Exclude...)
+		}
+	}
+	return excluded
+}
+
+// dropEntry reports an entry that cannot stand beside first, an earlier one with its name.
+func (p *planner) dropEntry(e, first *entry, why string) {
+	conflict := problem(v1alpha1.ReasonPoolConflict, "The %s claims nothing: %s.", e, why)
+	if first.policy == e.policy {
+		p.refuseEverywhere(e, conflict)
+		return
+	}
+	p.outvote(e.policy, first.policy, nil, "the name "+e.ResourceName)
+	// An optional pool is a fallback, which other policies are meant to override.
+	if !e.Optional() {
+		p.findings.add(about(conflict, e.policy))
+	}
 }
 
 // prepare readies an entry for matching, or says why it cannot be used after first.

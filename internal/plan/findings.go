@@ -12,8 +12,9 @@ import (
 // findings collects what a plan has to tell an admin.
 type findings struct {
 	problems []v1alpha1.Problem
-	seen     set[string]
-	losses   []*loss
+	// index finds a problem by its message.
+	index  map[string]int
+	losses []*loss
 }
 
 // loss is what one policy lost to another.
@@ -26,13 +27,34 @@ func problem(reason v1alpha1.Reason, format string, args ...any) v1alpha1.Proble
 	return v1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
+// about makes a problem that of some policies. The node's others stay Ready.
+func about(p v1alpha1.Problem, policies ...string) v1alpha1.Problem {
+	p.Policies = slices.Compact(slices.Sorted(slices.Values(policies)))
+	return p
+}
+
 func (f *findings) add(p v1alpha1.Problem) {
-	if f.seen == nil {
-		f.seen = set[string]{}
+	if f.index == nil {
+		f.index = map[string]int{}
 	}
-	if !f.seen[p.Message] {
-		f.seen.add(p.Message)
-		f.problems = append(f.problems, p)
+	switch i, seen := f.index[p.Message]; {
+	case !seen:
+		f.index[p.Message], f.problems = len(f.problems), append(f.problems, p)
+	case len(p.Policies) == 0 || len(f.problems[i].Policies) == 0:
+		f.problems[i].Policies = nil
+	default:
+		f.problems[i] = about(p, slices.Concat(f.problems[i].Policies, p.Policies)...)
+	}
+}
+
+// drop forgets the problems that have a reason.
+func (f *findings) drop(reason v1alpha1.Reason) {
+	all := f.problems
+	f.problems, f.index = nil, nil
+	for _, p := range all {
+		if p.Reason != reason {
+			f.add(p)
+		}
 	}
 }
 
@@ -99,15 +121,4 @@ func describe[T fmt.Stringer](things []T) string {
 		names = append(names, thing.String())
 	}
 	return some(slices.Compact(names))
-}
-
-// refuse reports that a part of a card's wanted layout cannot be had, or not yet.
-func (p *planner) refuse(c *card, why v1alpha1.Problem) {
-	if why.Reason.Progressing() {
-		c.waiting = true
-	} else {
-		c.troubled = true
-	}
-	c.failed = c.failed || why.Reason == v1alpha1.ReasonDriverFailed && len(c.toWanted.steps) == 0
-	p.findings.add(why)
 }

@@ -55,7 +55,7 @@ func TestAMemoryPartitionDrainsTheWholeHiveAndIsRestored(t *testing.T) {
 	n.want(policy("p", gpus("x", ""))).settle()
 	n.hold(instinct1, "x", "neighbour")
 
-	n.want(policy("p", onInstinct0("parts", "partition: {compute: CPX, memory: NPS4}"), gpus("x", "")))
+	n.want(policy("p", onInstinct0("parts", "partition: {compute: CPX, memory: NPS4}"), gpus("x", "partition: {memory: NPS4}")))
 	p := n.grant(n.settle()).settle()
 	require.Equal(t, "neighbour", p.Change.Holders[0].Pod)
 	require.Empty(t, offered(p))
@@ -67,7 +67,7 @@ func TestAMemoryPartitionDrainsTheWholeHiveAndIsRestored(t *testing.T) {
 
 	slice := offered(p)["parts"][3]
 	n.holdAs(slice, "parts", "job")
-	requireProblem(t, n.want().settle(), v1alpha1.ReasonRestoring, "default/job")
+	requireProblem(t, n.want().finish(), v1alpha1.ReasonRestoring, "default/job")
 	n.release(slice)
 	require.Empty(t, n.settle().Policies)
 	n.settle() // The vendor tidies up in the first survey that finds it has nothing to serve.
@@ -118,7 +118,8 @@ func TestAGPUThatDropsOutOfItsHiveInAChangeKeepsTheSlot(t *testing.T) {
 				n := instincts(t)
 				n.want(policy("p", gpus("x", ""))).settle()
 				n.refuse(address, simhost.OpBind, simhost.OpProbe)
-				n.grant(n.want(policy("p", onGPU(address, "y", change), gpus("x", ""))).settle()).settle()
+				rest := map[string]string{cpxNPS4: "partition: {memory: NPS4}"}[change]
+				n.grant(n.want(policy("p", onGPU(address, "y", change), gpus("x", rest))).settle()).settle()
 				require.Empty(t, n.state(address).Driver)
 				requirePhase(t, n.settle(), v1alpha1.ChangeFailed)
 			})
@@ -133,9 +134,9 @@ func TestASharedGPUIsNeverAlsoSomeonesAlone(t *testing.T) {
 
 	n.holdAs(instinct0+"::1", "x", "job")
 	require.Len(t, offered(n.want(policy("p", onInstinct0("x", "sharing: {replicas: 3}"))).settle())["x"], 3)
-	p = n.want(policy("p", onInstinct0("x", ""))).settle()
+	p = n.want(policy("p", onInstinct0("x", ""))).finish()
 	require.Empty(t, offered(p))
-	require.Nil(t, p.Change)
+	require.True(t, p.Change.Holders[0].WaitOnly)
 	requireProblem(t, p, v1alpha1.ReasonDeviceHeld, "default/job")
 }
 
@@ -149,7 +150,7 @@ func TestAGPUThatSomeoneParkedOnVFIOIsTakenOnlyByName(t *testing.T) {
 	n := instincts(t)
 	require.NoError(t, n.Rebind(instinct0, "vfio-pci"))
 	require.Equal(t, []string{instinct1}, offered(n.want(policy("p", gpus("x", ""))).settle())["x"])
-	require.Equal(t, []string{instinct0}, offered(n.want(policy("p", onInstinct0("x", ""))).settle())["x"])
+	require.Equal(t, []string{instinct0}, offered(n.want(policy("p", onInstinct0("x", ""))).finish())["x"])
 }
 
 func TestFaultsQuarantineAndClearing(t *testing.T) {
@@ -272,8 +273,8 @@ func TestADriversRestartEvictsNobodyAndLetsNoUpgradeSlipThrough(t *testing.T) {
 func TestRestoreRemovesTheDriverOnceItsHoldersHaveFinished(t *testing.T) {
 	n, old := installed(t)
 	n.hold(instinct0, "x", "job")
-	p := n.want().settle()
-	require.Nil(t, p.Change)
+	p := n.want().finish()
+	require.Equal(t, v1alpha1.DrainWait, p.Change.Drain)
 	require.Equal(t, old, n.allowed())
 
 	n.release(instinct0)
@@ -296,6 +297,7 @@ func TestAPolicyThatLeavesWhileItsDriverIsAwayIsStillCleanedUp(t *testing.T) {
 			require.Len(t, offered(n.operator(up))["x"], 8)
 
 			n.want().operator(v1alpha1.DriverInstallation{Installed: digest})
+			n.finish()
 			require.Equal(t, digest, n.allowed(), "the driver is still needed")
 			if comesUp {
 				n.operator(up)
@@ -353,7 +355,7 @@ func TestAMIGModeThatWaitsForAResetIsTakenBackWithItsPolicy(t *testing.T) {
 	n.NVIDIA().RequireReset(simhost.H100Address(0))
 	requireProblem(t, n.want(policy("p", gpus("x", "mig: {profile: 7g.80gb}"))).settle(), v1alpha1.ReasonPartitionFailed, "Reboot the node")
 
-	require.Empty(t, n.want().settle().Policies)
+	require.Empty(t, n.want().finish().Policies)
 	require.NoError(t, n.Reboot())
 	require.Len(t, offered(n.want(policy("p", gpus("x", ""))).settle())["x"], 1)
 }

@@ -33,7 +33,7 @@ func (p *planner) divideGPUs() {
 		if len(asks) == 0 {
 			continue
 		}
-		decisions := vendor.Divide(gpus, asks, p.foundSettings)
+		decisions := p.decideDivisions(vendor, gpus, asks)
 		for _, dev := range gpus {
 			p.follow(dev, decisions[dev.Address])
 		}
@@ -59,11 +59,13 @@ func (p *planner) asksFor(vendor device.Vendor, dev *device.Function) []device.A
 		case e.MIG == nil && e.VGPU == nil && e.Partition == nil:
 			if whole == nil && len(asks) == 0 && (e.Mode.Passthrough() || !p.predict(dev, p.foundSettings(dev)).Divided) {
 				whole = e
+			} else if len(asks) > 0 && asks[0].Partition == nil {
+				p.noteTie(e.policy, p.entries[asks[0].Rank].policy, p.cardOf(dev), dev.Address)
 			}
 		case !e.divides(vendor.Name()):
 		case whole != nil:
 			e.refused.add(dev.Address)
-			p.findings.lose(e.policy, whole.policy, dev.Address)
+			p.outvote(e.policy, whole.policy, p.cardOf(dev), dev.Address)
 		default:
 			asks = append(asks, device.Ask{MIG: e.MIG, VGPU: e.VGPU, Partition: e.Partition, Rank: rank})
 		}
@@ -106,19 +108,19 @@ func (p *planner) follow(dev *device.Function, decision device.Decision) {
 		why := problem(v1alpha1.ReasonUnsupportedDevice, "%s cannot be divided for the %s: %s.", dev, e, refusal.Why)
 		switch {
 		case refusal.Winner != nil && p.entries[*refusal.Winner].policy != e.policy:
-			p.findings.lose(e.policy, p.entries[*refusal.Winner].policy, fmt.Sprint("the division of ", dev))
+			p.outvote(e.policy, p.entries[*refusal.Winner].policy, p.cardOf(dev), fmt.Sprint("the division of ", dev))
 		case refusal.Winner != nil:
 			why.Reason = v1alpha1.ReasonPoolConflict
-			p.findings.add(why)
+			p.findings.add(about(why, e.policy))
 		case len(dev.GPU.Settings) == 0 && !e.matcher.names(p.lineage(dev)):
 			e.passedOver = append(e.passedOver, why)
 		default:
 			// A mistake in an edit must neither take away the GPU's slices, nor hand it out whole.
-			p.refuse(p.cardOf(dev), why)
+			p.refuseEntry(p.cardOf(dev), e, why)
 			if old, divided := p.old.divisions[dev.Address]; divided {
 				p.wanted.divisions[dev.Address] = old
 			} else if _, wasOffered := p.old.claims[dev.Ref()]; len(decision.Settings) == 0 && !wasOffered {
-				p.reserved[dev.Ref()] = e
+				p.owners[dev.Ref()] = e
 			}
 		}
 	}
@@ -221,6 +223,6 @@ func hiveOf(f *device.Function) string {
 func (p *planner) hiveMayGrow(step device.Step) bool {
 	return step.Setting == device.SettingMemory && slices.ContainsFunc(p.out.Steps, func(other device.Step) bool {
 		return other.Action == device.ActionBindDriver && p.vendors.Of(other.Function) == p.vendors.Of(step.Function) &&
-			(!other.Disruptive || p.granted) && p.Attempts[other.Key()].Failure == "" && len(p.holdersOf(p.wanted, other)) == 0
+			(!other.Disruptive || p.cardOf(other.Function).granted) && p.Attempts[other.Key()].Failure == "" && len(p.holdersOf(p.wanted, other)) == 0
 	})
 }

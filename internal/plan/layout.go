@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"maps"
+	"slices"
 	"strconv"
 
 	"riser.io/riser/api/v1alpha1"
@@ -18,25 +20,37 @@ func newLayout() layout {
 	return layout{drivers: map[string]driverWish{}, divisions: map[string]device.Division{}, claims: map[device.Ref]device.Claim{}}
 }
 
-// layoutInForce returns what the node has been serving, less what belongs to policies that have left.
+// layoutInForce returns what the node has been serving, less what policies have let go of with Retain.
 func (p *planner) layoutInForce() layout {
 	l := newLayout()
 	serving := set[string]{}
-	for _, offer := range p.Memory.Offers {
-		if !offer.Withdrawn && p.assigned(offer.Claim.Policy) {
+	for _, address := range slices.Sorted(maps.Keys(p.Memory.Offers)) {
+		if offer := p.Memory.Offers[address]; p.inForce(offer) {
 			l.claims[offer.Ref] = offer.Claim
 			serving.add(offer.Ref.Device())
+			if c := p.cardAt[offer.Ref.Device()]; c != nil {
+				c.offers = append(c.offers, offer)
+			}
 		}
 	}
 	for address, division := range p.Memory.Divisions {
 		// A division that was never reached is not in force, and must not be finished unasked.
 		dev := p.byAddress[address]
-		if serving[address] || p.assigned(division.Policy) && dev != nil && dev.NumVFs() == division.NumVFs && has(dev, division.Settings) {
+		if serving[address] || !p.retained(division.Policy) && dev != nil && dev.NumVFs() == division.NumVFs && has(dev, division.Settings) {
 			l.divisions[address] = division
 		}
 	}
 	return l
 }
+
+// inForce reports whether a unit is on offer, or is to come back as it was.
+func (p *planner) inForce(offer Offer) bool {
+	dev := p.byAddress[offer.Ref.Device()]
+	swapped := offer.Model != "" && dev != nil && dev.Fault == "" && modelOf(dev) != offer.Model
+	return !offer.Withdrawn && !p.retained(offer.Claim.Policy) && !swapped
+}
+
+func modelOf(dev *device.Function) string { return dev.Vendor + ":" + dev.DeviceID }
 
 // partsUnder returns a device's VFs or slices under a layout, and whether it is divided, and so no unit itself.
 func (p *planner) partsUnder(l layout, dev *device.Function) (parts []*device.Function, divided bool) {

@@ -97,7 +97,7 @@ func TestPrecedence(t *testing.T) {
 		}}, p.Overrides)
 
 		writes := len(n.Writes())
-		p = n.want(low).settle()
+		p = n.want(low).finish()
 		require.Equal(t, map[string][]string{"b": {vf0, vf1, vf2}}, offered(p))
 		require.Equal(t, []string{"low"}, p.Policies)
 		require.Len(t, n.Writes(), writes)

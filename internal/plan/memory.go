@@ -17,8 +17,10 @@ type Memory struct {
 	Offers map[string]Offer `json:"offers,omitempty"`
 	// Faults are by address.
 	Faults map[string]Fault `json:"faults,omitempty"`
-	Change *Change          `json:"change,omitempty"`
-	Reboot *Reboot          `json:"reboot,omitempty"`
+	// Change is the one that has begun, or else the first that is asked for. Queued are the others.
+	Change *Change  `json:"change,omitempty"`
+	Queued []Change `json:"queued,omitempty"`
+	Reboot *Reboot  `json:"reboot,omitempty"`
 }
 
 // Original is a function as Riser found it.
@@ -52,6 +54,8 @@ type Offer struct {
 	ID     string          `json:"id,omitempty"`
 	Vendor v1alpha1.Vendor `json:"vendor,omitempty"`
 	Driver string          `json:"driver,omitempty"`
+	// Model is the vendor and device ID of the unit's card, which tell it from another that is later put in its slot.
+	Model string `json:"model,omitempty"`
 	// BootID is the last boot in which the unit was offered.
 	BootID    string `json:"bootID"`
 	Withdrawn bool   `json:"withdrawn,omitempty"`
@@ -80,6 +84,36 @@ type Change struct {
 	Approved bool `json:"approved,omitempty"`
 	// Working has the address of each GPU that worked before the change began.
 	Working []string `json:"working,omitempty"`
+	// Served are the pools that had units before the change began.
+	Served []PoolName `json:"served,omitempty"`
+	// Held says why the change looks like a mistake, if it does.
+	Held string `json:"held,omitempty"`
+
+	// Granted are the policies that a change which has begun works towards.
+	Granted *Assignment `json:"granted,omitempty"`
+	// Expected is how many units those are to leave on offer, by the address of the device.
+	Expected map[string]int `json:"expected,omitempty"`
+	// Refused are those of them that asked the change's cards for the impossible from the start.
+	Refused []string `json:"refused,omitempty"`
+}
+
+// PoolName names one policy's part of a pool.
+type PoolName struct {
+	Policy   string `json:"policy"`
+	Resource string `json:"resource"`
+}
+
+// Assignment is the part of a spec that says which policies a node has.
+type Assignment struct {
+	Policies []v1alpha1.AssignedPolicy `json:"policies,omitempty"`
+	Released []v1alpha1.ReleasedPolicy `json:"released,omitempty"`
+}
+
+func (m Memory) changes() []Change {
+	if m.Change == nil {
+		return nil
+	}
+	return append([]Change{*m.Change}, m.Queued...)
 }
 
 // Reboot records a reboot that Riser has asked for, so that it never asks for a second.

@@ -77,6 +77,30 @@ func (n *node) grant(p *plan.Plan) *node {
 	return n
 }
 
+// approve is grant for a change that an admin has approved, on a node that the operator has drained.
+func (n *node) approve(p *plan.Plan) *node {
+	n.grant(p)
+	n.in.Spec.Slot.Approved, n.in.Spec.Slot.Drained = true, true
+	return n
+}
+
+// finish settles, and lets through each change that is asked for on the way.
+func (n *node) finish() *plan.Plan {
+	for range 8 {
+		p := n.settle()
+		switch {
+		case len(p.Queued) > 0 && p.Queued[0].Replaces != "":
+			n.approve(&plan.Plan{Change: &p.Queued[0]})
+		case p.Change != nil && p.Change.Phase == v1alpha1.ChangeWaiting:
+			n.approve(p)
+		default:
+			return p
+		}
+	}
+	require.Fail(n.t, "one slot after another is asked for")
+	return nil
+}
+
 // plan plans without acting or remembering.
 func (n *node) plan() *plan.Plan {
 	var err error

@@ -16,7 +16,7 @@ const replicaSeparator = "::"
 // withdrawals returns the functions that a step which is under way, or due, takes off offer.
 func (p *planner) withdrawals() set[device.Ref] {
 	steps := slices.Concat(p.out.Active, p.Running)
-	if p.reboot.step != nil && p.granted {
+	if p.rebootGranted() {
 		steps = append(steps, *p.reboot.step)
 	}
 	withdrawn := set[device.Ref]{}
@@ -65,15 +65,18 @@ func (p *planner) free(f *device.Function, claim device.Claim) bool {
 			counted := h.under(claim) && h.unit == f.Address && (h.ID == "" || slices.Contains(ids(f, claim), h.ID))
 			if h.Resource != "" && !counted {
 				p.out.Poll = true
-				p.findings.add(problem(v1alpha1.ReasonDeviceHeld,
-					"%s joins %s when %s, which holds %s as %s, has finished.", f, claim.Resource, h, sharer, h.name()))
+				h.Device = sharer.Address
+				p.cardOf(f).awaited = append(p.cardOf(f).awaited, h.Holder.Holder)
+				p.findings.add(about(problem(v1alpha1.ReasonDeviceHeld,
+					"%s joins %s when %s, which holds %s as %s, has finished.", f, claim.Resource, h, sharer, h.name()), claim.Policy))
 				return false
 			}
 		}
 	}
 	if holders := p.strangers(f, claim); len(holders) > 0 {
 		p.out.Poll = true
-		p.findings.add(problem(v1alpha1.ReasonDeviceHeld, "%s joins %s when %s has let go of it.", f, claim.Resource, describe(holders)))
+		p.cardOf(f).awaited = append(p.cardOf(f).awaited, holders...)
+		p.findings.add(about(problem(v1alpha1.ReasonDeviceHeld, "%s joins %s when %s has let go of it.", f, claim.Resource, describe(holders)), claim.Policy))
 		return false
 	}
 	return true
@@ -111,9 +114,9 @@ func (p *planner) serve(f *device.Function, claim device.Claim) {
 	}
 	// A pod that got the unit now would keep it at the wrong MTU.
 	if claim.Mode == v1alpha1.ModeContainer && claim.MTU != 0 && len(f.Net.Interfaces) == 0 && !f.Away && f.Fault == "" {
-		p.findings.add(problem(v1alpha1.ReasonConfiguring,
+		p.refuse(p.cardOf(f), about(problem(v1alpha1.ReasonConfiguring,
 			"Riser is waiting for each VF of %s to get its network interface, to set the MTU. If this lasts, see the node's kernel log (dmesg).",
-			f.Ref().Device()))
+			f.Ref().Device()), claim.Policy))
 		return
 	}
 	unit, err := p.unit(f, claim)
@@ -121,10 +124,18 @@ func (p *planner) serve(f *device.Function, claim device.Claim) {
 		return // count has the say on this.
 	}
 	pool := p.pools.get(claim.Resource)
+	if len(pool.Units) == 0 {
+		// Until a change of either has its slot, the pool is what it was.
+		pool.Mode, pool.API = claim.Mode, claim.API
+	}
+	p.cardOf(f).served[f.Ref().Device()]++
 	for _, unit.ID = range ids(f, claim) {
 		pool.Units = append(pool.Units, unit)
 	}
-	offer := Offer{Ref: f.Ref(), Claim: claim, BootID: p.Inventory.BootID, Net: f.Net}
+	offer := Offer{Ref: f.Ref(), Claim: claim, BootID: p.Inventory.BootID, Net: f.Net, Model: before.Model}
+	if dev := cmp.Or(f.Parent, f); dev.Fault == "" {
+		offer.Model = modelOf(dev)
+	}
 	if f.GPU != nil && (f.IsSlice() || claim.Mode == v1alpha1.ModeContainer) {
 		offer.ID, offer.Vendor, offer.Driver = f.GPU.ID, p.driverOf(f).Vendor, f.Driver
 	}
@@ -188,12 +199,11 @@ func (p *planner) retireOffers() {
 func (p *planner) returning(offer Offer) bool {
 	dev := p.byAddress[offer.Ref.Device()]
 	switch {
-	case offer.Withdrawn || dev == nil:
+	case !p.inForce(offer) || dev == nil:
 		return false
 	case offer.Vendor != "" && !p.driverOf(dev).Ready:
-		return !p.withdrawn[dev.Ref()] && slices.ContainsFunc(p.entries, func(e *entry) bool {
-			return e.policy == offer.Claim.Policy && e.ResourceName == offer.Claim.Resource
-		})
+		c := p.cardOf(dev)
+		return !p.withdrawn[dev.Ref()] && (c.course == &c.toOld || !c.loses(offer.Ref))
 	default:
 		return p.dormant(offer) && p.cardOf(dev).course.claims[offer.Ref] == offer.Claim
 	}
@@ -201,5 +211,5 @@ func (p *planner) returning(offer Offer) bool {
 
 // dormant reports whether a unit is part of the layout in force, though it is not on offer.
 func (p *planner) dormant(offer Offer) bool {
-	return !offer.Withdrawn && p.assigned(offer.Claim.Policy) && (offer.Suspended || offer.BootID != p.Inventory.BootID)
+	return p.inForce(offer) && (offer.Suspended || offer.BootID != p.Inventory.BootID)
 }

@@ -14,8 +14,9 @@ const cpxNPS4 = "partition: {compute: CPX, memory: NPS4}"
 
 // requireRestored takes every policy away, and checks that the node has done with them.
 func (n *node) requireRestored() {
-	p := n.want().settle()
+	p := n.want().finish()
 	require.Empty(n.t, p.Policies, "%v %v", p.Problems, p.Pending)
+	n.plan() // As in the agent, one more scan removes a vendor's files.
 }
 
 func TestAGPUThatAReloadLeftUnboundIsRestoredToItsDriver(t *testing.T) {
@@ -96,7 +97,7 @@ func TestAGPUOnVFIOThatOutlastsRisersDriverGoesToTheDriverThatIsLeft(t *testing.
 				takeIf("from Riser's driver")
 				require.Equal(t, "vfio-pci", n.state(instinct0).Driver)
 
-				n.want(vm).settle()
+				n.want(vm).finish()
 				require.NoError(t, n.UnloadAMDGPU())
 				if left != "" {
 					require.NoError(t, n.LoadAMDGPU(""))
@@ -126,7 +127,7 @@ func TestAGPUThatLeavesVFIOWhileRisersDriverIsNotReadyGetsThatDriver(t *testing.
 			if interrupted {
 				require.NoError(t, n.Rebind(instinct0, ""))
 			}
-			n.want(besideTheDriver()).settle()
+			n.want(besideTheDriver()).finish()
 
 			p := n.operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: digest, Ready: true})
 			require.Equal(t, "amdgpu", n.state(instinct0).Driver)
@@ -137,11 +138,11 @@ func TestAGPUThatLeavesVFIOWhileRisersDriverIsNotReadyGetsThatDriver(t *testing.
 
 func TestAGPUThatWasFoundUnboundBesideRisersDriverIsLeftSo(t *testing.T) {
 	n, _ := installed(t)
-	n.want(besideTheDriver()).settle()
+	n.want(besideTheDriver()).finish()
 	require.NoError(t, n.Rebind(instinct0, ""))
 	n.want(policy("vm", onInstinct0("vm", "mode: VFIO")), besideTheDriver()).settle()
 	require.Equal(t, "vfio-pci", n.state(instinct0).Driver)
-	n.want(besideTheDriver()).settle()
+	n.want(besideTheDriver()).finish()
 	require.Empty(t, n.state(instinct0).Driver)
 }
 
@@ -152,7 +153,7 @@ func TestAGPUThatWasFoundOnNouveauGoesBackThereAfterRisersDriver(t *testing.T) {
 	driver, digest := withNVIDIA("580.65.06", v1alpha1.ModuleDatacenter, gpus("x", ""))
 	n.want(vm, driver).loadNVIDIA(digest, simhost.NVIDIADriver{Version: "580.65.06"})
 
-	n.want(vm).settle()
+	n.want(vm).finish()
 	n.unloadNVIDIA()
 	n.nvidiaOperator(v1alpha1.DriverInstallation{})
 	require.NoError(t, n.Reboot())

@@ -6,13 +6,18 @@
 //   - entries.go puts the pools in order of precedence;
 //   - drivers.go, divide.go, gpus.go and claim.go turn them into a layout: each vendor's driver,
 //     each card's VFs or slices, and each unit's pool;
-//   - steps.go compares a layout with the hardware, and disruption.go says whom each step disturbs;
-//   - change.go asks for a slot, and until one is granted holds a card to its old layout;
+//   - steps.go compares a layout with the hardware, disruption.go says whom each step disturbs, and
+//     losses.go what the layout takes away without a step;
+//   - refusals.go and ties.go keep a card as it is if an edit cannot work, and held.go if it looks like a slip;
+//   - request.go and change.go ask for slots, and until one is granted hold a card to its old layout;
+//   - granted.go, progress.go and shortfall.go follow the change that has begun;
 //   - schedule.go picks the steps that can run now, and offers.go the units that can be served now;
 //   - originals.go and bindings.go keep the record from which Restore works.
 package plan
 
 import (
+	"slices"
+
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/family"
@@ -113,14 +118,16 @@ type Plan struct {
 // Pool is one resource name on one node.
 type Pool struct {
 	ResourceName string
-	// Mode and API are those of the first entry with the name. API is empty for DevicePlugin.
-	// A pool that is left over has neither.
+	// Mode and API are those of the units on offer, or else of the first entry with the name. API is
+	// empty for DevicePlugin.
 	Mode v1alpha1.Mode
 	API  v1alpha1.API
 	// Passthrough describes the units that it claims, in the modes that use VFIO.
 	Passthrough *v1alpha1.PassthroughStatus
-	// Count is how many units will be advertised once the steps are done.
-	Count int
+	// Before is how many healthy units are on offer, and Count how many will be once the steps are done.
+	Before, Count int
+	// Driverless is how many of Count need a driver that the plan removes, and does not replace.
+	Driverless int
 	// Policies are those that claim a unit for it.
 	Policies []string
 
@@ -137,6 +144,14 @@ type Pool struct {
 // Make returns the plan for one node.
 func Make(in Input) *Plan {
 	p := newPlanner(in)
+	p.run()
+	if p.outgrown {
+		return keepToGrant(in, p)
+	}
+	return p.finish()
+}
+
+func (p *planner) run() {
 	p.resolveHolders()
 	p.rememberFaults()
 	p.orderEntries()
@@ -152,8 +167,10 @@ func Make(in Input) *Plan {
 	for _, c := range p.cards {
 		p.assess(c)
 	}
+	p.guardChange()
+	p.holdEdits()
 	p.considerReboot()
-	p.askForSlot()
+	p.askForSlots()
 	for _, c := range p.cards {
 		p.schedule(c)
 	}
@@ -161,6 +178,7 @@ func Make(in Input) *Plan {
 
 	p.withdrawn = p.withdrawals()
 	for _, c := range p.cards {
+		p.countOffered(c)
 		p.offer(c)
 		p.count(c)
 		p.updateOriginals(c)
@@ -168,8 +186,9 @@ func Make(in Input) *Plan {
 	p.reportVanished()
 	p.retireOffers()
 	p.labelGPUs()
+	p.reportTies()
 	p.reportChange()
-	return p.finish()
+	p.reportQueue()
 }
 
 // planner is the working state of one call of Make.
@@ -184,19 +203,26 @@ type planner struct {
 
 	// policies are the assigned ones. Any other has left the node.
 	policies map[string]*v1alpha1.AssignedPolicy
+	released map[string]v1alpha1.ReleasedPolicy
 	entries  []*entry
+	ties     []tie
 	// originals is Memory.Originals, without what no longer applies.
 	originals map[device.Ref]Original
 	// old is the layout that is in force, and wanted the one that the spec asks for.
 	old, wanted layout
-	// reserved holds the GPUs that a pool wants to divide and cannot.
-	reserved map[device.Ref]*entry
+	// owners has the pool that took each function: as a unit, as a unit that it cannot have, as a
+	// companion in a unit's IOMMU group, or as a GPU that it wants to divide and cannot.
+	owners map[device.Ref]*entry
 	// offered holds what was on offer before this plan, and withdrawn what its steps take off offer.
 	offered, withdrawn set[device.Ref]
 
 	reboot rebootNeed
-	// granted is true if the spec's slot is for the change in out.Memory.
+	// change is the one that has begun, and granted is true if the spec's slot is for it.
+	change  *Change
 	granted bool
+	queue   []queuedChange
+	// outgrown is true if the spec has moved on in a way that the change's slot does not cover.
+	outgrown bool
 
 	findings findings
 	pools    pools
@@ -208,7 +234,8 @@ func newPlanner(in Input) *planner {
 		Input:    in,
 		families: family.All(),
 		vendors:  family.Vendors(),
-		reserved: map[device.Ref]*entry{},
+		owners:   map[device.Ref]*entry{},
+		released: map[string]v1alpha1.ReleasedPolicy{},
 		offered:  set[device.Ref]{},
 		topology: newTopology(in.Inventory),
 		policies: map[string]*v1alpha1.AssignedPolicy{},
@@ -223,6 +250,9 @@ func newPlanner(in Input) *planner {
 	for i := range in.Spec.Policies {
 		p.policies[in.Spec.Policies[i].Name] = &in.Spec.Policies[i]
 	}
+	for _, released := range in.Spec.Released {
+		p.released[released.Name] = released
+	}
 	p.originals = p.applicableOriginals()
 	p.old = p.layoutInForce()
 	return p
@@ -231,7 +261,15 @@ func newPlanner(in Input) *planner {
 // assigned reports whether a policy still selects the node.
 func (p *planner) assigned(policy string) bool { return p.policies[policy] != nil }
 
+// retained reports whether a policy has left with Retain, which lets go of its units at once. Any other
+// that has left keeps them on offer until the node has a slot.
+func (p *planner) retained(policy string) bool {
+	return !p.assigned(policy) && p.released[policy].DeletionPolicy == v1alpha1.DeletionRetain
+}
+
 func (p *planner) finish() *Plan {
+	p.recordChanges()
+	p.checkDriverless()
 	p.checkMinimums()
 	p.checkRuntime()
 	p.checkHostPaths()
@@ -239,6 +277,8 @@ func (p *planner) finish() *Plan {
 	p.checkQuarantine()
 	out := p.out
 	out.Pools = p.pools.list()
+	// A pool that has just been withdrawn is listed for what it had, and leaves with the next plan.
+	out.Poll = out.Poll || slices.ContainsFunc(out.Pools, func(pool Pool) bool { return pool.Before > 0 && len(pool.Units) == 0 })
 	out.Problems, out.Pending, out.Overrides = p.findings.lists()
 
 	policies := set[string]{}
@@ -252,6 +292,9 @@ func (p *planner) finish() *Plan {
 	}
 	for _, offer := range out.Memory.Offers {
 		policies.add(offer.Claim.Policy)
+	}
+	for _, change := range out.Memory.changes() {
+		policies.add(slices.DeleteFunc(slices.Clone(change.Policies), p.retained)...)
 	}
 	out.Policies = policies.sorted()
 	return out

@@ -64,6 +64,8 @@ type history struct {
 	last *plan.Plan
 	// running holds the devices of the pods that have started in this boot.
 	running map[string]bool
+	// rebooted is true if the last plan is of an earlier boot.
+	rebooted bool
 }
 
 // round plans, checks the plan, and takes its first steps only, as if the agent were then killed.
@@ -83,6 +85,7 @@ func (h *history) round(t *rapid.T) {
 			}
 		}
 	}
+	h.requireNoLossWithoutASlot(t, p)
 	h.remember(p)
 	h.last = p
 	for _, batch := range p.Batches {
@@ -98,6 +101,20 @@ func (h *history) round(t *rapid.T) {
 		h.run(batch[:rapid.IntRange(1, len(batch)).Draw(t, "steps")])
 	}
 	require.Empty(t, h.in.Attempts, "a step failed on a host that refuses nothing reasonable")
+}
+
+// requireNoLossWithoutASlot checks that a unit which was on offer in this boot stays so, unless the change has its slot.
+func (h *history) requireNoLossWithoutASlot(t *rapid.T, p *plan.Plan) {
+	change, slot := h.in.Memory.Change, h.in.Spec.Slot
+	hasSlot := change != nil && (change.Begun || slot != nil && slot.Change == change.Hash)
+	if h.rebooted || hasSlot {
+		h.rebooted = false
+		return
+	}
+	now := offered(p)
+	for name, ids := range offered(h.last) {
+		require.Subset(t, now[name], ids, "%s lost a unit without a slot", name)
+	}
 }
 
 func (h *history) allocate(t *rapid.T) {
@@ -121,16 +138,9 @@ func (h *history) endPods() {
 // converge lets every change through.
 func (h *history) converge(t *rapid.T) *plan.Plan {
 	h.endPods()
-	for range 4 {
-		p := h.settle()
-		if p.Change == nil || p.Change.Phase != v1alpha1.ChangeWaiting {
-			require.Empty(t, p.Steps)
-			return p
-		}
-		h.grant(p)
-	}
-	require.Fail(t, "one slot after another is asked for")
-	return nil
+	p := h.finish()
+	require.Empty(t, p.Steps)
+	return p
 }
 
 func TestAnyHistoryIsSafeAndLeavesNoTrace(t *testing.T) {
@@ -163,11 +173,12 @@ func checkHistories(t *testing.T, hardware simhost.Hardware, drawPool func(*rapi
 				if h.last.Change == nil {
 					t.Skip()
 				}
-				h.grant(h.last)
+				h.approve(h.last)
 			},
 			"reboot": func(t *rapid.T) {
 				require.NoError(t, h.Reboot())
 				clear(h.running)
+				h.rebooted = true
 			},
 		})
 
@@ -179,6 +190,7 @@ func checkHistories(t *testing.T, hardware simhost.Hardware, drawPool func(*rapi
 		p = h.converge(rt)
 		require.Nil(rt, p.Change)
 		require.Empty(rt, p.Policies)
+		h.plan() // As in the agent, one more scan removes a vendor's files.
 		require.Empty(rt, found.Diff(h.snapshot()))
 	})
 }

@@ -51,7 +51,7 @@ func TestTheUplinkGetsVFsOnlyByName(t *testing.T) {
 	require.Empty(t, p.Steps)
 	requireProblem(t, p, v1alpha1.ReasonDeviceInUse, simhost.UplinkAddress, "match.interfaces")
 
-	p = n.want(pool("interfaces: [eno1]")).settle()
+	p = n.want(pool("interfaces: [eno1]")).finish()
 	require.Len(t, offered(p)["x"], 2)
 }
 

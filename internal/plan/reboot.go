@@ -105,9 +105,7 @@ func (p *planner) considerReboot() {
 	}
 	p.reboot.step, p.reboot.policies = &step, policies
 	p.out.Steps = append(p.out.Steps, step)
-	p.findings.problems = slices.DeleteFunc(p.findings.problems, func(found v1alpha1.Problem) bool {
-		return found.Reason == v1alpha1.ReasonRebootRequired
-	})
+	p.findings.drop(v1alpha1.ReasonRebootRequired)
 }
 
 // scheduleReboot reboots once the node is drained and nothing else is going on.
@@ -118,12 +116,20 @@ func (p *planner) scheduleReboot() {
 	}
 	p.reboot.failed = p.reportFailure(*step)
 	busy := len(p.Running) > 0 || len(p.out.Batches) > 0 || p.Attempts[step.Key()].Resting
-	if !p.granted || busy || p.Usage.Unknown != "" || p.awaitsApproval(p.out.Memory.Change) || len(p.holdersOf(p.wanted, *step)) > 0 {
+	if !p.drainedForReboot() || busy || p.Usage.Unknown != "" || p.awaitsApproval(p.change) || len(p.holdersOf(p.wanted, *step)) > 0 {
 		return
 	}
 	p.out.Memory.Reboot = &Reboot{Argument: step.Value, BootID: p.Inventory.BootID}
 	p.out.Batches = append(p.out.Batches, []device.Step{*step})
 }
+
+// rebootGranted reports whether the node has the slot for a reboot that it needs.
+func (p *planner) rebootGranted() bool {
+	return p.reboot.step != nil && p.granted && p.change.reboots()
+}
+
+// drainedForReboot reports whether the operator has also moved the pods without devices off the node.
+func (p *planner) drainedForReboot() bool { return p.rebootGranted() && p.Spec.Slot.Drained }
 
 func (p *planner) rebootProgress() progress {
 	if step := p.reboot.step; step != nil {

@@ -12,9 +12,9 @@ func (p *planner) schedule(c *card) {
 	switch {
 	case c.frozen:
 		c.course = &c.toOld
-	case c.stuck, c.needsSlot && !p.granted:
+	case c.stuck, c.needsSlot && !c.granted:
 		// The card keeps serving as it did. It may still be rebuilt after a reboot, and cleaned
-		// up after a policy that has left.
+		// up after a policy whose units are gone.
 		c.course = &c.toOld
 		c.active = without(p.permitted(c.toOld.steps), func(step device.Step) bool { return step.Disruptive })
 		c.active = slices.DeleteFunc(c.active, func(step device.Step) bool { return step.Restoring && !p.cleansUp(step) })
@@ -36,7 +36,7 @@ func (p *planner) schedule(c *card) {
 		}
 	}
 	p.reportPending(c)
-	if len(c.running) > 0 || c.needsSlot && p.granted && p.awaitsApproval(p.out.Memory.Change) {
+	if len(c.running) > 0 || c.needsSlot && c.granted && p.awaitsApproval(p.change) {
 		return
 	}
 	batch := without(c.active, func(step device.Step) bool {
@@ -70,7 +70,7 @@ func (p *planner) reportFailure(step device.Step) bool {
 		reason = v1alpha1.ReasonRebootFailed
 	default:
 	}
-	p.findings.add(problem(reason, "Failed to %s: %s.", step, failure))
+	p.findings.add(about(problem(reason, "Failed to %s: %s.", step, failure), p.waitingFor(step)...))
 	return true
 }
 
@@ -94,8 +94,24 @@ func (p *planner) reportPending(c *card) {
 	}
 	if holders := p.holdersOf(c.course.layout, c.active...); len(holders) > 0 {
 		p.out.Poll = true
-		p.findings.add(problem(reason, "Riser is waiting for %s to let go, to %s.", describe(holders), describe(steps)))
+		p.findings.add(about(problem(reason, "Riser is waiting for %s to let go, to %s.", describe(holders), describe(steps)), p.waitingFor(steps...)...))
 		return
 	}
-	p.findings.add(problem(reason, "Riser is about to %s.", describe(steps)))
+	p.findings.add(about(problem(reason, "Riser is about to %s.", describe(steps)), p.waitingFor(steps...)...))
+}
+
+// waitingFor returns the policies that want some steps, or whose units are off offer until those are done.
+func (p *planner) waitingFor(steps ...device.Step) []string {
+	policies := set[string]{}
+	for _, step := range steps {
+		policies.add(step.Policy)
+		for _, f := range step.Affects {
+			policies.add(p.wanted.claims[f.Ref()].Policy)
+		}
+		if step.Setting.Divides() && p.cardOf(step.Function) != nil {
+			policies.add(p.policiesOn(p.cardOf(step.Function))...)
+		}
+	}
+	delete(policies, "")
+	return policies.sorted()
 }

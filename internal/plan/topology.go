@@ -3,6 +3,7 @@ package plan
 import (
 	"slices"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 )
 
@@ -15,20 +16,27 @@ type card struct {
 
 	// toWanted and toOld lead from the hardware to each of the two layouts.
 	toWanted, toOld difference
-	// policies own what the disruptive steps affect.
+	// offers are its units in the layout in force, and losses those that the wanted layout takes away.
+	offers, losses []Offer
+	// policies own what the disruptive steps and the losses affect.
 	policies set[string]
+	// refusedFor are the policies that ask it for the impossible, or that disagree about it.
+	refusedFor set[string]
 	// running are its steps that have not returned.
 	running []device.Step
 	// frozen is true if no step may be taken, because of who else may be using the card.
 	frozen bool
-	// stuck is true if it cannot get the wanted number of VFs, and so none of the wanted layout.
+	// stuck is true if it gets none of the wanted layout, because an essential part cannot be had.
 	stuck bool
 	// possible are the steps to the wanted layout that are not forbidden.
 	possible []device.Step
 	// needsSlot is true if it can reach the wanted layout only with a slot.
 	needsSlot bool
-	// troubled is true if some part of the wanted layout cannot be had.
-	troubled bool
+	// held says why its change looks like a mistake, and granted is true if that change has its slot.
+	held    string
+	granted bool
+	// troubled are the policies that cannot have some part of the wanted layout. "" stands for all.
+	troubled set[string]
 	// waiting is true if some part of it is to come by itself.
 	waiting bool
 	// started is true if this plan starts a batch for it.
@@ -41,6 +49,12 @@ type card struct {
 	// course is the difference that is acted on in this plan, and active the steps of it that are taken.
 	course *difference
 	active []device.Step
+
+	// predicted has the claims of the units that each device will offer, and served counts those that it offers now.
+	predicted map[string][]device.Claim
+	served    map[string]int
+	// awaited hold a unit that is to join another pool.
+	awaited []v1alpha1.Holder
 }
 
 // topology indexes an inventory.
@@ -75,7 +89,10 @@ func newTopology(inv *device.Inventory) topology {
 	}
 	for _, f := range devices {
 		if t.cardAt[f.Address] == nil && !f.Bridge() {
-			c := &card{key: f.Address, policies: set[string]{}, dormant: set[string]{}}
+			c := &card{
+				key: f.Address, policies: set[string]{}, refusedFor: set[string]{}, troubled: set[string]{}, dormant: set[string]{},
+				predicted: map[string][]device.Claim{}, served: map[string]int{},
+			}
 			t.cards = append(t.cards, c)
 			t.gather(c, f)
 		}

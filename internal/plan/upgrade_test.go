@@ -157,7 +157,7 @@ func TestAPartitionOfAGPUOnVFIODoesNotHoldTheDriversPolicy(t *testing.T) {
 	require.NoError(t, errors.Join(n.UnloadAMDGPU(), n.LoadAMDGPU("1")))
 	n.operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: digest, Ready: true})
 
-	n.want(vm).settle()
+	n.want(vm).finish()
 	require.NoError(t, errors.Join(n.UnloadAMDGPU(), n.LoadAMDGPU("")))
 	require.Equal(t, []string{"vm"}, n.operator(v1alpha1.DriverInstallation{}).Policies)
 }

@@ -19,21 +19,31 @@ func (p *planner) noteOtherUsers() {
 	for _, pool := range p.pools.ordered {
 		if pool.Foreign {
 			pool.withheld, p.out.Poll = true, true
-			p.findings.add(problem(v1alpha1.ReasonForeignOwner,
+			p.findings.add(about(problem(v1alpha1.ReasonForeignOwner,
 				"Another device plugin serves %s, so Riser neither serves it nor changes its devices. Stop that plugin on this node to hand it over.",
-				pool.ResourceName))
+				pool.ResourceName), p.policiesWith(pool.ResourceName)...))
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(p.holds)) {
 		for _, holder := range p.holds[id] {
 			if pool := p.pools.byName[holder.Resource]; pool != nil && !pool.Foreign && !device.IsAddress(device.Ref(id).Device()) {
 				pool.withheld, p.out.Poll = true, true
-				p.findings.add(problem(v1alpha1.ReasonUnknownHolder,
+				p.findings.add(about(problem(v1alpha1.ReasonUnknownHolder,
 					"%s is withheld: %s holds it under the ID %q, which could be any of its devices. Let that pod finish, or delete it.",
-					pool.ResourceName, holder, id))
+					pool.ResourceName, holder, id), p.policiesWith(pool.ResourceName)...))
 			}
 		}
 	}
+}
+
+// policiesWith returns the policies that list a pool.
+func (p *planner) policiesWith(resource string) (policies []string) {
+	for _, e := range p.entries {
+		if e.ResourceName == resource {
+			policies = append(policies, e.policy)
+		}
+	}
+	return policies
 }
 
 // servedElsewhere reports whether another plugin offers f, and says so.
@@ -41,9 +51,9 @@ func (p *planner) servedElsewhere(f *device.Function) bool {
 	resource, foreign := p.foreign[f.Address]
 	if pool := p.pools.byName[resource]; foreign && (pool == nil || !pool.Foreign) {
 		p.out.Poll = true
-		p.findings.add(problem(v1alpha1.ReasonForeignOwner,
+		p.findings.add(about(problem(v1alpha1.ReasonForeignOwner,
 			"Another plugin serves devices of %s as %s, so Riser leaves them alone. Stop that plugin on this node to hand them over.",
-			f.Ref().Device(), resource))
+			f.Ref().Device(), resource), p.policiesOn(p.cardOf(f))...))
 	}
 	return foreign
 }

@@ -66,7 +66,7 @@ func TestVGPUsAreMadeChangedAndRemoved(t *testing.T) {
 			n.release(ids[0])
 			require.Len(t, offered(n.settle())["x"], 1)
 
-			require.Empty(t, n.want().settle().Policies)
+			require.Empty(t, n.want().finish().Policies)
 			require.Empty(t, found.Diff(n.snapshot()))
 		})
 	}

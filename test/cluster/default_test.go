@@ -6,8 +6,11 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/cluster/clustertest"
 	"riser.io/riser/internal/lab/simhost"
 )
@@ -25,21 +28,21 @@ func defaultPolicySpec(t *testing.T) string {
 func TestTheDefaultPolicyServesWhatOthersLeave(t *testing.T) {
 	s := parallel(t)
 	byHand, shared, passed := simhost.AMDAddress(0), simhost.AMDAddress(1), simhost.AMDAddress(2)
-	amd := s.Node(simhost.AMDServer(simhost.MI210(4)...), func(h *simhost.Host) error { return h.Rebind(byHand, "") })
-	nvidia, driverless := s.Node(simhost.H100(2)), s.Node(simhost.Server(gpuCard(5)...))
-	s.Policy("default", defaultPolicySpec(t))
+	amd := s.Node(simhost.AMDServer(simhost.MI210(4)...), func(h *simhost.Host) error { return h.Rebind(byHand, "vfio-pci") })
+	nvidia, bare := s.Node(simhost.H100(2)), simhost.H100(1)
+	bare.NVIDIA = nil
+	fallback := s.Policy("default", defaultPolicySpec(t))
+	patch(t, fallback.Object(), `{"metadata": {"labels": {%q: "true"}}}`, v1alpha1.LabelDefaultPolicy)
+	driverless := s.StartNode(cluster.NodeOptions{Hardware: bare, Taints: []corev1.Taint{{Key: v1alpha1.TaintNotReady, Effect: corev1.TaintEffectNoSchedule}}})
 	amd.AwaitAllocatable("amd.com/gpu", 3)
 	nvidia.AwaitAllocatable("nvidia.com/gpu", 2)
-	s.Await(func() error {
-		if p := driverless.DeviceNode(); len(p.Status.Policies) == 0 {
-			return fmt.Errorf("the policy has not reached %s", driverless.Name)
-		}
-		return nil
-	})
-	for _, n := range []*clustertest.Node{amd, nvidia, driverless} {
-		n.AwaitReady()
-		require.Empty(t, writesTo(n, byHand, function(5, 0)))
-	}
+	nvidia.AwaitReady()
+	driverless.AwaitNotReady(v1alpha1.ReasonDriverPending, "nvidia.com/gpu.deploy.operands=false")
+	require.True(t, tainted(driverless, v1alpha1.TaintNotReady))
+	require.Empty(t, writesTo(amd, byHand))
+
+	patch(t, driverless.Object(), `{"metadata": {"labels": {"nvidia.com/gpu.deploy.operands": "false"}}}`)
+	clustertest.AwaitEqual(s, false, func() (bool, error) { return tainted(driverless, v1alpha1.TaintNotReady), nil })
 
 	own := s.Policy("own", fmt.Sprintf(`pools:
 - {resourceName: example.com/shared, match: {kind: GPU, addresses: [%q]}, sharing: {replicas: 2}}

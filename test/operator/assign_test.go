@@ -2,6 +2,7 @@ package operator_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -42,15 +43,55 @@ func TestTheFirstSpecHoldsEveryPolicy(t *testing.T) {
 
 func TestADeselectedPolicyStaysReleasedUntilTheAgentIsDone(t *testing.T) {
 	begin(t)
-	n, p := newNode(t, "a", script{restoring: []string{"p"}}), newPolicy(t, "p")
+	n, p := newNode(t, "a", script{restoring: []string{"p"}}), newPolicy(t, "p", selecting("a"))
 	eventually(t, p.is("True/Ready"))
 
-	p.edit(selecting("elsewhere"))
+	edit(t, "a", func(n *corev1.Node) { n.Labels["name"] = "another" })
 	stays(t, n.assigned(""), n.released("p:Restore"), p.is("True/NoMatchingNodes"))
 	p.edit(retain)
 	eventually(t, n.released("p:Retain"))
 	n.play(func(s *script) { s.restoring = nil })
 	eventually(t, n.released(""))
+}
+
+func TestAnEditThatSelectsNoNodeIsHeld(t *testing.T) {
+	o := begin(t)
+	a, p := newNode(t, "a", script{}), newPolicy(t, "p", selecting("a"))
+	eventually(t, p.is("True/Ready"))
+
+	p.edit(selecting("b"))
+	stays(t, a.assigned("p"), p.is("False/EditHeld", "nodeSelector", "riser approve --policy p"))
+	p.edit(selecting("a"))
+	eventually(t, p.is("True/Ready"))
+
+	p.edit(selecting("b"))
+	eventually(t, p.is("False/EditHeld"))
+	o.stop()
+	b := newNode(t, "b", script{})
+	startOperator(t)
+	stays(t, a.assigned("p"), b.assigned("p"), p.is("False/EditHeld"))
+
+	p.edit(func(p *v1alpha1.DevicePolicy) {
+		p.Annotations = map[string]string{v1alpha1.AnnotationApprove: fmt.Sprint(p.Generation)}
+	})
+	eventually(t, a.assigned(""), p.is("True/Ready"), p.counts(1, 1, 0, 0))
+}
+
+func TestPoliciesThatWouldNotFitInADeviceNodeAreRefused(t *testing.T) {
+	begin(t)
+	n, small := newNode(t, "a", script{}), newPolicy(t, "small")
+	large := func(p *v1alpha1.DevicePolicy) {
+		pool := p.Spec.Pools[0]
+		for i := range 256 {
+			pool.Match.Addresses = append(pool.Match.Addresses, fmt.Sprintf("0000:%02x:00.0", i))
+		}
+		p.Spec.Pools = slices.Repeat([]v1alpha1.Pool{pool}, 64)
+	}
+	eventually(t, newPolicy(t, "first", large).is("True/Ready"))
+	stays(t, newPolicy(t, "second", large).is("False/TooManyPolicies", "448 KiB"), n.assigned("first small"))
+
+	small.edit(func(p *v1alpha1.DevicePolicy) { p.Spec.Pools[0].ResourceName = "example.com/a-longer-name" })
+	eventually(t, small.is("True/Ready"))
 }
 
 func TestAnInvalidSelectorReleasesNothing(t *testing.T) {

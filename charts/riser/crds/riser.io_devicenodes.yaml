@@ -411,10 +411,11 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                       type: object
-                    held:
-                      description: Held is true while this is an earlier version of
-                        the policy, kept because an edit left it selecting no node.
-                      type: boolean
+                    heldSelector:
+                      description: |-
+                        HeldSelector is set while this is an earlier version of the policy, which the node keeps because
+                        an edit gave the policy this selector, and that selected no node.
+                      type: string
                     hostPaths:
                       description: HostPaths say where a node keeps NVIDIA's driver.
                         They are paths on the host.
@@ -661,6 +662,11 @@ spec:
                           sriov:
                             description: SRIOV makes the pool one of virtual functions.
                             properties:
+                              breakHardwareBond:
+                                description: |-
+                                  BreakHardwareBond allows VFs on a Mellanox card whose ports are bonded in hardware. They end that
+                                  bond, and the host loses its RDMA device, such as mlx5_bond_0.
+                                type: boolean
                               mtu:
                                 description: MTU is set on VFs that are on their kernel
                                   driver. The card's own MTU is raised to it.

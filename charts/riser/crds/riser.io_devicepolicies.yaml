@@ -718,6 +718,11 @@ spec:
                     sriov:
                       description: SRIOV makes the pool one of virtual functions.
                       properties:
+                        breakHardwareBond:
+                          description: |-
+                            BreakHardwareBond allows VFs on a Mellanox card whose ports are bonded in hardware. They end that
+                            bond, and the host loses its RDMA device, such as mlx5_bond_0.
+                          type: boolean
                         mtu:
                           description: MTU is set on VFs that are on their kernel
                             driver. The card's own MTU is raised to it.

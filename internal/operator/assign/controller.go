@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -41,12 +42,17 @@ type Controller struct {
 	working sync.RWMutex
 	// last is each node's latest DeviceNode. It stands in for one that was deleted by hand.
 	last fleet.Table[*v1alpha1.DeviceNode]
+	// selections says, by policy, whether its latest edit left it selecting a node.
+	selections fleet.Table[selection]
+	// refused has the names of the nodes that were last assigned while a policy was refused.
+	refused sync.Map
 }
 
 // Register adds the controller to the manager.
 func Register(mgr manager.Manager, view *fleet.View, openShift OpenShift) (*Controller, error) {
 	c := &Controller{client: mgr.GetClient(), live: mgr.GetAPIReader(), view: view, openShift: openShift}
-	return c, fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "assign", fleet.NoParts)).WatchesRawSource(openShift.NodeChanges()).Complete(c)
+	return c, fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "assign", fleet.NoParts)).WatchesRawSource(openShift.NodeChanges()).
+		Watches(&resourcev1.DeviceClass{}, c.onRefusalChange()).Complete(c)
 }
 
 // Flush waits for the reconciles that are under way. Those that follow see every policy that the
@@ -69,8 +75,11 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		c.last.Delete(req.Name)
 		return fleet.Result(0, c.remove(ctx, s.DeviceNode))
 	}
-	policies, err := c.view.Policies(ctx)
+	policies, err := c.vettedPolicies(ctx, req.Name)
 	if err != nil {
+		return fleet.Result(0, err)
+	}
+	if err := c.findEmptySelectors(ctx, c.past(s), policies); err != nil {
 		return fleet.Result(0, err)
 	}
 	if s.DeviceNode == nil || s.DeviceNode.Spec == nil {
@@ -79,13 +88,18 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	return fleet.Result(0, c.update(ctx, s, policies))
 }
 
+// past returns the node's state with its latest DeviceNode, if it has lost that or its spec.
+func (c *Controller) past(s checks.State) checks.State {
+	if last := c.last.Get(s.Node.Name); last != nil && (s.DeviceNode == nil || s.DeviceNode.Spec == nil) {
+		s.DeviceNode = last
+	}
+	return s
+}
+
 // create writes a whole spec where there is none. A spec that lacks a policy releases that
 // policy's devices, so it waits until all of the node's policies can be assigned.
 func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.Policies) error {
-	past := s
-	if last := c.last.Get(s.Node.Name); last != nil {
-		past.DeviceNode = last
-	}
+	past := c.past(s)
 	if awaitsFinalizer(past, policies) {
 		return nil
 	}
@@ -170,7 +184,6 @@ func ownedByPredecessor(s checks.State) bool {
 
 // desired returns the parts of the node's DeviceNode that this controller writes.
 func desired(s checks.State, policies fleet.Policies) *v1alpha1.DeviceNode {
-	wanted := assigned(s, policies)
 	want := &v1alpha1.DeviceNode{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: s.Node.Name,
@@ -178,7 +191,7 @@ func desired(s checks.State, policies fleet.Policies) *v1alpha1.DeviceNode {
 				{APIVersion: "v1", Kind: "Node", Name: s.Node.Name, UID: s.Node.UID, Controller: new(true)},
 			},
 		},
-		Spec: &v1alpha1.DeviceNodeSpec{Policies: wanted, Released: Released(s, policies, wanted)},
+		Spec: new(Spec(s, policies)),
 	}
 	withdraw.Record(want, s.DeviceNode)
 	return want

@@ -1,6 +1,7 @@
 package assign
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -24,66 +25,75 @@ func awaitsFinalizer(s checks.State, policies fleet.Policies) bool {
 	})
 }
 
+// Spec returns a node's spec.policies and spec.released.
+func Spec(s checks.State, policies fleet.Policies) v1alpha1.DeviceNodeSpec {
+	wanted := assigned(s, policies)
+	return v1alpha1.DeviceNodeSpec{Policies: wanted, Released: Released(s, policies, wanted)}
+}
+
 // assigned returns what belongs in spec.policies.
 func assigned(s checks.State, policies fleet.Policies) []v1alpha1.AssignedPolicy {
-	var wanted []v1alpha1.AssignedPolicy
-	spec, incumbents := s.Spec(), 0
+	var candidates []candidate
 	for _, policy := range policies {
 		if policy.Deleting() || !policy.Selects(s) {
 			continue
 		}
-		existing, incumbent := fleet.Assigned(spec, policy.Name)
-		switch {
-		case incumbent && (policy.SelectorErr != nil || !policy.Assignable()):
-			wanted = append(wanted, existing)
-		case policy.Assignable():
-			wanted = append(wanted, policy.Assignment())
-		}
+		c := candidate{wanted: policy.Assignment(), size: policy.Size()}
+		existing, incumbent := fleet.Assigned(s.Spec(), policy.Name)
 		if incumbent {
-			incumbents++
+			c.existing = &existing
 		}
-	}
-	if len(wanted) <= v1alpha1.MaxPoliciesPerNode {
-		return wanted
-	}
-
-	// Newcomers are refused whatever their priority: to push a policy out would release its devices.
-	room := v1alpha1.MaxPoliciesPerNode - incumbents
-	return slices.DeleteFunc(wanted, func(p v1alpha1.AssignedPolicy) bool {
-		if _, incumbent := fleet.Assigned(spec, p.Name); incumbent {
-			return false
+		held := policy.Holds(s)
+		if held {
+			existing.HeldSelector = c.wanted.Selector
+		} else if policy.SelectorErr == nil {
+			existing.HeldSelector = ""
 		}
-		room--
-		return room < 0
+		switch unfit := policy.Refusal != nil || !policy.Assignable(); {
+		case incumbent && (unfit || held || policy.SelectorErr != nil):
+			c.wanted, c.size = existing, fleet.SizeOf(existing)
+		case unfit:
+			continue
+		}
+		candidates = append(candidates, c)
+	}
+	wanted := withinLimits(candidates)
+	// A version that is kept also keeps its place, so that an edit of its priority waits with the rest.
+	slices.SortStableFunc(wanted, func(a, b v1alpha1.AssignedPolicy) int {
+		if a.Priority == nil || b.Priority == nil {
+			return 0
+		}
+		return cmp.Or(cmp.Compare(*b.Priority, *a.Priority), cmp.Compare(a.Name, b.Name))
 	})
+	return wanted
 }
 
 // Released returns what belongs in spec.released, given the new spec.policies.
 func Released(s checks.State, policies fleet.Policies, wanted []v1alpha1.AssignedPolicy) []v1alpha1.ReleasedPolicy {
-	// left maps a name to its last known deletion policy, which may be none.
-	left := map[string]v1alpha1.DeletionPolicy{}
+	// left maps a name to what was last known of the policy, which may be nothing.
+	left := map[string]v1alpha1.ReleasedPolicy{}
 	spec := s.Spec()
 	observed := s.Reported() && s.DeviceNode.Status.ObservedGeneration == s.DeviceNode.Generation
 
 	if s.Reported() {
 		for _, name := range s.DeviceNode.Status.Policies {
-			left[name] = ""
+			left[name] = v1alpha1.ReleasedPolicy{}
 		}
 	} else {
 		// The DeviceNode may replace one that had the policy, and only the agent can tell.
 		for _, policy := range policies {
 			if policy.Deleting() && policy.Protected() && policy.Selects(s) {
-				left[policy.Name] = ""
+				left[policy.Name] = v1alpha1.ReleasedPolicy{}
 			}
 		}
 	}
 	for _, policy := range spec.Released {
 		if _, inUse := left[policy.Name]; inUse || !observed {
-			left[policy.Name] = policy.DeletionPolicy
+			left[policy.Name] = policy
 		}
 	}
 	for _, policy := range spec.Policies {
-		left[policy.Name] = policy.DeletionPolicy
+		left[policy.Name] = policy.Release()
 	}
 	for _, policy := range wanted {
 		delete(left, policy.Name)
@@ -93,10 +103,10 @@ func Released(s checks.State, policies fleet.Policies, wanted []v1alpha1.Assigne
 	for _, name := range slices.Sorted(maps.Keys(left)) {
 		how := left[name]
 		if policy, exists := policies.Named(name); exists {
-			how = policy.Assignment().DeletionPolicy
+			how = policy.Assignment().Release()
 		}
-		if how != "" {
-			entries = append(entries, v1alpha1.ReleasedPolicy{Name: name, DeletionPolicy: how})
+		if how.Name != "" {
+			entries = append(entries, how)
 		}
 	}
 	return entries

@@ -112,10 +112,10 @@ func TestASpecIsUpToDateOnlyWithEveryPolicyAsItIsNow(t *testing.T) {
 }
 
 func TestAFullNodeRefusesNewcomers(t *testing.T) {
-	policies := fleet.Policies{policy("first"), policy("second")}
+	policies := fleet.Policies{policy("first"), policy("following")}
 	var spec v1alpha1.DeviceNodeSpec
 	for i := range v1alpha1.MaxPoliciesPerNode - 1 {
-		p := policy(fmt.Sprint("p", i))
+		p := policy(fmt.Sprintf("p%03d", i))
 		policies, spec.Policies = append(policies, p), append(spec.Policies, p.Assignment())
 	}
 	got, want := assigned(stateOf(spec, 2), policies), slices.Insert(spec.Policies, 0, policies[0].Assignment())

@@ -54,7 +54,7 @@ func (s State) AwaitsApproval(change *v1alpha1.Change) bool {
 	return ahead && change.NeedsApproval() && !s.Approved(change.Hash)
 }
 
-func (s State) checkChange(note Note) Check { return s.checkChangeOf("", note) }
+func (s State) checkChange(note Note) Check { return s.checkChangeOf(s.policy, note) }
 
 // checkChangeOf judges the first change that concerns a policy or, given "", any.
 func (s State) checkChangeOf(policy string, note Note) Check {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,9 +34,23 @@ func (s State) Chain(note Note) []Check {
 	if openShift := s.Spec().OpenShift; openShift != nil && openShift.Pending != nil {
 		chain = append(chain, failWith("OpenShift", *openShift.Pending))
 	}
-	chain = append(chain, s.checkChange(note))
-	chain = append(chain, s.checkDevices()...)
+	if s.onlyWaitsForHolders() {
+		chain = append(append(chain, s.checkDevices()...), s.checkChange(note))
+	} else {
+		chain = append(append(chain, s.checkChange(note)), s.checkDevices()...)
+	}
 	return append(chain, s.checkKubelet())
+}
+
+// onlyWaitsForHolders reports whether the change is a restore or a rename that waits for pods to finish,
+// which the agent's problem explains better than a drain.
+func (s State) onlyWaitsForHolders() bool {
+	change, problems := s.Change(), s.DeviceNode.Status.Problems
+	if change == nil || change.Phase != v1alpha1.ChangeDraining || change.NeedsApproval() || len(problems) == 0 {
+		return false
+	}
+	evictsNobody := change.Drain != v1alpha1.DrainEvict || !slices.ContainsFunc(change.Holders, func(h v1alpha1.Holder) bool { return !h.WaitOnly })
+	return evictsNobody && (problems[0].Reason == v1alpha1.ReasonRestoring || problems[0].Reason == v1alpha1.ReasonDeviceHeld)
 }
 
 // Verdict returns the first check that fails or, if none does, one with the reason Ready.

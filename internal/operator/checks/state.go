@@ -22,6 +22,9 @@ type State struct {
 	Agents []corev1.Pod
 	// Slices are the node's ResourceSlices of Riser's driver.
 	Slices []resourcev1.ResourceSlice
+
+	// policy is set by For.
+	policy string
 }
 
 // NodeReady reports whether the Node's Ready condition is true.
@@ -55,12 +58,20 @@ func (s State) Advertised() bool {
 	return !behind
 }
 
-// Change returns the change in the latest report, if any.
+// Change returns the first change in the latest report, if any.
 func (s State) Change() *v1alpha1.Change {
 	if s.DeviceNode == nil {
 		return nil
 	}
-	return s.DeviceNode.Status.Change
+	if s.policy == "" {
+		return s.DeviceNode.Status.Change
+	}
+	for _, change := range s.DeviceNode.Status.Changes() {
+		if slices.Contains(change.Policies, s.policy) {
+			return &change
+		}
+	}
+	return nil
 }
 
 // Spec returns the DeviceNode's spec, which is empty if there is none.

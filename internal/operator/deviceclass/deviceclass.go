@@ -34,8 +34,25 @@ type controller struct {
 func Register(mgr manager.Manager, view *fleet.View) (*fleet.Provider, error) {
 	c := &controller{client: mgr.GetClient(), offers: view.Offers()}
 	provider, b := fleet.NewProvider(mgr, view, "deviceclass", needs, c.provide)
+	view.Vet(c.refuseClashes)
 	provider.Conditions = c.conditions
 	return provider, b.Watches(&resourcev1.DeviceClass{}, fleet.Call(provider.Wake)).WatchesRawSource(c.offers.OnChange(mgr, provider.Wake)).Complete(provider)
+}
+
+// refuseClashes keeps a policy from its nodes while one of its pools can have no class. Its units would
+// otherwise leave their device plugin for an API through which nobody can ask for them.
+func (c *controller) refuseClashes(ctx context.Context, policies fleet.Policies) error {
+	if !slices.ContainsFunc(policies, func(p fleet.Policy) bool { return len(draResources(p)) > 0 }) {
+		return nil
+	}
+	var classes resourcev1.DeviceClassList
+	if err := c.client.List(ctx, &classes); err != nil {
+		return fmt.Errorf("listing DeviceClasses: %w", err)
+	}
+	for i := range policies {
+		policies[i].Refusal = Clash(policies[i], policies, classes.Items)
+	}
+	return nil
 }
 
 func needs(p fleet.Policy) *v1alpha1.Problem {

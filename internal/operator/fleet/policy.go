@@ -3,10 +3,12 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -21,20 +23,68 @@ type Policy struct {
 	SelectorErr error
 	// Released is true, for a Provider, once the policy's nodes are done with it.
 	Released bool
-	selector labels.Selector
+	// Refusal says why this version of the policy cannot work in the cluster. Its nodes keep the one that they have.
+	Refusal *v1alpha1.Problem
+	// SelectsNone is true if the policy is known to select no node.
+	SelectsNone bool
+
+	selector   labels.Selector
+	assignment v1alpha1.AssignedPolicy
+	size       int
 }
 
 // NewPolicy compiles the policy's selector.
 func NewPolicy(policy *v1alpha1.DevicePolicy) Policy {
 	selector, err := policy.Selector()
-	return Policy{DevicePolicy: policy, SelectorErr: err, selector: selector}
+	assignment := policy.Assignment()
+	return Policy{DevicePolicy: policy, SelectorErr: err, selector: selector, assignment: assignment, size: SizeOf(assignment)}
 }
 
-// Selects reports whether the policy selects the node. An invalid selector keeps the nodes that
-// the policy has, so that a slip of the pen releases no device.
+// Assignment returns the policy as it stands in the spec of a DeviceNode.
+func (p Policy) Assignment() v1alpha1.AssignedPolicy {
+	p.assignment.Default = p.Labels[v1alpha1.LabelDefaultPolicy] == "true" // A label is no part of a generation.
+	return p.assignment
+}
+
+// Size returns how many bytes the policy takes in the spec of a DeviceNode.
+func (p Policy) Size() int { return p.size }
+
+// SizeOf is Size for any version of a policy.
+func SizeOf(assignment v1alpha1.AssignedPolicy) int {
+	data, _ := json.Marshal(assignment) // Plain data always encodes.
+	return len(data)
+}
+
+// Matches reports whether the policy's selector is valid, and matches a Node's labels.
+func (p Policy) Matches(node *corev1.Node) bool {
+	return p.SelectorErr == nil && p.selector.Matches(labels.Set(node.Labels))
+}
+
+// Deselects reports whether an edit of the selector, and not of the Node's labels, takes the policy off a node.
+func (p Policy) Deselects(s checks.State) bool {
+	existing, assigned := Assigned(s.Spec(), p.Name)
+	if !assigned || p.SelectorErr != nil || p.Matches(s.Node) {
+		return false
+	}
+	earlier, err := labels.Parse(existing.Selector)
+	return err == nil && earlier.Matches(labels.Set(s.Node.Labels))
+}
+
+// Holds reports whether a node keeps its version of the policy, because an edit that nobody has approved
+// left the policy selecting no node. The hold outlasts a node's coming to match the new selector.
+func (p Policy) Holds(s checks.State) bool {
+	if p.Deleting() || p.Approved() || !p.Deselects(s) {
+		return false
+	}
+	existing, _ := Assigned(s.Spec(), p.Name)
+	return p.SelectsNone || existing.HeldSelector == p.assignment.Selector
+}
+
+// Selects reports whether the policy selects the node. An invalid selector, and one that is held,
+// keeps the nodes that the policy has, so that a slip of the pen releases no device.
 func (p Policy) Selects(s checks.State) bool {
 	if p.SelectorErr == nil {
-		return p.selector.Matches(labels.Set(s.Node.Labels))
+		return p.Matches(s.Node) || p.Holds(s)
 	}
 	if _, assigned := Assigned(s.Spec(), p.Name); assigned {
 		return true
@@ -131,6 +181,17 @@ func (v *View) Policies(ctx context.Context) (Policies, error) {
 		return nil, fmt.Errorf("listing DevicePolicies: %w", err)
 	}
 
+	policies := v.compile(list)
+	if v.vet == nil {
+		return policies, nil
+	}
+	return policies, v.vet(ctx, policies)
+}
+
+// Vet has Policies call a function that sets their Refusals. It must be called before the manager starts.
+func (v *View) Vet(vet func(context.Context, Policies) error) { v.vet = vet }
+
+func (v *View) compile(list v1alpha1.DevicePolicyList) Policies {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	known := v.selectors
@@ -146,7 +207,7 @@ func (v *View) Policies(ctx context.Context) (Policies, error) {
 		policies[i], v.selectors[object.Name] = policy, policy
 	}
 	slices.SortFunc(policies, func(a, b Policy) int { return v1alpha1.ComparePrecedence(a.DevicePolicy, b.DevicePolicy) })
-	return policies, nil
+	return policies
 }
 
 // Assigned returns the spec's entry for a policy that is on the node.

@@ -23,6 +23,7 @@ import (
 type View struct {
 	reader client.Reader
 	cache  *Cache
+	vet    func(context.Context, Policies) error
 
 	mu        sync.Mutex
 	selectors map[string]Policy

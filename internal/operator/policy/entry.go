@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/assign"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
@@ -19,8 +19,14 @@ import (
 type entry struct {
 	selected, ready   bool
 	changing, waiting bool
+	// deselected is true if the node is selected only because an edit is held.
+	deselected bool
+	// leaving is true if the policy no longer selects the node, which has yet to give up its units.
+	leaving bool
 	// failed is true if the policy's change has failed on the node.
 	failed bool
+	// unconfirmed is true if all is well but that the agent has yet to report on the latest spec.
+	unconfirmed bool
 	// reason and message say why the policy waits for the node, if it does.
 	reason  v1alpha1.Reason
 	message string
@@ -36,6 +42,8 @@ func entryOf(p fleet.Policy, s checks.State) entry {
 		return entry{}
 	}
 	var e entry
+	whole := s
+	s = s.For(p.Name)
 	slot, change := s.Spec().Slot, s.Change()
 	e.changing = slot != nil && slices.Contains(slot.Policies, p.Name)
 	if change != nil && slices.Contains(change.Policies, p.Name) {
@@ -48,34 +56,71 @@ func entryOf(p fleet.Policy, s checks.State) entry {
 		e.reason, e.message = cleanup(p, s)
 		e.selected = e.reason != ""
 	case p.Selects(s):
-		e.selected = true
-		e.reason, e.message = readiness(p, s)
+		e.selected, e.deselected = true, p.Holds(s)
+		e.reason, e.message = readiness(p, s, whole)
 		e.ready = e.reason == ""
+		e.unconfirmed = !e.ready && awaitsOnlyAReport(p, s)
 		e.addReport(p.Name, s)
 		if p.Default() {
 			// It is there to serve what the others leave.
 			e.overridden = ""
 		}
+	default:
+		e.reason, e.message = departure(p, s)
+		e.leaving = e.reason != ""
 	}
 	return e
 }
 
-// readiness says why the node is not Ready with this generation of the policy, if it is not.
-func readiness(p fleet.Policy, s checks.State) (v1alpha1.Reason, string) {
-	assignment, assigned := fleet.Assigned(s.Spec(), p.Name)
-	if !assigned && len(s.Spec().Policies) >= v1alpha1.MaxPoliciesPerNode {
-		return v1alpha1.ReasonTooManyPolicies, fmt.Sprintf(
-			"The node already has %d policies, which is the limit. Merge policies, or narrow their selectors.", v1alpha1.MaxPoliciesPerNode)
+// departure says why a node that the policy no longer selects still offers its units, if it does.
+func departure(p fleet.Policy, s checks.State) (v1alpha1.Reason, string) {
+	_, assigned := fleet.Assigned(s.Spec(), p.Name)
+	released, left := fleet.Released(s.Spec(), p.Name)
+	restores := left && released.DeletionPolicy == v1alpha1.DeletionRestore
+	switch change := s.Change(); {
+	case assigned, restores && s.Live() && !s.Current():
+		return v1alpha1.ReasonAgentPending, "The policy no longer selects the node, which has yet to hear of that."
+	case restores && change != nil && change.Phase != v1alpha1.ChangeDraining:
+		verdict := s.Verdict(checks.Note{})
+		return verdict.Reason, "The policy no longer selects the node. " + verdict.Message
+	default:
+		return "", ""
 	}
-	if s.NodeReady() && !equality.Semantic.DeepEqual(assignment, p.Assignment()) {
-		return v1alpha1.ReasonAgentPending, "The policy has not reached the node yet."
+}
+
+// awaitsOnlyAReport reports whether a node would be Ready for the policy if its agent's last report were of the latest spec.
+func awaitsOnlyAReport(p fleet.Policy, s checks.State) bool {
+	if assignment, _ := fleet.Assigned(s.Spec(), p.Name); !s.Reported() || !equality.Semantic.DeepEqual(assignment, p.Assignment()) {
+		return false
+	}
+	assumed := *s.DeviceNode
+	assumed.Status.ObservedGeneration = assumed.Generation
+	s.DeviceNode = &assumed
+	return s.Verdict(checks.Note{}).OK
+}
+
+// readiness says why the node is not Ready with this generation of the policy, if it is not.
+// s is the policy's own part of the whole.
+func readiness(p fleet.Policy, s, whole checks.State) (v1alpha1.Reason, string) {
+	assignment, assigned := fleet.Assigned(s.Spec(), p.Name)
+	if assigned && assignment.HeldSelector != "" && p.Holds(s) {
+		return v1alpha1.ReasonEditHeld, "The node keeps the policy as it was before the edit."
+	}
+	if !equality.Semantic.DeepEqual(assignment, p.Assignment()) {
+		if why := assign.OverLimit(s, p); why != "" {
+			return v1alpha1.ReasonTooManyPolicies, why
+		}
+		if s.NodeReady() {
+			return v1alpha1.ReasonAgentPending, "The policy has not reached the node yet."
+		}
 	}
 	if verdict := s.Verdict(checks.Note{}); !verdict.OK {
 		return verdict.Reason, verdict.Message
 	}
-	// Whoever waited for the policy must find its DeviceNodes Ready too.
+	// Whoever waited for the policy must find its DeviceNodes Ready too, unless another policy is in trouble there.
 	stored := meta.FindStatusCondition(s.DeviceNode.Status.Conditions, v1alpha1.ConditionReady)
-	if stored == nil || stored.Status != metav1.ConditionTrue || stored.ObservedGeneration != s.DeviceNode.Generation {
+	confirmed := stored != nil && stored.Status == metav1.ConditionTrue && stored.ObservedGeneration == s.DeviceNode.Generation
+	if !confirmed && whole.Verdict(checks.Note{}).OK {
 		return v1alpha1.ReasonAgentPending, "The agent's report is being checked."
 	}
 	return "", ""

@@ -71,7 +71,7 @@ func cleanup(p fleet.Policy, s checks.State) (v1alpha1.Reason, string) {
 		// The slot stays if the node is changing for another policy too.
 		slotted = slotted && fleet.Retained(spec, spec.Slot.Policies)
 	} else if assigned || released || inUse || unknown || slotted || (!s.Reported() && s.Live()) {
-		if verdict := s.Verdict(checks.Note{}); !verdict.OK {
+		if verdict := s.For(p.Name).Verdict(checks.Note{}); !verdict.OK {
 			return verdict.Reason, verdict.Message
 		}
 		return v1alpha1.ReasonRestoring, "The agent is putting back what the policy changed."

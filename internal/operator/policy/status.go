@@ -57,10 +57,18 @@ func (t *tally) judge() fleet.Summary {
 	case t.policy.Deleting():
 		reason, message := t.blame(worst)
 		return fleet.Summary{Reason: reason, Message: fmt.Sprintf(
-			"Deletion waits for %s. To stop waiting and leave the hardware as it is, set spec.deletionPolicy to Retain. %s", nodes(t.nodes), message)}
+			"Deletion waits for %s. It cannot be undone: to keep the devices on offer, apply this policy under another name. "+
+				"To stop waiting and leave the hardware as it is, set spec.deletionPolicy to Retain. %s", nodes(t.nodes), message)}
 	case t.policy.SelectorErr != nil:
 		return fleet.Summary{Reason: v1alpha1.ReasonInvalidSelector, Message: checks.Sentence(t.policy.SelectorErr.Error()) +
 			" Until that is corrected, the policy's nodes keep what they have."}
+	case t.unprovided != nil && t.unprovided.Reason == v1alpha1.ReasonDeviceClassConflict:
+		return fleet.Summary{Reason: t.unprovided.Reason, Message: t.unprovided.Message + " Until then, the policy's nodes keep what they have."}
+	case lagging && worst.urgency == urgencyHeld:
+		return fleet.Summary{Reason: v1alpha1.ReasonEditHeld, Message: t.explainHold(worst)}
+	case t.nodes == 0 && t.leaving > 0:
+		reason, message := t.blame(worst)
+		return fleet.Summary{Reason: reason, Message: "spec.nodeSelector selects no node. " + message}
 	case t.nodes == 0:
 		return fleet.Summary{Ready: true, Reason: v1alpha1.ReasonNoMatchingNodes, Message: "spec.nodeSelector selects no node."}
 	case len(empty) > 0 && t.ready > 0 && (!lagging || worst.urgency == urgencyDown):
@@ -80,6 +88,16 @@ func (t *tally) judge() fleet.Summary {
 	return fleet.Summary{Reason: reason, Message: progress + " " + message}
 }
 
+// explainHold says why an edit is held, and how to go on.
+func (t *tally) explainHold(worst laggard) string {
+	e := t.entries[worst.node]
+	cause := fmt.Sprintf("Node %s: %s", worst.node, checks.Sentence(e.message))
+	if e.deselected {
+		cause = "spec.nodeSelector would select none of the policy's nodes, so they keep the policy as it was."
+	}
+	return "The edit is held. " + cause + " Correct the policy, or run `riser approve --policy " + t.policy.Name + "`."
+}
+
 // blame gives the policy's reason and message for the node that is worst off.
 func (t *tally) blame(worst laggard) (v1alpha1.Reason, string) {
 	e := t.entries[worst.node]
@@ -95,7 +113,7 @@ func (t *tally) blame(worst laggard) (v1alpha1.Reason, string) {
 }
 
 func (t *tally) minReady() int {
-	n, err := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(t.policy.Spec.MinReady, intstr.FromString("100%")), t.nodes, true)
+	n, err := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(t.policy.Spec.MinReady, intstr.FromString("100%")), t.nodes+t.leaving, true)
 	if err != nil {
 		return t.nodes
 	}

@@ -22,7 +22,7 @@ type tally struct {
 	// quietUntil is the earliest time for the next write of the status.
 	quietUntil time.Time
 
-	nodes, ready, changing, waiting int
+	nodes, ready, changing, waiting, leaving int
 	// claims counts, by resource name, the nodes on which the policy has a unit.
 	claims               map[string]int
 	notReady             *btree.BTree[laggard]
@@ -33,7 +33,8 @@ type tally struct {
 type urgency int
 
 const (
-	urgencyFailed urgency = iota
+	urgencyHeld urgency = iota
+	urgencyFailed
 	urgencyStalled
 	urgencyProgressing
 	urgencyWaiting
@@ -48,6 +49,8 @@ type laggard struct {
 
 func laggardOf(node string, e entry) laggard {
 	switch {
+	case e.reason == v1alpha1.ReasonEditHeld:
+		return laggard{urgencyHeld, node}
 	case e.failed:
 		return laggard{urgencyFailed, node}
 	case !e.reason.Progressing():
@@ -78,6 +81,10 @@ func newTally(policy fleet.Policy) *tally {
 // set replaces the node's entry, and reports whether that changed anything.
 func (t *tally) set(node string, e entry) bool {
 	old := t.entries[node]
+	if old.ready && e.unconfirmed {
+		// The spec has changed for another policy's sake, which says nothing of this one.
+		e.ready, e.unconfirmed, e.reason, e.message = true, false, "", ""
+	}
 	if old.equal(e) {
 		return false
 	}
@@ -114,6 +121,7 @@ func (t *tally) count(e entry, n int) {
 	add(&t.ready, e.ready)
 	add(&t.changing, e.changing)
 	add(&t.waiting, e.waiting)
+	add(&t.leaving, e.leaving)
 	for _, name := range e.claims {
 		t.claims[name] += n
 	}

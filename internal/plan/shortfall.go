@@ -1,0 +1,116 @@
+package plan
+
+import (
+	"slices"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
+)
+
+// recordExpectations notes what a change is to leave on offer, when it begins and whenever one of its
+// policies is edited. Later plans predict less once something has gone wrong, so they cannot be asked.
+func (p *planner) recordExpectations(change *Change) {
+	stale := change.Granted == nil || slices.ContainsFunc(change.Policies, func(policy string) bool { return p.edited(change, policy) })
+	if p.Usage.Unknown != "" {
+		return
+	}
+	change.Granted = &Assignment{Policies: p.Spec.Policies, Released: p.Spec.Released}
+	if !stale {
+		return
+	}
+	refused := set[string]{}
+	change.Expected = map[string]int{}
+	for _, c := range p.cards {
+		if !p.reaches(change, c) {
+			continue
+		}
+		for policy := range c.refusedFor {
+			refused.add(policy)
+		}
+		for _, dev := range c.devices {
+			if count := p.expectedUnits(c, dev); count > 0 {
+				change.Expected[dev.Address] = count
+			}
+		}
+	}
+	change.Refused = refused.sorted()
+}
+
+// expectedUnits returns how many units a device should have on offer in the end.
+func (p *planner) expectedUnits(c *card, dev *device.Function) int {
+	count := 0
+	for _, claim := range c.predicted[dev.Address] {
+		if !p.mayLapse(dev, claim.Policy, claim.Resource) {
+			count++
+		}
+	}
+	// Units that cannot be foreseen must at least come.
+	unforeseen := slices.ContainsFunc(p.entries, func(e *entry) bool { return e.undecided[dev.Address] })
+	if division, divided := p.wanted.divisions[dev.Address]; divided && dev.Kind == v1alpha1.KindGPU && !c.stuck {
+		parts, _ := p.partsUnder(p.wanted, dev)
+		unforeseen = unforeseen || len(parts) == 0 && !p.mayLapse(dev, division.Policy, division.Resource)
+	}
+	if unforeseen {
+		return max(count, 1)
+	}
+	return count
+}
+
+// mayLapse reports whether an optional pool is meant to lose a GPU with a change of its driver: the
+// policy that installed the driver has left, or the new driver is one for virtual machines.
+func (p *planner) mayLapse(dev *device.Function, policy, resource string) bool {
+	vendor := p.driverOf(dev).Vendor
+	required := slices.ContainsFunc(p.entries, func(e *entry) bool {
+		return e.policy == policy && e.ResourceName == resource && (!e.Optional() || e.Mode.Passthrough())
+	})
+	saved, replaced := p.originals[device.Ref(vendor)].Settings[device.SettingDriverConfig]
+	next := p.Spec.DriverPolicy(vendor)
+	switch {
+	case required || vendor == "":
+		return false
+	case next == nil:
+		return replaced && !p.assigned(saved.Policy)
+	case vendor == v1alpha1.VendorAMD:
+		return next.Drivers.AMD.Module == v1alpha1.ModuleGIM
+	default:
+		return next.Drivers.NVIDIA.Module == v1alpha1.ModuleVGPUManager
+	}
+}
+
+// reportShortfall reports whether a card offers less than a change was to leave it with. It says so if
+// nothing else explains that.
+func (p *planner) reportShortfall(change *Change, c *card) (short bool) {
+	for _, dev := range c.devices {
+		expected, offered := change.Expected[dev.Address], c.served[dev.Address]
+		if offered >= expected || p.unhealthy(dev) != "" {
+			continue
+		}
+		short = true
+		busy := c.needsSlot && !c.granted || c.frozen || len(c.toWanted.steps)+len(c.running)+len(c.awaited) > 0
+		switch {
+		case p.leftDriverless(change, dev) && !busy:
+			p.findings.add(about(problem(v1alpha1.ReasonDriverFailed,
+				"The node's pools have lost their %s GPUs, as Riser has removed its driver and the host has none of its own. "+
+					"Put the driver back in a policy, install one on the host, or remove those pools.", p.driverOf(dev).Vendor), change.Policies...))
+		case !busy && !c.waiting && len(c.troubled) == 0:
+			p.findings.add(about(problem(v1alpha1.ReasonInsufficientDevices,
+				"%s has %d units on offer after the change, and was to have %d. Compare the pools' match with status.devices, or revert the policy.",
+				dev, offered, expected), change.Policies...))
+		}
+	}
+	return short
+}
+
+// leftDriverless reports whether a change has removed a GPU's driver, and no other has come or is coming.
+func (p *planner) leftDriverless(change *Change, f *device.Function) bool {
+	driver := p.driverOf(f)
+	vendor := string(driver.Vendor)
+	return change.Targets[vendor] != "" && !driver.Ready && driver.Allowed == "" &&
+		p.Spec.Installation(driver.Vendor).Installed == "" && p.wanted.drivers[vendor].config == ""
+}
+
+// losesDriver reports whether the plan removes the driver that Riser installed for a GPU, and installs no other.
+func (p *planner) losesDriver(f *device.Function) bool {
+	driver := p.driverOf(f)
+	return driver.Allowed != "" && p.driverReplaced(f) && p.wanted.drivers[string(driver.Vendor)].config == ""
+}
