@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -177,14 +178,24 @@ func uppersOn(own, other netns.NsHandle) ([]netlink.Link, error) {
 	}
 	// The ID comes second, because it is the listing that makes the kernel assign one.
 	ownID, err := handle.GetNetNsIdByFd(int(own))
-	if err != nil || ownID < 0 {
+	if err != nil {
 		return nil, err
 	}
 	var uppers []netlink.Link
 	for _, link := range links {
-		if link.Attrs().NetNsID == ownID && link.Type() != "veth" {
+		onOwn := ownID >= 0 && link.Attrs().NetNsID == ownID && link.Type() != "veth"
+		if onOwn || lacksIPoIBParent(link, links) {
 			uppers = append(uppers, link)
 		}
 	}
 	return uppers, nil
+}
+
+// lacksIPoIBParent reports whether link is a child of IPoIB whose parent is not among the links of
+// its namespace. IPoIB does not say where that is, and it can hardly be anywhere but on the host.
+func lacksIPoIBParent(link netlink.Link, links []netlink.Link) bool {
+	child := link.Type() == "ipoib" && link.Attrs().NetNsID < 0 && link.Attrs().ParentIndex != 0
+	return child && !slices.ContainsFunc(links, func(other netlink.Link) bool {
+		return other.Type() == "ipoib" && other.Attrs().Index == link.Attrs().ParentIndex
+	})
 }
