@@ -28,6 +28,15 @@ type HostStatus struct {
 	// +optional
 	CDIDisabled string `json:"cdiDisabled,omitempty"`
 
+	// CDIUnset says where containerd's configuration fails to turn CDI on. That matters only before containerd 2.
+	// +optional
+	CDIUnset string `json:"cdiUnset,omitempty"`
+
+	// GPUsExposed names the setting of the container runtime that lets pods take NVIDIA GPUs without asking
+	// for them, and the cure. The node stays Ready.
+	// +optional
+	GPUsExposed string `json:"gpusExposed,omitempty"`
+
 	// VhostNet is true if /dev/vhost-net and /dev/net/tun exist.
 	// +optional
 	VhostNet bool `json:"vhostNet,omitempty"`

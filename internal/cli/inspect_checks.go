@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"slices"
+	"strings"
+
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device/cri"
 	"riser.io/riser/internal/host"
@@ -20,10 +23,32 @@ func drawHostChecks(p *page, node *v1alpha1.DeviceNode, r host.Reader) {
 	for _, support := range cri.CheckCDI(r) {
 		rows = append(rows, []string{marks[support.State], "CDI", checks.Sentence(string(support.State) + "; " + support.Message)})
 	}
+	if why := node.Status.Host.GPUsExposed; why != "" {
+		rows = append(rows, []string{markFailed, "Runtime", why})
+	}
+	if why := unknownUse(r); why != "" {
+		rows = append(rows, []string{markUnknown, "Use", why})
+	}
 	rows = append(rows, checkDrivers(node.Status.Devices)...)
 	rows = append(rows, checkGPUs(&node.Status)...)
 	p.line("Host checks")
 	p.table("  ", rows)
+}
+
+// unknownUse says what a capture lacks that would tell which devices the host itself uses, or returns "".
+func unknownUse(r host.Reader) string {
+	var lacking []string
+	if !r.Exists("/proc/net/route") {
+		lacking = append(lacking, "proc/net/route")
+	}
+	mountTables := []string{"/proc/1/mountinfo", "/proc/self/mountinfo", "/proc/self/mounts", "/proc/mounts"}
+	if r.Exists("/sys/block") && !slices.ContainsFunc(mountTables, r.Exists) {
+		lacking = append(lacking, "a mount table such as proc/1/mountinfo")
+	}
+	if lacking == nil {
+		return ""
+	}
+	return "The capture lacks " + strings.Join(lacking, " and ") + ", so the host may use a device that looks free here. The agent would leave that one alone."
 }
 
 func checkIOMMU(iommu v1alpha1.IOMMUStatus, r host.Reader) []string {

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
 	"riser.io/riser/api/v1alpha1"
@@ -112,4 +113,30 @@ func TestInspectOnCapturesOfRealMachines(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestInspectNamesTheCureForNVIDIAsDefaultRuntime(t *testing.T) {
+	const config = "version = 3\n[plugins.'io.containerd.cri.v1.runtime'.containerd]\ndefault_runtime_name = 'nvidia'\n"
+	gpus, _ := simhost.Start(t, simhost.H100(1))
+	nics := connectX5(t)
+	for _, h := range []*simhost.Host{gpus, nics} {
+		must(t, h.Files().WriteFile("/etc/containerd/config.toml", []byte(config), 0o600))
+	}
+	riser(t, "", "inspect", "--root", gpus.Dir()).expect(t, 0, "NO Runtime /etc/containerd/config.toml makes NVIDIA's runtime the default", "set default_runtime_name")
+	require.NotContains(t, riser(t, "", "inspect", "--root", nics.Dir()).stdout, "Runtime")
+}
+
+func TestACaptureSaysWhatItCannotTellOfTheHostsUse(t *testing.T) {
+	h := connectX5(t)
+	file := writeFile(t, "policy.yaml", policy("vfs", vfPool("example.com/vf", 0, 4)))
+	partial := func() bool {
+		return decode[struct{ Nodes []struct{ Partial bool } }](t, riser(t, "", "plan", "-f", file, "--root", h.Dir(), "-o", "json")).Nodes[0].Partial
+	}
+	require.False(t, partial())
+	require.NotContains(t, riser(t, "", "inspect", "--root", h.Dir()).stdout, "??")
+
+	must(t, h.Files().Remove("/proc/net/route"))
+	require.True(t, partial())
+	riser(t, "", "plan", "-f", file, "--root", h.Dir()).expect(t, 0, "lacks proc/net/route")
+	riser(t, "", "inspect", "--root", h.Dir()).expect(t, 0, "?? Use", "lacks proc/net/route")
 }

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/journal"
+	"riser.io/riser/internal/cli/preview"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/host"
@@ -40,6 +43,18 @@ func readMachine(ctx context.Context, root string, stderr io.Writer) (*machine, 
 		j.Memory.Recall(m.inventory)
 	}
 	return m, nil
+}
+
+// admitUnknownUse says if a capture cannot tell whether the host uses what the policies ask for. Steps on such devices are then not certain.
+func (m *machine) admitUnknownUse(report preview.Report, policies []v1alpha1.DevicePolicy, stderr io.Writer) {
+	mayBeTheHosts := func(pool v1alpha1.Pool) bool { return pool.Match.Kind != v1alpha1.KindGPU }
+	concerned := slices.ContainsFunc(policies, func(p v1alpha1.DevicePolicy) bool { return slices.ContainsFunc(p.Spec.Pools, mayBeTheHosts) })
+	if why := unknownUse(m.reader); why != "" && concerned {
+		printLine(stderr, "%s", why)
+		for _, node := range report.Nodes {
+			node.Partial = node.Partial || len(node.Steps) > 0
+		}
+	}
 }
 
 func openMachine(root string) (host.Reader, error) {

@@ -76,7 +76,9 @@ func planMachine(ctx context.Context, root string, policies []v1alpha1.DevicePol
 	if err != nil {
 		return preview.Report{}, err
 	}
-	return preview.Machine(m.name, m.inventory, m.journal, policies), nil
+	report := preview.Machine(m.name, m.inventory, m.journal, policies)
+	m.admitUnknownUse(report, policies, stderr)
+	return report, nil
 }
 
 func planCluster(ctx context.Context, kubeconfig clientcmd.ClientConfig, policies []v1alpha1.DevicePolicy) (preview.Report, error) {

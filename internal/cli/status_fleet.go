@@ -17,11 +17,12 @@ const reasonUnjudged = "OperatorPending"
 
 // fleetStatus is the output of riser status.
 type fleetStatus struct {
-	Policies []policyStatus `json:"policies"`
-	Pools    []poolTotal    `json:"pools"`
-	Drivers  []driverTotal  `json:"drivers"`
-	Faults   []nodeFault    `json:"faults"`
-	Nodes    []nodeGroup    `json:"nodes"`
+	Policies    []policyStatus `json:"policies"`
+	Pools       []poolTotal    `json:"pools"`
+	Drivers     []driverTotal  `json:"drivers"`
+	Faults      []nodeFault    `json:"faults"`
+	Nodes       []nodeGroup    `json:"nodes"`
+	GPUsExposed *exposure      `json:"gpusExposed,omitempty"`
 }
 
 type policyStatus struct {
@@ -59,6 +60,7 @@ func fleetView() view {
 		slices.SortFunc(policies, v1alpha1.ComparePrecedence)
 		status := fleetStatus{
 			Policies: []policyStatus{}, Pools: totalPools(nodes), Drivers: totalDrivers(nodes), Faults: listFaults(nodes), Nodes: groupByReason(nodes),
+			GPUsExposed: findExposure(nodes),
 		}
 		for _, policy := range policies {
 			status.Policies = append(status.Policies, summarisePolicy(policy))

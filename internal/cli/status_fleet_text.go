@@ -21,6 +21,7 @@ func (s fleetStatus) draw(p *page) {
 	}
 	drawFaults(p, s.Faults)
 	drawDrivers(p, s.Drivers)
+	s.GPUsExposed.draw(p)
 	p.gap()
 	if len(s.Nodes) == 0 {
 		p.line("There is no DeviceNode. The operator makes one for each Node: see whether riser-operator is running.")

@@ -27,6 +27,8 @@ type nodeStatus struct {
 	Overrides []v1alpha1.Override     `json:"overrides"`
 	Drivers   []v1alpha1.DriverStatus `json:"drivers"`
 	Faults    []v1alpha1.DeviceFault  `json:"faults"`
+	// GPUsExposed says why pods can take GPUs without asking for them.
+	GPUsExposed string `json:"gpusExposed,omitempty"`
 	// Unlabelled says which of the Node's labels could not be written.
 	Unlabelled string           `json:"unlabelled,omitempty"`
 	Change     *v1alpha1.Change `json:"change,omitempty"`
@@ -80,6 +82,7 @@ func summariseNode(state checks.State) nodeStatus {
 		status.Pools = append(status.Pools, state.DeviceNode.Status.Pools...)
 		status.Overrides = append(status.Overrides, state.DeviceNode.Status.Overrides...)
 		status.Drivers = append(status.Drivers, state.DeviceNode.Status.Drivers...)
+		status.GPUsExposed = state.DeviceNode.Status.Host.GPUsExposed
 		status.Faults = append(status.Faults, state.DeviceNode.Status.Faults...)
 		if c := meta.FindStatusCondition(state.DeviceNode.Status.Conditions, v1alpha1.ConditionUnlabelled); c != nil {
 			status.Unlabelled = c.Message
@@ -118,6 +121,9 @@ func (s nodeStatus) draw(p *page) {
 	}
 	for _, driver := range s.Drivers {
 		p.line("Driver %s: %s", driver.Vendor, driverState(driver))
+	}
+	if s.GPUsExposed != "" {
+		p.line("GPUs are exposed: %s", s.GPUsExposed)
 	}
 	if s.Unlabelled != "" {
 		p.line("Labels: %s", s.Unlabelled)

@@ -1984,6 +1984,15 @@ spec:
                     description: CDIDisabled names the setting that keeps the container
                       runtime from using CDI, if one does.
                     type: string
+                  cdiUnset:
+                    description: CDIUnset says where containerd's configuration fails
+                      to turn CDI on. That matters only before containerd 2.
+                    type: string
+                  gpusExposed:
+                    description: |-
+                      GPUsExposed names the setting of the container runtime that lets pods take NVIDIA GPUs without asking
+                      for them, and the cure. The node stays Ready.
+                    type: string
                   iommu:
                     description: IOMMU says whether devices can be bound to VFIO.
                     properties:

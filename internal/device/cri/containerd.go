@@ -15,13 +15,42 @@ const (
 	pluginV3 = "io.containerd.cri.v1.runtime"
 )
 
+const containerdConfig = "/etc/containerd/config.toml"
+
+// containerdInstalls are the places in which distributions keep containerd's configuration.
+var containerdInstalls = []struct{ name, file string }{
+	{"containerd of k3s", "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"},
+	{"containerd of RKE2", "/var/lib/rancher/rke2/agent/etc/containerd/config.toml"},
+	{"containerd of k0s", "/etc/k0s/containerd.toml"},
+	{"containerd of MicroK8s", "/var/snap/microk8s/current/args/containerd.toml"},
+	{"containerd", containerdConfig},
+}
+
 type containerdFile struct {
 	path string
 
-	Version         int                    `toml:"version"`
-	Imports         []string               `toml:"imports"`
-	DisabledPlugins []string               `toml:"disabled_plugins"`
-	Plugins         map[string]cdiSettings `toml:"plugins"`
+	Version         int                       `toml:"version"`
+	Imports         []string                  `toml:"imports"`
+	DisabledPlugins []string                  `toml:"disabled_plugins"`
+	Plugins         map[string]pluginSettings `toml:"plugins"`
+}
+
+type pluginSettings struct {
+	cdiSettings
+
+	Containerd struct {
+		Default  string `toml:"default_runtime_name"`
+		Runtimes map[string]struct {
+			Options struct {
+				Program string `toml:"BinaryName"`
+			} `toml:"options"`
+		} `toml:"runtimes"`
+	} `toml:"containerd"`
+}
+
+// runsPods is false without a configuration, and for Docker's own containerd, which comes with CRI disabled.
+func runsPods(files []containerdFile) bool {
+	return len(files) > 0 && !slices.Contains(files[0].DisabledPlugins, pluginV1) && !slices.Contains(files[0].DisabledPlugins, pluginV2)
 }
 
 func checkContainerd(r host.Reader, main string) (support CDISupport, configured bool) {
@@ -29,8 +58,7 @@ func checkContainerd(r host.Reader, main string) (support CDISupport, configured
 	if err != nil {
 		return unreadable(failed, err), true
 	}
-	// Docker's own containerd comes with CRI disabled, so it runs no pods.
-	if len(files) == 0 || slices.Contains(files[0].DisabledPlugins, pluginV1) || slices.Contains(files[0].DisabledPlugins, pluginV2) {
+	if !runsPods(files) {
 		return CDISupport{}, false
 	}
 
@@ -47,7 +75,7 @@ func checkContainerd(r host.Reader, main string) (support CDISupport, configured
 	for _, file := range files {
 		for _, plugin := range []string{pluginV1, pluginV2, pluginV3} {
 			settings, present := file.Plugins[plugin]
-			dirs.update(file.path, settings)
+			dirs.update(file.path, settings.cdiSettings)
 			switch {
 			case settings.Enable != nil && *settings.Enable:
 				support = CDISupport{On, file.path + " sets enable_cdi = true"}

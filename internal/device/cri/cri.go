@@ -3,6 +3,7 @@
 package cri
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -37,12 +38,7 @@ func CheckCDI(r host.Reader) []CDISupport {
 			found = append(found, CDISupport{support.State, runtime + ": " + support.Message})
 		}
 	}
-	for _, install := range []struct{ name, file string }{
-		{"containerd of k3s", "/var/lib/rancher/k3s/agent/etc/containerd/config.toml"},
-		{"containerd of RKE2", "/var/lib/rancher/rke2/agent/etc/containerd/config.toml"},
-		{"containerd of k0s", "/etc/k0s/containerd.toml"},
-		{"containerd", "/etc/containerd/config.toml"},
-	} {
+	for _, install := range containerdInstalls {
 		support, configured := checkContainerd(r, install.file)
 		add(install.name, support, configured)
 	}
@@ -56,24 +52,24 @@ func CheckCDI(r host.Reader) []CDISupport {
 	return found
 }
 
-func checkCRIO(r host.Reader) (support CDISupport, configured bool) {
-	const dir = "/etc/crio"
-	if !r.Exists(dir) {
-		return CDISupport{}, false
-	}
-	var dirs specDirs
-	for _, file := range append([]string{dir + "/crio.conf"}, glob(r, dir+"/crio.conf.d/*")...) {
-		var config struct {
-			CRIO struct {
-				Runtime cdiSettings `toml:"runtime"`
-			} `toml:"crio"`
+// CDIUnset says why containerd 1.7 would have CDI off on this machine, and how to turn it on. It is empty if a
+// configuration turns it on, or cannot be read.
+func CDIUnset(r host.Reader) (why string) {
+	for _, install := range containerdInstalls {
+		if _, _, err := readContainerd(r, install.file); err != nil {
+			return ""
 		}
-		if err := readTOML(r, file, &config); host.IgnoreAbsent(err) != nil {
-			return unreadable(file, err), true
+		support, configured := checkContainerd(r, install.file)
+		if configured && support.State == On {
+			return ""
 		}
-		dirs.update(file, config.CRIO.Runtime)
+		why = cmp.Or(why, support.Message)
 	}
-	return dirs.check(CDISupport{On, "it is always on"}), true
+	if why == "" && !r.Exists(crioDir) {
+		return fmt.Sprintf("Riser found no configuration of containerd, whose release 1.7 has CDI off by default. "+
+			"Set enable_cdi = true under [plugins.%q] in %s, or link that path to the file in use", pluginV2, containerdConfig)
+	}
+	return why
 }
 
 // cdiSettings have the same names in both runtimes. CRI-O has no Enable.

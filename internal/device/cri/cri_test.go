@@ -52,16 +52,81 @@ func TestCheckCDI(t *testing.T) {
 		}, cri.Off, "99.conf leaves out /var/run/cdi"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			root := host.NewRoot(t.TempDir())
-			for name, text := range test.files {
-				if err := root.WriteFile(name, []byte(text), 0o600); err != nil {
-					t.Fatal(err)
-				}
-			}
-			got := cri.CheckCDI(&host.Capture{Root: root})
+			got := cri.CheckCDI(machineWith(t, test.files))
 			if len(got) != 1 || got[0].State != test.state || !strings.Contains(got[0].Message, test.message) {
 				t.Errorf("got %+v, want %s with %q", got, test.state, test.message)
 			}
 		})
+	}
+}
+
+func machineWith(t *testing.T, files map[string]string) host.Reader {
+	t.Helper()
+	root := host.NewRoot(t.TempDir())
+	for name, text := range files {
+		if err := root.WriteFile(name, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return &host.Capture{Root: root}
+}
+
+func TestCDIUnset(t *testing.T) {
+	const main, section = "/etc/containerd/config.toml", "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\n"
+	type files = map[string]string
+	for name, test := range map[string]struct {
+		files files
+		want  string
+	}{
+		"no file":                   {nil, "found no configuration"},
+		"no key":                    {files{main: section}, main + " leaves enable_cdi"},
+		"no key, and CRI-O's files": {files{main: section, "/etc/crio/crio.conf": ""}, main + " leaves enable_cdi"},
+		"a replaced section":        {files{main: "imports = ['b.toml']\n" + section + "enable_cdi = true", "/etc/containerd/b.toml": section + "a = 1"}, "b.toml replaces"},
+		"on":                        {files{main: section + "enable_cdi = true"}, ""},
+		"on in MicroK8s":            {files{main: section, "/var/snap/microk8s/current/args/containerd.toml": section + "enable_cdi = true"}, ""},
+		"unreadable":                {files{main: "[plugins"}, ""},
+		"only CRI-O":                {files{"/etc/crio/crio.conf": ""}, ""},
+	} {
+		if got := cri.CDIUnset(machineWith(t, test.files)); (got == "") != (test.want == "") || !strings.Contains(got, test.want) {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestGPUsExposed(t *testing.T) {
+	const (
+		main, dropIn = "/etc/containerd/config.toml", "/etc/containerd/conf.d/99-nvidia.toml"
+		section      = "[plugins.'io.containerd.grpc.v1.cri'.containerd"
+		toolkit      = "/usr/local/nvidia/toolkit/"
+		strict       = "accept-nvidia-visible-devices-envvar-when-unprivileged = false"
+	)
+	byDefault := func(name string) string { return section + "]\ndefault_runtime_name = '" + name + "'\n" }
+	runs := func(name, program string) string {
+		return section + ".runtimes." + name + ".options]\nBinaryName = '" + program + "'\n"
+	}
+	operator := byDefault("nvidia") + runs("nvidia", toolkit+"nvidia-container-runtime")
+	type files = map[string]string
+	for name, test := range map[string]struct {
+		files files
+		want  string
+	}{
+		"no runtime":            {nil, ""},
+		"only a RuntimeClass":   {files{main: byDefault("runc") + runs("nvidia", "/usr/bin/nvidia-container-runtime")}, ""},
+		"by its name":           {files{main: byDefault("nvidia")}, main + " makes"},
+		"in an import":          {files{main: "imports = ['conf.d/*.toml']\n" + byDefault("runc"), dropIn: operator}, dropIn + " makes"},
+		"under runc's name":     {files{main: runs("runc", "/usr/bin/nvidia-container-runtime")}, main + " makes"},
+		"the name is runc's":    {files{main: byDefault("nvidia") + runs("nvidia", "/usr/bin/runc")}, ""},
+		"the variable is off":   {files{main: byDefault("nvidia"), "/etc/nvidia-container-runtime/config.toml": strict}, ""},
+		"off in the operator's": {files{main: operator, toolkit + ".config/nvidia-container-runtime/config.toml": strict}, ""},
+		"off in another's": {
+			files{main: operator, toolkit + ".config/nvidia-container-runtime/config.toml": "", "/etc/nvidia-container-runtime/config.toml": strict},
+			"false in " + toolkit,
+		},
+		"Docker's containerd": {files{main: "disabled_plugins = ['cri']\n" + operator}, ""},
+		"CRI-O":               {files{"/etc/crio/crio.conf.d/99-nvidia.conf": "[crio.runtime]\ndefault_runtime = 'nvidia'"}, "set default_runtime to"},
+	} {
+		if got := cri.GPUsExposed(machineWith(t, test.files)); (got == "") != (test.want == "") || !strings.Contains(got, test.want) {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
 	}
 }

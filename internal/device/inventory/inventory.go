@@ -127,6 +127,13 @@ func (s *Scanner) readHost(functions []*device.Function) v1alpha1.HostStatus {
 	// A machine can have the files of a runtime that it does not use, so all must agree.
 	if runtimes := cri.CheckCDI(s.host); !slices.ContainsFunc(runtimes, func(r cri.CDISupport) bool { return r.State != cri.Off }) {
 		status.CDIDisabled = runtimes[0].Message
+	} else {
+		status.CDIUnset = cri.CDIUnset(s.host)
+	}
+	if slices.ContainsFunc(functions, func(f *device.Function) bool {
+		return f.Kind == v1alpha1.KindGPU && f.Vendor == device.NormalVendor("nvidia")
+	}) {
+		status.GPUsExposed = cri.GPUsExposed(s.host)
 	}
 	return status
 }

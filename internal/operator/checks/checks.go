@@ -89,6 +89,7 @@ func (s State) checkDevices() []Check {
 	for _, problem := range s.DeviceNode.Status.Problems {
 		failed = append(failed, failWith("Devices", problem))
 	}
+	failed = append(failed, s.checkRuntime()...)
 	if failed == nil {
 		return []Check{pass("Devices", "The agent reports no problem.")}
 	}

@@ -1,0 +1,40 @@
+package checks
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/version"
+
+	"riser.io/riser/api/v1alpha1"
+)
+
+// CDIOffByRelease says why the release of the node's container runtime ignores Riser's CDI specs, or
+// returns "". The agent reads only the runtime's files, which do not tell its release.
+func (s State) CDIOffByRelease() string {
+	name, number, _ := strings.Cut(s.Node.Status.NodeInfo.ContainerRuntimeVersion, "://")
+	release, err := version.ParseGeneric(number)
+	switch unset := s.DeviceNode.Status.Host.CDIUnset; {
+	case name != "containerd" || err != nil:
+		return ""
+	case release.LessThan(version.MajorMinor(1, 7)):
+		return fmt.Sprintf("The node runs containerd %s, which has no CDI, so pods would start without their devices. Upgrade to containerd 2.", release)
+	case release.LessThan(version.MajorMinor(2, 0)) && unset != "":
+		return fmt.Sprintf("The node runs containerd %s, so pods would start without their devices: %s, and restart containerd.", release, unset)
+	default:
+		return ""
+	}
+}
+
+// checkRuntime has no check for a runtime that works, or on a node that offers nothing.
+func (s State) checkRuntime() []Check {
+	offers := slices.ContainsFunc(s.DeviceNode.Status.Pools, func(pool v1alpha1.PoolStatus) bool { return pool.Count > 0 })
+	if !offers {
+		return nil
+	}
+	if why := s.CDIOffByRelease(); why != "" {
+		return []Check{fail("Devices", v1alpha1.ReasonCDIDisabled, why)}
+	}
+	return nil
+}
