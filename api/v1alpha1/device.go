@@ -106,6 +106,9 @@ type Device struct {
 	// LinkUp says whether the interface is administratively up.
 	// +optional
 	LinkUp *bool `json:"linkUp,omitempty"`
+	// NoCarrier is true if the interface is up, and its port has no link.
+	// +optional
+	NoCarrier bool `json:"noCarrier,omitempty"`
 	// RDMADevice is the name of its RDMA device. Ports that are bonded in hardware share one,
 	// such as mlx5_bond_0, which the card's first port shows.
 	// +optional
@@ -131,6 +134,13 @@ type Device struct {
 	// +listType=atomic
 	// +optional
 	Slices []DeviceState `json:"slices,omitempty"`
+	// Division is the one in force, if a pool divides the card.
+	// +optional
+	Division *Division `json:"division,omitempty"`
+	// MissingParts are the VFs or slices that are in a pool, but do not exist now.
+	// +listType=atomic
+	// +optional
+	MissingParts []MissingPart `json:"missingParts,omitempty"`
 
 	DeviceState `json:",inline"`
 }
@@ -167,6 +177,12 @@ type DeviceState struct {
 	// Driver is the kernel driver that is bound now.
 	// +optional
 	Driver string `json:"driver,omitempty"`
+	// DriverOverride is the only driver that the kernel will bind, if one is set.
+	// +optional
+	DriverOverride string `json:"driverOverride,omitempty"`
+	// FormerDriver is the one that it had before Riser rebound it, or before that driver went away.
+	// +optional
+	FormerDriver string `json:"formerDriver,omitempty"`
 	// +optional
 	LinkType LinkType `json:"linkType,omitempty"`
 	// +kubebuilder:validation:Minimum=0
@@ -199,6 +215,9 @@ type DeviceState struct {
 	// Policy is the policy that put it in that pool.
 	// +optional
 	Policy string `json:"policy,omitempty"`
+	// Terms say how it is in that pool.
+	// +optional
+	Terms OfferTerms `json:"terms,omitzero"`
 	// Original lists what Riser found before it changed the function.
 	// +listType=atomic
 	// +optional

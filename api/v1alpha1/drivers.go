@@ -107,6 +107,10 @@ type DriverStatus struct {
 	// +optional
 	Allowed string `json:"allowed,omitempty"`
 
+	// Policy is the one for which Riser installed the driver, and with which it would be removed.
+	// +optional
+	Policy string `json:"policy,omitempty"`
+
 	// Obstacle says why Riser cannot install a driver on this node, whether or not a policy asks for one.
 	// +optional
 	Obstacle string `json:"obstacle,omitempty"`

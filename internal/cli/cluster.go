@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
@@ -52,7 +53,7 @@ func connect(kubeconfig clientcmd.ClientConfig) (*cluster, error) {
 	config.QPS, config.WarningHandlerWithContext = -1, rest.NoWarnings{}
 
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), resourcev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), resourcev1.AddToScheme(scheme), virtv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	// Knowing the few kinds saves the requests of discovery.
@@ -60,6 +61,8 @@ func connect(kubeconfig clientcmd.ClientConfig) (*cluster, error) {
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Node"), meta.RESTScopeRoot)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
 	mapper.Add(resourcev1.SchemeGroupVersion.WithKind("ResourceSlice"), meta.RESTScopeRoot)
+	mapper.Add(resourcev1.SchemeGroupVersion.WithKind("DeviceClass"), meta.RESTScopeRoot)
+	mapper.Add(virtv1.VirtualMachineInstanceGroupVersionKind, meta.RESTScopeNamespace)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("DevicePolicy"), meta.RESTScopeRoot)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("DeviceNode"), meta.RESTScopeRoot)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("DeviceNetwork"), meta.RESTScopeNamespace)

@@ -28,7 +28,7 @@ type testCluster struct {
 
 	t     *testing.T
 	admin client.Client
-	// reader is the flag that names a user who may list and watch five kinds, and nothing else.
+	// reader is the flag that names a user who may list and watch six kinds, and nothing else.
 	reader string
 }
 
@@ -45,7 +45,7 @@ func startCluster(t *testing.T) *testCluster {
 	name := metav1.ObjectMeta{Name: "reader"}
 	c.create(&rbacv1.ClusterRole{ObjectMeta: name, Rules: []rbacv1.PolicyRule{
 		{APIGroups: []string{""}, Resources: []string{"nodes", "pods"}, Verbs: []string{"list", "watch"}},
-		{APIGroups: []string{"resource.k8s.io"}, Resources: []string{"resourceslices"}, Verbs: []string{"list", "watch"}},
+		{APIGroups: []string{"resource.k8s.io"}, Resources: []string{"resourceslices", "deviceclasses"}, Verbs: []string{"list", "watch"}},
 		{APIGroups: []string{"riser.io"}, Resources: []string{"devicepolicies", "devicenodes"}, Verbs: []string{"list", "watch"}},
 	}})
 	c.create(&rbacv1.ClusterRoleBinding{

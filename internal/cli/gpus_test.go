@@ -25,7 +25,7 @@ func TestPlanDividesGPUsOrSaysWhyItCannotTell(t *testing.T) {
 	h, _ := simhost.Start(t, simhost.AMDServer(simhost.MI300X(2)...))
 	partitions := policy("p", "pools: [{resourceName: amd.com/gpu, match: {kind: GPU}, partition: {compute: CPX}}]")
 	riser(t, partitions, "plan", "-f", "-", "--root", h.Dir()).
-		expect(t, 0, "set the compute partition of "+simhost.AMDAddress(0)+" to CPX", "amd.com/gpu 16")
+		expect(t, 0, "set the compute partition of "+simhost.AMDAddress(0)+" and "+simhost.AMDAddress(1)+": SPX → CPX", "amd.com/gpu 0 → 16")
 
 	must(t, h.UnloadAMDGPU())
 	riser(t, partitions, "plan", "-f", "-", "--root", h.Dir()).expect(t, 0, "cannot be known yet DriverPending:")
@@ -34,5 +34,5 @@ func TestPlanDividesGPUsOrSaysWhyItCannotTell(t *testing.T) {
 	require.Equal(t, v1alpha1.ReasonDriverPending, node.Pending[0].Reason)
 
 	onlyDriver := policy("p", `drivers: {amd: {source: KMM, version: "7.0", image: registry.example/amdgpu}}`)
-	riser(t, onlyDriver, "plan", "-f", "-", "--root", h.Dir()).expect(t, 0, "install the amd driver of policy p")
+	riser(t, onlyDriver, "plan", "-f", "-", "--root", h.Dir()).expect(t, 0, "install the amd driver 7.0 of policy p")
 }

@@ -6,48 +6,51 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/cli/preview"
 	"riser.io/riser/internal/manifest"
-	"riser.io/riser/internal/operator/checks"
 )
 
 func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "plan -f FILE...",
-		Short: "Show what applying policies would do on each node, and which pods it may evict",
-		Long: "Show what applying policies would do on each node, and which pods it may evict. Nothing is changed.\n\n" +
+		Use:   "plan -f FILE... | --delete NAME",
+		Short: "Show what applying or deleting policies would do on each node, and which pods it may evict",
+		Long: "Show what applying or deleting policies would do on each node, and which pods it may evict. Nothing is changed.\n\n" +
 			"The exit status is 0, 1 for bad input, or 2 for a plan with problems.",
-		Example: "  riser plan -f policies/\n  riser plan -f rdma.yaml --root /",
+		Example: "  riser plan -f policies/\n  riser plan --delete rdma\n  riser plan -f new-name.yaml --delete old-name\n  riser plan -f rdma.yaml --root /",
 	}
 	files := cmd.Flags().StringArrayP("filename", "f", nil, "a `file` or directory of policies, or - for standard input; more may follow")
+	deleted := cmd.Flags().StringSlice("delete", nil, "the `name` of a policy to plan the deletion of; it can be repeated")
 	root := cmd.Flags().String("root", "", "plan for the machine whose sys/ and proc/ are in this `directory`, with no cluster")
 	output := addFormatFlag(cmd)
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
 	cmd.Flags().SortFlags = false
 
-	cmd.RunE = func(cmd *cobra.Command, more []string) error {
-		if len(*files) == 0 {
-			return errors.New("name the policies to plan with -f FILE, or with -f - for standard input")
-		}
-		policies, err := loadPolicies(cmd, append(*files, more...))
-		if err != nil {
-			return err
+	cmd.RunE = func(cmd *cobra.Command, more []string) (err error) {
+		edit, local := preview.Edit{Delete: *deleted}, cmd.Flags().Changed("root")
+		switch {
+		case local && len(edit.Delete) > 0:
+			return errors.New("--delete needs a cluster: with --root, each policy that the files leave out counts as deleted")
+		case len(*files) > 0:
+			if edit.Apply, err = loadPolicies(cmd, append(*files, more...)); err != nil {
+				return err
+			}
+		case len(edit.Delete) == 0:
+			return errors.New("name the policies to plan with -f FILE, or with -f - for standard input, or those to delete with --delete NAME")
+		case len(more) > 0:
+			return errors.New("give --delete once for each policy, and -f before the files")
 		}
 		var report preview.Report
-		if cmd.Flags().Changed("root") {
-			report, err = planMachine(cmd.Context(), *root, policies, cmd.ErrOrStderr())
+		if local {
+			report, err = planMachine(cmd.Context(), *root, edit.Apply, cmd.ErrOrStderr())
 		} else {
-			report, err = planCluster(cmd.Context(), kubeconfig, policies)
+			report, err = planCluster(cmd.Context(), kubeconfig, edit)
 		}
 		if err != nil {
 			return err
 		}
-		for _, policy := range policies {
+		for _, policy := range edit.Apply {
 			if !report.Selects(policy.Name) {
 				printLine(cmd.ErrOrStderr(), "Policy %s selects no node.", policy.Name)
 			}
@@ -79,37 +82,4 @@ func planMachine(ctx context.Context, root string, policies []v1alpha1.DevicePol
 	report := preview.Machine(m.name, m.inventory, m.journal, policies)
 	m.admitUnknownUse(report, policies, stderr)
 	return report, nil
-}
-
-func planCluster(ctx context.Context, kubeconfig clientcmd.ClientConfig, policies []v1alpha1.DevicePolicy) (preview.Report, error) {
-	c, err := connect(kubeconfig)
-	if err != nil {
-		return preview.Report{}, errors.Join(err, errors.New("to plan for one machine with no cluster, pass --root DIR"))
-	}
-	var (
-		existing    []v1alpha1.DevicePolicy
-		deviceNodes = map[string]*v1alpha1.DeviceNode{}
-		nodes       []checks.State
-	)
-	for _, q := range []query{queryPolicies(), queryDeviceNodes(), queryNodes()} {
-		if _, err := c.list(ctx, q, func(object client.Object) {
-			object.SetManagedFields(nil)
-			switch object := object.(type) {
-			case *v1alpha1.DevicePolicy:
-				existing = append(existing, *object)
-			case *v1alpha1.DeviceNode:
-				deviceNodes[object.Name] = object
-			case *corev1.Node:
-				nodes = append(nodes, checks.State{Node: object, DeviceNode: deviceNodes[object.Name]})
-			}
-		}); err != nil {
-			return preview.Report{}, err
-		}
-	}
-
-	report := preview.Cluster(nodes, existing, policies)
-	if report.AffectsPods() {
-		_, err = c.list(ctx, queryPods(), func(pod client.Object) { report.AddPod(pod.(*corev1.Pod)) })
-	}
-	return report, err
 }

@@ -28,7 +28,7 @@ func TestPlanPrintsTheContractsJSON(t *testing.T) {
 	o := riser(t, policy("p", elsewhere, vfPool("example.com/a", 0, 4)), "plan", "-f", "-", "--root", h.Dir(), "-o", "json").expect(t, 0)
 
 	want := outcome{stdout: `{"nodes": [{"name": "worker-1", "partial": false,
-		"pools": [{"resourceName": "example.com/a", "count": 4}],
+		"pools": [{"resourceName": "example.com/a", "before": 0, "count": 4}],
 		"steps": [{"action": "SetNumVFs", "device": "0000:04:00.0", "disruptive": false}],
 		"evictions": [], "problems": []}]}`}
 	if !reflect.DeepEqual(decode[any](t, o), decode[any](t, want)) || o.stderr != "" {
@@ -44,7 +44,7 @@ func TestPlanTakesSeveralFiles(t *testing.T) {
 	a := writeFile(t, "a,1.yaml", policy("a", vfPool("example.com/a", 0, 4)))
 	b := writeFile(t, "b.yaml", "apiVersion: v1\nkind: Pod\nmetadata: {name: demo}\n"+policy("b", vfPool("example.com/b", 1, 2)))
 	for _, files := range [][]string{{"-f", a, b}, {"-f", b, "-f", a}} {
-		o := riser(t, "", slices.Concat([]string{"plan"}, files, []string{"--root", root})...).expect(t, 0, "Pools example.com/a 4 example.com/b 2")
+		o := riser(t, "", slices.Concat([]string{"plan"}, files, []string{"--root", root})...).expect(t, 0, "Pools example.com/a 0 → 4 example.com/b 0 → 2")
 		if want := b + `:1: skipped Pod "demo", which is not a DevicePolicy` + "\n"; o.stderr != want {
 			t.Errorf("standard error is %q, want %q", o.stderr, want)
 		}
@@ -54,7 +54,7 @@ func TestPlanTakesSeveralFiles(t *testing.T) {
 func TestPlanFoldsTheStepsOfLikeVFs(t *testing.T) {
 	riser(t, policy("p", `pools: [{resourceName: example.com/dpdk, match: {kind: NIC, addresses: ["04:00.0"]}, sriov: {numVFs: 8, vfs: "1,4-7"}, mode: VFIO}]`),
 		"plan", "-f", "-", "--root", connectX5(t).Dir()).
-		expect(t, 0, "set the number of VFs on 0000:04:00.0 to 8", "bind VFs 1,4-7 of 0000:04:00.0 to vfio-pci", "example.com/dpdk 5")
+		expect(t, 0, "set the number of VFs on 0000:04:00.0 to 8", "bind VFs 1,4-7 of 0000:04:00.0 to vfio-pci", "example.com/dpdk 0 → 5")
 }
 
 func TestPlanProblems(t *testing.T) {
@@ -117,14 +117,14 @@ func TestTheAgentsJournalCounts(t *testing.T) {
 
 	edit := policy("a", vfPool("example.com/a", 0, 8))
 	riser(t, "", "inspect", "--root", h.Dir()).expect(t, 0, "in pool example.com/a")
-	riser(t, edit, "plan", "-f", "-", "--root", h.Dir()).expect(t, 0, "to 8 (disruptive)")
+	riser(t, edit, "plan", "-f", "-", "--root", h.Dir()).expect(t, 0, "to 8 (disruptive)", "example.com/a 4 → 8")
 
 	must(t, h.Files().WriteFile(journal.Path, []byte("{"), 0o600))
-	riser(t, edit, "plan", "-f", "-", "--root", h.Dir()).expect(t, 0, "Leaving out what Riser has done", "is damaged", "example.com/a 8")
+	riser(t, edit, "plan", "-f", "-", "--root", h.Dir()).expect(t, 0, "Leaving out what Riser has done", "is damaged", "example.com/a 0 → 8")
 }
 
 func TestPlanAdoptsTheVFsOfARealMachine(t *testing.T) {
 	o := riser(t, policy("p", `pools: [{resourceName: example.com/vf, match: {kind: NIC, vendors: [intel], deviceIDs: ["1520"]}}]`),
 		"plan", "-f", "-", "--root", capture(t, "xeon-i350-vfs"))
-	o.expect(t, 0, "No steps Pools example.com/vf 8")
+	o.expect(t, 0, "No steps Pools example.com/vf 0 → 8")
 }

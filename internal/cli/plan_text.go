@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/cli/preview"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/operator/checks"
@@ -27,12 +26,12 @@ func drawPlan(p *page, report preview.Report) {
 		}
 		groups[own.String()] = append(groups[own.String()], node)
 
-		changing += min(len(node.Steps), 1)
+		if node.Affected() {
+			changing++
+		}
+		disrupted += min(len(node.Changes), 1)
 		troubled += min(len(node.Problems), 1)
 		evictions += len(node.Evictions)
-		if node.Plan.Change != nil {
-			disrupted++
-		}
 	}
 	for _, plan := range plans {
 		drawGroup(p, groups[plan])
@@ -53,8 +52,9 @@ func drawGroup(p *page, nodes []*preview.Node) {
 		p.line("%d nodes: %s", len(nodes), checks.List(names))
 	}
 	drawNodePlan(p, nodes[0])
-	drawPods(p, "May evict", nodes, func(n *preview.Node) []string { return n.Evictions })
-	drawPods(p, "Waits for", nodes, func(n *preview.Node) []string { return n.Awaited })
+	drawPods(p, "May evict", nodes, func(n *preview.Node) []string { return oneLine(n.Evictions) })
+	drawPods(p, "Blocked by", nodes, blockers)
+	drawPods(p, "Waits for", nodes, func(n *preview.Node) []string { return oneLine(n.Awaited) })
 }
 
 // drawNodePlan draws the part of a plan that like nodes share.
@@ -67,21 +67,22 @@ func drawNodePlan(p *page, node *preview.Node) {
 	}
 	var pools, overrides, problems [][]string
 	for _, pool := range node.Pools {
-		pools = append(pools, []string{pool.ResourceName, itoa(pool.Count)})
+		pools = append(pools, []string{pool.ResourceName, poolDiff(pool)})
 	}
-	for _, override := range node.Plan.Overrides {
+	for _, override := range node.Overrides {
 		overrides = append(overrides, []string{override.Policy + ": " + override.Message})
 	}
 	for _, problem := range node.Problems {
 		problems = append(problems, []string{string(problem.Reason) + ": " + problem.Message})
 	}
 
-	if len(node.Steps) == 0 && !node.Partial {
+	if len(node.Steps)+len(node.Changes) == 0 && !node.Partial {
 		p.line("  No steps")
 	}
-	section("Steps", foldSteps(node.Plan.Steps))
-	if change := node.Plan.Change; change != nil {
-		p.line("  Disruptive steps wait for a rollout slot of policy %s%s", checks.List(change.Policies), approval(change))
+	section("Steps", stepRows(node.Plan.Steps))
+	hasDisruptiveStep := slices.ContainsFunc(node.Steps, func(step preview.Step) bool { return step.Disruptive })
+	for _, change := range node.Changes {
+		drawChange(p, change, !hasDisruptiveStep || len(node.Changes) > 1)
 	}
 	section("Pools", pools)
 	if node.Partial {
@@ -94,42 +95,45 @@ func drawNodePlan(p *page, node *preview.Node) {
 	section("Problems", problems)
 }
 
-func approval(change *v1alpha1.Change) string {
-	if change.Drain == v1alpha1.DrainManual {
-		return ", and for your approval"
+// poolDiff says how a pool changes, as in "8 → 28".
+func poolDiff(pool preview.Pool) string {
+	text := itoa(pool.Count)
+	if pool.Before != pool.Count {
+		text = itoa(pool.Before) + " → " + text
 	}
-	return ""
+	if pool.API != "" {
+		text += ", now through " + string(pool.API)
+	}
+	if pool.WithHostDriver > 0 {
+		text += fmt.Sprintf(" (%d if the host has a driver of its own)", pool.WithHostDriver)
+	}
+	if pool.Otherwise != nil {
+		text += fmt.Sprintf(" (on its way to %d under the present policies)", *pool.Otherwise)
+	}
+	return text
 }
 
-// foldSteps gives a row for each step, but one for the same step on several VFs of a card.
-func foldSteps(steps []device.Step) [][]string {
-	type likeness struct {
-		card       string
-		goal       device.Goal
-		disruptive bool
+// drawChange says what a change waits for. Without a step, only its summary tells what it does.
+func drawChange(p *page, change preview.Change, summarise bool) {
+	subject := "Disruptive steps wait"
+	if summarise {
+		subject = "To " + change.Summary + ", the node waits"
 	}
-	var runs [][]device.Step
-	open := map[likeness]int{}
-	for _, step := range steps {
-		if step.Function == nil || step.Function.Parent == nil {
-			runs = append(runs, []device.Step{step})
-			clear(open)
-			continue
-		}
-		like := likeness{step.Function.Parent.Address, step.Goal, step.Disruptive}
-		if _, ok := open[like]; !ok {
-			open[like], runs = len(runs), append(runs, nil)
-		}
-		runs[open[like]] = append(runs[open[like]], step)
+	approval := ""
+	if change.NeedsApproval {
+		approval = ", and for your approval"
 	}
+	p.line("  %s for a rollout slot of policy %s%s", subject, checks.List(change.Policies), approval)
+	if len(change.PausedBy) > 0 {
+		p.line("    It gets none while policy %s is paused by maxUnavailable: 0", checks.List(change.PausedBy))
+	}
+}
 
+func stepRows(steps []device.Step) [][]string {
 	var rows [][]string
-	for _, run := range runs {
-		text := run[0].String()
-		if f := run[0].Function; f != nil && f.Parent != nil {
-			text = strings.Replace(text, run[0].Device(), vfIndexes(run)+" of "+f.Parent.Address, 1)
-		}
-		if run[0].Disruptive {
+	for _, run := range device.Fold(steps) {
+		text := run.String()
+		if run.Disruptive() {
 			text += " (disruptive)"
 		}
 		rows = append(rows, []string{text})
@@ -137,40 +141,39 @@ func foldSteps(steps []device.Step) [][]string {
 	return rows
 }
 
-// vfIndexes names the VFs of some steps, as in "VFs 0-3,6".
-func vfIndexes(steps []device.Step) string {
-	var indexes []int
-	for _, step := range steps {
-		indexes = append(indexes, step.Function.Index)
-	}
-	if len(indexes) == 1 {
-		return "VF " + itoa(indexes[0])
-	}
-	slices.Sort(indexes)
-	var parts []string
-	for len(indexes) > 0 {
-		n := 1
-		for n < len(indexes) && indexes[n] == indexes[0]+n {
-			n++
+// blockers names a node's protected pods, and gives each reason once.
+func blockers(node *preview.Node) (lines []string) {
+	var reasons []string
+	pods := map[string][]string{}
+	for _, blocker := range node.Blocking {
+		if pods[blocker.Message] == nil {
+			reasons = append(reasons, blocker.Message)
 		}
-		if n == 1 {
-			parts = append(parts, itoa(indexes[0]))
-		} else {
-			parts = append(parts, fmt.Sprintf("%d-%d", indexes[0], indexes[n-1]))
-		}
-		indexes = indexes[n:]
+		pods[blocker.Message] = append(pods[blocker.Message], blocker.Pod)
 	}
-	return "VFs " + strings.Join(parts, ",")
+	for _, reason := range reasons {
+		lines = append(lines, strings.Join(pods[reason], ", ")+": "+reason)
+	}
+	return lines
 }
 
-func drawPods(p *page, title string, nodes []*preview.Node, pods func(*preview.Node) []string) {
-	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *preview.Node) bool { return len(pods(n)) == 0 })
+func oneLine(pods []string) []string {
+	if len(pods) == 0 {
+		return nil
+	}
+	return []string{strings.Join(pods, ", ")}
+}
+
+func drawPods(p *page, title string, nodes []*preview.Node, lines func(*preview.Node) []string) {
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *preview.Node) bool { return len(lines(n)) == 0 })
 	if len(nodes) == 0 {
 		return
 	}
 	p.line("  %s", title)
 	for _, node := range nodes[:min(len(nodes), maxPodLines)] {
-		p.line("    on %s: %s", node.Name, strings.Join(pods(node), ", "))
+		for _, line := range lines(node) {
+			p.line("    on %s: %s", node.Name, line)
+		}
 	}
 	if len(nodes) > maxPodLines {
 		p.line("    and pods on %s", count(len(nodes)-maxPodLines, "more node"))

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/cli/preview"
 	"riser.io/riser/internal/operator/checks"
 )
 
@@ -32,6 +33,8 @@ type nodeStatus struct {
 	// Unlabelled says which of the Node's labels could not be written.
 	Unlabelled string           `json:"unlabelled,omitempty"`
 	Change     *v1alpha1.Change `json:"change,omitempty"`
+	// QueuedChanges wait for slots of other policies.
+	QueuedChanges []v1alpha1.Change `json:"queuedChanges,omitempty"`
 }
 
 // nodeView judges the node from the objects themselves, so it is right even while the operator is down.
@@ -79,8 +82,9 @@ func summariseNode(state checks.State) nodeStatus {
 		status.Policies = append(status.Policies, policy.Name)
 	}
 	if state.DeviceNode != nil {
+		status.QueuedChanges = state.DeviceNode.Status.QueuedChanges
 		status.Pools = append(status.Pools, state.DeviceNode.Status.Pools...)
-		status.Overrides = append(status.Overrides, state.DeviceNode.Status.Overrides...)
+		status.Overrides = append(status.Overrides, preview.WithoutDefault(state.DeviceNode.Status.Overrides, state.Spec())...)
 		status.Drivers = append(status.Drivers, state.DeviceNode.Status.Drivers...)
 		status.GPUsExposed = state.DeviceNode.Status.Host.GPUsExposed
 		status.Faults = append(status.Faults, state.DeviceNode.Status.Faults...)
@@ -98,7 +102,7 @@ func (s nodeStatus) draw(p *page) {
 		p.line("%s is not Ready: %s", s.Name, s.Reason)
 	}
 	var rows [][]string
-	for _, check := range s.Checks {
+	for _, check := range foldChecks(s.Checks) {
 		if check.OK {
 			rows = append(rows, []string{markOK, check.Name, check.Message})
 		} else {
@@ -118,6 +122,9 @@ func (s nodeStatus) draw(p *page) {
 	}
 	if s.Change != nil && s.Change.Summary != "" {
 		p.line("Change %s (%s, drain: %s): %s", s.Change.Hash, s.Change.Phase, s.Change.Drain, s.Change.Summary)
+	}
+	for _, change := range s.QueuedChanges {
+		p.line("Change %s (queued, drain: %s): %s", change.Hash, change.Drain, change.Summary)
 	}
 	for _, driver := range s.Drivers {
 		p.line("Driver %s: %s", driver.Vendor, driverState(driver))

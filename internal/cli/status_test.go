@@ -119,6 +119,15 @@ func TestStatusOfANodeFollowsTheChain(t *testing.T) {
 	const fault = "0000:18:00.0 (nvidia.com/gpu): it reported XID 79."
 	riser(t, "", "status", "worker", c.reader).expect(t, 0, "Driver nvidia: 595.91.07, ready.", "Driver amd: not ready. amdgpu is not loaded.", fault)
 	riser(t, "", "status", c.reader).expect(t, 0, "amd - 0/1 nvidia 595.91.07 1/1", "worker: "+fault)
+
+	for _, address := range []string{"0000:13:00.0", "0000:23:00.0", "0000:33:00.0"} {
+		deviceNode.Status.Problems = append(deviceNode.Status.Problems, v1alpha1.Problem{Reason: v1alpha1.ReasonConfiguring, Message: "Riser is about to divide " + address + "."})
+	}
+	deviceNode.Status.Problems = append(deviceNode.Status.Problems, v1alpha1.Problem{Reason: v1alpha1.ReasonConfiguring, Message: "Riser is about to bind 0000:43:00.0."})
+	c.updateStatus(deviceNode)
+	riser(t, "", "status", "worker", c.reader).expect(t, 0, `
+		NO Devices Configuring: Riser is about to divide 0000:13:00.0. The same goes for 0000:23:00.0, 0000:33:00.0.
+		NO Devices Configuring: Riser is about to bind 0000:43:00.0.`)
 }
 
 func TestWatchAppendsOnChangeAndOutlivesAnOutage(t *testing.T) {

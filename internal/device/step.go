@@ -3,6 +3,7 @@ package device
 import (
 	"fmt"
 	"strconv"
+	"strings"
 )
 
 // Setting is one thing about a function that Riser may change, and later put back. Its values
@@ -138,6 +139,8 @@ type Step struct {
 	Restoring bool
 	// Parts is what such a step gives the VFs or slices that it makes, if that is on record.
 	Parts *Parts
+	// Version is that of the driver which the step installs or removes, if that is known.
+	Version string
 
 	// Affects are the functions that must have no holder while the step runs.
 	Affects []*Function
@@ -164,38 +167,39 @@ func (s Step) Key() string {
 }
 
 // String says what the step does, as a phrase that can follow "to".
-func (s Step) String() string {
+func (s Step) String() string { return s.phrase(s.Device()) }
+
+var gpuSettings = map[Setting]string{
+	SettingMIG: "the MIG layout", SettingVGPU: "the vGPUs", SettingCompute: "the compute partition", SettingMemory: "the memory partition",
+}
+
+func (s Step) phrase(device string) string {
 	switch s.Action {
 	case ActionSetNumVFs:
-		return fmt.Sprintf("set the number of VFs on %s to %s", s.Function, s.Value)
+		return fmt.Sprintf("set the number of VFs on %s to %s", device, s.Value)
 	case ActionBindVFIO, ActionBindDriver:
 		if s.Value == DriverDefault {
-			return fmt.Sprintf("bind %s to its default driver", s.Function)
+			return fmt.Sprintf("bind %s to its default driver", device)
 		}
-		return fmt.Sprintf("bind %s to %s", s.Function, s.Value)
+		return fmt.Sprintf("bind %s to %s", device, s.Value)
 	case ActionUnbind:
-		return fmt.Sprintf("unbind %s", s.Function)
+		return fmt.Sprintf("unbind %s", device)
 	case ActionSetOverride:
-		return fmt.Sprintf("set the driver override of %s to %q", s.Function, s.Value)
+		return fmt.Sprintf("set the driver override of %s to %q", device, s.Value)
 	case ActionSetMTU:
-		return fmt.Sprintf("set the MTU of %s to %s", s.Function, s.Value)
+		return fmt.Sprintf("set the MTU of %s to %s", device, s.Value)
 	case ActionSetLink:
-		return fmt.Sprintf("set the link of %s %s", s.Function, s.Value)
+		return fmt.Sprintf("set the link of %s %s", device, s.Value)
 	case ActionSetMAC:
-		return fmt.Sprintf("set the MAC address of %s to %s", s.Function, s.Value)
-	case ActionSetMIG:
-		return fmt.Sprintf("set the MIG layout of %s to %s", s.Function, s.Value)
-	case ActionSetVGPUs:
-		return fmt.Sprintf("set the vGPUs of %s to %s", s.Function, s.Value)
-	case ActionSetCompute:
-		return fmt.Sprintf("set the compute partition of %s to %s", s.Function, s.Value)
-	case ActionSetMemory:
-		return fmt.Sprintf("set the memory partition of %s to %s", s.Function, s.Value)
+		return fmt.Sprintf("set the MAC address of %s to %s", device, s.Value)
+	case ActionSetMIG, ActionSetVGPUs, ActionSetCompute, ActionSetMemory:
+		return fmt.Sprintf("set %s of %s to %s", gpuSettings[s.Setting], device, tally(s.Value))
 	case ActionSwitchDriver:
+		driver := strings.TrimSpace(device + " driver " + s.Version)
 		if s.Value == "" {
-			return fmt.Sprintf("remove the %s driver that Riser installed", s.Function)
+			return fmt.Sprintf("remove the %s that Riser installed", driver)
 		}
-		return fmt.Sprintf("install the %s driver of policy %s", s.Function, s.Policy)
+		return fmt.Sprintf("install the %s of policy %s", driver, s.Policy)
 	default:
 		return "reboot so that " + s.Value + " takes effect"
 	}

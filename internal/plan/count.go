@@ -33,14 +33,30 @@ func (p *planner) count(c *card) {
 	for _, f := range final.units {
 		claim := final.claims[f.Ref()]
 		if p.counts(c, f, claim) && !unreachable[f.Ref()] && (!f.Predicted || divisions(impossible) == 0) {
+			c.predicted[f.Ref().Device()] = append(c.predicted[f.Ref().Device()], claim)
+			if claim.Mode == v1alpha1.ModeContainer && p.getsDriverForVMs(f) {
+				continue
+			}
 			pool := p.pools.get(claim.Resource)
 			pool.Count += max(1, claim.Replicas)
 			// A whole GPU on VFIO is the only unit that needs no driver of its vendor's.
 			if p.losesDriver(f) && (f.Parent != nil || !claim.Mode.Passthrough()) {
 				pool.Driverless += max(1, claim.Replicas)
 			}
-			c.predicted[f.Ref().Device()] = append(c.predicted[f.Ref().Device()], claim)
 		}
+	}
+}
+
+// getsDriverForVMs reports whether a GPU's driver is to be replaced by one under which containers cannot use it.
+func (p *planner) getsDriverForVMs(f *device.Function) bool {
+	vendor := p.driverOf(f).Vendor
+	switch next := p.Spec.DriverPolicy(vendor); {
+	case next == nil || !p.driverChanging(f) || p.cardAt[string(vendor)].stuck:
+		return false
+	case vendor == v1alpha1.VendorAMD:
+		return next.Drivers.AMD.Module == v1alpha1.ModuleGIM
+	default:
+		return next.Drivers.NVIDIA.Module == v1alpha1.ModuleVGPUManager
 	}
 }
 
@@ -78,7 +94,11 @@ func (p *planner) missingGPU(c *card, f *device.Function, policy, resource strin
 		return false
 	}
 	p.out.Partial = true
-	if len(c.active)+len(c.running) == 0 {
+	// The driver cannot show a GPU that is still to be bound to it.
+	awaitsBinding := p.driverOf(f).Ready && slices.ContainsFunc(c.possible, func(step device.Step) bool {
+		return step.Function == f && step.Action == device.ActionBindDriver
+	})
+	if len(c.active)+len(c.running) == 0 && !awaitsBinding {
 		p.refuse(c, p.withOptOut(p.noDriver(f), policy))
 	}
 	return true

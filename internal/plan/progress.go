@@ -134,7 +134,7 @@ func (p *planner) describeChange(change *Change, now progress) v1alpha1.Change {
 			holders = append(holders, holder)
 		}
 	}
-	summary := describe(now.steps)
+	summary := describe(device.Fold(now.steps))
 	if losses := some(p.describeLosses(now.cards)); summary == "" {
 		summary = losses
 	} else if losses != "" {

@@ -94,10 +94,10 @@ func (p *planner) reportPending(c *card) {
 	}
 	if holders := p.holdersOf(c.course.layout, c.active...); len(holders) > 0 {
 		p.out.Poll = true
-		p.findings.add(about(problem(reason, "Riser is waiting for %s to let go, to %s.", describe(holders), describe(steps)), p.waitingFor(steps...)...))
+		p.findings.add(about(problem(reason, "Riser is waiting for %s to let go, to %s.", describe(holders), describe(device.Fold(steps))), p.waitingFor(steps...)...))
 		return
 	}
-	p.findings.add(about(problem(reason, "Riser is about to %s.", describe(steps)), p.waitingFor(steps...)...))
+	p.findings.add(about(problem(reason, "Riser is about to %s.", describe(device.Fold(steps))), p.waitingFor(steps...)...))
 }
 
 // waitingFor returns the policies that want some steps, or whose units are off offer until those are done.

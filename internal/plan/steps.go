@@ -93,6 +93,7 @@ func (p *planner) addSteps(d *difference, f *device.Function, want device.Want) 
 	after := *f // f, as the steps so far will have left it
 	for i, goal := range goals {
 		step := device.Step{Action: goal.Action(), Function: f, Goal: goal, Restoring: i >= wanted}
+		step.Version = p.driverVersion(step)
 		if step.Restoring {
 			step.Parts = settings[goal.Setting].Parts
 		}

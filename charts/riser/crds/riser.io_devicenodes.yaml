@@ -1002,11 +1002,46 @@ spec:
                     deviceID:
                       description: DeviceID is the PCI device ID, as four hex digits.
                       type: string
+                    division:
+                      description: Division is the one in force, if a pool divides
+                        the card.
+                      properties:
+                        named:
+                          description: Named is true if the pool names the card by
+                            address or exact interface.
+                          type: boolean
+                        numVFs:
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        policy:
+                          type: string
+                        pool:
+                          type: string
+                        settings:
+                          additionalProperties:
+                            type: string
+                          description: 'Settings are a GPU''s: mig, vgpu, or computePartition
+                            and memoryPartition.'
+                          type: object
+                      required:
+                      - policy
+                      - pool
+                      type: object
                     driver:
                       description: Driver is the kernel driver that is bound now.
                       type: string
+                    driverOverride:
+                      description: DriverOverride is the only driver that the kernel
+                        will bind, if one is set.
+                      type: string
                     fault:
                       description: Fault says why the function cannot be read.
+                      type: string
+                    formerDriver:
+                      description: FormerDriver is the one that it had before Riser
+                        rebound it, or before that driver went away.
                       type: string
                     gpu:
                       description: GPU is what its vendor's driver says of it.
@@ -1222,11 +1257,91 @@ spec:
                       maximum: 2147483647
                       minimum: 0
                       type: integer
+                    missingParts:
+                      description: MissingParts are the VFs or slices that are in
+                        a pool, but do not exist now.
+                      items:
+                        description: MissingPart is a VF or slice that is in a pool
+                          but does not exist now, as after a reboot.
+                        properties:
+                          index:
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 0
+                            type: integer
+                          policy:
+                            type: string
+                          pool:
+                            type: string
+                          terms:
+                            description: |-
+                              OfferTerms say how a unit is in its pool. They are those that it was offered on, which an edit of
+                              the policy changes only once the node has made that change.
+                            properties:
+                              api:
+                                description: API is left out for DevicePlugin.
+                                enum:
+                                - DevicePlugin
+                                - DRA
+                                type: string
+                              excludeTopology:
+                                type: boolean
+                              ignoreLink:
+                                description: 'IgnoreLink is true if the pool has linkHealth:
+                                  false.'
+                                type: boolean
+                              mode:
+                                description: Mode is left out for Container.
+                                enum:
+                                - Container
+                                - VFIO
+                                - VirtualMachine
+                                type: string
+                              mtu:
+                                description: MTU is the one that the pool asks for.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              named:
+                                description: Named is true if the pool names the unit's
+                                  card by address or exact interface.
+                                type: boolean
+                              rdma:
+                                type: boolean
+                              replicas:
+                                description: Replicas is how many pods can share the
+                                  unit, if more than one.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              state:
+                                description: State is left out while the unit is on
+                                  offer.
+                                enum:
+                                - Withdrawn
+                                - Suspended
+                                type: string
+                              vhostNet:
+                                type: boolean
+                            type: object
+                        required:
+                        - index
+                        - policy
+                        - pool
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
                     mtu:
                       format: int32
                       maximum: 2147483647
                       minimum: 0
                       type: integer
+                    noCarrier:
+                      description: NoCarrier is true if the interface is up, and its
+                        port has no link.
+                      type: boolean
                     numVFs:
                       description: NumVFs is how many VFs it has.
                       format: int32
@@ -1300,8 +1415,16 @@ spec:
                             description: Driver is the kernel driver that is bound
                               now.
                             type: string
+                          driverOverride:
+                            description: DriverOverride is the only driver that the
+                              kernel will bind, if one is set.
+                            type: string
                           fault:
                             description: Fault says why the function cannot be read.
+                            type: string
+                          formerDriver:
+                            description: FormerDriver is the one that it had before
+                              Riser rebound it, or before that driver went away.
                             type: string
                           gpu:
                             description: GPU is what its vendor's driver says of it.
@@ -1543,12 +1666,113 @@ spec:
                             description: RDMA is true if the function has an RDMA
                               device.
                             type: boolean
+                          terms:
+                            description: Terms say how it is in that pool.
+                            properties:
+                              api:
+                                description: API is left out for DevicePlugin.
+                                enum:
+                                - DevicePlugin
+                                - DRA
+                                type: string
+                              excludeTopology:
+                                type: boolean
+                              ignoreLink:
+                                description: 'IgnoreLink is true if the pool has linkHealth:
+                                  false.'
+                                type: boolean
+                              mode:
+                                description: Mode is left out for Container.
+                                enum:
+                                - Container
+                                - VFIO
+                                - VirtualMachine
+                                type: string
+                              mtu:
+                                description: MTU is the one that the pool asks for.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              named:
+                                description: Named is true if the pool names the unit's
+                                  card by address or exact interface.
+                                type: boolean
+                              rdma:
+                                type: boolean
+                              replicas:
+                                description: Replicas is how many pods can share the
+                                  unit, if more than one.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              state:
+                                description: State is left out while the unit is on
+                                  offer.
+                                enum:
+                                - Withdrawn
+                                - Suspended
+                                type: string
+                              vhostNet:
+                                type: boolean
+                            type: object
                           unhealthy:
                             description: Unhealthy says why it must not be allocated.
                             type: string
                         type: object
                       type: array
                       x-kubernetes-list-type: atomic
+                    terms:
+                      description: Terms say how it is in that pool.
+                      properties:
+                        api:
+                          description: API is left out for DevicePlugin.
+                          enum:
+                          - DevicePlugin
+                          - DRA
+                          type: string
+                        excludeTopology:
+                          type: boolean
+                        ignoreLink:
+                          description: 'IgnoreLink is true if the pool has linkHealth:
+                            false.'
+                          type: boolean
+                        mode:
+                          description: Mode is left out for Container.
+                          enum:
+                          - Container
+                          - VFIO
+                          - VirtualMachine
+                          type: string
+                        mtu:
+                          description: MTU is the one that the pool asks for.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        named:
+                          description: Named is true if the pool names the unit's
+                            card by address or exact interface.
+                          type: boolean
+                        rdma:
+                          type: boolean
+                        replicas:
+                          description: Replicas is how many pods can share the unit,
+                            if more than one.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                        state:
+                          description: State is left out while the unit is on offer.
+                          enum:
+                          - Withdrawn
+                          - Suspended
+                          type: string
+                        vhostNet:
+                          type: boolean
+                      type: object
                     totalVFs:
                       description: TotalVFs is how many VFs the card can have.
                       format: int32
@@ -1584,8 +1808,16 @@ spec:
                             description: Driver is the kernel driver that is bound
                               now.
                             type: string
+                          driverOverride:
+                            description: DriverOverride is the only driver that the
+                              kernel will bind, if one is set.
+                            type: string
                           fault:
                             description: Fault says why the function cannot be read.
+                            type: string
+                          formerDriver:
+                            description: FormerDriver is the one that it had before
+                              Riser rebound it, or before that driver went away.
                             type: string
                           gpu:
                             description: GPU is what its vendor's driver says of it.
@@ -1847,6 +2079,57 @@ spec:
                             description: RDMA is true if the function has an RDMA
                               device.
                             type: boolean
+                          terms:
+                            description: Terms say how it is in that pool.
+                            properties:
+                              api:
+                                description: API is left out for DevicePlugin.
+                                enum:
+                                - DevicePlugin
+                                - DRA
+                                type: string
+                              excludeTopology:
+                                type: boolean
+                              ignoreLink:
+                                description: 'IgnoreLink is true if the pool has linkHealth:
+                                  false.'
+                                type: boolean
+                              mode:
+                                description: Mode is left out for Container.
+                                enum:
+                                - Container
+                                - VFIO
+                                - VirtualMachine
+                                type: string
+                              mtu:
+                                description: MTU is the one that the pool asks for.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              named:
+                                description: Named is true if the pool names the unit's
+                                  card by address or exact interface.
+                                type: boolean
+                              rdma:
+                                type: boolean
+                              replicas:
+                                description: Replicas is how many pods can share the
+                                  unit, if more than one.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              state:
+                                description: State is left out while the unit is on
+                                  offer.
+                                enum:
+                                - Withdrawn
+                                - Suspended
+                                type: string
+                              vhostNet:
+                                type: boolean
+                            type: object
                           unhealthy:
                             description: Unhealthy says why it must not be allocated.
                             type: string
@@ -1910,6 +2193,10 @@ spec:
                     obstacle:
                       description: Obstacle says why Riser cannot install a driver
                         on this node, whether or not a policy asks for one.
+                      type: string
+                    policy:
+                      description: Policy is the one for which Riser installed the
+                        driver, and with which it would be removed.
                       type: string
                     ready:
                       description: Ready is true if the driver can be used.

@@ -18,7 +18,7 @@ import (
 
 // Hardware returns the part of a status that describes the machine. memory may be the zero value.
 func Hardware(inv *device.Inventory, memory plan.Memory) v1alpha1.DeviceNodeStatus {
-	status := v1alpha1.DeviceNodeStatus{Host: inv.Host, Drivers: inv.Drivers, Agent: v1alpha1.AgentStatus{BootID: inv.BootID}}
+	status := v1alpha1.DeviceNodeStatus{Host: inv.Host, Drivers: driversOf(inv, memory), Agent: v1alpha1.AgentStatus{BootID: inv.BootID}}
 	for _, f := range inv.Devices {
 		if dev := describe(f, memory); !chipset(f) || dev.Pool != "" || len(dev.Original) > 0 {
 			status.Devices = append(status.Devices, dev)
@@ -38,8 +38,8 @@ func describe(f *device.Function, memory plan.Memory) v1alpha1.Device {
 	dev := v1alpha1.Device{
 		Address: f.Address, Kind: f.Kind, Class: f.Class, Vendor: f.Vendor,
 		NUMANode: f.NUMANode, PCIeRoot: f.PCIeRoot, IOMMUGroup: f.IOMMUGroup,
-		Interfaces: interfaces(f, memory), LinkUp: f.Net.LinkUp,
-		VFs: ranges(f.VFs, memory), DeviceState: state(f, memory),
+		Interfaces: interfaces(f, memory), LinkUp: f.Net.LinkUp, NoCarrier: f.Net.NoCarrier,
+		VFs: ranges(f.VFs, memory), Division: divisionOf(f, memory), MissingParts: missingParts(f, memory), DeviceState: state(f, memory),
 	}
 	if dev.AltNames = f.Net.AltNames; len(f.Net.Interfaces) == 0 {
 		dev.AltNames = memory.Originals[f.Ref()].AltNames
@@ -67,7 +67,7 @@ func interfaces(f *device.Function, memory plan.Memory) []string {
 func state(f *device.Function, memory plan.Memory) v1alpha1.DeviceState {
 	original := memory.Originals[f.Ref()]
 	s := v1alpha1.DeviceState{
-		DeviceID: f.DeviceID, Product: f.Product, Driver: f.Driver,
+		DeviceID: f.DeviceID, Product: f.Product, Driver: f.Driver, DriverOverride: f.Override,
 		LinkType: cmp.Or(f.Net.LinkType, original.LinkType), MTU: int32(f.Net.MTU), MaxMTU: int32(f.Net.MaxMTU),
 		RDMA: f.Net.RDMA != nil, InUse: f.InUse, Fault: f.Fault,
 	}
@@ -81,7 +81,10 @@ func state(f *device.Function, memory plan.Memory) v1alpha1.DeviceState {
 		s.DeviceID, s.Product, s.Driver = "", "", ""
 	}
 	if offer, ok := memory.Offers[f.Address]; ok {
-		s.Pool, s.Policy = offer.Claim.Resource, offer.Claim.Policy
+		s.Pool, s.Policy, s.Terms = offer.Claim.Resource, offer.Claim.Policy, termsOf(offer)
+	}
+	if former := cmp.Or(original.Driver, memory.Offers[f.Address].Driver); former != f.Driver {
+		s.FormerDriver = former
 	}
 	for _, setting := range slices.Sorted(maps.Keys(original.Settings)) {
 		saved := original.Settings[setting]

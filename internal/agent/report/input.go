@@ -10,8 +10,8 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// Input returns the inventory and memory that a status describes. A status does not say who
-// holds what, so the plan's steps are disruptive wherever they affect a unit that is in a pool.
+// Input returns the inventory and memory that a status describes. It leaves Usage to the
+// caller, as a status does not say who holds what.
 func Input(status *v1alpha1.DeviceNodeStatus) plan.Input {
 	in := plan.Input{
 		Inventory: &device.Inventory{BootID: status.Agent.BootID, Host: status.Host, Drivers: status.Drivers},
@@ -21,11 +21,12 @@ func Input(status *v1alpha1.DeviceNodeStatus) plan.Input {
 			Offers:    map[string]plan.Offer{},
 		},
 	}
+	restoreDrivers(&in)
 	for _, dev := range status.Devices {
 		f := &device.Function{
 			Address: dev.Address, Kind: dev.Kind, Class: dev.Class, Vendor: dev.Vendor,
 			NUMANode: dev.NUMANode, PCIeRoot: dev.PCIeRoot, IOMMUGroup: dev.IOMMUGroup,
-			Net: device.Net{Interfaces: dev.Interfaces, AltNames: dev.AltNames, LinkUp: dev.LinkUp},
+			Net: device.Net{Interfaces: dev.Interfaces, AltNames: dev.AltNames, LinkUp: dev.LinkUp, NoCarrier: dev.NoCarrier},
 		}
 		restore(&in, f, dev.DeviceState)
 		if f.Net.RDMA != nil {
@@ -43,42 +44,11 @@ func Input(status *v1alpha1.DeviceNodeStatus) plan.Input {
 			restore(&in, slice, state)
 			f.Slices = append(f.Slices, slice)
 		}
-		inferDivision(&in, f)
+		restoreMissingParts(&in, f, dev.MissingParts)
+		restoreDivision(&in, f, dev.Division)
 		in.Inventory.Devices = append(in.Inventory.Devices, f)
 	}
-	completeClaims(in.Memory.Offers, status.Pools)
 	return in
-}
-
-// completeClaims gives each offer what only its pool says.
-func completeClaims(offers map[string]plan.Offer, pools []v1alpha1.PoolStatus) {
-	for address, offer := range offers {
-		for _, pool := range pools {
-			if pool.ResourceName != offer.Claim.Resource {
-				continue
-			}
-			if offer.Claim.API = pool.API; pool.Mode.Passthrough() && offer.Claim.Mode.Passthrough() {
-				offer.Claim.Mode = pool.Mode
-			}
-			offers[address] = offer
-		}
-	}
-}
-
-// inferDivision takes a card that Riser has divided to be as its policy wants it.
-func inferDivision(in *plan.Input, f *device.Function) {
-	division := device.Division{Settings: map[device.Setting]string{}}
-	for setting, saved := range in.Memory.Originals[f.Ref()].Settings {
-		if current, known := f.Current(setting); known && setting.Divides() {
-			division.Policy, division.NumVFs = saved.Policy, f.NumVFs()
-			if setting.OfGPU() {
-				division.Settings[setting] = current
-			}
-		}
-	}
-	if division.Policy != "" {
-		in.Memory.Divisions[f.Address] = division
-	}
 }
 
 func unfold(in *plan.Input, pf *device.Function, run v1alpha1.VFRange) {
@@ -106,6 +76,7 @@ func unfold(in *plan.Input, pf *device.Function, run v1alpha1.VFRange) {
 // restore fills in a function from its state, and the memory of it.
 func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 	f.DeviceID, f.Product, f.Driver, f.InUse, f.Fault = s.DeviceID, s.Product, s.Driver, s.InUse, s.Fault
+	f.Override = s.DriverOverride
 	f.Net.LinkType, f.Net.MTU, f.Net.MaxMTU = s.LinkType, int(s.MTU), int(s.MaxMTU)
 	if s.RDMA {
 		f.Net.RDMA = &device.RDMA{}
@@ -118,7 +89,7 @@ func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 	if len(s.Original) > 0 {
 		original := plan.Original{
 			Vendor: f.Vendor, DeviceID: f.DeviceID, Interfaces: f.Net.Interfaces, AltNames: f.Net.AltNames, LinkType: f.Net.LinkType,
-			Settings: map[device.Setting]plan.Saved{},
+			Driver: cmp.Or(s.FormerDriver, f.Driver), Settings: map[device.Setting]plan.Saved{},
 		}
 		for _, saved := range s.Original {
 			found := plan.Saved{Value: saved.Value, Policy: saved.Policy}
@@ -130,11 +101,7 @@ func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 		in.Memory.Originals[f.Ref()] = original
 	}
 	if s.Pool != "" {
-		claim := device.Claim{Policy: s.Policy, Resource: s.Pool, Mode: v1alpha1.ModeContainer, MTU: f.Net.MTU}
-		if _, virtual := cmp.Or(f.Parent, f).Current(device.SettingVGPU); virtual || f.OnVFIO() {
-			claim.Mode = v1alpha1.ModeVFIO
-		}
-		in.Memory.Offers[f.Address] = plan.Offer{Ref: f.Ref(), Claim: claim, BootID: in.Inventory.BootID}
+		restoreOffer(in, f, s.Pool, s.Policy, s.Terms, cmp.Or(s.FormerDriver, f.Driver))
 	}
 	if !f.OnHostDriver() {
 		f.Net.Interfaces, f.Net.AltNames = nil, nil // Those in the status are from before the rebind.

@@ -5,65 +5,112 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/operator/assign"
 	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/deviceclass"
 	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/plan"
 )
 
-// Cluster previews the nodes that the given policies select, or that they would let go. The
-// given policies replace the existing ones of the same name, and join the rest.
-func Cluster(nodes []checks.State, existing, given []v1alpha1.DevicePolicy) Report {
-	isGiven := func(name string) bool {
-		return slices.ContainsFunc(given, func(p v1alpha1.DevicePolicy) bool { return p.Name == name })
-	}
-	kept := slices.DeleteFunc(slices.Clone(existing), func(p v1alpha1.DevicePolicy) bool { return isGiven(p.Name) })
-	var policies fleet.Policies
-	for _, policy := range byPrecedence(slices.Concat(kept, given)) {
-		policies = append(policies, fleet.NewPolicy(policy))
+// Snapshot is what a cluster has now.
+type Snapshot struct {
+	Nodes    []checks.State
+	Policies []v1alpha1.DevicePolicy
+	// Classes are needed only if a policy has a pool with api: DRA.
+	Classes []resourcev1.DeviceClass
+}
+
+// Cluster previews the nodes that the edit's policies select or let go, and any other whose spec
+// changes with the edit. An edit that would be held is planned as it goes on once it is approved.
+func Cluster(snapshot Snapshot, edit Edit) Report {
+	present, policies := Edit{}.result(snapshot.Policies), edit.result(snapshot.Policies)
+	snapshot.vet(present)
+	snapshot.vet(policies)
+	var held []string
+	for _, policy := range policies {
+		if edit.concerns(policy.Name) && slices.ContainsFunc(snapshot.Nodes, policy.Holds) {
+			held = append(held, policy.Name)
+			approve(policy)
+		}
 	}
 
 	preview := Report{Nodes: []*Node{}}
-	for _, state := range nodes {
-		spec := specFor(state, policies)
-		concerns := func(p v1alpha1.AssignedPolicy) bool { return isGiven(p.Name) }
-		leaves := func(p v1alpha1.ReleasedPolicy) bool { return isGiven(p.Name) }
-		if slices.ContainsFunc(spec.Policies, concerns) || slices.ContainsFunc(spec.Released, leaves) {
-			preview.Nodes = append(preview.Nodes, planReported(state, spec))
+	for _, state := range snapshot.Nodes {
+		was, spec := specFor(state, present), specFor(state, policies)
+		selecting := slices.DeleteFunc(slices.Clone(policies), func(p fleet.Policy) bool { return p.Deleting() || !p.Selects(state) })
+		concerned := slices.ContainsFunc(selecting, func(p fleet.Policy) bool { return edit.concerns(p.Name) }) ||
+			slices.ContainsFunc(spec.Released, func(p v1alpha1.ReleasedPolicy) bool { return edit.concerns(p.Name) })
+		if !concerned && equality.Semantic.DeepEqual(was.Policies, spec.Policies) {
+			continue
 		}
+		node := planReported(state, was, spec, policies)
+		node.checkSelecting(state, spec, selecting, edit)
+		for _, name := range held {
+			if _, assigned := fleet.Assigned(state.Spec(), name); assigned {
+				node.hold(name)
+			}
+		}
+		preview.Nodes = append(preview.Nodes, node)
 	}
 	slices.SortFunc(preview.Nodes, func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
-	preview.findEmptyPools(given)
+	preview.findEmptyPools(edit.Apply)
 	return preview
 }
 
-// specFor returns the spec that the operator would give a node, but keeps the policies that are
-// past the limit, so that the plan can say so.
-func specFor(state checks.State, policies fleet.Policies) v1alpha1.DeviceNodeSpec {
-	spec := v1alpha1.DeviceNodeSpec{Quarantined: state.Spec().Quarantined, OpenShift: state.Spec().OpenShift}
-	for _, policy := range policies {
-		if !policy.Deleting() && policy.Selects(state) {
-			spec.Policies = append(spec.Policies, policy.Assignment())
-		}
+// vet notes on each policy what the operator finds out about it from the rest of the cluster.
+func (s Snapshot) vet(policies fleet.Policies) {
+	for i, policy := range policies {
+		policies[i].Refusal = deviceclass.Clash(policy, policies, s.Classes)
+		policies[i].SelectsNone = !slices.ContainsFunc(s.Nodes, func(state checks.State) bool { return policy.Matches(state.Node) })
 	}
-	spec.Released = assign.Released(state, policies, spec.Policies)
+}
+
+// specFor returns the spec that the operator would give a node.
+func specFor(state checks.State, policies fleet.Policies) v1alpha1.DeviceNodeSpec {
+	spec, assigned := state.Spec(), assign.Spec(state, policies)
+	spec.Policies, spec.Released, spec.Slot = assigned.Policies, assigned.Released, nil
 	return spec
 }
 
+// checkSelecting reports why the operator would keep from the node a policy that selects it.
+func (n *Node) checkSelecting(state checks.State, spec v1alpha1.DeviceNodeSpec, selecting fleet.Policies, edit Edit) {
+	state.DeviceNode = &v1alpha1.DeviceNode{Spec: &spec}
+	n.selectedBy = nil
+	for _, policy := range selecting {
+		n.selectedBy = append(n.selectedBy, policy.Name)
+		assigned, _ := fleet.Assigned(spec, policy.Name)
+		switch limit := assign.OverLimit(state, policy); {
+		case !edit.concerns(policy.Name):
+		case policy.Refusal != nil:
+			n.refused = append(n.refused, policy.Name)
+			n.addProblem(policy.Refusal.Reason, "%s Until then the nodes do not get this version of policy %s.", policy.Refusal.Message, policy.Name)
+		case limit != "" && !equality.Semantic.DeepEqual(assigned, policy.Assignment()):
+			n.refused = append(n.refused, policy.Name)
+			n.addProblem(v1alpha1.ReasonTooManyPolicies, "Policy %s does not fit. %s", policy.Name, limit)
+		}
+	}
+}
+
 // planReported plans from the agent's latest report.
-func planReported(state checks.State, spec v1alpha1.DeviceNodeSpec) *Node {
+func planReported(state checks.State, present, spec v1alpha1.DeviceNodeSpec, policies fleet.Policies) *Node {
 	if !state.Reported() {
 		node := newNode(state.Node.Name, spec, &plan.Plan{Partial: true})
+		node.policies = policies
 		node.addProblem(v1alpha1.ReasonAgentPending, "No agent has reported the node's devices. See `riser status NODE` for what is missing.")
 		return node
 	}
 	in := report.Input(&state.DeviceNode.Status)
 	in.Spec = spec
-	node := planNode(state.Node.Name, in)
+	node := planNode(state.Node.Name, in, present, policies)
 	for _, pool := range node.Pools {
+		if why := state.CDIOffByRelease(); why != "" && pool.Count > 0 {
+			node.addProblem(v1alpha1.ReasonCDIDisabled, "%s", why)
+		}
 		if servedByAnother(state, pool.ResourceName) {
 			node.addProblem(v1alpha1.ReasonForeignOwner,
 				"Another device plugin serves %s. This plan is for once it has been stopped; until then Riser leaves those devices alone.", pool.ResourceName)
@@ -82,37 +129,4 @@ func servedByAnother(state checks.State, resource string) bool {
 	}
 	allocatable := state.Node.Status.Allocatable[corev1.ResourceName(resource)]
 	return !allocatable.IsZero()
-}
-
-// AffectsPods reports whether any step affects a unit that a pod could hold.
-func (r Report) AffectsPods() bool {
-	return slices.ContainsFunc(r.Nodes, func(n *Node) bool { return len(n.evicts) > 0 })
-}
-
-// AddPod lists a pod under its node if it requests a resource that a step affects. The API does
-// not say which unit a pod holds, so it may turn out to be left alone.
-func (r Report) AddPod(pod *corev1.Pod) {
-	i, found := slices.BinarySearchFunc(r.Nodes, pod.Spec.NodeName, func(n *Node, name string) int { return cmp.Compare(n.Name, name) })
-	if !found || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
-		return
-	}
-	node := r.Nodes[i]
-	var affected, evicted bool
-	if len(pod.Spec.ResourceClaims) > 0 {
-		evicted, affected = node.evicts[anyClaim]
-	}
-	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		// The API server gives an extended resource a request that equals its limit.
-		for resource, quantity := range container.Resources.Requests {
-			if evicts, ok := node.evicts[string(resource)]; ok && !quantity.IsZero() {
-				affected, evicted = true, evicted || evicts
-			}
-		}
-	}
-	switch name := pod.Namespace + "/" + pod.Name; {
-	case evicted && checks.Evictable(pod):
-		node.Evictions = append(node.Evictions, name)
-	case affected:
-		node.Awaited = append(node.Awaited, name)
-	}
 }

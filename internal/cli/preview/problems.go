@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/deviceclass"
+	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/plan"
 )
 
@@ -25,7 +27,8 @@ func (r Report) findEmptyPools(policies []v1alpha1.DevicePolicy) {
 				continue
 			}
 			for _, node := range r.Nodes {
-				if slices.Contains(node.policies, policy.Name) && !node.Partial && !node.explains(pool.ResourceName) {
+				planned := slices.Contains(node.selectedBy, policy.Name) && !slices.Contains(node.refused, policy.Name)
+				if planned && !node.Partial && !node.explains(pool.ResourceName) {
 					node.addProblem(v1alpha1.ReasonNoMatchingDevices,
 						"The pool %s of policy %s gets no device. %s", pool.ResourceName, policy.Name, node.advice(policy.Name))
 				}
@@ -54,10 +57,36 @@ func names(problem v1alpha1.Problem, resource string) bool {
 }
 
 func (n *Node) advice(policy string) string {
-	for _, override := range n.Plan.Overrides {
+	for _, override := range n.Overrides {
 		if override.Policy == policy {
 			return override.Message + " Match other devices, or raise spec.priority."
 		}
 	}
 	return "Compare its match with `riser inspect`, or set minPerNode: 0 if it may be empty."
+}
+
+// MovesToDRA reports whether a pool that a device plugin serves is to go through DRA.
+func (r Report) MovesToDRA() bool {
+	return slices.ContainsFunc(r.Nodes, func(n *Node) bool {
+		return slices.ContainsFunc(n.Pools, func(pool Pool) bool { return pool.API == v1alpha1.APIDRA })
+	})
+}
+
+// FindStrandedRequests reports those pools, for a cluster that maps no resource name to a DeviceClass.
+// certain is false if the cluster could not be asked about that.
+func (r Report) FindStrandedRequests(certain bool) {
+	for _, node := range r.Nodes {
+		for _, pool := range node.Pools {
+			switch {
+			case pool.API != v1alpha1.APIDRA:
+			case certain:
+				only := v1alpha1.DevicePolicy{Spec: v1alpha1.DevicePolicySpec{Pools: []v1alpha1.Pool{{ResourceName: pool.ResourceName, API: pool.API}}}}
+				node.addProblem(v1alpha1.ReasonFeatureGateMissing, "%s", deviceclass.ClaimsOnly(fleet.NewPolicy(&only)))
+			default:
+				node.addProblem(v1alpha1.ReasonFeatureGateMissing,
+					"A pod that asks for %s in its resources stays Pending unless the cluster has the feature gate DRAExtendedResource. "+
+						"To find out whether it has, plan as a user who may create DeviceClasses.", pool.ResourceName)
+			}
+		}
+	}
 }

@@ -106,14 +106,21 @@ func (s State) checkKubelet() Check {
 			"The agent offers %d of %s, but the Node's status shows %d. If this lasts, see the kubelet's log.",
 			pool.Count, pool.ResourceName, s.allocatable(pool.ResourceName)))
 	}
-	var counts []string
+	var allocatable, published, sentences []string
 	for _, pool := range s.DeviceNode.Status.Pools {
-		counts = append(counts, fmt.Sprintf("%d of %s", pool.Count, pool.ResourceName))
+		if count := fmt.Sprintf("%d of %s", pool.Count, pool.ResourceName); pool.API == v1alpha1.APIDRA {
+			published = append(published, count)
+		} else {
+			allocatable = append(allocatable, count)
+		}
 	}
-	if counts == nil {
-		return pass("Kubelet", "The node has no pools.")
+	if allocatable != nil {
+		sentences = append(sentences, "Allocatable: "+List(allocatable)+".")
 	}
-	return pass("Kubelet", "Allocatable: "+List(counts)+".")
+	if published != nil {
+		sentences = append(sentences, "In ResourceSlices: "+List(published)+".")
+	}
+	return pass("Kubelet", cmp.Or(strings.Join(sentences, " "), "The node has no pools."))
 }
 
 // Unhealthy describes the node's unhealthy units. It is empty if there are none.

@@ -132,6 +132,12 @@ func PodEnded(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
+// StoppedByReboot is false for the pods that have ended, and those that belong to the node itself.
+func StoppedByReboot(pod *corev1.Pod) bool {
+	// KubeVirt refuses to evict the pod that attaches a VM's disk, and removes it with the VM.
+	return Evictable(pod) && !PodEnded(pod) && pod.Labels[virtv1.AppLabel] != "hotplug-disk"
+}
+
 // Evictable reports whether a pod would stay away once it is evicted.
 func Evictable(pod *corev1.Pod) bool {
 	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]

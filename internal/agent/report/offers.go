@@ -1,0 +1,125 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
+	"riser.io/riser/internal/plan"
+)
+
+// This file carries the layout in force into a status and back. A plan can name a loss only if it knows that layout whole.
+
+func termsOf(offer plan.Offer) v1alpha1.OfferTerms {
+	claim := offer.Claim
+	terms := v1alpha1.OfferTerms{
+		API: claim.API, Replicas: int32(claim.Replicas), MTU: int32(claim.MTU), RDMA: claim.RDMA, VhostNet: claim.VhostNet,
+		ExcludeTopology: claim.ExcludeTopology, IgnoreLink: claim.IgnoreLink, Named: claim.Named,
+	}
+	if claim.Mode != v1alpha1.ModeContainer {
+		terms.Mode = claim.Mode
+	}
+	switch {
+	case offer.Withdrawn:
+		terms.State = v1alpha1.OfferWithdrawn
+	case offer.Suspended:
+		terms.State = v1alpha1.OfferSuspended
+	}
+	return terms
+}
+
+// restoreOffer remembers that a function is in a pool.
+func restoreOffer(in *plan.Input, f *device.Function, pool, policy string, terms v1alpha1.OfferTerms, driver string) {
+	offer := plan.Offer{
+		Ref: f.Ref(), BootID: in.Inventory.BootID, Withdrawn: terms.State == v1alpha1.OfferWithdrawn, Suspended: terms.State == v1alpha1.OfferSuspended,
+		Claim: device.Claim{
+			Policy: policy, Resource: pool, Mode: cmp.Or(terms.Mode, v1alpha1.ModeContainer), API: terms.API, Replicas: int(terms.Replicas), MTU: int(terms.MTU),
+			RDMA: terms.RDMA, VhostNet: terms.VhostNet, ExcludeTopology: terms.ExcludeTopology, IgnoreLink: terms.IgnoreLink, Named: terms.Named,
+		},
+	}
+	needsDriver := f.IsSlice() || offer.Claim.Mode == v1alpha1.ModeContainer
+	if vendor := family.Vendors().Of(f); vendor != nil && needsDriver {
+		offer.Vendor, offer.Driver = vendor.Name(), driver
+	}
+	in.Memory.Offers[f.Address] = offer
+}
+
+// missingParts returns the offers of a device's VFs or slices that do not exist now.
+func missingParts(f *device.Function, memory plan.Memory) []v1alpha1.MissingPart {
+	exists := map[string]bool{}
+	for _, part := range f.WithParts() {
+		exists[part.Address] = true
+	}
+	var missing []v1alpha1.MissingPart
+	for address, offer := range memory.Offers {
+		if text, isPart := strings.CutPrefix(string(offer.Ref), f.Address+"#"); isPart && !exists[address] {
+			index, _ := strconv.Atoi(text)
+			missing = append(missing, v1alpha1.MissingPart{Index: int32(index), Pool: offer.Claim.Resource, Policy: offer.Claim.Policy, Terms: termsOf(offer)})
+		}
+	}
+	slices.SortFunc(missing, func(a, b v1alpha1.MissingPart) int {
+		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.Pool, b.Pool))
+	})
+	return missing
+}
+
+func restoreMissingParts(in *plan.Input, f *device.Function, parts []v1alpha1.MissingPart) {
+	for _, part := range parts {
+		// A VF that is gone has no address in the status, so it goes by its Ref, as a slice does.
+		restoreOffer(in, f.Slice(int(part.Index), nil), part.Pool, part.Policy, part.Terms, f.Driver)
+	}
+}
+
+func driversOf(inv *device.Inventory, memory plan.Memory) []v1alpha1.DriverStatus {
+	drivers := slices.Clone(inv.Drivers)
+	for i, driver := range drivers {
+		drivers[i].Policy = memory.Originals[device.Ref(driver.Vendor)].Settings[device.SettingDriverConfig].Policy
+	}
+	return drivers
+}
+
+// restoreDrivers remembers that the node had none of Riser's drivers before their policies came.
+func restoreDrivers(in *plan.Input) {
+	for _, driver := range in.Inventory.Drivers {
+		if f := device.DriverFunction(driver); driver.Policy != "" {
+			in.Memory.Originals[f.Ref()] = plan.Original{
+				Vendor: f.Vendor, Settings: map[device.Setting]plan.Saved{device.SettingDriverConfig: {Policy: driver.Policy}},
+			}
+		}
+	}
+}
+
+func divisionOf(f *device.Function, memory plan.Memory) *v1alpha1.Division {
+	division, divided := memory.Divisions[f.Address]
+	if !divided {
+		return nil
+	}
+	return &v1alpha1.Division{
+		Pool: division.Resource, Policy: division.Policy, NumVFs: int32(division.NumVFs), Named: division.Named,
+		Settings: convertKeys[string](division.Settings),
+	}
+}
+
+func restoreDivision(in *plan.Input, f *device.Function, division *v1alpha1.Division) {
+	if division != nil {
+		in.Memory.Divisions[f.Address] = device.Division{
+			Resource: division.Pool, Policy: division.Policy, NumVFs: int(division.NumVFs), Named: division.Named,
+			Settings: convertKeys[device.Setting](division.Settings),
+		}
+	}
+}
+
+func convertKeys[To, From ~string](settings map[From]string) map[To]string {
+	if len(settings) == 0 {
+		return nil
+	}
+	converted := map[To]string{}
+	for key, value := range settings {
+		converted[To(key)] = value
+	}
+	return converted
+}

@@ -1,0 +1,59 @@
+package preview
+
+import (
+	"slices"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/plan"
+)
+
+// Change is a part of a node's plan that needs one rollout slot.
+type Change struct {
+	// Policies are those whose budget the slot counts against.
+	Policies []string `json:"policies"`
+	Summary  string   `json:"summary"`
+	// NeedsApproval is true under drain: Manual, and for an edit that is held.
+	NeedsApproval bool `json:"needsApproval,omitempty"`
+	// PausedBy are those of the policies that have maxUnavailable: 0.
+	PausedBy []string `json:"pausedBy,omitempty"`
+}
+
+// changesOf returns the changes that a plan asks for.
+func changesOf(p *plan.Plan) []v1alpha1.Change {
+	status := v1alpha1.DeviceNodeStatus{Change: p.Change, QueuedChanges: p.Queued}
+	return status.Changes()
+}
+
+func (n *Node) listChanges() {
+	n.Changes = nil
+	for _, asked := range changesOf(n.Plan) {
+		change := Change{Policies: asked.Policies, Summary: asked.Summary, NeedsApproval: asked.NeedsApproval()}
+		for _, name := range asked.Policies {
+			change.NeedsApproval = change.NeedsApproval || slices.Contains(n.held, name)
+			if policy, exists := n.policies.Named(name); exists && policy.Paused() {
+				change.PausedBy = append(change.PausedBy, name)
+			}
+		}
+		n.Changes = append(n.Changes, change)
+		if asked.Held != "" && !n.approved(asked.Policies) {
+			n.addProblem(v1alpha1.ReasonEditHeld, "%s %s", asked.Held, heldAdvice)
+		}
+	}
+}
+
+const heldAdvice = "Riser holds such an edit, and the plan shows what follows if you approve it. Correct it, or apply it and run `riser approve`."
+
+// approved reports whether an admin has approved each of the policies as it is to be.
+func (n *Node) approved(names []string) bool {
+	return !slices.ContainsFunc(names, func(name string) bool {
+		policy, exists := n.policies.Named(name)
+		return !exists || !policy.Approved()
+	})
+}
+
+// hold notes that the node is planned for an edit which the operator keeps from it until that is approved.
+func (n *Node) hold(policy string) {
+	n.addProblem(v1alpha1.ReasonEditHeld, "The edit leaves policy %s selecting no node. %s", policy, heldAdvice)
+	n.held = append(n.held, policy)
+	n.listChanges()
+}

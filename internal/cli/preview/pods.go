@@ -1,0 +1,144 @@
+package preview
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	virtv1 "kubevirt.io/api/core/v1"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/plan"
+)
+
+// Blocker is a pod that stops a drain until it ends, or an admin acts.
+type Blocker struct {
+	// Pod is its namespace and name.
+	Pod     string `json:"pod"`
+	Message string `json:"message"`
+}
+
+// Instances are KubeVirt's running VMs. It is nil if they cannot be read.
+type Instances map[types.NamespacedName]*virtv1.VirtualMachineInstance
+
+// AffectsPods reports whether any node's plan depends on which pods it has.
+func (r Report) AffectsPods() bool { return slices.ContainsFunc(r.Nodes, (*Node).affectsPods) }
+
+func (n *Node) affectsPods() bool { return len(n.Steps)+len(n.Changes) > 0 }
+
+// AddPod keeps a pod for JudgePods, if it may stand in the way of its node's plan. It reports whether it did.
+func (r Report) AddPod(pod *corev1.Pod) bool {
+	i, found := slices.BinarySearchFunc(r.Nodes, pod.Spec.NodeName, func(n *Node, name string) int { return cmp.Compare(n.Name, name) })
+	if !found || checks.PodEnded(pod) || !r.Nodes[i].affectsPods() {
+		return false
+	}
+	node := r.Nodes[i]
+	reboots := slices.ContainsFunc(changesOf(node.Plan), func(change v1alpha1.Change) bool { return change.Reboot })
+	holds := slices.ContainsFunc(slices.Collect(maps.Values(node.input.Memory.Offers)), func(offer plan.Offer) bool { return mayHold(pod, offer.Claim) })
+	if reboots || holds {
+		node.pods = append(node.pods, pod.DeepCopy())
+	}
+	return reboots || holds
+}
+
+// mayHold reports whether a pod asks for units of the kind that a claim describes. The API does not
+// say which it has, so it counts as the holder of them all.
+func mayHold(pod *corev1.Pod, claim device.Claim) bool {
+	if claim.API == v1alpha1.APIDRA && len(pod.Spec.ResourceClaims) > 0 {
+		return true
+	}
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
+		// The API server gives an extended resource a request that equals its limit.
+		quantity := container.Resources.Requests[corev1.ResourceName(claim.Resource)]
+		return !quantity.IsZero()
+	})
+}
+
+// JudgePods plans each node again with its pods as holders, and lists what its changes do to them.
+func (r Report) JudgePods(instances Instances) {
+	for _, node := range r.Nodes {
+		if len(node.pods) > 0 {
+			node.replanWithHolders()
+			node.judgePods(instances)
+		}
+	}
+}
+
+// replanWithHolders also finds the slots that only a holder calls for, as when its units are withdrawn already.
+func (n *Node) replanWithHolders() {
+	in := n.input
+	in.Usage.Holders = map[string][]plan.Holder{}
+	for address, offer := range in.Memory.Offers {
+		for _, pod := range n.pods {
+			if mayHold(pod, offer.Claim) {
+				in.Usage.Holders[address] = append(in.Usage.Holders[address], plan.Holder{
+					Holder: v1alpha1.Holder{Namespace: pod.Namespace, Pod: pod.Name}, Resource: offer.Claim.Resource, API: offer.Claim.API,
+				})
+			}
+		}
+	}
+	n.Plan = plan.Make(in)
+	n.listSteps()
+	n.listChanges()
+}
+
+func (n *Node) judgePods(instances Instances) {
+	for _, pod := range n.pods {
+		name := pod.Namespace + "/" + pod.Name
+		var evicted, awaited bool
+		var guard *checks.Guard
+		for _, change := range changesOf(n.Plan) {
+			i := slices.IndexFunc(change.Holders, func(h v1alpha1.Holder) bool { return h.Namespace == pod.Namespace && h.Pod == pod.Name })
+			holds := i >= 0
+			evictsHolder := holds && !change.Holders[i].WaitOnly && change.Drain == v1alpha1.DrainEvict
+			// The drain mode is for holders only. A reboot drains the others under any.
+			evictsBystander := !holds && change.Reboot && checks.StoppedByReboot(pod)
+			switch {
+			case evictsHolder, evictsBystander:
+				own := guardOf(pod, instances, n.alsoEvict(change))
+				evicted, guard = evicted || own == nil, cmp.Or(guard, own)
+			case holds:
+				awaited = true
+			}
+		}
+		switch {
+		case evicted:
+			n.Evictions = append(n.Evictions, name)
+		case guard != nil:
+			n.Blocking = append(n.Blocking, Blocker{Pod: name, Message: "Riser does not evict " + guard.Protects + ". " + guard.WayOut})
+		case awaited, n.delaysAStep(pod):
+			n.Awaited = append(n.Awaited, name)
+		}
+	}
+}
+
+// delaysAStep reports whether a pod may hold a unit that a step affects, also one that needs no slot.
+func (n *Node) delaysAStep(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(n.Plan.Steps, func(step device.Step) bool {
+		return slices.ContainsFunc(step.Affects, func(f *device.Function) bool {
+			offer, offered := n.input.Memory.Offers[f.Address]
+			return offered && mayHold(pod, offer.Claim)
+		})
+	})
+}
+
+// guardOf is the operator's rule. A VM of which nothing is known may be one that it evicts.
+func guardOf(pod *corev1.Pod, instances Instances, alsoEvict []v1alpha1.FragilePods) *checks.Guard {
+	if instances == nil {
+		alsoEvict = append(slices.Clone(alsoEvict), v1alpha1.VirtualMachines)
+	}
+	return checks.GuardOf(pod, instances[types.NamespacedName{Namespace: pod.Namespace, Name: checks.VirtualMachine(pod)}], alsoEvict)
+}
+
+func (n *Node) alsoEvict(change v1alpha1.Change) []v1alpha1.FragilePods {
+	var policies []*v1alpha1.DevicePolicy
+	for _, name := range change.Policies {
+		policy, _ := n.policies.Named(name)
+		policies = append(policies, policy.DevicePolicy)
+	}
+	return checks.AlsoEvict(policies)
+}
