@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"reflect"
 	"slices"
@@ -148,16 +149,26 @@ func (p Parts) deviceNodeChanged(e event.UpdateEvent) bool {
 }
 
 // Result turns the outcome of a reconcile into its result. To lose a race with another writer is
-// routine, so it is tried again without an error in the log. Zero means no timer.
+// routine, so it is tried again without an error in the log. Any other error is logged, and
+// tried again with back-off. Zero means no timer.
 func Result(again time.Duration, err error) (reconcile.Result, error) {
 	switch {
-	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), apierrors.IsNotFound(err):
+	case onlyConflicts(err):
 		return reconcile.Result{RequeueAfter: 250 * time.Millisecond}, nil
 	case err != nil:
 		return reconcile.Result{}, err
 	default:
 		return reconcile.Result{RequeueAfter: again}, nil
 	}
+}
+
+// onlyConflicts looks at each of joined errors, so that a conflict hides no other.
+func onlyConflicts(err error) bool {
+	var joined interface{ Unwrap() []error }
+	if errors.As(err, &joined) {
+		return !slices.ContainsFunc(joined.Unwrap(), func(err error) bool { return !onlyConflicts(err) })
+	}
+	return apierrors.IsConflict(err)
 }
 
 func request(name string) reconcile.Request {
