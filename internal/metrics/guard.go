@@ -17,8 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// How long the API server's word on a token stands. A fleet's scrapes would otherwise be most of Riser's requests.
-const allowedFor, refusedFor = 10 * time.Minute, 10 * time.Second
+// verdictLife is how long the API server's word on a token stands, and so how long a revoked one
+// still works. The API server remembers a token for as long itself.
+const verdictLife = 10 * time.Second
 
 // guard has the API server say whose a token is, and whether they may read metrics. The library
 // that does this would bring much of the API server's own code onto every node.
@@ -65,17 +66,13 @@ func (g *guard) verdict(ctx context.Context, token string) int {
 	if known, ok := g.verdicts.Get(key); ok {
 		return known.(int)
 	}
-	switch status, err := g.review(ctx, token); {
-	case err != nil:
+	status, err := g.review(ctx, token)
+	if err != nil {
 		slog.Warn("Cannot check a scrape's token", "error", err)
 		return http.StatusServiceUnavailable
-	case status == http.StatusOK:
-		g.verdicts.Add(key, status, allowedFor)
-		return status
-	default:
-		g.verdicts.Add(key, status, refusedFor)
-		return status
 	}
+	g.verdicts.Add(key, status, verdictLife)
+	return status
 }
 
 func (g *guard) review(ctx context.Context, token string) (status int, err error) {

@@ -16,6 +16,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 
 	"riser.io/riser/charts"
 	"riser.io/riser/internal/host"
@@ -68,6 +70,21 @@ func TestMetricsAreOnlyForTheirReaders(t *testing.T) {
 			require.Equal(t, want, status, body)
 		}
 	}
+}
+
+func TestARevokedReaderIsShutOut(t *testing.T) {
+	s := parallel(t)
+	binding := &rbacv1.ClusterRoleBinding{}
+	s.Create(&corev1.ServiceAccount{}, "{metadata: {namespace: default, name: "+s.ID+"}}")
+	s.Create(binding, fmt.Sprintf("{metadata: {name: %s}, roleRef: {kind: ClusterRole, name: riser-metrics-reader}, subjects: [{kind: ServiceAccount, namespace: default, name: %[1]s}]}", s.ID))
+	reader := token(t, "default", s.ID)
+	status := func() (int, error) {
+		status, _, err := get(t.Context(), lab.MetricsURL, reader)
+		return status, err
+	}
+	clustertest.AwaitEqual(s, http.StatusOK, status)
+	s.Check(lab.Client.Delete(t.Context(), binding))
+	clustertest.AwaitEqual(s, http.StatusForbidden, status)
 }
 
 func TestTheDashboardAndTheAlertsAskForWhatIsServed(t *testing.T) {
