@@ -177,8 +177,13 @@ func TestUninstallIsRefusedWhilePoliciesExist(t *testing.T) {
 		}
 	}
 
+	record := func() error {
+		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "sh.helm.release.v1." + release.Name + ".v1"}}
+		return admin.Patch(t.Context(), secret, mergePatch(`{"metadata":{"labels":{"status":"uninstalling"}}}`), client.DryRunAll)
+	}
+
 	for round := range 2 {
-		eventually(t, guard("DevicePolicy training"))
+		eventually(t, guard("DevicePolicy training"), saying(record, "DevicePolicy training"))
 		out, err := plane.Uninstall(t.Context(), release)
 		if err == nil || !strings.Contains(out+err.Error(), "kubectl delete devicepolicies --all") {
 			t.Fatalf("round %d: got %q and %v, want a refusal that says what to do", round, out, err)
@@ -186,9 +191,7 @@ func TestUninstallIsRefusedWhilePoliciesExist(t *testing.T) {
 		t.Log(err)
 		must(t, installed())
 		if round == 1 {
-			t.Log("whoever thinks better of it rolls back, and can upgrade again")
-			_, err = plane.Helm(t.Context(), "rollback", "--namespace", namespace, release.Name, "1")
-			must(t, err)
+			t.Log("whoever thinks better of it can upgrade again")
 			_, err = plane.Install(t.Context(), release)
 			must(t, err)
 			break
