@@ -51,6 +51,11 @@ type VMNodePoolSpec struct {
 
 	VMTemplate `json:",inline"`
 
+	// LiveMigration lets KubeVirt move running VMs to another host. Set it only if the pod network's
+	// CNI moves a VM's address with it, as OVN-Kubernetes does.
+	// +optional
+	LiveMigration bool `json:"liveMigration,omitempty"`
+
 	// Tenant lets Riser drain and watch the VMs' Nodes.
 	// +optional
 	Tenant *Tenant `json:"tenant,omitempty"`
@@ -61,7 +66,7 @@ type VMNodePoolSpec struct {
 	Rollout VMRollout `json:"rollout,omitzero"`
 }
 
-// VMTemplate is what each VM is made from. A change to it replaces the VMs.
+// VMTemplate is what each VM is made from. A change to it replaces the VMs that do not already meet it.
 type VMTemplate struct {
 	// Compute is each VM's processor and memory.
 	// +kubebuilder:default={}
@@ -195,8 +200,8 @@ type VMRollout struct {
 	// +optional
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
 
-	// DrainTimeout is how long a tenant's Node may take to drain before its VM is stopped anyway. 0s waits for ever.
-	// +kubebuilder:default="10m"
+	// DrainTimeout is how long a tenant's Node may take to drain before its VM is stopped anyway. Omitted or 0s,
+	// a drain takes as long as it needs.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Pattern=`^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$`
@@ -233,6 +238,9 @@ type VMNodePoolStatus struct {
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
+
+// FinalizerDrain keeps a VMNodePool until its VMs' Nodes have been drained.
+const FinalizerDrain = "riser.io/drain"
 
 // The conditions that only a VMNodePool has.
 const (

@@ -31,6 +31,8 @@ func (im *importer) nodePools() {
 			},
 			Rollout: vmRollout(spec),
 		}
+		// HyperShift requires OVN-Kubernetes, and so lets every VM migrate that no device ties to its host.
+		pool.LiveMigration = len(pool.HostDevices) == 0
 		for _, network := range platform.get("additionalNetworks").items() {
 			pool.Networks = append(pool.Networks, v1alpha1.VMNetwork{Name: network.get("name").text()})
 		}

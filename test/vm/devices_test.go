@@ -78,7 +78,7 @@ pools: [{resourceName: nvidia.com/H100-40C, match: {kind: GPU}, vgpu: {type: H10
 func TestEachSRIOVInterfaceHasItsOwnNetworkAndVF(t *testing.T) {
 	s := begin(t)
 	n := s.Node(simhost.Server(simhost.ConnectX5()...))
-	pool := newPool(s, "networks: [{name: vlan30}, {name: default/vlan40}, {name: plain}]")
+	pool := newPool(s, "liveMigration: true, networks: [{name: vlan30}, {name: default/vlan40}, {name: plain}]")
 	s.AwaitNotReady(pool, v1alpha1.ReasonNetworkNotFound, "default/vlan30")
 	for _, vlan := range []int{30, 40} {
 		s.Create(&v1alpha1.DeviceNetwork{}, fmt.Sprintf("{metadata: {namespace: default, name: vlan%d}, spec: {resourceName: example.com/vf, vlan: %[1]d}}", vlan))

@@ -1,4 +1,5 @@
-// Package vm_test runs VMs on the cluster tier. Its tests share KubeVirt's one allow-list, so they run in turn.
+// Package vm_test runs VMs, and the webhook that gives them their VFs, on the cluster tier.
+// Its tests share KubeVirt's one allow-list, so they run in turn.
 package vm_test
 
 import (

@@ -13,9 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -79,6 +81,17 @@ func (c tenant) run(node string) (end func()) {
 		require.NotNil(c.t, pod.DeletionTimestamp, "the pod was not evicted")
 		c.s.Check(pods.Delete(c.t.Context(), node, metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}))
 	}
+}
+
+// runProtected starts a pod that a PodDisruptionBudget keeps from being evicted.
+func (c tenant) runProtected(node string) {
+	c.run(node)
+	_, podErr := c.Client.CoreV1().Pods("default").Patch(c.t.Context(), node, types.MergePatchType, []byte(`{"status": {"phase": "Running"}}`), metav1.PatchOptions{}, "status")
+	_, budgetErr := c.Client.PolicyV1().PodDisruptionBudgets("default").Create(c.t.Context(), &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Name: node},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{}, MinAvailable: new(intstr.FromInt32(1))},
+	}, metav1.CreateOptions{})
+	c.s.Check(podErr, budgetErr)
 }
 
 // cordoned says of each Node whether it is.

@@ -145,6 +145,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - deviceName
                 x-kubernetes-list-type: map
+              liveMigration:
+                description: |-
+                  LiveMigration lets KubeVirt move running VMs to another host. Set it only if the pod network's
+                  CNI moves a VM's address with it, as OVN-Kubernetes does.
+                type: boolean
               networks:
                 description: Networks are attached after the pod network, in this
                   order.
@@ -182,9 +187,9 @@ spec:
                 description: Rollout says how VMs are replaced.
                 properties:
                   drainTimeout:
-                    default: 10m
-                    description: DrainTimeout is how long a tenant's Node may take
-                      to drain before its VM is stopped anyway. 0s waits for ever.
+                    description: |-
+                      DrainTimeout is how long a tenant's Node may take to drain before its VM is stopped anyway. Omitted or 0s,
+                      a drain takes as long as it needs.
                     maxLength: 32
                     minLength: 2
                     pattern: ^([0-9]{1,5}h)?([0-9]{1,6}m)?([0-9]{1,8}s)?$

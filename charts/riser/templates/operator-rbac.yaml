@@ -21,8 +21,12 @@ rules:
     resources: [devicenodes]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [riser.io]
-    resources: [devicenetworks, vmnodepools]
+    resources: [devicenetworks]
     verbs: [list, watch]
+  # Patches add and remove the finalizer.
+  - apiGroups: [riser.io]
+    resources: [vmnodepools]
+    verbs: [get, list, watch, patch]
   - apiGroups: [riser.io]
     resources: [devicepolicies/status, devicenodes/status, devicenetworks/status, vmnodepools/status]
     verbs: [patch]
@@ -51,6 +55,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
     verbs: [list, watch, create, update, delete]
+  # The webhook counts the units that a pod's own claims ask for.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates]
+    verbs: [get]
   # To notice when KubeVirt, Multus, KMM or the Machine Config Operator is installed.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -68,7 +76,7 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines, virtualmachineinstances]
     verbs: [list, watch]
-  # The webhook's certificate.
+  # The webhook's certificate, and the networks for which it must answer.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [riser-webhook]
@@ -104,7 +112,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [riser-webhook]
-    verbs: [get, update]
+    verbs: [get, update, create, patch]
   # Leader election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -17,6 +17,69 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]
+---
+# A foreground deletion has the garbage collector delete a pool's VMs at once, whatever the pool's
+# finalizer. Its user differs between clusters, but unlike kubectl and Riser it sets preconditions.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: riser-pool-vms
+  labels:
+    {{- include "riser.labels" $ | nindent 4 }}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: riser.io/v1alpha1, kind: VMNodePool}
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: riser.io/vm-node-pool, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [kubevirt.io], apiVersions: ["*"], operations: [DELETE], resources: [virtualmachines]}
+  matchConditions:
+    - name: by-the-garbage-collector
+      expression: has(request.options.preconditions)
+    - name: of-this-pool
+      expression: oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.uid == params.metadata.uid)
+  validations:
+    - expression: '!has(params.spec.tenant) || !("riser.io/drain" in params.metadata.?finalizers.orValue([]))'
+      reason: Forbidden
+      messageExpression: >-
+        "The VMNodePool " + params.metadata.name + " deletes this VM itself, once its Node is drained."
+---
+# The deletion of a namespace stops its VMs at once, and takes away the Secret that a drain needs.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: riser-pool-namespaces
+  labels:
+    {{- include "riser.labels" $ | nindent 4 }}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: riser.io/v1alpha1, kind: VMNodePool}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces]}
+  validations:
+    - expression: '!has(params.spec.tenant) || params.?status.?replicas.orValue(0) == 0'
+      reason: Forbidden
+      messageExpression: >-
+        "Deleting the namespace would stop the VMs of VMNodePool " + params.metadata.name + " without a drain. " +
+        "First run 'kubectl delete vmnodepool -n " + params.metadata.namespace + " " + params.metadata.name + "'."
+{{- range list "riser-pool-vms" "riser-pool-namespaces" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels:
+    {{- include "riser.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+  # Each pool in the request's namespace has a say.
+  paramRef:
+    selector: {}
+    parameterNotFoundAction: Allow
+{{- end }}
 {{- range . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -6,15 +6,18 @@ import (
 	"fmt"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/fleet"
 )
 
-// act takes each machine a step further, and makes the VMs that are missing.
-func (p *pass) act(ctx context.Context, g goal, create bool) error {
+// act takes each machine a step further, and makes the VMs that are missing. It names a VM that is in the way of one.
+func (p *pass) act(ctx context.Context, g goal, create bool) (taken *v1alpha1.Problem, err error) {
 	var errs []error
 	going := choose(p.machines, g)
 	for _, m := range p.machines {
@@ -26,6 +29,9 @@ func (p *pass) act(ctx context.Context, g goal, create bool) error {
 			errs = append(errs, p.keep(ctx, m))
 		}
 	}
+	if t := p.tenants.Get(client.ObjectKeyFromObject(p.pool).String()); t != nil {
+		t.keepJobs(p.requested)
+	}
 	// A VM that is being deleted still has its devices, so it counts until it is gone.
 	for index, missing := 0, g.replicas-len(p.machines); create && missing > 0; index++ {
 		name := vmName(p.pool, index)
@@ -33,12 +39,18 @@ func (p *pass) act(ctx context.Context, g goal, create bool) error {
 			continue
 		}
 		vm := render(p.pool, name, p.sriov)
-		if err := p.kinds.Client.Create(ctx, vm); err != nil {
-			return errors.Join(append(errs, fmt.Errorf("creating VM %s: %w", name, err))...)
+		switch err := p.kinds.Client.Create(ctx, vm); {
+		case apierrors.IsAlreadyExists(err):
+			taken = fleet.Problemf(v1alpha1.ReasonVMRefused,
+				"The pool needs the name of the VM %s, which lacks the pool's label or owner reference. Give it those back, or delete it.", name)
+		case err != nil:
+			return taken, errors.Join(append(errs, fmt.Errorf("creating VM %s: %w", name, err))...)
+		default:
+			p.machines = append(p.machines, &machine{vm: vm})
 		}
-		p.machines, missing = append(p.machines, &machine{vm: vm}), missing-1
+		missing--
 	}
-	return errors.Join(errs...)
+	return taken, errors.Join(errs...)
 }
 
 // retire drains a machine, and then deletes its Node and its VM.
@@ -48,13 +60,8 @@ func (p *pass) retire(ctx context.Context, m *machine) error {
 			return err
 		}
 	}
-	if !p.drained(ctx, m) {
+	if !p.drained(m) {
 		return nil
-	}
-	if m.node != nil {
-		if err := p.tenant.CoreV1().Nodes().Delete(ctx, m.node.Name, metav1.DeleteOptions{}); client.IgnoreNotFound(err) != nil {
-			log.FromContext(ctx).Error(err, "Deleting a tenant's Node", "node", m.node.Name)
-		}
 	}
 	if err := p.kinds.Client.Delete(ctx, m.vm, client.PropagationPolicy(metav1.DeletePropagationForeground)); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting VM %s: %w", m.vm.Name, err)
@@ -64,12 +71,8 @@ func (p *pass) retire(ctx context.Context, m *machine) error {
 
 // keep moves a machine off a host that is being drained, and afterwards lets pods back onto its Node.
 func (p *pass) keep(ctx context.Context, m *machine) error {
-	if strategy := evictionStrategy(&p.pool.Spec); !m.outdated && m.vm.Spec.Template != nil && !ptr.Equal(m.vm.Spec.Template.Spec.EvictionStrategy, &strategy) {
-		before := m.vm.DeepCopy()
-		m.vm.Spec.Template.Spec.EvictionStrategy = &strategy
-		if err := p.kinds.Client.Patch(ctx, m.vm, client.MergeFrom(before)); err != nil {
-			return fmt.Errorf("setting the eviction strategy of VM %s: %w", m.vm.Name, err)
-		}
+	if err := p.update(ctx, m); err != nil {
+		return err
 	}
 	// KubeVirt also names the host of an instance that it migrates by itself.
 	if i := m.instance; i != nil && i.Status.EvacuationNodeName != "" && ptr.Deref(i.Spec.EvictionStrategy, "") == virtv1.EvictionStrategyExternal {
@@ -79,10 +82,8 @@ func (p *pass) keep(ctx context.Context, m *machine) error {
 		return nil
 	}
 	// The cordon may be that of a former VM of this name, whose Node could not be deleted.
-	if m.node != nil && metav1.HasAnnotation(m.node.ObjectMeta, annotationCordoned) {
-		if err := p.tenant.cordon(ctx, m.node, false); err != nil {
-			return err
-		}
+	if m.node.cordoned {
+		p.request(m, task{uncordon: true})
 	}
 	if m.stop == nil {
 		return nil
@@ -97,7 +98,7 @@ func (p *pass) evacuate(ctx context.Context, m *machine) error {
 			return err
 		}
 	}
-	if m.instance.DeletionTimestamp != nil || !p.drained(ctx, m) {
+	if m.instance.DeletionTimestamp != nil || !p.drained(m) {
 		return nil
 	}
 	if err := p.kinds.Client.Delete(ctx, m.instance, client.Preconditions{UID: &m.instance.UID}); client.IgnoreNotFound(err) != nil {

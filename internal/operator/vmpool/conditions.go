@@ -15,13 +15,16 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// pinned says why VMs of a template cannot move to another host, or returns nil.
-func pinned(template *v1alpha1.VMTemplate) *v1alpha1.Problem {
+// pinned says why a pool's VMs cannot move to another host, or returns nil.
+func pinned(spec *v1alpha1.VMNodePoolSpec) *v1alpha1.Problem {
 	switch {
-	case len(template.HostDevices) > 0:
+	case len(spec.HostDevices) > 0:
 		return fleet.Problemf(virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable, "A VM with hostDevices cannot be migrated while it runs.")
-	case template.Compute.Model == v1alpha1.ModelHostPassthrough:
+	case spec.Compute.Model == v1alpha1.ModelHostPassthrough:
 		return fleet.Problemf("HostPassthroughNotLiveMigratable", "With compute.model HostPassthrough, a VM can move only to a host with the very same processor.")
+	case !spec.LiveMigration:
+		return fleet.Problemf(virtv1.VirtualMachineInstanceReasonInterfaceNotMigratable,
+			"A VM that moved would lose its address. If the pod network's CNI moves addresses, as OVN-Kubernetes does, set spec.liveMigration.")
 	default:
 		return nil
 	}
@@ -29,7 +32,7 @@ func pinned(template *v1alpha1.VMTemplate) *v1alpha1.Problem {
 
 // migratable also repeats KubeVirt's own verdict on the pool's instances, as for a disk that is not shared.
 func (p *pass) migratable() metav1.Condition {
-	problem := pinned(&p.pool.Spec.VMTemplate)
+	problem := pinned(&p.pool.Spec)
 	for _, m := range p.machines {
 		if verdict := m.condition(virtv1.VirtualMachineInstanceIsMigratable); verdict.Status == corev1.ConditionFalse {
 			problem = cmp.Or(problem, fleet.Problemf(v1alpha1.Reason(cmp.Or(verdict.Reason, "NotMigratable")), "VM %s: %s", m.vm.Name, checks.Sentence(verdict.Message)))

@@ -32,7 +32,7 @@ const (
 	coalesce = 200 * time.Millisecond
 	// retryInterval is for what is not watched: Secrets, and a tenant that is down.
 	retryInterval = 10 * time.Second
-	// tenantInterval is for a tenant that is up, whose watch can fail in silence.
+	// tenantInterval is how often a tenant that is up must answer, and how often its Secret is read.
 	tenantInterval = time.Minute
 )
 
@@ -70,25 +70,57 @@ type pass struct {
 	machines []*machine
 	// sriov says of each of the template's networks whether it is on a VFIO pool.
 	sriov []bool
-	// tenant is nil unless the pool has one, and it has just answered.
+	// tenant is nil unless the pool has one, and it answers.
 	tenant *tenant
-	again  time.Duration
+	// requested are the Nodes for which the pass has asked for a task.
+	requested []string
+	again     time.Duration
 }
 
 func (p *pass) lookAgain(after time.Duration) { p.again = min(cmp.Or(p.again, after), after) }
 
-// Reconcile takes one pool a step further. The garbage collector deletes the VMs of one that is gone.
+// Reconcile takes one pool a step further.
 func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 	p := &pass{controller: c, pool: &v1alpha1.VMNodePool{}}
-	if err := c.client.Get(ctx, req.NamespacedName, p.pool); err != nil || p.pool.DeletionTimestamp != nil {
+	err := c.client.Get(ctx, req.NamespacedName, p.pool)
+	if released := p.deleting() && !p.protected(); err != nil || released {
 		c.disconnect(req.NamespacedName)
 		return fleet.Result(0, client.IgnoreNotFound(err))
 	}
-	problem, err := p.run(ctx)
+	if !p.protected() {
+		if err := p.protect(ctx); err != nil {
+			return fleet.Result(0, err)
+		}
+	}
+	served, err := p.kinds.Served(ctx, virtv1.VirtualMachineGroupVersionKind.GroupKind())
+	if served {
+		err = p.readMachines(ctx)
+	}
+
+	var problem *v1alpha1.Problem
+	switch {
+	case err != nil:
+	case p.deleting() && !p.mustDrain():
+		return fleet.Result(0, p.release(ctx))
+	case p.deleting():
+		problem, err = p.retireAll(ctx)
+	case !served:
+		problem = fleet.Problemf(v1alpha1.ReasonKubeVirtMissing, "The cluster has no kind VirtualMachine. Install KubeVirt.")
+	default:
+		problem, err = p.run(ctx)
+	}
+	return p.finish(ctx, problem, err)
+}
+
+// finish reports the outcome of a pass, and says when the next is due.
+func (p *pass) finish(ctx context.Context, problem *v1alpha1.Problem, err error) (reconcile.Result, error) {
+	if errors.Is(err, errConnecting) {
+		return fleet.Result(retryInterval, nil)
+	}
 	if fleet.Refused(err) {
 		problem = fleet.Problemf(v1alpha1.ReasonVMRefused, "The API server refuses: %s", checks.Sentence(err.Error()))
 		if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "in API group") {
-			problem = fleet.Problemf(v1alpha1.ReasonVMRefused, "Riser may not manage VMs here. Add %s to the chart's vmNodePools.namespaces.", req.Namespace)
+			problem = fleet.Problemf(v1alpha1.ReasonVMRefused, "Riser may not manage VMs here. Add %s to the chart's vmNodePools.namespaces.", p.pool.Namespace)
 		}
 	} else if err != nil {
 		return fleet.Result(0, err)
@@ -103,19 +135,20 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 
 // run returns what keeps the pool from getting to its spec.
 func (p *pass) run(ctx context.Context) (*v1alpha1.Problem, error) {
-	if served, err := p.kinds.Served(ctx, virtv1.VirtualMachineGroupVersionKind.GroupKind()); err != nil || !served {
-		return fleet.Problemf(v1alpha1.ReasonKubeVirtMissing, "The cluster has no kind VirtualMachine. Install KubeVirt."), err
-	}
-	if err := p.readMachines(ctx); err != nil {
-		return nil, err
-	}
 	badInput, inputErr := p.checkInputs(ctx)
 	noTenant, tenantErr := p.readTenant(ctx)
 	if err := errors.Join(inputErr, tenantErr); err != nil {
 		return nil, err
 	}
 	for _, m := range p.machines {
-		m.ready = m.running() && !m.leaving() && (p.pool.Spec.Tenant == nil || isReady(m.node))
+		m.ready = m.running() && !m.leaving() && (p.pool.Spec.Tenant == nil || m.node.ready)
+		if m.outdated && badInput == nil {
+			meets, err := p.meetsTemplate(ctx, m)
+			if err != nil {
+				return nil, err
+			}
+			m.outdated = !meets
+		}
 	}
 
 	// No VM is given up for one that cannot be made, or while it is unknown which of them serve.
@@ -132,5 +165,6 @@ func (p *pass) run(ctx context.Context) (*v1alpha1.Problem, error) {
 	}
 	// A tenant may need its first Nodes before it can answer.
 	create := badInput == nil && (noTenant == nil || noTenant.Reason == v1alpha1.ReasonTenantUnreachable)
-	return problem, errors.Join(refusal, p.act(ctx, g, create))
+	taken, err := p.act(ctx, g, create)
+	return cmp.Or(problem, taken), errors.Join(refusal, err)
 }

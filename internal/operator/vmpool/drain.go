@@ -6,15 +6,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
@@ -22,81 +23,147 @@ import (
 // annotationCordoned is on a tenant's Node that Riser has cordoned. An admin's cordon has none, and stays.
 const annotationCordoned = "riser.io/cordoned"
 
-// drainInterval is how often a drain is looked at. The tenant's pods are not watched.
-const drainInterval = time.Second
+// goesWithItsNode are the fragile pods that a tenant's drain evicts. That leaves those whose owner has marked them not to be disrupted.
+var goesWithItsNode = []v1alpha1.FragilePods{v1alpha1.BarePods, v1alpha1.LocalData, v1alpha1.VirtualMachines}
 
-// drained takes the drain of a machine's Node a step further, and reports whether its VM may stop.
-func (p *pass) drained(ctx context.Context, m *machine) bool {
-	timeout := p.pool.Spec.Rollout.DrainTimeout.Duration
-	switch {
-	case p.pool.Spec.Tenant == nil, m.instance == nil || m.instance.IsFinal(), p.tenant != nil && m.node == nil:
+// drained has a stopping machine's Node drained, and deleted if the VM is leaving. It reports whether the VM may stop.
+func (p *pass) drained(m *machine) bool {
+	if p.pool.Spec.Tenant == nil {
 		return true
-	case timeout > 0 && p.clock.Since(m.stop.Since.Time) >= timeout:
+	}
+	started := m.instance != nil && !m.instance.IsUnprocessed() && !m.instance.IsScheduling() && !m.instance.IsFinal()
+	timeout := ptr.Deref(p.pool.Spec.Rollout.DrainTimeout, metav1.Duration{}).Duration
+	left := timeout - p.clock.Since(m.stop.Since.Time)
+	timedOut := timeout > 0 && left <= 0
+	if timeout > 0 && left > 0 {
+		p.lookAgain(left)
+	}
+
+	want := task{instance: m.stop.Instance, drain: started && !timedOut, remove: m.leaving()}
+	now := progress{done: !want.drain}
+	if p.tenant != nil {
+		now = p.request(m, want)
+	}
+	if now.done && started && timedOut {
 		p.events.Eventf(p.pool, m.vm, corev1.EventTypeWarning, "DrainTimedOut", "Drain", "The Node %s was not drained within %s, and its VM stops anyway.", m.vm.Name, timeout)
-		return true
 	}
-	p.lookAgain(drainInterval)
-	if p.tenant == nil {
-		return false
+	m.blocker = now.blocker
+	return now.done
+}
+
+// step makes one attempt at a task.
+func (t *tenant) step(ctx context.Context, name string, want task) progress {
+	logged := func(err error, doing string) bool {
+		if err != nil && ctx.Err() == nil {
+			log.FromContext(ctx).Error(errors.New(checks.Clip(err.Error())), doing, "node", name)
+		}
+		return err != nil
 	}
-	blocker, err := p.tenant.drain(ctx, m.node)
-	if err != nil {
-		log.FromContext(ctx).Error(err, "Draining a tenant's Node", "node", m.vm.Name)
-		blocker = cmp.Or(blocker, "a request that the tenant refuses")
+	if want.uncordon {
+		// This is never done: it ends when a pass sees that the cordon has gone.
+		logged(t.uncordon(ctx, name), "Uncordoning a tenant's Node")
+		return progress{}
 	}
-	m.blocker = blocker
-	return blocker == ""
+	if want.drain {
+		blocker, err := t.drain(ctx, name)
+		if logged(err, "Draining a tenant's Node") {
+			blocker = cmp.Or(blocker, "a request that fails ("+causeOf(err)+")")
+		}
+		if blocker != "" {
+			return progress{blocker: checks.Clip(blocker)}
+		}
+	}
+	if want.remove {
+		// A Node that stays behind does no harm, so a failure holds up nothing.
+		logged(t.deleteNode(ctx, name), "Deleting a tenant's Node")
+	}
+	return progress{done: true}
+}
+
+// podObject is what Riser reads of a tenant's pod.
+type podObject struct {
+	Metadata metav1.ObjectMeta
+	Status   struct{ Phase corev1.PodPhase }
 }
 
 // drain cordons a Node and evicts its pods. It names one of those that are left, if any is.
-func (t *tenant) drain(ctx context.Context, node *corev1.Node) (blocker string, err error) {
+func (t *tenant) drain(ctx context.Context, name string) (blocker string, err error) {
+	node, err := t.readNode(ctx, name)
+	if err != nil || node == nil || !node.state().alive {
+		return "", err
+	}
 	if !node.Spec.Unschedulable {
 		if err := t.cordon(ctx, node, true); err != nil {
 			return "", err
 		}
 	}
-	pods, err := t.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: fleet.NodeNameField + "=" + node.Name})
-	if err != nil {
-		return "", fmt.Errorf("listing its pods: %w", err)
-	}
-	var refusals []error
-	for _, pod := range pods.Items {
-		// A kubelet that is down never confirms that a pod has ended.
-		if !mustLeave(&pod) || pod.DeletionTimestamp != nil && !isReady(node) {
-			continue
+	var refusal error
+	_, err = list(ctx, t, "pods", fleet.NodeNameField+"="+name, func(found *podObject) {
+		pod := &corev1.Pod{ObjectMeta: found.Metadata, Status: corev1.PodStatus{Phase: found.Status.Phase}}
+		// A kubelet that is not ready may never confirm that a pod has ended.
+		stuck := pod.DeletionTimestamp != nil && !node.state().ready
+		if stuck || !mustLeave(pod) {
+			return
 		}
-		blocker = cmp.Or(blocker, "pod "+pod.Namespace+"/"+pod.Name)
-		if pod.DeletionTimestamp != nil {
-			continue
+		waitsFor := "pod " + pod.Namespace + "/" + pod.Name
+		switch guard := checks.GuardOf(pod, nil, goesWithItsNode); {
+		case pod.DeletionTimestamp != nil:
+		case guard != nil:
+			waitsFor += ", " + guard.Protects
+		default:
+			refusal = cmp.Or(refusal, t.evict(ctx, pod))
 		}
-		err := fleet.Evict(ctx, t, &pod)
-		if client.IgnoreNotFound(err) != nil && !apierrors.IsTooManyRequests(err) {
-			refusals = append(refusals, fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err))
-		}
-	}
-	return blocker, errors.Join(refusals...)
+		blocker = cmp.Or(blocker, waitsFor)
+	})
+	return blocker, errors.Join(err, refusal)
 }
 
 // mustLeave is false for the pods that have ended, and those that belong to the Node itself.
 func mustLeave(pod *corev1.Pod) bool {
-	return checks.Evictable(pod) && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+	return checks.Evictable(pod) && !checks.PodEnded(pod)
+}
+
+// evict does not count a PodDisruptionBudget's refusal as an error.
+func (t *tenant) evict(ctx context.Context, pod *corev1.Pod) error {
+	ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
+	defer cancel()
+	if err := fleet.Evict(ctx, t.api, pod); client.IgnoreNotFound(err) != nil && !apierrors.IsTooManyRequests(err) {
+		return fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err)
+	}
+	return nil
+}
+
+func (t *tenant) deleteNode(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
+	defer cancel()
+	return client.IgnoreNotFound(t.api.CoreV1().RESTClient().Delete().Resource("nodes").Name(name).Do(ctx).Error())
+}
+
+func (t *tenant) uncordon(ctx context.Context, name string) error {
+	node, err := t.readNode(ctx, name)
+	if err != nil || node == nil || !node.state().cordoned {
+		return err
+	}
+	return t.cordon(ctx, node, false)
 }
 
 // cordon sets or lifts Riser's cordon. It fails if the Node has changed, as when an admin has just set one.
-func (t *tenant) cordon(ctx context.Context, node *corev1.Node, set bool) error {
+func (t *tenant) cordon(ctx context.Context, node *nodeObject, set bool) error {
+	ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
+	defer cancel()
 	var mark *string
 	if set {
 		mark = new("true")
 	}
 	patch, err := json.Marshal(fleet.Patch{
-		Metadata: fleet.Fields{"resourceVersion": node.ResourceVersion, "annotations": fleet.Fields{annotationCordoned: mark}},
+		Metadata: fleet.Fields{"resourceVersion": node.Metadata.ResourceVersion, "annotations": fleet.Fields{annotationCordoned: mark}},
 		Spec:     fleet.Fields{"unschedulable": set},
 	})
 	if err == nil {
-		_, err = t.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		err = t.api.CoreV1().RESTClient().Patch(types.MergePatchType).Resource("nodes").Name(node.Metadata.Name).Body(patch).Do(ctx).Error()
 	}
 	if err != nil {
-		return fmt.Errorf("changing the cordon of the tenant's Node %s: %w", node.Name, err)
+		return fmt.Errorf("changing its cordon: %w", err)
 	}
 	return nil
 }

@@ -31,7 +31,7 @@ type machine struct {
 	vm       *virtv1.VirtualMachine
 	instance *virtv1.VirtualMachineInstance
 	// node is the tenant's.
-	node *corev1.Node
+	node nodeState
 	stop *stop
 
 	outdated, ready bool

@@ -22,6 +22,7 @@ import (
 const (
 	// labelTemplate holds the hash of the template that a VM was made from.
 	labelTemplate = "riser.io/template"
+	hashBytes     = 4
 
 	// guaranteedCores is what a Guaranteed VM gets if it names no number, since it must have a CPU limit.
 	guaranteedCores = 2
@@ -39,7 +40,7 @@ func templateHash(template *v1alpha1.VMTemplate) string {
 
 func shortHash(text string) string {
 	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:4])
+	return hex.EncodeToString(sum[:hashBytes])
 }
 
 // vmName is the same each time that a VM is tried, so that no lost answer makes two.
@@ -47,13 +48,18 @@ func vmName(pool *v1alpha1.VMNodePool, index int) string {
 	return pool.Name + "-" + shortHash(fmt.Sprint(pool.UID, templateHash(&pool.Spec.VMTemplate), index))
 }
 
+// isVMName reports whether a name has the shape that vmName gives to a pool's VMs.
+func isVMName(pool, name string) bool {
+	suffix, found := strings.CutPrefix(name, pool+"-")
+	return found && len(suffix) == hex.EncodedLen(hashBytes)
+}
+
 // render returns one of a pool's VMs. sriov says of each network whether it is on a VFIO pool.
 func render(pool *v1alpha1.VMNodePool, name string, sriov []bool) *virtv1.VirtualMachine {
 	spec := &pool.Spec
 	labels := map[string]string{v1alpha1.LabelVMNodePool: pool.Name, labelTemplate: templateHash(&spec.VMTemplate)}
 	instance := virtv1.VirtualMachineInstanceSpec{
-		NodeSelector:     spec.NodeSelector,
-		EvictionStrategy: new(evictionStrategy(spec)),
+		NodeSelector: spec.NodeSelector,
 		TopologySpreadConstraints: []corev1.TopologySpreadConstraint{{
 			MaxSkew: 1, TopologyKey: corev1.LabelHostname, WhenUnsatisfiable: corev1.ScheduleAnyway,
 			LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{v1alpha1.LabelVMNodePool: pool.Name}},
@@ -69,26 +75,29 @@ func render(pool *v1alpha1.VMNodePool, name string, sriov []bool) *virtv1.Virtua
 		addDisk(&instance, bootstrapDisk, virtv1.VolumeSource{CloudInitConfigDrive: &virtv1.CloudInitConfigDriveSource{UserDataSecretRef: secret}})
 	}
 
+	template := &virtv1.VirtualMachineInstanceTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: instance}
+	setMigration(template, spec)
 	return &virtv1.VirtualMachine{
 		ObjectMeta: metav1.ObjectMeta{Namespace: pool.Namespace, Name: name, Labels: labels, OwnerReferences: fleet.OwnedBy(pool, "VMNodePool")},
 		Spec: virtv1.VirtualMachineSpec{
-			RunStrategy:         new(virtv1.RunStrategyAlways),
-			DataVolumeTemplates: []virtv1.DataVolumeTemplateSpec{root},
-			Template: &virtv1.VirtualMachineInstanceTemplateSpec{
-				ObjectMeta: metav1.ObjectMeta{Labels: labels, Annotations: map[string]string{virtv1.AllowPodBridgeNetworkLiveMigrationAnnotation: ""}},
-				Spec:       instance,
-			},
+			RunStrategy: new(virtv1.RunStrategyAlways), DataVolumeTemplates: []virtv1.DataVolumeTemplateSpec{root}, Template: template,
 		},
 	}
 }
 
-// evictionStrategy is External only where Riser can drain a VM that could not move anyway, since
-// that strategy also keeps KubeVirt from migrating one.
-func evictionStrategy(spec *v1alpha1.VMNodePoolSpec) virtv1.EvictionStrategy {
-	if spec.Tenant != nil && pinned(&spec.VMTemplate) != nil {
-		return virtv1.EvictionStrategyExternal
+// setMigration says what becomes of a VM when its host is drained. The strategy is External only where
+// Riser can drain a VM that could not move anyway, since it also keeps KubeVirt from migrating one.
+func setMigration(template *virtv1.VirtualMachineInstanceTemplateSpec, spec *v1alpha1.VMNodePoolSpec) {
+	template.Spec.EvictionStrategy = new(virtv1.EvictionStrategyLiveMigrateIfPossible)
+	if spec.Tenant != nil && pinned(spec) != nil {
+		template.Spec.EvictionStrategy = new(virtv1.EvictionStrategyExternal)
 	}
-	return virtv1.EvictionStrategyLiveMigrateIfPossible
+	// The annotation only turns off KubeVirt's check. It is the pod network's CNI that must move the address.
+	if spec.LiveMigration {
+		metav1.SetMetaDataAnnotation(&template.ObjectMeta, virtv1.AllowPodBridgeNetworkLiveMigrationAnnotation, "")
+	} else {
+		delete(template.ObjectMeta.Annotations, virtv1.AllowPodBridgeNetworkLiveMigrationAnnotation)
+	}
 }
 
 // addCompute requests all of the memory of a VM that uses VFIO, which locks it. KubeVirt's

@@ -24,7 +24,7 @@ func (p *pass) writeStatus(ctx context.Context, problem *v1alpha1.Problem) error
 		}
 	}
 	progress := fmt.Sprintf("%d of %d VMs are ready.", status.ReadyReplicas, *p.pool.Spec.Replicas)
-	summary := fleet.Summarise(cmp.Or(problem, p.waitingFor(progress)), progress)
+	summary := fleet.Summarise(p.withWayOut(cmp.Or(problem, p.waitingFor(progress))), progress)
 	var err error
 	if summary.More, err = p.mmio(ctx); err != nil {
 		return err

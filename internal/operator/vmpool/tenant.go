@@ -2,66 +2,75 @@ package vmpool
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"slices"
-	"time"
+	"maps"
+	"sync"
+	"sync/atomic"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// tenantTimeout bounds each request to a tenant, which may be down.
-const tenantTimeout = 10 * time.Second
-
-// tenant is a connection to the cluster that one pool's VMs join.
+// tenant is a connection to the cluster that one pool's VMs join. Its own goroutines make all the
+// requests and a pass only reads their results, so a slow tenant holds up no worker.
 type tenant struct {
-	kubernetes.Interface
+	api        kubernetes.Interface
+	pool       string
 	kubeconfig []byte
-	stop       context.CancelFunc
+	// generation is the pool's. Each edit gets a new connection, so that none is acted on by an old answer.
+	generation int64
+	// changed asks for a pass.
+	changed func()
+	life    context.Context
+	stop    context.CancelFunc
+
+	// view is nil until the first request has been answered, or has failed.
+	view atomic.Pointer[view]
+	// jobs is by Node. Only the pool's passes use it, and they run in turn.
+	jobs map[string]*job
+	// turn lets one job make requests at a time, which bounds the answers in memory.
+	turn sync.Mutex
 }
 
-// connect starts to watch a tenant's Nodes. changed is told of those that come, go, or change their readiness or their cordon.
-func connect(ctx context.Context, kubeconfig []byte, changed func()) (*tenant, error) {
-	config, err := tenantConfig(kubeconfig)
-	if err != nil {
-		return nil, err
-	}
-	watcher, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return nil, errors.New("its certificates or its server cannot be used")
-	}
-	config.Timeout = tenantTimeout
-	t := &tenant{Interface: kubernetes.NewForConfigOrDie(config), kubeconfig: kubeconfig}
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(watcher.CoreV1().RESTClient(), "nodes", "", fields.Everything()),
-		ObjectType:    &corev1.Node{},
-		Transform:     fleet.Trim,
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc: func(any) { changed() }, DeleteFunc: func(any) { changed() },
-			UpdateFunc: func(was, is any) {
-				if was, is := was.(*corev1.Node), is.(*corev1.Node); isReady(was) != isReady(is) || was.Spec.Unschedulable != is.Spec.Unschedulable {
-					changed()
-				}
-			},
-		},
-	})
-	ctx, t.stop = context.WithCancel(ctx)
-	go informer.RunWithContext(ctx)
-	return t, nil
+// view is what is known of a tenant. It is never changed, only replaced.
+type view struct {
+	// nodes are those that are named like the pool's VMs.
+	nodes map[string]nodeState
+	// failure says why the Nodes are unknown, if they are.
+	failure string
 }
 
-func isReady(node *corev1.Node) bool { return node != nil && checks.State{Node: node}.NodeReady() }
+// errConnecting ends a pass that comes before the tenant's first answer, which starts another.
+var errConnecting = errors.New("the tenant has yet to answer")
+
+func (t *tenant) publish(now view) {
+	if was := t.view.Swap(&now); was == nil || was.failure != now.failure || !maps.Equal(was.nodes, now.nodes) {
+		t.changed()
+	}
+}
+
+// connect replaces the pool's connection.
+func (p *pass) connect(ctx context.Context, kubeconfig []byte) error {
+	api, err := newTenantClient(kubeconfig)
+	if err != nil {
+		return err
+	}
+	c, pool := p.controller, client.ObjectKeyFromObject(p.pool)
+	c.disconnect(pool)
+	t := &tenant{
+		api: api, pool: pool.Name, kubeconfig: kubeconfig, generation: p.pool.Generation,
+		jobs: map[string]*job{}, changed: func() { c.changes.WakeKey(pool, coalesce) },
+	}
+	t.life, t.stop = context.WithCancel(log.IntoContext(c.life, log.FromContext(ctx)))
+	c.tenants.Set(pool.String(), t)
+	go t.follow(t.life)
+	return nil
+}
 
 // disconnect ends a pool's connection, if it has one.
 func (c *controller) disconnect(pool client.ObjectKey) {
@@ -71,7 +80,8 @@ func (c *controller) disconnect(pool client.ObjectKey) {
 	}
 }
 
-// readTenant gives each machine its Node, or says why the tenant cannot be asked.
+// readTenant gives each machine its Node, and says what is wrong with the tenant or its Secret.
+// A connection outlasts its Secret, which is often deleted together with the pool.
 func (p *pass) readTenant(ctx context.Context) (*v1alpha1.Problem, error) {
 	key := client.ObjectKeyFromObject(p.pool)
 	if p.pool.Spec.Tenant == nil {
@@ -80,28 +90,34 @@ func (p *pass) readTenant(ctx context.Context) (*v1alpha1.Problem, error) {
 	}
 	name := p.pool.Spec.Tenant.KubeconfigSecretName
 	kubeconfig, problem, err := p.secret(ctx, name, "kubeconfig", "value")
+	if err != nil {
+		return nil, err
+	}
 	t := p.tenants.Get(key.String())
-	if t == nil || !bytes.Equal(t.kubeconfig, kubeconfig) {
-		if p.disconnect(key); problem != nil || err != nil {
-			return problem, err
+	if problem != nil && t != nil {
+		kubeconfig = t.kubeconfig
+	}
+	current := t != nil && bytes.Equal(t.kubeconfig, kubeconfig) && t.generation == p.pool.Generation
+	if kubeconfig != nil && !current {
+		if err := p.connect(ctx, kubeconfig); err != nil {
+			problem = fleet.Problemf(v1alpha1.ReasonSecretInvalid, "The kubeconfig in the Secret %s is refused: %v.", name, err)
 		}
-		if t, err = connect(p.life, kubeconfig, func() { p.changes.WakeKey(key, coalesce) }); err != nil {
-			return fleet.Problemf(v1alpha1.ReasonSecretInvalid, "The kubeconfig in the Secret %s is refused: %v.", name, err), nil
-		}
-		p.tenants.Set(key.String(), t)
+	}
+	if t = p.tenants.Get(key.String()); t == nil {
+		return problem, nil
 	}
 
-	nodes, err := t.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		// Whatever answers at that address is not quoted to the pool's readers.
-		cause := cmp.Or(string(apierrors.ReasonForError(err)), "no answer")
-		return fleet.Problemf(v1alpha1.ReasonTenantUnreachable, "The tenant's Nodes cannot be listed (%s). Check its API server, and the Secret %s.", cause, name), nil
-	}
-	for _, m := range p.machines {
-		if i := slices.IndexFunc(nodes.Items, func(node corev1.Node) bool { return node.Name == m.vm.Name }); i >= 0 {
-			m.node = &nodes.Items[i]
+	switch known := t.view.Load(); {
+	case known == nil:
+		return nil, errConnecting
+	case known.failure == "":
+		for _, m := range p.machines {
+			m.node = known.nodes[m.vm.Name]
 		}
+		p.tenant = t
+	case problem == nil:
+		problem = fleet.Problemf(v1alpha1.ReasonTenantUnreachable,
+			"The tenant's Nodes cannot be listed (%s). Check its API server, and the Secret %s.", known.failure, name)
 	}
-	p.tenant = t
-	return nil, nil
+	return problem, nil
 }

@@ -119,3 +119,12 @@ func TestAnOldVMThatIsDownStaysWhileItsPeersSuccessorIsNotReady(t *testing.T) {
 	successor.outdated = true
 	require.Len(t, choose([]*machine{old, successor}, goal{replicas: 2, budget: 1, replace: true}), 1, "a corrected template goes ahead")
 }
+
+// VMs carry this hash in a label, so another value would replace them all in an upgrade.
+func TestTheTemplatesHashNeverChanges(t *testing.T) {
+	var spec v1alpha1.VMNodePoolSpec
+	require.NoError(t, yaml.UnmarshalStrict([]byte(`{compute: {cores: 16, memory: 128Gi, qosClass: Guaranteed, model: HostPassthrough},
+	  hostDevices: [{deviceName: b.example/gpu, count: 2}, {deviceName: a.example/gpu, count: 1}], networks: [{name: storage}],
+	  rootVolume: {image: registry.example/node, size: 64Gi, storageClass: fast}, nodeSelector: {pool: hypervisors}, bootstrap: {secretName: join}}`), &spec))
+	require.Equal(t, "f0c91991", templateHash(&spec.VMTemplate))
+}
