@@ -35,8 +35,8 @@ type DeviceNetworkList struct {
 	Items []DeviceNetwork `json:"items"`
 }
 
-// DeviceNetworkSpec says how a VF is set up when a pod attaches to the network. A setting that is
-// omitted stays as the VF has it.
+// DeviceNetworkSpec says how a VF is set up when a pod attaches to the network. An omitted VLAN,
+// spoof check or trust is reset, so that a pod never gets those of the VF's last holder.
 //
 // +kubebuilder:validation:XValidation:rule="self.type == 'Ethernet' || !(has(self.vlan) || has(self.vlanQoS) || has(self.vlanProto) || has(self.spoofCheck) || has(self.trust) || has(self.minTxRate) || has(self.maxTxRate))",fieldPath=".type",message="vlan, vlanQoS, vlanProto, spoofCheck, trust, minTxRate and maxTxRate need type: Ethernet"
 // +kubebuilder:validation:XValidation:rule="self.type == 'InfiniBand' || !has(self.pkey)",fieldPath=".pkey",message="pkey needs type: InfiniBand; on Ethernet, set vlan"
@@ -56,7 +56,7 @@ type DeviceNetworkSpec struct {
 	// +optional
 	Type LinkType `json:"type,omitempty"`
 
-	// VLAN is the tag that the card puts on the VF's frames. Zero removes the VF's tag.
+	// VLAN is the tag that the card puts on the VF's frames. Omitted or zero, there is none.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=4094
 	// +optional
@@ -72,11 +72,11 @@ type DeviceNetworkSpec struct {
 	// +optional
 	VLANProto VLANProto `json:"vlanProto,omitempty"`
 
-	// SpoofCheck makes the card drop frames that the VF sends from another MAC address than its own.
+	// SpoofCheck makes the card drop frames that the VF sends from another MAC address than its own. Omitted, it is on.
 	// +optional
 	SpoofCheck *bool `json:"spoofCheck,omitempty"`
 
-	// Trust lets the VF change its MAC address and turn promiscuous.
+	// Trust lets the VF change its MAC address and turn promiscuous. Omitted, it is off.
 	// +optional
 	Trust *bool `json:"trust,omitempty"`
 

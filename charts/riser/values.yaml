@@ -65,7 +65,7 @@ criticalPodsQuota:
 webhook:
   # Add the resource requests that a pod's Multus annotation implies.
   enabled: true
-  # While the operator is down, Fail refuses the pods that have that annotation, and Ignore admits them as they are.
+  # While the operator is down, Fail refuses the pods on networks of Riser's pools, and Ignore admits them as they are.
   failurePolicy: Fail
   # Where the API server calls the operator's /pods, if it cannot reach Services.
   url: ""

@@ -45,7 +45,7 @@ func TestANetworkBecomesADefinitionThatGivesPodsTheirVFs(t *testing.T) {
 
 	awaitVLAN := func(vlan int) *unstructured.Unstructured {
 		var definition *unstructured.Unstructured
-		want := fmt.Sprintf(`{"cniVersion":"1.0.0","name":%q,"type":"sriov","vlan":%d,"ipam":{"range":"192.0.2.0/24","type":"whereabouts"}}`, s.ID, vlan)
+		want := fmt.Sprintf(`{"cniVersion":"1.0.0","name":%q,"type":"sriov","vlan":%d,"spoofchk":"on","trust":"off","ipam":{"range":"192.0.2.0/24","type":"whereabouts"}}`, s.ID, vlan)
 		clustertest.AwaitEqual(s, want, func() (config string, err error) {
 			definition, err = definitionOf(t, network)
 			config, _, _ = unstructured.NestedString(definition.Object, "spec", "config")
@@ -77,7 +77,7 @@ func TestANetworkBecomesADefinitionThatGivesPodsTheirVFs(t *testing.T) {
 	})
 }
 
-func TestTheWebhooksOutageBlocksOnlyPodsWithNetworks(t *testing.T) {
+func TestTheWebhooksOutageBlocksOnlyPodsWithRisersNetworks(t *testing.T) {
 	s := clustertest.New(t, lab)
 	create := func(edits ...func(*corev1.Pod)) error {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: s.ID}, Spec: corev1.PodSpec{Containers: []corev1.Container{clustertest.Limits{}.Container("app")}}}
@@ -86,13 +86,18 @@ func TestTheWebhooksOutageBlocksOnlyPodsWithNetworks(t *testing.T) {
 		}
 		return lab.Client.Create(t.Context(), pod, client.DryRunAll)
 	}
-	admitted := func() error { return create(attaching("any")) }
+	s.Create(&v1alpha1.DeviceNetwork{}, fmt.Sprintf("{metadata: {namespace: default, name: %s}, spec: {resourceName: example.com/vf}}", s.ID))
+	admitted := func() error { return create(attaching(s.ID)) }
+	clustertest.AwaitEqual(s, true, func() (bool, error) {
+		configuration, err := lab.ControlPlane.Client.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(t.Context(), "riser-webhook", metav1.GetOptions{})
+		return strings.Contains(configuration.String(), s.ID) && strings.Contains(fmt.Sprint(create(attaching("[oops"))), "no JSON list"), err
+	})
 	s.Await(admitted)
-	require.ErrorContains(t, create(attaching("[oops")), "no JSON list")
 
 	lab.Operators[0].Stop()
 	t.Cleanup(lab.Operators[0].Release)
 	require.NoError(t, create())
+	require.NoError(t, create(attaching("macvlan")))
 	require.ErrorContains(t, admitted(), "networks.riser.io")
 
 	t.Log("a certificate that is lost is made anew")

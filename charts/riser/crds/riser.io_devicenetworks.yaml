@@ -65,8 +65,8 @@ spec:
             type: object
           spec:
             description: |-
-              DeviceNetworkSpec says how a VF is set up when a pod attaches to the network. A setting that is
-              omitted stays as the VF has it.
+              DeviceNetworkSpec says how a VF is set up when a pod attaches to the network. An omitted VLAN,
+              spoof check or trust is reset, so that a pod never gets those of the VF's last holder.
             properties:
               capabilities:
                 additionalProperties:
@@ -152,10 +152,11 @@ spec:
                   rule: '!self.contains(''kubernetes.io/'') && !self.startsWith(''requests.'')'
               spoofCheck:
                 description: SpoofCheck makes the card drop frames that the VF sends
-                  from another MAC address than its own.
+                  from another MAC address than its own. Omitted, it is on.
                 type: boolean
               trust:
                 description: Trust lets the VF change its MAC address and turn promiscuous.
+                  Omitted, it is off.
                 type: boolean
               type:
                 default: Ethernet
@@ -167,7 +168,7 @@ spec:
                 type: string
               vlan:
                 description: VLAN is the tag that the card puts on the VF's frames.
-                  Zero removes the VF's tag.
+                  Omitted or zero, there is none.
                 format: int32
                 maximum: 4094
                 minimum: 0

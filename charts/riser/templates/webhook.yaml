@@ -28,12 +28,16 @@ metadata:
   name: riser-webhook
   labels:
     {{- include "riser.labels" . | nindent 4 }}
+  annotations:
+    riser.io/failure-policy: {{ .Values.webhook.failurePolicy }}
 webhooks:
+  # This entry lets every pod through an outage. Unless that annotation is Ignore, the operator
+  # adds copies that do not, for the pods on Riser's own networks.
   - name: networks.riser.io
     admissionReviewVersions: [v1]
     sideEffects: None
     timeoutSeconds: 5
-    failurePolicy: {{ .Values.webhook.failurePolicy }}
+    failurePolicy: Ignore
     reinvocationPolicy: IfNeeded
     clientConfig:
       {{- if .Values.webhook.url }}
@@ -43,7 +47,6 @@ webhooks:
       {{- end }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
-    # The API server calls for no other pod, so an outage blocks none.
     matchConditions:
       - name: has-networks
         expression: object.metadata.?annotations[?"k8s.v1.cni.cncf.io/networks"].orValue("") != ""

@@ -4,14 +4,17 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"sync/atomic"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
+	applymetav1 "k8s.io/client-go/applyconfigurations/meta/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -40,23 +43,36 @@ func (k *keeper) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if current := k.current.Load(); current != nil {
 		return current, nil
 	}
-	return nil, errors.New("the webhook has no certificate yet")
+	return nil, fmt.Errorf("the webhook has no certificate yet; it needs the MutatingWebhookConfiguration and the Secret %s", name)
+}
+
+// ready keeps an operator without a certificate out of the webhook's Service.
+func (k *keeper) ready(*http.Request) error {
+	_, err := k.certificate(nil)
+	return err
 }
 
 // Reconcile runs when the configuration changes, as it does when another operator has renewed the certificate.
 func (k *keeper) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 	var configuration admissionv1.MutatingWebhookConfiguration
-	if err := k.client.Get(ctx, req.NamespacedName, &configuration); err != nil || len(configuration.Webhooks) == 0 {
+	err := k.client.Get(ctx, req.NamespacedName, &configuration)
+	webhook := findChartWebhook(&configuration)
+	if err != nil || webhook == nil {
 		return fleet.Result(0, client.IgnoreNotFound(err))
 	}
-	target := &configuration.Webhooks[0].ClientConfig
-	pair, authority, err := k.load(ctx, hostOf(target))
+	secret, err := k.secret(ctx, &configuration)
+	if err != nil {
+		return fleet.Result(0, err)
+	}
+	pair, authority, err := k.load(ctx, secret, hostOf(&webhook.ClientConfig))
 	if err != nil {
 		return fleet.Result(0, err)
 	}
 	k.current.Store(&pair)
-	if !bytes.Equal(target.CABundle, authority) {
-		target.CABundle = authority
+	if !bytes.Equal(webhook.ClientConfig.CABundle, authority) {
+		for i := range configuration.Webhooks {
+			configuration.Webhooks[i].ClientConfig.CABundle = authority
+		}
 		err = k.client.Update(ctx, &configuration)
 	}
 	return fleet.Result(pair.Leaf.NotAfter.Add(-renewBefore).Sub(k.clock.Now()), err)
@@ -71,12 +87,27 @@ func hostOf(target *admissionv1.WebhookClientConfig) string {
 	return parsed.Hostname()
 }
 
-// load returns the Secret's certificate, after it has replaced one that will not do.
-func (k *keeper) load(ctx context.Context, host string) (pair tls.Certificate, authority []byte, err error) {
-	var secret corev1.Secret
-	if err := k.client.Get(ctx, client.ObjectKey{Namespace: k.namespace, Name: name}, &secret); err != nil {
-		return pair, nil, fmt.Errorf("reading the Secret %s: %w", name, err)
+// secret reads the Secret, and makes it anew if it was deleted. That takes an apply, because RBAC
+// cannot limit a plain create to one name. The owner has it go with the chart.
+func (k *keeper) secret(ctx context.Context, owner *admissionv1.MutatingWebhookConfiguration) (*corev1.Secret, error) {
+	secret, key := &corev1.Secret{}, client.ObjectKey{Namespace: k.namespace, Name: name}
+	err := k.client.Get(ctx, key, secret)
+	if apierrors.IsNotFound(err) {
+		empty := applycorev1.Secret(name, k.namespace).WithOwnerReferences(applymetav1.OwnerReference().
+			WithAPIVersion(admissionv1.SchemeGroupVersion.String()).WithKind("MutatingWebhookConfiguration").WithName(owner.Name).WithUID(owner.UID))
+		if err := k.client.Apply(ctx, empty, client.FieldOwner(fleet.ManagedBy)); err != nil {
+			return nil, fmt.Errorf("creating the Secret %s: %w", key, err)
+		}
+		err = k.client.Get(ctx, key, secret)
 	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the Secret %s: %w", key, err)
+	}
+	return secret, nil
+}
+
+// load returns the Secret's certificate, after it has replaced one that will not do.
+func (k *keeper) load(ctx context.Context, secret *corev1.Secret, host string) (pair tls.Certificate, authority []byte, err error) {
 	pair, err = tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
 	if err == nil && pair.Leaf.VerifyHostname(host) == nil && pair.Leaf.NotAfter.Sub(k.clock.Now()) > renewBefore {
 		return pair, secret.Data[corev1.TLSCertKey], nil
@@ -86,7 +117,7 @@ func (k *keeper) load(ctx context.Context, host string) (pair tls.Certificate, a
 		return pair, nil, fmt.Errorf("making a certificate for %s: %w", host, err)
 	}
 	secret.Data = map[string][]byte{corev1.TLSCertKey: signed, corev1.TLSPrivateKeyKey: key}
-	if err := k.client.Update(ctx, &secret); err != nil {
+	if err := k.client.Update(ctx, secret); err != nil {
 		return pair, nil, fmt.Errorf("storing the certificate in the Secret %s: %w", name, err)
 	}
 	pair, err = tls.X509KeyPair(signed, key)

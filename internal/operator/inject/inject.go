@@ -52,16 +52,27 @@ func (in *injector) Handle(ctx context.Context, request admission.Request) admis
 
 	var warnings []string
 	needed := map[corev1.ResourceName]int64{}
-	isDRA := func(pool *v1alpha1.Pool) bool { return pool != nil && pool.API == v1alpha1.APIDRA }
 	for key, attachments := range networks {
 		switch resource, found, err := in.resourceOf(ctx, key); {
 		case err != nil:
 			return admission.Errored(http.StatusInternalServerError, err)
 		case !found:
 			warnings = append(warnings, fmt.Sprintf("the network %s does not exist, so no device was requested for it", key))
-		case resource == "", len(pod.Spec.ResourceClaims) > 0 && isDRA(policies.Pool(resource, isDRA)):
-		default:
+		case resource != "":
 			needed[corev1.ResourceName(resource)] += attachments
+		}
+	}
+	isDRA := func(pool *v1alpha1.Pool) bool { return pool != nil && pool.API == v1alpha1.APIDRA }
+	for resource := range needed {
+		if len(pod.Spec.ResourceClaims) == 0 || !isDRA(policies.Pool(string(resource), isDRA)) {
+			continue
+		}
+		units, warning, err := in.claimed(ctx, request.Namespace, &pod, string(resource))
+		if err != nil {
+			return admission.Errored(http.StatusInternalServerError, err)
+		}
+		if needed[resource] -= units; warning != "" {
+			warnings = append(warnings, warning)
 		}
 	}
 	return admission.Patched("", patches(&pod, needed)...).WithWarnings(warnings...)

@@ -36,6 +36,8 @@ func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, names
 	mux := http.NewServeMux()
 	mux.Handle("POST /pods", &admission.Webhook{Handler: &injector{kinds: kinds, cached: mgr.GetCache(), view: view}})
 	return errors.Join(
+		registerRequirer(mgr, view, kinds),
+		mgr.AddReadyzCheck("webhook", k.ready),
 		mgr.Add(&manager.Server{
 			Name: "webhook", Server: &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second},
 			Listener: tls.NewListener(listener, &tls.Config{GetCertificate: k.certificate}),

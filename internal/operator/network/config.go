@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"strings"
 
+	"k8s.io/utils/ptr"
+
 	"riser.io/riser/api/v1alpha1"
 )
 
@@ -42,13 +44,15 @@ type chain struct {
 func Config(network *v1alpha1.DeviceNetwork) (string, error) {
 	spec := &network.Spec
 	first := plugin{
-		Type: "sriov", VLAN: spec.VLAN, VLANQoS: spec.VLANQoS, VLANProto: spec.VLANProto,
-		SpoofCheck: onOff(spec.SpoofCheck), Trust: onOff(spec.Trust), LinkState: strings.ToLower(string(spec.LinkState)),
+		Type: "ib-sriov", VLANQoS: spec.VLANQoS, VLANProto: spec.VLANProto, LinkState: strings.ToLower(string(spec.LinkState)),
 		MinTxRate: spec.MinTxRate, MaxTxRate: spec.MaxTxRate, PKey: spec.PKey, IBKubernetesEnabled: spec.PKey != "",
 		Capabilities: spec.Capabilities, IPAM: spec.IPAM,
 	}
-	if spec.Type == v1alpha1.LinkInfiniBand {
-		first.Type = "ib-sriov"
+	if spec.Type != v1alpha1.LinkInfiniBand {
+		// sriov-cni leaves alone what has no key, and does not always undo what it set for the last pod.
+		// Link state and rates get no such default, because igb and ixgbe can refuse even the neutral values.
+		first.Type, first.VLAN = "sriov", new(ptr.Deref(spec.VLAN, 0))
+		first.SpoofCheck, first.Trust = onOff(ptr.Deref(spec.SpoofCheck, true)), onOff(ptr.Deref(spec.Trust, false))
 	}
 	if len(spec.Plugins) == 0 {
 		first.CNIVersion, first.Name = cniVersion, network.Name
@@ -64,13 +68,9 @@ func Config(network *v1alpha1.DeviceNetwork) (string, error) {
 	return string(text), err
 }
 
-func onOff(setting *bool) string {
-	switch {
-	case setting == nil:
-		return ""
-	case *setting:
+func onOff(on bool) string {
+	if on {
 		return "on"
-	default:
-		return "off"
 	}
+	return "off"
 }

@@ -18,7 +18,7 @@ func TestEachFieldHasItsPluginsOwnKey(t *testing.T) {
 			"link_state": "enable", "min_tx_rate": 0, "max_tx_rate": 900, "capabilities": {"mac": true}}`,
 		`{type: InfiniBand, pkey: "0x8001"}`: `{"cniVersion": "1.0.0", "name": "n", "type": "ib-sriov", "pkey": "0x8001", "ibKubernetesEnabled": true}`,
 		`{ipam: {type: static, addresses: [{address: 192.0.2.1/24}]}, plugins: [{type: tuning, sysctl: {a: '"}'}}]}`: `{"cniVersion": "1.0.0", "name": "n", "plugins": [
-			{"type": "sriov", "ipam": {"type": "static", "addresses": [{"address": "192.0.2.1/24"}]}}, {"type": "tuning", "sysctl": {"a": "\"}"}}]}`,
+			{"type": "sriov", "vlan": 0, "spoofchk": "on", "trust": "off", "ipam": {"type": "static", "addresses": [{"address": "192.0.2.1/24"}]}}, {"type": "tuning", "sysctl": {"a": "\"}"}}]}`,
 	} {
 		network := &v1alpha1.DeviceNetwork{ObjectMeta: metav1.ObjectMeta{Name: "n"}}
 		require.NoError(t, yaml.UnmarshalStrict([]byte(spec), &network.Spec))
@@ -26,4 +26,10 @@ func TestEachFieldHasItsPluginsOwnKey(t *testing.T) {
 		require.NoError(t, err)
 		require.JSONEq(t, want, config)
 	}
+}
+
+func TestAnOmittedSettingUndoesTheLastHolders(t *testing.T) {
+	config, err := Config(&v1alpha1.DeviceNetwork{ObjectMeta: metav1.ObjectMeta{Name: "n"}})
+	require.NoError(t, err)
+	require.JSONEq(t, `{"cniVersion": "1.0.0", "name": "n", "type": "sriov", "vlan": 0, "spoofchk": "on", "trust": "off"}`, config)
 }

@@ -1,0 +1,143 @@
+package inject
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/fleet"
+	"riser.io/riser/internal/operator/foreign"
+)
+
+const (
+	// chartWebhook is the chart's entry in the configuration. It is called for every pod with networks, and may fail.
+	chartWebhook = "networks.riser.io"
+	// annotationFailurePolicy on the configuration is the chart's webhook.failurePolicy.
+	annotationFailurePolicy = "riser.io/failure-policy"
+	// networksPerWebhook keeps an expression within the API server's limit of 100,000 characters.
+	networksPerWebhook = 250
+)
+
+// attachesTo is true of a pod whose annotation names one of a set of networks, each as "namespace/name".
+// CEL cannot parse JSON, so in that form each name is tried with each namespace.
+const attachesTo = `[object.metadata.?annotations[?"` + annotationNetworks + `"].orValue("").trim()].exists(text,
+  (text.startsWith("[")
+    ? [text.findAll('(?i)"name"\\s*:\\s*"[^"]+"').map(field, field.split('"')[3])].map(names,
+        [text.findAll('(?i)"namespace"\\s*:\\s*"[^"]+"').map(field, field.split('"')[3])].map(spaces,
+          (size(spaces) < size(names) ? spaces + [string(request.namespace)] : spaces).map(space, names.map(name, space + "/" + name)))[0])[0]
+    : [text.split(",").map(item, item.split("@")[0].replace(" ", "").trim()).map(name, name.contains("/") ? name : string(request.namespace) + "/" + name)]
+  ).exists(keys, keys.exists(key, key in %s)))`
+
+// requirer adds entries to the configuration that must not fail, for the pods on Riser's networks alone.
+// So an outage refuses those, which would lack their devices, and no others.
+type requirer struct {
+	client  client.Client
+	kinds   *foreign.Kinds
+	view    *fleet.View
+	changes fleet.Trigger
+}
+
+func registerRequirer(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds) error {
+	const coalesce = 200 * time.Millisecond
+	r := &requirer{client: mgr.GetClient(), kinds: kinds, view: view}
+	wake := func() { r.changes.Wake(name, coalesce) }
+	kinds.Watch(foreign.Watch{Kind: foreign.AttachmentKind.GroupKind(), Defined: wake, Changed: func(metav1.Object) { wake() }})
+	return fleet.Controller(mgr, "webhook-networks").For(&admissionv1.MutatingWebhookConfiguration{}).
+		WatchesRawSource(&r.changes).WatchesRawSource(fleet.OnPolicyChange(mgr, wake)).
+		WatchesRawSource(source.Kind[client.Object](mgr.GetCache(), &v1alpha1.DeviceNetwork{}, fleet.Call(wake), predicate.GenerationChangedPredicate{})).
+		Complete(r)
+}
+
+// Reconcile makes those entries copies of the chart's.
+func (r *requirer) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	var configuration admissionv1.MutatingWebhookConfiguration
+	err := r.kinds.Client.Get(ctx, req.NamespacedName, &configuration)
+	original := findChartWebhook(&configuration)
+	if err != nil || original == nil {
+		return fleet.Result(0, client.IgnoreNotFound(err))
+	}
+	var networks []string
+	if configuration.Annotations[annotationFailurePolicy] != string(admissionv1.Ignore) {
+		if networks, err = r.networks(ctx); err != nil {
+			return fleet.Result(0, err)
+		}
+	}
+	want := []admissionv1.MutatingWebhook{*original}
+	for some := range slices.Chunk(networks, networksPerWebhook) {
+		required := *original
+		required.Name, required.FailurePolicy = fmt.Sprintf("required-%d.%s", len(want), chartWebhook), new(admissionv1.Fail)
+		required.MatchConditions = []admissionv1.MatchCondition{{Name: "on-a-network-of-riser", Expression: fmt.Sprintf(attachesTo, setOf(some))}}
+		want = append(want, required)
+	}
+	if equality.Semantic.DeepEqual(configuration.Webhooks, want) {
+		return fleet.Result(0, nil)
+	}
+	configuration.Webhooks = want
+	if err := r.kinds.Client.Update(ctx, &configuration); err != nil {
+		return fleet.Result(0, fmt.Errorf("writing the MutatingWebhookConfiguration %s: %w", name, err))
+	}
+	return fleet.Result(0, nil)
+}
+
+// networks returns, sorted, every DeviceNetwork and every definition that is on one of Riser's pools.
+func (r *requirer) networks(ctx context.Context) ([]string, error) {
+	policies, err := r.view.Policies(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var own v1alpha1.DeviceNetworkList
+	if err := r.client.List(ctx, &own); err != nil {
+		return nil, fmt.Errorf("listing DeviceNetworks: %w", err)
+	}
+	found := map[string]bool{}
+	for _, network := range own.Items {
+		found[network.Namespace+"/"+network.Name] = true
+	}
+
+	var definitions metav1.PartialObjectMetadataList
+	definitions.SetGroupVersionKind(foreign.AttachmentKind)
+	served, err := r.kinds.Served(ctx, foreign.AttachmentKind.GroupKind())
+	if served {
+		err = r.kinds.Client.List(ctx, &definitions)
+	}
+	if err != nil && !meta.IsNoMatchError(err) {
+		return nil, fmt.Errorf("listing NetworkAttachmentDefinitions: %w", err)
+	}
+	for _, definition := range definitions.Items {
+		if policies.Pool(definition.Annotations[foreign.AnnotationResourceName], func(*v1alpha1.Pool) bool { return true }) != nil {
+			found[definition.Namespace+"/"+definition.Name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(found)), nil
+}
+
+// setOf writes a map, since CEL charges for a look in a list by the list's length.
+func setOf(keys []string) []byte {
+	set := map[string]bool{}
+	for _, key := range keys {
+		set[key] = true
+	}
+	text, _ := json.Marshal(set) // Plain data always encodes.
+	return text
+}
+
+func findChartWebhook(configuration *admissionv1.MutatingWebhookConfiguration) *admissionv1.MutatingWebhook {
+	if i := slices.IndexFunc(configuration.Webhooks, func(w admissionv1.MutatingWebhook) bool { return w.Name == chartWebhook }); i >= 0 {
+		return &configuration.Webhooks[i]
+	}
+	return nil
+}
