@@ -2,7 +2,6 @@ package vmpool
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -84,8 +83,8 @@ func (p *pass) retireAll(ctx context.Context) (*v1alpha1.Problem, error) {
 	if p.tenant != nil {
 		noTenant = nil // The connection has outlasted its Secret, and is all that the drains need.
 	}
-	taken, err := p.act(ctx, goal{}, false)
-	return cmp.Or(noTenant, taken), err
+	_, err = p.act(ctx, goal{}, false)
+	return noTenant, err
 }
 
 // withWayOut adds to what a deletion waits for how to stop waiting.
