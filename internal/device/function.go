@@ -4,6 +4,7 @@ package device
 
 import (
 	"fmt"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -110,6 +111,8 @@ type Net struct {
 	AltNames []string `json:"altNames,omitempty"`
 	// NoCarrier is true if the first interface is up, and its port has no link.
 	NoCarrier bool `json:"-"`
+	// PermanentAddress is the one that the first interface was made with.
+	PermanentAddress net.HardwareAddr `json:"-"`
 	// MaxMTU is the largest MTU that the first interface accepts, or 0 if that is unknown.
 	MaxMTU int `json:"-"`
 	// MAC is the first interface's address if a program has set it, and otherwise empty.

@@ -28,6 +28,8 @@ type Original struct {
 	// Vendor and DeviceID tell the function from another that is later put in its slot.
 	Vendor   string `json:"vendor"`
 	DeviceID string `json:"deviceID"`
+	// Fingerprint is that of its card, if that has shown one, and tells it from another of the same model.
+	Fingerprint string `json:"fingerprint,omitempty"`
 	// Driver, AltNames, Interfaces and LinkType let the function match a pool while it is bound to VFIO.
 	Driver     string            `json:"driver,omitempty"`
 	AltNames   []string          `json:"altNames,omitempty"`

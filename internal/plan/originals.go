@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -24,6 +25,10 @@ func (p *planner) applicableOriginals() map[device.Ref]Original {
 		if p.cardAt[ref.Device()] == nil || f != nil && f.Fault == "" && (f.Vendor != original.Vendor || f.DeviceID != original.DeviceID) {
 			continue
 		}
+		if p.swapped(ref) {
+			continue
+		}
+		original.Fingerprint = cmp.Or(original.Fingerprint, p.fingerprint(ref))
 		original.Settings = maps.Clone(original.Settings)
 		maps.DeleteFunc(original.Settings, func(_ device.Setting, saved Saved) bool { return retained[saved.Policy] })
 		if len(original.Settings) > 0 {
@@ -31,6 +36,20 @@ func (p *planner) applicableOriginals() map[device.Ref]Original {
 		}
 	}
 	return originals
+}
+
+// fingerprint returns that of a function's card, or "".
+func (p *planner) fingerprint(ref device.Ref) string {
+	if card := p.byAddress[ref.Device()]; card != nil {
+		return card.Fingerprint()
+	}
+	return ""
+}
+
+// swapped reports whether a function's record is of another card than the one that is in its slot now.
+func (p *planner) swapped(ref device.Ref) bool {
+	was, is := p.Memory.Originals[ref].Fingerprint, p.fingerprint(ref)
+	return was != "" && is != "" && was != is
 }
 
 // keepForItsReturn carries over the record of an absent card, which a firmware reset, a PCI rescan
@@ -142,7 +161,8 @@ func (p *planner) dividedBy(vf device.Ref) (policy string, divided bool) {
 // repairs returns the keys of the steps that undo someone else's edit to a card that was being served.
 func (p *planner) repairs(c *card) set[string] {
 	served := func(f *device.Function) bool {
-		return p.Memory.Offers[f.Address].BootID == p.Inventory.BootID && !p.Memory.Offers[f.Address].Suspended
+		offer := p.Memory.Offers[f.Address]
+		return offer.BootID == p.Inventory.BootID && !offer.Suspended && !p.swapped(device.Ref(f.Ref().Device()))
 	}
 	if slices.ContainsFunc(c.toOld.units, served) {
 		return keysOf(c.toOld.steps)
@@ -260,7 +280,7 @@ func (p *planner) save(f *device.Function, setting device.Setting, value, policy
 	if !ok {
 		original = Original{
 			Vendor: f.Vendor, DeviceID: f.DeviceID, Interfaces: f.Net.Interfaces, AltNames: f.Net.AltNames, LinkType: f.Net.LinkType,
-			Driver: p.Memory.Offers[f.Address].Driver, Settings: map[device.Setting]Saved{},
+			Fingerprint: p.fingerprint(f.Ref()), Driver: p.Memory.Offers[f.Address].Driver, Settings: map[device.Setting]Saved{},
 		}
 		if f.OnHostDriver() {
 			original.Driver = f.Driver

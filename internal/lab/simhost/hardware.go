@@ -40,6 +40,8 @@ type Device struct {
 	Parent string
 	// Class is six hex digits; Vendor and ID are four.
 	Class, Vendor, ID string
+	// Serial tells the device from another that is plugged in at its address.
+	Serial string
 	// NUMANode is -1 where the firmware names none.
 	NUMANode int
 	// Driver is the kernel driver that takes the device, if there is one.

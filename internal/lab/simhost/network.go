@@ -134,11 +134,12 @@ func (h *Host) SetCarrier(name string, present bool) error {
 
 // permanentAddress differs between any two ports of any two machines.
 func (h *Host) permanentAddress(f *function) net.HardwareAddr {
-	sum := sha256.Sum256([]byte(h.dir + f.Address))
+	sum := sha256.Sum256([]byte(h.dir + f.Address + f.Serial))
 	if f.Interface.InfiniBand {
 		// An IPoIB address starts with the number of a queue, which each boot picks anew.
 		return slices.Concat([]byte(h.kernel.bootID[:12]), sum[:8])
 	}
+	sum[0] &^= 0x03 // A maker's address is neither multicast nor locally administered.
 	return sum[:6]
 }
 
