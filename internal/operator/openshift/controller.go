@@ -1,16 +1,24 @@
 package openshift
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/fleet"
@@ -23,57 +31,147 @@ const labelOS = "node.openshift.io/os_id"
 // Controller writes MachineConfigs, and says what each node still waits for.
 type Controller struct {
 	*fleet.Provider
-	kinds  *foreign.Kinds
-	cached client.Reader
-	nodes  fleet.Trigger
+	kinds     *foreign.Kinds
+	view      *fleet.View
+	cached    client.Reader
+	namespace string
+	nodes     fleet.Trigger
 
+	// These belong to the running pass. recheck makes the next, after pause, while a MachineConfig waits
+	// for nodes or pods. guardedNode is the last node on which a pod stood in the way.
+	recheck     *time.Timer
+	pause       time.Duration
+	guardedNode string
+	// edited is set by each change of a policy, after which nodes are soon likely to change.
+	edited atomic.Bool
+
+	// mu is for the readers outside a pass.
 	mu sync.Mutex
 	// pools are those that policies name. One that does not exist is nil.
 	pools map[string]*machineConfigPool
+	// unwritten has the names of the MachineConfigs that are asked for, and may not be created yet.
+	unwritten sets.Set[string]
 }
 
-// Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds) (*Controller, error) {
-	c := &Controller{kinds: kinds, cached: mgr.GetCache()}
+// The pause before a waiting MachineConfig is looked at again doubles from the first to the last.
+const firstPause, lastPause = time.Second, 30 * time.Second
+
+// Register adds the controller to the manager of an operator in a namespace.
+func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, namespace string) (*Controller, error) {
+	c := &Controller{kinds: kinds, view: view, cached: mgr.GetCache(), namespace: namespace}
 	var b *builder.Builder
 	c.Provider, b = fleet.NewProvider(mgr, view, "openshift", func(p fleet.Policy) *v1alpha1.Problem {
 		if p.Spec.MachineConfigPool == "" {
 			return nil
 		}
-		return fleet.Problemf(v1alpha1.ReasonMachineConfigPending, "The MachineConfigs are being written. If this lasts, see the log of riser-operator.")
+		return writing()
 	}, c.provide)
+	c.recheck = time.AfterFunc(lastPause, c.Wake)
+	c.recheck.Stop()
 	changed := func(metav1.Object) { c.Wake() }
 	kinds.Watch(foreign.Watch{Kind: PoolKind.GroupKind(), Defined: c.Wake, Changed: changed})
 	kinds.Watch(foreign.Watch{Kind: MachineConfigKind.GroupKind(), Defined: c.Wake, Changed: changed, Selector: v1alpha1.LabelManagedBy + "=" + fleet.ManagedBy})
-	return c, b.Complete(c.Provider)
+	edited := fleet.Call(func() {
+		c.edited.Store(true)
+		c.Wake()
+	})
+	specOrApproval := predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{})
+	return c, b.Watches(&v1alpha1.DevicePolicy{}, edited, builder.WithPredicates(specOrApproval)).Complete(c.Provider)
+}
+
+func writing() *v1alpha1.Problem {
+	return fleet.Problemf(v1alpha1.ReasonMachineConfigPending, "The MachineConfigs are being written. If this lasts, see the log of riser-operator.")
 }
 
 func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[string]v1alpha1.Problem, error) {
-	pools, err := c.readPools(ctx, policies)
+	if err := c.readPools(ctx, policies); err != nil {
+		return nil, err
+	}
+	configs, err := c.configs(ctx, policies)
 	if err != nil {
 		return nil, err
 	}
-	problems := map[string]v1alpha1.Problem{}
-	g := goal{wanted: map[string]*unstructured.Unstructured{}, released: map[string]v1alpha1.DeletionPolicy{}}
-	for _, policy := range policies {
-		name := policy.Spec.MachineConfigPool
-		if name != "" && pools[name] == nil && !policy.Released {
-			problems[policy.Name], g.unsure = *noSuchPool(name), true
+	problems, unwritten, unsettled := map[string]v1alpha1.Problem{}, sets.New[string](), false
+	var errs []error
+	for _, name := range slices.Sorted(maps.Keys(configs)) {
+		m, act := configs[name], c.ensure
+		if m.want == nil {
+			act = c.retire
 		}
-		for _, n := range needs() {
-			switch {
-			case name == "" || !n.wantedBy(policy.Assignment()):
-			case policy.Released:
-				g.released[n.configName(name)] = policy.Spec.DeletionPolicy
-			case pools[name] != nil:
-				g.want(n.machineConfig(pools[name]), policy.Spec.DeletionPolicy)
+		result, err := act(ctx, m, policies)
+		for _, owner := range m.owners {
+			if err != nil {
+				problems[owner.Name] = *writing()
+			} else if problem := result.problems[owner.Name]; problem != nil {
+				problems[owner.Name] = *problem
+			}
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("writing MachineConfig %s: %w", name, err))
+		}
+		if result.unsettled && m.want != nil {
+			unwritten.Insert(name)
+		}
+		unsettled = unsettled || result.unsettled
+	}
+	for _, policy := range policies {
+		if name := policy.Spec.MachineConfigPool; name != "" && c.pools[name] == nil && !policy.Released {
+			problems[policy.Name] = *noSuchPool(name)
+		}
+	}
+	c.noteUnwritten(ctx, unwritten)
+	c.scheduleRecheck(unsettled)
+	return problems, errors.Join(errs...)
+}
+
+// configs returns Riser's MachineConfigs and those that policies ask for, by name.
+func (c *Controller) configs(ctx context.Context, policies fleet.Policies) (map[string]*config, error) {
+	existing, err := c.kinds.List(ctx, MachineConfigKind.GroupKind(), client.MatchingLabels{v1alpha1.LabelManagedBy: fleet.ManagedBy})
+	if err != nil {
+		return nil, err
+	}
+	configs := map[string]*config{}
+	for _, n := range needs() {
+		for _, policy := range policies {
+			pool := c.pools[policy.Spec.MachineConfigPool]
+			if pool == nil || policy.Released || !n.wantedBy(policy.Assignment()) {
+				continue
+			}
+			name := n.configName(pool.Name)
+			configs[name] = cmp.Or(configs[name], &config{need: n, name: name, want: n.machineConfig(pool)})
+			configs[name].owners = append(configs[name].owners, policy)
+		}
+		for i := range existing {
+			if name := existing[i].GetName(); strings.HasSuffix(name, n.suffix()) {
+				configs[name] = cmp.Or(configs[name], &config{need: n, name: name, owners: recordedOwners(&existing[i], policies)})
+				configs[name].have = &existing[i]
 			}
 		}
 	}
-	if err := c.write(ctx, g); err != nil {
-		return nil, fmt.Errorf("writing MachineConfigs: %w", err)
+	return configs, nil
+}
+
+// scheduleRecheck polls while a MachineConfig waits, since the operator does not watch pods, and one
+// node's event must not cost a pass over all of them.
+func (c *Controller) scheduleRecheck(unsettled bool) {
+	if c.edited.Swap(false) || !unsettled {
+		c.pause = 0
 	}
-	return problems, nil
+	if c.recheck.Stop(); unsettled {
+		c.pause = min(max(2*c.pause, firstPause), lastPause)
+		c.recheck.Reset(c.pause)
+	}
+}
+
+// noteUnwritten also wakes the nodes, if what they wait for has changed.
+func (c *Controller) noteUnwritten(ctx context.Context, names sets.Set[string]) {
+	c.mu.Lock()
+	changed := !c.unwritten.Equal(names)
+	c.unwritten = names
+	c.mu.Unlock()
+	if changed {
+		c.nodes.WakeAll(ctx, c.cached, &v1alpha1.DeviceNodeList{}, 0)
+	}
 }
 
 func noSuchPool(name string) *v1alpha1.Problem {
@@ -81,7 +179,7 @@ func noSuchPool(name string) *v1alpha1.Problem {
 }
 
 // readPools also wakes the nodes, if what they wait for has changed.
-func (c *Controller) readPools(ctx context.Context, policies fleet.Policies) (map[string]*machineConfigPool, error) {
+func (c *Controller) readPools(ctx context.Context, policies fleet.Policies) error {
 	pools := map[string]*machineConfigPool{}
 	for _, policy := range policies {
 		name := policy.Spec.MachineConfigPool
@@ -95,7 +193,7 @@ func (c *Controller) readPools(ctx context.Context, policies fleet.Policies) (ma
 			pool.ObjectMeta, pools[name] = metav1.ObjectMeta{Name: name}, &pool
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
 	c.mu.Lock()
@@ -105,5 +203,5 @@ func (c *Controller) readPools(ctx context.Context, policies fleet.Policies) (ma
 	if changed {
 		c.nodes.WakeAll(ctx, c.cached, &v1alpha1.DeviceNodeList{}, 0)
 	}
-	return pools, nil
+	return nil
 }

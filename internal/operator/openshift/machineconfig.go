@@ -34,7 +34,9 @@ type need struct {
 	wantedBy   func(v1alpha1.AssignedPolicy) bool
 	// concerns reports whether a node has the hardware, and lacks whether it is yet to be met there.
 	concerns, lacks func(*v1alpha1.DeviceNodeStatus) bool
-	spec            func() map[string]any
+	// usedFor reports whether a node serves something that relies on it, and for which policies.
+	usedFor func(*v1alpha1.DeviceNodeStatus) (policies []string, used bool)
+	spec    func() map[string]any
 }
 
 func needs() []need {
@@ -54,6 +56,14 @@ func needs() []need {
 				return p.Reason == v1alpha1.ReasonIOMMUDisabled || p.Reason == v1alpha1.ReasonRebootRequired
 			})
 		},
+		usedFor: func(status *v1alpha1.DeviceNodeStatus) (policies []string, used bool) {
+			for _, pool := range status.Pools {
+				if pool.Mode.Passthrough() {
+					policies, used = append(policies, pool.Policies...), true
+				}
+			}
+			return policies, used
+		},
 		// AMD's IOMMU is on without an argument.
 		spec: func() map[string]any { return map[string]any{"kernelArguments": []any{"intel_iommu=on", "iommu=pt"}} },
 	}, {
@@ -64,6 +74,9 @@ func needs() []need {
 		},
 		concerns: func(status *v1alpha1.DeviceNodeStatus) bool { return amd(status, true) || amd(status, false) },
 		lacks:    func(status *v1alpha1.DeviceNodeStatus) bool { return amd(status, false) },
+		usedFor: func(status *v1alpha1.DeviceNodeStatus) (policies []string, used bool) {
+			return nil, slices.ContainsFunc(status.Drivers, func(d v1alpha1.DriverStatus) bool { return d.Vendor == v1alpha1.VendorAMD && d.Allowed != "" })
+		},
 		spec: func() map[string]any {
 			// The agent's own file has another name, so that it never takes this one for its own.
 			file := map[string]any{
@@ -75,7 +88,9 @@ func needs() []need {
 	}}
 }
 
-func (n need) configName(pool string) string { return "99-" + pool + "-riser-" + n.name }
+func (n need) configName(pool string) string { return "99-" + pool + n.suffix() }
+
+func (n need) suffix() string { return "-riser-" + n.name }
 
 // machineConfig returns the need's MachineConfig, with the labels by which a pool selects it.
 func (n need) machineConfig(pool *machineConfigPool) *unstructured.Unstructured {

@@ -61,6 +61,9 @@ func (c *Controller) pending(s checks.State, n need, name string) *v1alpha1.Prob
 	case member && !selects(pool.Spec.MachineConfigSelector, n.machineConfig(pool).GetLabels()):
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The MachineConfigPool %s does not select the MachineConfig %s. Add the role %[1]s to its machineConfigSelector.", name, config)
+	case c.unwritten.Has(config):
+		return fleet.Problemf(v1alpha1.ReasonMachineConfigPending,
+			"Riser has yet to create the MachineConfig %s, which reboots its pool. If this lasts, the policy's status says why.", config)
 	case member && (pool.Spec.Paused || pool.Status.DegradedMachineCount > 0):
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The MachineConfigPool %s is paused or degraded, and has yet to apply %s. See `oc describe machineconfigpool %[1]s`.", name, config)

@@ -1,72 +1,196 @@
 package openshift
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// annotationDeletionPolicy on a MachineConfig is for when an edit leaves no policy that asks for it.
-const annotationDeletionPolicy = "riser.io/deletion-policy"
+// The annotations on a MachineConfig are for when an edit leaves no policy that asks for it.
+const (
+	// annotationPolicies lists, with commas, the policies that have a say in its deletion.
+	annotationPolicies = "riser.io/policies"
+	// annotationDeletionPolicy decides if none of those is left.
+	annotationDeletionPolicy = "riser.io/deletion-policy"
+)
 
-// goal is what the policies ask of the MachineConfigs, by their names.
-type goal struct {
-	wanted map[string]*unstructured.Unstructured
-	// released are those of policies that are being deleted.
-	released map[string]v1alpha1.DeletionPolicy
-	// unsure is true while a policy names a pool that does not exist. A slip of the pen must reboot nothing.
-	unsure bool
+// config is one MachineConfig that Riser has, or that a policy asks for.
+type config struct {
+	need
+	name string
+	// have is nil unless it exists and is Riser's, and want unless a policy asks for it.
+	have, want *unstructured.Unstructured
+	// owners are the policies that ask for it or, if none does, those that last did.
+	owners fleet.Policies
 }
 
-// want adds a MachineConfig. It is retained if any of its policies says so.
-func (g goal) want(config *unstructured.Unstructured, policy v1alpha1.DeletionPolicy) {
-	if other := g.wanted[config.GetName()]; other == nil || deletionPolicy(other) != v1alpha1.DeletionRetain {
-		config.SetAnnotations(map[string]string{annotationDeletionPolicy: string(policy)})
-		g.wanted[config.GetName()] = config
+// outcome is how a MachineConfig stands after a pass.
+type outcome struct {
+	// unsettled is true if a later pass may do more, when nodes or pods have changed.
+	unsettled bool
+	// problems say what it waits for, by the name of the policy.
+	problems map[string]*v1alpha1.Problem
+}
+
+// ensure creates a MachineConfig that policies ask for, as soon as one of them may reboot the pool.
+func (c *Controller) ensure(ctx context.Context, m *config, all fleet.Policies) (outcome, error) {
+	m.want.SetAnnotations(record(m.owners))
+	have := m.have
+	if have == nil {
+		// One that was retained is taken back.
+		found, err := c.kinds.List(ctx, MachineConfigKind.GroupKind(), client.MatchingFields{metav1.ObjectNameField: m.name})
+		if err != nil {
+			return outcome{}, err
+		}
+		if len(found) > 0 {
+			have = &found[0]
+		}
 	}
-}
+	inForce := have != nil && equality.Semantic.DeepDerivative(m.want.Object["spec"], have.Object["spec"])
+	switch {
+	case inForce && m.have != nil:
+		return outcome{}, c.annotate(ctx, have, m.want.GetAnnotations())
+	case inForce:
+		return outcome{}, c.kinds.Client.Patch(ctx, m.want, client.Merge)
+	}
 
-func deletionPolicy(config *unstructured.Unstructured) v1alpha1.DeletionPolicy {
-	return v1alpha1.DeletionPolicy(config.GetAnnotations()[annotationDeletionPolicy])
-}
-
-// write creates the wanted MachineConfigs and deletes Riser's others. One that is retained is
-// disowned instead, as its deletion would reboot the pool.
-func (c *Controller) write(ctx context.Context, g goal) error {
-	existing, err := c.kinds.List(ctx, MachineConfigKind.GroupKind(), client.MatchingLabels{v1alpha1.LabelManagedBy: fleet.ManagedBy})
+	nodes, err := c.rebootedBy(ctx, m.want)
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
-	var errs []error
-	for _, config := range existing {
-		want, released := g.wanted[config.GetName()], g.released[config.GetName()]
-		switch {
-		case want != nil && deletionPolicy(want) == deletionPolicy(&config) && equality.Semantic.DeepDerivative(want.Object["spec"], config.Object["spec"]):
-			delete(g.wanted, config.GetName())
-		case want != nil, g.unsure && released == "":
-		case cmp.Or(released, deletionPolicy(&config)) == v1alpha1.DeletionRetain:
-			disown := fmt.Appendf(nil, `{"metadata": {"labels": {%q: null}, "annotations": {%q: null}}}`, v1alpha1.LabelManagedBy, annotationDeletionPolicy)
-			errs = append(errs, c.kinds.Client.Patch(ctx, &config, client.RawPatch(types.MergePatchType, disown)))
-		default:
-			errs = append(errs, client.IgnoreNotFound(c.kinds.Client.Delete(ctx, &config)))
+	r := reboot{verb: "Creating", config: m.name, nodes: nodes}
+	waiting := outcome{unsettled: true, problems: map[string]*v1alpha1.Problem{}}
+	for _, owner := range m.owners {
+		if owner.Deleting() {
+			continue
+		}
+		problem := r.unwanted(owner)
+		if problem == nil {
+			if problem, err = c.obstacle(ctx, r, fleet.Policies{owner}, all); err != nil {
+				return waiting, err
+			}
+		}
+		if problem != nil {
+			waiting.problems[owner.Name] = problem
+			continue
+		}
+		log.FromContext(ctx).Info("Writing a MachineConfig", "name", m.name, "policy", owner.Name, "nodes", len(nodes))
+		if have != nil {
+			return outcome{}, c.kinds.Client.Patch(ctx, m.want, client.Merge)
+		}
+		return outcome{}, c.kinds.Client.Create(ctx, m.want)
+	}
+	return waiting, nil
+}
+
+// retire deletes a MachineConfig that no policy asks for, once nothing relies on it and its pool may
+// be rebooted. One that is retained is disowned instead.
+func (c *Controller) retire(ctx context.Context, m *config, all fleet.Policies) (outcome, error) {
+	retained := deletionPolicy(m.owners) == v1alpha1.DeletionRetain
+	if len(m.owners) == 0 {
+		retained = m.have.GetAnnotations()[annotationDeletionPolicy] == string(v1alpha1.DeletionRetain)
+	}
+	if retained {
+		disown := fmt.Appendf(nil, `{"metadata": {"labels": {%q: null}, "annotations": {%q: null, %q: null}}}`,
+			v1alpha1.LabelManagedBy, annotationDeletionPolicy, annotationPolicies)
+		return outcome{}, c.kinds.Client.Patch(ctx, m.have, client.RawPatch(types.MergePatchType, disown))
+	}
+
+	nodes, err := c.rebootedBy(ctx, m.have)
+	if err != nil {
+		return outcome{}, err
+	}
+	if users, used := c.users(m, nodes); used {
+		// Whoever relies on it from now on has a say in its deletion too.
+		owners := slices.DeleteFunc(slices.Clone(all), func(p fleet.Policy) bool {
+			_, owner := m.owners.Named(p.Name)
+			hasSay := owner || users.Has(p.Name)
+			return p.Released || !hasSay
+		})
+		return outcome{unsettled: true}, c.annotate(ctx, m.have, record(owners))
+	}
+
+	r := reboot{verb: "Deleting", config: m.name, nodes: nodes, otherwise: " To leave the MachineConfig as it is, set spec.deletionPolicy to Retain."}
+	problem, err := c.obstacle(ctx, r, m.owners, all)
+	if problem != nil || err != nil {
+		waiting := outcome{unsettled: true, problems: map[string]*v1alpha1.Problem{}}
+		for _, owner := range m.owners {
+			waiting.problems[owner.Name] = problem
+		}
+		return waiting, err
+	}
+	log.FromContext(ctx).Info("Deleting a MachineConfig", "name", m.name, "nodes", len(nodes))
+	return outcome{}, client.IgnoreNotFound(c.kinds.Client.Delete(ctx, m.have))
+}
+
+// users reports whether anything relies on a MachineConfig without asking for it, and for which policies.
+// A node keeps an earlier version of a policy, and what that gave it, for as long as an edit is held or paused.
+func (c *Controller) users(m *config, nodes []checks.State) (users sets.Set[string], used bool) {
+	users = sets.New[string]()
+	for _, owner := range m.owners {
+		// The name of its pool has been dropped, or mistyped.
+		if !owner.Released && m.wantedBy(owner.Assignment()) && c.pools[owner.Spec.MachineConfigPool] == nil {
+			users.Insert(owner.Name)
 		}
 	}
-	for _, config := range g.wanted {
-		err := c.kinds.Client.Create(ctx, config.DeepCopy())
-		if apierrors.IsAlreadyExists(err) {
-			err = c.kinds.Client.Patch(ctx, config, client.Merge)
+	for _, s := range nodes {
+		for _, assigned := range s.Spec().Policies {
+			if m.wantedBy(assigned) {
+				users.Insert(assigned.Name)
+			}
 		}
-		errs = append(errs, err)
+		if s.DeviceNode != nil {
+			policies, inUse := m.usedFor(&s.DeviceNode.Status)
+			users, used = users.Insert(policies...), used || inUse
+		}
 	}
-	return errors.Join(errs...)
+	return users, used || users.Len() > 0
+}
+
+// annotate changes nothing that the Machine Config Operator renders, and so reboots nothing.
+func (c *Controller) annotate(ctx context.Context, have *unstructured.Unstructured, annotations map[string]string) error {
+	changed := have.DeepCopy()
+	changed.SetAnnotations(labels.Merge(have.GetAnnotations(), annotations))
+	if maps.Equal(have.GetAnnotations(), changed.GetAnnotations()) {
+		return nil
+	}
+	return c.kinds.Client.Patch(ctx, changed, client.MergeFrom(have))
+}
+
+// record returns the annotations of a MachineConfig that these policies own.
+func record(owners fleet.Policies) map[string]string {
+	var names []string
+	for _, owner := range owners {
+		names = append(names, owner.Name)
+	}
+	return map[string]string{annotationPolicies: strings.Join(names, ","), annotationDeletionPolicy: string(deletionPolicy(owners))}
+}
+
+// recordedOwners returns those of the policies that a MachineConfig's annotation names.
+func recordedOwners(have *unstructured.Unstructured, all fleet.Policies) fleet.Policies {
+	names := strings.Split(have.GetAnnotations()[annotationPolicies], ",")
+	return slices.DeleteFunc(slices.Clone(all), func(p fleet.Policy) bool { return !slices.Contains(names, p.Name) })
+}
+
+// deletionPolicy is Retain if any of the owners says so.
+func deletionPolicy(owners fleet.Policies) v1alpha1.DeletionPolicy {
+	if slices.ContainsFunc(owners, func(p fleet.Policy) bool { return p.Spec.DeletionPolicy == v1alpha1.DeletionRetain }) {
+		return v1alpha1.DeletionRetain
+	}
+	return v1alpha1.DeletionRestore
 }

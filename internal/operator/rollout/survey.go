@@ -11,12 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	virtv1 "kubevirt.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
-	"riser.io/riser/internal/operator/foreign"
 )
 
 // inTheWay is what stands between a node and its change.
@@ -116,7 +114,7 @@ func (c *Controller) sort(ctx context.Context, w *inTheWay, pod *corev1.Pod, t t
 		w.waiting = append(w.waiting, describe(pod))
 		return nil
 	}
-	instance, err := c.instanceOf(ctx, pod)
+	instance, err := c.kinds.InstanceOf(ctx, pod)
 	if err != nil {
 		return err
 	}
@@ -142,19 +140,4 @@ func heldByHost(holders []v1alpha1.Holder) bool {
 func stoppedByReboot(pod *corev1.Pod) bool {
 	// KubeVirt refuses to evict the pod that attaches a VM's disk, and removes it with the VM.
 	return checks.Evictable(pod) && !checks.PodEnded(pod) && pod.Labels[virtv1.AppLabel] != "hotplug-disk"
-}
-
-// instanceOf returns the VirtualMachineInstance that a pod runs, or nil.
-func (c *Controller) instanceOf(ctx context.Context, pod *corev1.Pod) (*virtv1.VirtualMachineInstance, error) {
-	name := checks.VirtualMachine(pod)
-	if name == "" {
-		return nil, nil
-	}
-	found, err := c.kinds.List(ctx, virtv1.VirtualMachineInstanceGroupVersionKind.GroupKind(),
-		client.InNamespace(pod.Namespace), client.MatchingFields{metav1.ObjectNameField: name})
-	if len(found) == 0 {
-		return nil, err
-	}
-	instance, err := foreign.Decode[virtv1.VirtualMachineInstance](&found[0])
-	return &instance, err
 }

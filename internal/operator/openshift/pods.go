@@ -1,0 +1,85 @@
+package openshift
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	virtv1 "kubevirt.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+)
+
+// guardedPod names the first pod that Riser would not evict from the nodes. The Machine Config
+// Operator's drain would, as it minds only PodDisruptionBudgets.
+func (c *Controller) guardedPod(ctx context.Context, r reboot, asking, all fleet.Policies) (*v1alpha1.Problem, error) {
+	// To begin where the last look ended makes a long wait cost one list of pods each time.
+	first := max(0, slices.IndexFunc(r.nodes, func(s checks.State) bool { return s.Node.Name == c.guardedNode }))
+	for _, s := range slices.Concat(r.nodes[first:], r.nodes[:first]) {
+		var pods corev1.PodList
+		if err := c.kinds.Client.List(ctx, &pods, client.MatchingFields{fleet.NodeNameField: s.Node.Name}); err != nil {
+			return nil, fmt.Errorf("listing the pods of node %s: %w", s.Node.Name, err)
+		}
+		for i := range pods.Items {
+			pod := &pods.Items[i]
+			guard, err := c.guardOf(ctx, pod, asking, heldFrom(pod, s, all))
+			if err != nil {
+				return nil, err
+			}
+			if guard != nil {
+				c.guardedNode = s.Node.Name
+				return r.problem(v1alpha1.ReasonDrainBlocked, "and Riser does not evict %s: %s/%s on %s. %s",
+					guard.Protects, pod.Namespace, pod.Name, s.Node.Name, guard.WayOut), nil
+			}
+		}
+	}
+	return nil, nil
+}
+
+// guardOf says why a reboot for the asking policies must wait for a pod, which has units of the lenders.
+func (c *Controller) guardOf(ctx context.Context, pod *corev1.Pod, asking, lenders fleet.Policies) (*checks.Guard, error) {
+	// OpenShift's own pods and Riser's are made to be drained, and some would never go by themselves.
+	platform := strings.HasPrefix(pod.Namespace, "openshift-") || pod.Namespace == c.namespace
+	// KubeVirt removes the pod that attaches a VM's disk together with the VM.
+	expendable := platform || !checks.Evictable(pod) || pod.Labels[virtv1.AppLabel] == "hotplug-disk"
+	holds := len(lenders) > 0
+	if checks.PodEnded(pod) || (expendable && !holds) {
+		return nil, nil
+	}
+	var deciding []*v1alpha1.DevicePolicy
+	for _, policy := range slices.Concat(asking, lenders) {
+		if drain := policy.Assignment().Drain; holds && drain != v1alpha1.DrainEvict {
+			return &checks.Guard{
+				Protects: fmt.Sprintf("a pod that holds a device, as policy %s has drain: %s", policy.Name, drain), WayOut: "Let it finish, or delete it.",
+			}, nil
+		}
+		deciding = append(deciding, policy.DevicePolicy)
+	}
+	instance, err := c.kinds.InstanceOf(ctx, pod)
+	if err != nil {
+		return nil, err
+	}
+	return checks.GuardOf(pod, instance, checks.AlsoEvict(deciding)), nil
+}
+
+// heldFrom returns the policies of the node's pools that a pod asks for. Any claim counts as one on each DRA pool.
+func heldFrom(pod *corev1.Pod, s checks.State, all fleet.Policies) fleet.Policies {
+	if s.DeviceNode == nil {
+		return nil
+	}
+	var names []string
+	for _, pool := range s.DeviceNode.Status.Pools {
+		requested := slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
+			return !container.Resources.Limits.Name(corev1.ResourceName(pool.ResourceName), "").IsZero()
+		})
+		if claimed := pool.API == v1alpha1.APIDRA && len(pod.Spec.ResourceClaims) > 0; claimed || requested {
+			names = append(names, pool.Policies...)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(p fleet.Policy) bool { return !slices.Contains(names, p.Name) })
+}

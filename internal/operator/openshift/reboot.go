@@ -1,0 +1,132 @@
+package openshift
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+	"riser.io/riser/internal/operator/foreign"
+)
+
+// reboot is what follows from creating or deleting a MachineConfig. Once that is done the Machine
+// Config Operator goes on by itself, so all that Riser has to say it must say before.
+type reboot struct {
+	// verb begins a message about config, and otherwise ends it with another way out.
+	verb, config, otherwise string
+	nodes                   []checks.State
+}
+
+func (r reboot) problem(reason v1alpha1.Reason, format string, args ...any) *v1alpha1.Problem {
+	nodes := "the node " + r.nodes[0].Node.Name
+	if len(r.nodes) > 1 {
+		nodes = fmt.Sprintf("%d nodes", len(r.nodes))
+	}
+	return fleet.Problemf(reason, "%s the MachineConfig %s would reboot %s, %s%s", r.verb, r.config, nodes, fmt.Sprintf(format, args...), r.otherwise)
+}
+
+// rebootedBy returns the nodes of every pool that selects a MachineConfig. A custom pool selects the workers' too.
+func (c *Controller) rebootedBy(ctx context.Context, config *unstructured.Unstructured) (nodes []checks.State, err error) {
+	objects, err := c.kinds.List(ctx, PoolKind.GroupKind())
+	if err != nil {
+		return nil, err
+	}
+	var selectors []labels.Selector
+	for i := range objects {
+		pool, err := foreign.Decode[machineConfigPool](&objects[i])
+		if err != nil {
+			return nil, err
+		}
+		members, err := metav1.LabelSelectorAsSelector(pool.Spec.NodeSelector)
+		if err == nil && selects(pool.Spec.MachineConfigSelector, config.GetLabels()) {
+			selectors = append(selectors, members)
+		}
+	}
+	err = c.view.Each(ctx, func(s checks.State) {
+		if slices.ContainsFunc(selectors, func(members labels.Selector) bool { return members.Matches(labels.Set(s.Node.Labels)) }) {
+			nodes = append(nodes, s)
+		}
+	})
+	slices.SortFunc(nodes, func(a, b checks.State) int { return strings.Compare(a.Node.Name, b.Node.Name) })
+	return nodes, err
+}
+
+// unwanted says why it is too early, or looks like a mistake, to reboot the nodes for a policy.
+func (r reboot) unwanted(policy fleet.Policy) *v1alpha1.Problem {
+	if len(r.nodes) == 0 || policy.Approved() {
+		return nil
+	}
+	if !slices.ContainsFunc(r.nodes, policy.Selects) {
+		return r.problem(v1alpha1.ReasonApprovalRequired,
+			"but the policy selects none of them. Correct spec.machineConfigPool or spec.nodeSelector, or run `riser approve --policy %s`.", policy.Name)
+	}
+	taken := slices.ContainsFunc(r.nodes, func(s checks.State) bool {
+		assigned, _ := fleet.Assigned(s.Spec(), policy.Name)
+		return s.Current() && equality.Semantic.DeepEqual(assigned, policy.Assignment())
+	})
+	if !taken || slices.ContainsFunc(r.nodes, func(s checks.State) bool { return holdsEdit(s, policy.Name) }) {
+		return r.problem(v1alpha1.ReasonMachineConfigPending, "so it waits until the nodes have accepted this version of the policy.")
+	}
+	return nil
+}
+
+// holdsEdit reports whether a node's agent takes a change of the policy's for a mistake, and nobody has approved it.
+func holdsEdit(s checks.State, policy string) bool {
+	return s.DeviceNode != nil && slices.ContainsFunc(s.DeviceNode.Status.Changes(), func(change v1alpha1.Change) bool {
+		granted := s.Spec().Slot != nil && s.Spec().Slot.Change == change.Hash
+		return change.Held != "" && !granted && slices.Contains(change.Policies, policy)
+	})
+}
+
+// obstacle says what keeps the nodes from being rebooted for some policies, or returns nil. The other
+// policies that have devices on those nodes have a say too.
+func (c *Controller) obstacle(ctx context.Context, r reboot, asking, all fleet.Policies) (*v1alpha1.Problem, error) {
+	if len(r.nodes) == 0 {
+		return nil, nil
+	}
+	concerned := slices.Concat(asking, policiesOn(r.nodes, all))
+	if i := slices.IndexFunc(concerned, fleet.Policy.Paused); i >= 0 {
+		return r.problem(v1alpha1.ReasonRolloutPaused, "and policy %s is paused. Raise its rollout.maxUnavailable.", concerned[i].Name), nil
+	}
+	if i := slices.IndexFunc(concerned, func(p fleet.Policy) bool { return p.Assignment().Drain == v1alpha1.DrainManual }); i >= 0 {
+		approvers := asking
+		if len(asking) == 0 {
+			approvers = concerned[i : i+1]
+		}
+		for _, approver := range approvers {
+			if !approver.Approved() {
+				return r.problem(v1alpha1.ReasonApprovalRequired,
+					"and policy %s has drain: Manual. To go on, run `riser approve --policy %s`.", concerned[i].Name, approver.Name), nil
+			}
+		}
+	}
+	return c.guardedPod(ctx, r, asking, all)
+}
+
+// policiesOn returns the policies that have units or a driver on any of the nodes.
+func policiesOn(nodes []checks.State, all fleet.Policies) fleet.Policies {
+	names := sets.New[string]()
+	for _, s := range nodes {
+		if s.DeviceNode == nil {
+			continue
+		}
+		for _, pool := range s.DeviceNode.Status.Pools {
+			names.Insert(pool.Policies...)
+		}
+		for _, driver := range s.DeviceNode.Status.Drivers {
+			if policy := new(s.Spec()).DriverPolicy(driver.Vendor); policy != nil {
+				names.Insert(policy.Name)
+			}
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(p fleet.Policy) bool { return !names.Has(p.Name) })
+}
