@@ -130,3 +130,14 @@ func TestADriverThatCannotLoadIsGivenUpOnceNoPolicyIsLeft(t *testing.T) {
 	b.survey()
 	require.Len(t, b.Writes(), tries)
 }
+
+func TestADriverThatLoadsBetweenTheInventoryAndTheSurveyOutdatesBoth(t *testing.T) {
+	b := start(t, mi300x(1))
+	require.NoError(t, b.UnloadAMDGPU())
+	unbound := functions(t, b.site.Machine)
+	require.NoError(t, b.LoadGIM("8.2.0.K", 8))
+	found := b.session.Survey(t.Context(), unbound, b.config)
+	require.True(t, found.Outdated)
+	require.False(t, found.Driver.Ready)
+	require.True(t, b.survey().Driver.Ready)
+}

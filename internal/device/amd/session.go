@@ -9,6 +9,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/pci"
 )
 
 // pollInterval is how often the RAS counters are read when nothing else asks for a survey. The
@@ -56,17 +57,34 @@ func (s *session) Survey(ctx context.Context, gpus []*device.Function, config de
 	case config.Paused:
 		s.last, s.stamp = device.Survey{Driver: s.readDriver(), Faults: config.Faults}, ""
 	case s.site.Machine != nil && (config.Serving || config.Tidy) && s.resume(ctx, gpus, config):
-		// The inventory was taken before that, and shows GPUs without a driver.
-		s.site.Changed()
-		return device.Survey{Driver: v1alpha1.DriverStatus{Message: "amdgpu has only just been given its GPUs"}, Faults: config.Faults, Outdated: true}
+		return s.outdated(config)
 	default:
-		s.last = s.survey(gpus, config)
+		found := s.survey(gpus, config)
+		if found.Driver.Ready && s.boundSinceInventory(gpus) {
+			return s.outdated(config)
+		}
+		s.last = found
 	}
 	if config.Tidy && !released && s.site.Machine != nil && s.site.Reader.Exists(idsFile) {
 		_ = s.site.Machine.Files().Remove(idsFile) // The next survey tries again.
 	}
 	s.last.Driver.Blacklisted = config.Wanted && blacklisted(s.site.Reader)
 	return s.last
+}
+
+// outdated is the survey for an inventory that shows GPUs without the driver which they now have.
+func (s *session) outdated(config device.SurveyConfig) device.Survey {
+	s.site.Changed()
+	return device.Survey{Driver: v1alpha1.DriverStatus{Message: "the driver has only just been given its GPUs"}, Faults: config.Faults, Outdated: true}
+}
+
+// boundSinceInventory reports whether someone else, such as KMM, has just given a GPU its driver. The
+// planner would otherwise bind that GPU anew, which under GIM destroys its VFs.
+func (s *session) boundSinceInventory(gpus []*device.Function) bool {
+	changing, _ := s.activity()
+	return s.site.Machine != nil && slices.ContainsFunc(gpus, func(f *device.Function) bool {
+		return f.Driver == "" && f.Fault == "" && !slices.Contains(changing, f.Address) && s.site.Reader.Exists(pci.Path(f.Address, "driver"))
+	})
 }
 
 func (s *session) schedulePoll(wanted bool) {
