@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	virtv1 "kubevirt.io/api/core/v1"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -91,7 +90,7 @@ func (c *Controller) survey(ctx context.Context, s checks.State, t terms, pins p
 			}
 		case holds:
 			w.waiting, w.stuck = append(w.waiting, describe(pod)), w.stuck || t.wholeNode
-		case t.wholeNode && stoppedByReboot(pod):
+		case t.wholeNode && checks.StoppedByReboot(pod):
 			bystanders = append(bystanders, pod)
 		}
 	}
@@ -134,10 +133,4 @@ func heldByHost(holders []v1alpha1.Holder) bool {
 	return slices.ContainsFunc(holders, func(h v1alpha1.Holder) bool {
 		return !h.WaitOnly && !slices.ContainsFunc(holders, func(other v1alpha1.Holder) bool { return other.Device == h.Device && other.IsPod() })
 	})
-}
-
-// stoppedByReboot is false for the pods that have ended, and those that belong to the node itself.
-func stoppedByReboot(pod *corev1.Pod) bool {
-	// KubeVirt refuses to evict the pod that attaches a VM's disk, and removes it with the VM.
-	return checks.Evictable(pod) && !checks.PodEnded(pod) && pod.Labels[virtv1.AppLabel] != "hotplug-disk"
 }
