@@ -42,6 +42,8 @@ const (
 	ReasonWaitingForSlot        Reason = "WaitingForSlot"
 	ReasonDraining              Reason = "Draining"
 	ReasonDrainBlocked          Reason = "DrainBlocked"
+	ReasonSoaking               Reason = "Soaking"
+	ReasonSoakFailed            Reason = "SoakFailed"
 	ReasonRebooting             Reason = "Rebooting"
 	ReasonDevicePluginPending   Reason = "DevicePluginPending"
 	ReasonResourceSlicePending  Reason = "ResourceSlicePending"
@@ -100,7 +102,7 @@ const (
 // Progressing reports whether the reason goes away without an admin's help.
 func (r Reason) Progressing() bool {
 	switch r {
-	case ReasonNodeNotReady, ReasonAgentPending, ReasonWaitingForSlot, ReasonDraining, ReasonRebooting,
+	case ReasonNodeNotReady, ReasonAgentPending, ReasonWaitingForSlot, ReasonDraining, ReasonRebooting, ReasonSoaking,
 		ReasonDevicePluginPending, ReasonConfiguring, ReasonVFIOBindingPending, ReasonRestoring,
 		ReasonDriverPending, ReasonDeviceHeld, ReasonKubeletUnreachable, ReasonTooFewNodes,
 		ReasonResourceSlicePending, ReasonMachineConfigPending, ReasonAllowListPending, ReasonDeviceClassPending,

@@ -146,6 +146,10 @@ type Slot struct {
 	// Drained is true once the pods that a reboot would stop have left the node.
 	// +optional
 	Drained bool `json:"drained,omitempty"`
+
+	// Soak is set once the change is made, if one of its policies has rollout.soak.
+	// +optional
+	Soak *Soak `json:"soak,omitempty"`
 }
 
 // DeviceNodeStatus is what the agent found and did, and the operator's verdict on it.

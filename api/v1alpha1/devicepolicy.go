@@ -158,6 +158,20 @@ type Rollout struct {
 	// +kubebuilder:default=Never
 	// +optional
 	Reboot RebootMode `json:"reboot,omitempty"`
+
+	// Soak is how long a changed node keeps its slot. A new fault there in that time stops the rollout.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$')",message="must be a time in hours, minutes and seconds, such as 30m or 1h30m"
+	// +optional
+	Soak *metav1.Duration `json:"soak,omitempty"`
+
+	// Windows are the only times at which slots are granted. Omitted, they are granted at any time.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=16
+	// +listType=atomic
+	// +optional
+	Windows []Window `json:"windows,omitempty"`
 }
 
 // DrainMode is a way to free devices before they are changed.
@@ -238,6 +252,12 @@ type DevicePolicyStatus struct {
 	// +listType=atomic
 	// +optional
 	NotReady []NodeSummary `json:"notReady,omitempty"`
+
+	// LostNodes are the nodes on which the policy's change failed, and whose Nodes were then deleted. Each
+	// keeps its slot until it is back, the policy is corrected, or `riser approve --policy` writes it off.
+	// +listType=atomic
+	// +optional
+	LostNodes []LostNode `json:"lostNodes,omitempty"`
 
 	// Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden and ClaimsOnly.
 	// +listType=map

@@ -63,6 +63,7 @@ func rootCommand(program string) *cobra.Command {
 		inspectCommand(),
 		planCommand(),
 		statusCommand(),
+		approveCommand(),
 		importCommand(),
 		bundleCommand(),
 		versionCommand(),

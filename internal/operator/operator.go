@@ -58,7 +58,7 @@ const (
 
 // Options configure an operator.
 type Options struct {
-	// Namespace holds the agents' pods and the operator's Lease.
+	// Namespace holds the agents' pods, the operator's Lease and its record of slots.
 	Namespace string
 	// HealthAddress is where /healthz and /readyz are served, or "0" for nowhere.
 	HealthAddress string
@@ -67,7 +67,7 @@ type Options struct {
 	WebhookAddress string
 	// ProfileAddress is where Go's profiles are served, or empty for nowhere.
 	ProfileAddress string
-	// LeaderElect must be true if two operators can ever run at once.
+	// LeaderElect makes the operator work only while it holds the Lease.
 	LeaderElect bool
 	// LeaseDuration is how long a standby waits for a leader that has died.
 	LeaseDuration time.Duration
@@ -113,7 +113,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 	allowList, allowListErr := kubevirt.Register(mgr, view, kinds)
 	classes, classesErr := deviceclass.Register(mgr, view)
 	assigner, assignErr := assign.Register(mgr, view, openShift)
-	rollouts, rolloutErr := rollout.Register(mgr, view, kinds, events, clock)
+	rollouts, rolloutErr := rollout.Register(mgr, view, kinds, opts.Namespace, events, clock)
 	labeller, labelsErr := labels.Register(mgr, view)
 	if err := errors.Join(err, openShiftErr, allowListErr, classesErr, assignErr, rolloutErr, labelsErr); err != nil {
 		return err

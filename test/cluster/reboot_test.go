@@ -2,9 +2,11 @@ package cluster_test
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	policyv1 "k8s.io/api/policy/v1"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/cluster/clustertest"
@@ -42,6 +44,23 @@ func TestAStagedArgumentIsAppliedByOneRebootOnceThatIsAllowed(t *testing.T) {
 	policy.AwaitReady()
 	n.AwaitAllocatable(gpuResource, 1)
 	awaitChanging(s, n, false)
+	require.Equal(t, 1, n.Reboots())
+}
+
+func TestARebootWaitsForThePodsThatHoldNoDevice(t *testing.T) {
+	s := parallel(t)
+	n := s.Node(gpuServer("quiet"), func(h *simhost.Host) error { return h.ConfigureBoot("quiet intel_iommu=on") })
+	web := n.Pod(nil)
+	web.AwaitRunning()
+	budget := &policyv1.PodDisruptionBudget{}
+	s.Create(budget, fmt.Sprintf("{metadata: {namespace: default, name: %s-budget}, spec: {minAvailable: 1, selector: {matchLabels: {%s: %[1]s}}}}", s.ID, clustertest.Label))
+
+	policy := s.Policy("gpus", gpuPolicy+mayReboot)
+	n.AwaitNotReady(v1alpha1.ReasonDrainBlocked, web.Name, budget.Name)
+	require.Zero(t, n.Reboots())
+	s.Check(web.CheckRunning(), lab.Client.Delete(t.Context(), budget))
+	web.AwaitGone()
+	policy.AwaitReady()
 	require.Equal(t, 1, n.Reboots())
 }
 

@@ -804,6 +804,28 @@ spec:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
+                  soak:
+                    description: Soak is set once the change is made, if one of its
+                      policies has rollout.soak.
+                    properties:
+                      fault:
+                        description: Fault says what has gone wrong on the node since
+                          the slot was granted. It stops the rollout while it lasts.
+                        type: string
+                      since:
+                        description: Since is when the change was made, or when the
+                          last new fault went away.
+                        format: date-time
+                        type: string
+                      until:
+                        description: Until is when the slot is given back, unless
+                          there is a fault.
+                        format: date-time
+                        type: string
+                    required:
+                    - since
+                    - until
+                    type: object
                 required:
                 - change
                 - policies

@@ -917,6 +917,70 @@ spec:
                     - Never
                     - IfNeeded
                     type: string
+                  soak:
+                    description: Soak is how long a changed node keeps its slot. A
+                      new fault there in that time stops the rollout.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a time in hours, minutes and seconds, such
+                        as 30m or 1h30m
+                      rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$')
+                  windows:
+                    description: Windows are the only times at which slots are granted.
+                      Omitted, they are granted at any time.
+                    items:
+                      description: Window is a recurring time in which a policy grants
+                        slots.
+                      properties:
+                        duration:
+                          description: Duration is how long the window stays open.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time above zero in hours, minutes and
+                              seconds, such as 4h or 1h30m
+                            rule: self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$')
+                              && self.matches('[1-9]')
+                        start:
+                          description: Start is when the window opens, in the five
+                            fields of a CronJob's schedule, such as "0 2 * * sat".
+                          maxLength: 128
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must have five fields with one space between
+                              them, such as 0 2 * * sat
+                            rule: self.matches('^[^ ]+( [^ ]+){4}$')
+                          - message: the minute must be from 0 to 59
+                            rule: self.split(' ').size() != 5 || self.split(' ')[0].matches('(?i)^((^|,)([*]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[1-9][0-9]?)?)+$')
+                          - message: the hour must be from 0 to 23
+                            rule: self.split(' ').size() != 5 || self.split(' ')[1].matches('(?i)^((^|,)([*]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[1-9][0-9]?)?)+$')
+                          - message: the day of the month must be from 1 to 31
+                            rule: self.split(' ').size() != 5 || self.split(' ')[2].matches('(?i)^((^|,)([*]|(0?[1-9]|[12][0-9]|3[01])(-(0?[1-9]|[12][0-9]|3[01]))?)(/[1-9][0-9]?)?)+$')
+                          - message: the month must be from 1 to 12, or jan to dec
+                            rule: self.split(' ').size() != 5 || self.split(' ')[3].matches('(?i)^((^|,)([*]|(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(-(0?[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))?)(/[1-9][0-9]?)?)+$')
+                          - message: the day of the week must be from 0 to 6, or sun
+                              to sat
+                            rule: self.split(' ').size() != 5 || self.split(' ')[4].matches('(?i)^((^|,)([*]|([0-6]|sun|mon|tue|wed|thu|fri|sat)(-([0-6]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)+$')
+                        timeZone:
+                          description: TimeZone is the zone of Start, by its name
+                            in the IANA database, such as Europe/Berlin. Omitted,
+                            it is UTC.
+                          maxLength: 64
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must name a time zone, such as Europe/Berlin
+                            rule: self.matches('^[A-Z][A-Za-z0-9_+/-]*$') && self
+                              != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self)
+                              >= 0
+                      required:
+                      - duration
+                      - start
+                      type: object
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
                 type: object
             type: object
             x-kubernetes-validations:
@@ -1003,6 +1067,25 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              lostNodes:
+                description: |-
+                  LostNodes are the nodes on which the policy's change failed, and whose Nodes were then deleted. Each
+                  keeps its slot until it is back, the policy is corrected, or `riser approve --policy` writes it off.
+                items:
+                  description: LostNode is a node on which a policy's change failed,
+                    and whose Node was then deleted.
+                  properties:
+                    name:
+                      type: string
+                    uid:
+                      description: UID is that of the deleted Node.
+                      type: string
+                  required:
+                  - name
+                  - uid
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               nodes:
                 description: Nodes counts the selected nodes.
                 format: int32

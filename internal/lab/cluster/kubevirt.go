@@ -92,8 +92,18 @@ func (c *Cluster) launch(ctx context.Context, instance *virtv1.VirtualMachineIns
 		return err
 	}
 	instance.Status.Phase, instance.Status.NodeName = virtv1.Running, pod.Spec.NodeName
-	instance.Status.Conditions = []virtv1.VirtualMachineInstanceCondition{{Type: virtv1.VirtualMachineInstanceReady, Status: corev1.ConditionTrue}}
+	instance.Status.Conditions = []virtv1.VirtualMachineInstanceCondition{{Type: virtv1.VirtualMachineInstanceReady, Status: corev1.ConditionTrue}, migratable(instance)}
 	return c.Client.Update(ctx, instance)
+}
+
+// migratable is virt-handler's verdict, as far as it rests on devices. An SR-IOV interface is unplugged for a migration.
+func migratable(instance *virtv1.VirtualMachineInstance) virtv1.VirtualMachineInstanceCondition {
+	verdict := virtv1.VirtualMachineInstanceCondition{Type: virtv1.VirtualMachineInstanceIsMigratable, Status: corev1.ConditionTrue}
+	if devices := instance.Spec.Domain.Devices; len(devices.HostDevices)+len(devices.GPUs) > 0 {
+		verdict.Status, verdict.Reason = corev1.ConditionFalse, virtv1.VirtualMachineInstanceReasonHostDeviceNotMigratable
+		verdict.Message = "The instance has a host device."
+	}
+	return verdict
 }
 
 // checkPermitted is virt-controller's check, which permits everything while there is no list.
@@ -152,11 +162,12 @@ func launcher(instance *virtv1.VirtualMachineInstance) *corev1.Pod {
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: key.Namespace, Name: key.Name,
 			Labels:          labels.Merge(instance.Labels, labels.Set{virtv1.AppLabel: "virt-launcher", "vm.kubevirt.io/name": instance.Name}),
-			Annotations:     map[string]string{"k8s.v1.cni.cncf.io/networks": strings.Join(networks, ",")},
+			Annotations:     map[string]string{"k8s.v1.cni.cncf.io/networks": strings.Join(networks, ","), virtv1.DomainAnnotation: instance.Name},
 			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(instance, virtv1.VirtualMachineInstanceGroupVersionKind)},
 		},
 		Spec: corev1.PodSpec{
 			NodeSelector: instance.Spec.NodeSelector,
+			Volumes:      []corev1.Volume{{Name: "private", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}},
 			Containers:   []corev1.Container{{Name: "compute", Image: "example.com/virt-launcher", Resources: corev1.ResourceRequirements{Limits: limits}}},
 		},
 	}

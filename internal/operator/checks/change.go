@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"riser.io/riser/api/v1alpha1"
 )
@@ -35,9 +37,9 @@ func WaitingFor(holders []string) string {
 	return "The change waits for " + List(holders) + " to end."
 }
 
-// Approvals returns the hashes in a DeviceNode's annotation riser.io/approve.
-func Approvals(node *v1alpha1.DeviceNode) []string {
-	return strings.FieldsFunc(node.Annotations[v1alpha1.AnnotationApprove], func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+// Listed returns the words of an annotation that is a list with commas.
+func Listed(object metav1.Object, annotation string) []string {
+	return strings.FieldsFunc(object.GetAnnotations()[annotation], func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
 // Approved reports whether an admin has approved the change with that hash.
@@ -45,7 +47,7 @@ func (s State) Approved(hash string) bool {
 	if slot := s.Spec().Slot; slot != nil && slot.Change == hash && slot.Approved {
 		return true
 	}
-	return slices.Contains(Approvals(s.DeviceNode), hash)
+	return slices.Contains(Listed(s.DeviceNode, v1alpha1.AnnotationApprove), hash)
 }
 
 // AwaitsApproval reports whether one of the node's changes stands still until an admin approves it.
@@ -54,24 +56,26 @@ func (s State) AwaitsApproval(change *v1alpha1.Change) bool {
 	return ahead && change.NeedsApproval() && !s.Approved(change.Hash)
 }
 
-func (s State) checkChange(note Note) Check { return s.checkChangeOf(s.policy, note) }
-
-// checkChangeOf judges the first change that concerns a policy or, given "", any.
-func (s State) checkChangeOf(policy string, note Note) Check {
-	changes := s.DeviceNode.Status.Changes()
-	i := slices.IndexFunc(changes, func(c v1alpha1.Change) bool { return policy == "" || slices.Contains(c.Policies, policy) })
-	if i < 0 {
-		return pass("Change", "No disruptive change is pending.")
-	}
-	change := &changes[i]
+// checkChange judges the soak, or else the first change, that concerns the state's policy.
+func (s State) checkChange(note Note) Check {
+	concerns := func(policies []string) bool { return s.policy == "" || slices.Contains(policies, s.policy) }
+	changes, slot := s.DeviceNode.Status.Changes(), s.Spec().Slot
+	i := slices.IndexFunc(changes, func(c v1alpha1.Change) bool { return concerns(c.Policies) })
 	switch {
-	case s.AwaitsApproval(change):
-		return s.askForApproval(change)
+	case i >= 0 && s.AwaitsApproval(&changes[i]):
+		return s.askForApproval(&changes[i])
+	case slot != nil && slot.Soak != nil && concerns(slot.Policies):
+		return checkSoak(slot.Soak)
+	case i < 0:
+		return pass("Change", "No disruptive change is pending.")
 	case i > 0 && !changes[0].Intact:
 		return fail("Change", v1alpha1.ReasonWaitingForSlot, "The change waits for the node to finish one of policy "+List(changes[0].Policies)+".")
+	case slot != nil && slot.Soak != nil:
+		return fail("Change", v1alpha1.ReasonWaitingForSlot, "The change waits for the end of the node's soak for policy "+List(slot.Policies)+".")
 	case i > 0:
-		return fail("Change", v1alpha1.ReasonWaitingForSlot, NoRoom(change.Policies))
+		return fail("Change", v1alpha1.ReasonWaitingForSlot, NoRoom(changes[i].Policies))
 	}
+	change := s.Change()
 	switch change.Phase {
 	case v1alpha1.ChangeWaiting:
 		return s.explain(note, v1alpha1.ReasonWaitingForSlot, NoRoom(change.Policies))
@@ -91,6 +95,15 @@ func (s State) checkChangeOf(policy string, note Note) Check {
 		}
 		return fail("Change", v1alpha1.ReasonConfiguring, message)
 	}
+}
+
+func checkSoak(soak *v1alpha1.Soak) Check {
+	if soak.Fault != "" {
+		return fail("Change", v1alpha1.ReasonSoakFailed, "The rollout stops here, because of a new fault after the change. "+
+			"Revert the policy, clear the fault, or remove rollout.soak to go on. "+soak.Fault)
+	}
+	return fail("Change", v1alpha1.ReasonSoaking,
+		"The change is made, and the node takes pods. It keeps its slot until "+soak.Until.UTC().Format(time.RFC3339)+", for rollout.soak.")
 }
 
 func (s State) askForApproval(change *v1alpha1.Change) Check {

@@ -25,7 +25,9 @@ func Trim(object any) (any, error) {
 		trimSlice(o)
 	case *v1alpha1.DevicePolicy:
 		o.ManagedFields = nil
-		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return key != v1alpha1.AnnotationApprove })
+		maps.DeleteFunc(o.Annotations, func(key, _ string) bool {
+			return key != v1alpha1.AnnotationApprove && key != v1alpha1.AnnotationWriteOff
+		})
 	case *v1alpha1.DeviceNetwork, *v1alpha1.VMNodePool, *metav1.PartialObjectMetadata:
 		o.(metav1.Object).SetManagedFields(nil)
 		o.(metav1.Object).SetAnnotations(nil)

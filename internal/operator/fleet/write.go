@@ -57,24 +57,14 @@ func Write[T any, P interface {
 	return written, nil
 }
 
-// SetTaint gives the Node that taint with the effect NoSchedule, or removes every taint with that
-// key. Other taints stay as they are.
-func SetTaint(ctx context.Context, c client.Client, node *corev1.Node, key string, present bool) error {
-	var taints []corev1.Taint
-	if present {
-		taint := corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule}
-		if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
-			return nil
-		}
-		taints = append(slices.Clone(node.Spec.Taints), taint)
-	} else {
-		taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return t.Key == key })
-		if len(taints) == len(node.Spec.Taints) {
-			return nil
-		}
+// RemoveTaint removes every taint with that key from the Node. Other taints stay as they are.
+func RemoveTaint(ctx context.Context, c client.Client, node *corev1.Node, key string) error {
+	taints := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return t.Key == key })
+	if len(taints) == len(node.Spec.Taints) {
+		return nil
 	}
 	if _, err := Write(ctx, c, node, Patch{Spec: Fields{"taints": taints}}); err != nil {
-		return fmt.Errorf("changing the taint %s of Node %s: %w", key, node.Name, err)
+		return fmt.Errorf("removing the taint %s of Node %s: %w", key, node.Name, err)
 	}
 	return nil
 }

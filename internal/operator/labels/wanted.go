@@ -50,5 +50,5 @@ func steady(s checks.State, vendor v1alpha1.Vendor) bool {
 			return false
 		}
 	})
-	return up && !stepping && spec.Slot == nil
+	return up && !stepping && !spec.Slot.InUse()
 }

@@ -50,6 +50,7 @@ func entryOf(p fleet.Policy, s checks.State) entry {
 		e.waiting = !e.changing && change.Phase == v1alpha1.ChangeWaiting
 		e.failed = change.Phase == v1alpha1.ChangeFailed
 	}
+	e.failed = e.failed || (e.changing && slot.Stopped())
 
 	switch {
 	case p.Deleting():

@@ -23,6 +23,7 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 		ReadyNodes:         int32(t.ready),
 		ChangingNodes:      int32(t.changing),
 		WaitingNodes:       int32(t.waiting),
+		LostNodes:          old.LostNodes, // The rollout controller writes these.
 	}
 	t.notReady.Ascend(func(l laggard) bool {
 		e := t.entries[l.node]
@@ -31,6 +32,9 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 	})
 
 	summary := t.judge()
+	if len(old.LostNodes) > 0 && !t.policy.Deleting() {
+		summary = t.explainLoss(old.LostNodes)
+	}
 	// What an admin must do about a provider explains more than the nodes that wait for it.
 	needsAdmin := t.unprovided != nil && !t.unprovided.Reason.Progressing() && summary.Reason == v1alpha1.ReasonMachineConfigPending
 	if needsAdmin || (t.unprovided != nil && summary.Reason == v1alpha1.ReasonReady) {
@@ -86,6 +90,17 @@ func (t *tally) judge() fleet.Summary {
 		return fleet.Summary{Ready: true, Reason: v1alpha1.ReasonReady, Message: progress + " That meets spec.minReady. " + message}
 	}
 	return fleet.Summary{Reason: reason, Message: progress + " " + message}
+}
+
+// explainLoss says that the rollout has stopped at a node that is gone, and how to go on.
+func (t *tally) explainLoss(lost []v1alpha1.LostNode) fleet.Summary {
+	var names []string
+	for _, node := range lost {
+		names = append(names, node.Name)
+	}
+	return fleet.Summary{Reason: v1alpha1.ReasonRolloutFailed, Message: fmt.Sprintf(
+		"The change failed on Node %s, which was then deleted, and keeps its slot until it is back and works. "+
+			"Correct the policy or, to take the change to other nodes as it is, run `riser approve --policy %s`.", checks.List(names), t.policy.Name)}
 }
 
 // explainHold says why an edit is held, and how to go on.

@@ -123,5 +123,5 @@ func (c *controller) liftStartupTaint(ctx context.Context, s checks.State) error
 	if err != nil || !assign.UpToDate(s, policies) {
 		return err
 	}
-	return fleet.SetTaint(ctx, c.client, s.Node, v1alpha1.TaintNotReady, false)
+	return fleet.RemoveTaint(ctx, c.client, s.Node, v1alpha1.TaintNotReady)
 }

@@ -1,11 +1,13 @@
 // Package rollout gives nodes the slots that disruptive changes need, within each policy's
-// maxUnavailable. It stores the slot, then taints the node, then drains it, and undoes the
-// first two when the change is over.
+// maxUnavailable and windows. It records the slot, stores it, taints the node and drains it, and
+// undoes the first three when the change is over and has soaked.
 package rollout
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -24,34 +26,42 @@ import (
 	"riser.io/riser/internal/operator/foreign"
 )
 
-// Controller writes spec.slot and the taint riser.io/changing, and evicts.
+// Controller writes spec.slot, the taint riser.io/changing and the policies' status.lostNodes, and evicts.
 type Controller struct {
 	client client.Client
 	live   client.Reader
-	pods   kubernetes.Interface
+	api    kubernetes.Interface
 	kinds  *foreign.Kinds
 	view   *fleet.View
 	events events.EventRecorder
 	clock  clock.PassiveClock
 
 	opening sync.Mutex
+	opened  bool
 	ledger  *ledger
-	// turn wakes the node that is next in line.
-	turn   fleet.Trigger
-	drains fleet.Table[*drain]
+	record  *record
+	// turn wakes a node, and bookkeeping the controller that publishes the ledger.
+	turn, bookkeeping fleet.Trigger
+	drains            fleet.Table[*drain]
 
 	notes       fleet.Table[checks.Note]
 	noteChanges fleet.Trigger
 }
 
-// Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, recorder events.EventRecorder, clock clock.PassiveClock) (*Controller, error) {
-	pods, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+// Register adds two controllers to the manager: one works on nodes, and the other publishes the ledger.
+func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, namespace string, recorder events.EventRecorder, clock clock.PassiveClock) (*Controller, error) {
+	api, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
 	if err != nil {
 		return nil, fmt.Errorf("making the client for evictions: %w", err)
 	}
-	c := &Controller{client: mgr.GetClient(), live: mgr.GetAPIReader(), pods: pods, kinds: kinds, view: view, events: recorder, clock: clock}
-	return c, fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "rollout", fleet.Agents|fleet.Resources)).WatchesRawSource(&c.turn).Complete(c)
+	c := &Controller{client: mgr.GetClient(), live: mgr.GetAPIReader(), api: api, kinds: kinds, view: view, events: recorder, clock: clock, ledger: newLedger(clock)}
+	c.record = &record{configMaps: api.CoreV1().ConfigMaps(namespace), ledger: c.ledger, changed: &c.turn}
+	c.bookkeeping.Wake(recordName, 0)
+	return c, errors.Join(
+		fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "rollout", fleet.Agents|fleet.Resources)).
+			Watches(&v1alpha1.DevicePolicy{}, fleet.Call(c.wakeLostNodes)).WatchesRawSource(&c.turn).Complete(c),
+		fleet.Controller(mgr, "slots").WatchesRawSource(&c.bookkeeping).Complete(reconcile.Func(c.publish)),
+	)
 }
 
 // Note returns the latest note on a node's change, which may be zero.
@@ -69,12 +79,16 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	if err := c.openLedger(ctx, policies); err != nil {
 		return fleet.Result(0, err)
 	}
+	before, began := c.ledger.slot(req.Name), c.clock.Now()
 	again, err := c.advance(ctx, req.Name, policies)
+	if after := c.ledger.slot(req.Name); after != before || (after != nil && after.Failed != nil) {
+		c.bookkeeping.Wake(recordName, publishDelay)
+	}
 	// After a failure, the node itself is retried with backoff.
 	if next, wait := c.ledger.next(policies); next != "" && (next != req.Name || err == nil) {
 		c.turn.Wake(next, wait)
 	}
-	return fleet.Result(again, err)
+	return fleet.Result(sooner(again, c.ledger.untilWindowsChange(req.Name, policies, began)), err)
 }
 
 func (c *Controller) advance(ctx context.Context, name string, policies fleet.Policies) (time.Duration, error) {
@@ -88,48 +102,88 @@ func (c *Controller) advance(ctx context.Context, name string, policies fleet.Po
 	if s.Node == nil || s.Change() == nil || s.Change().Phase != v1alpha1.ChangeDraining {
 		c.drains.Delete(name)
 	}
-	if s.Node == nil {
-		c.ledger.forget(name)
-		return 0, nil
-	}
 
-	st := standingOf(s, policies)
+	var st standing
+	if s.Node != nil {
+		st = standingOf(s, policies)
+	}
 	c.ledger.observe(name, st)
-	if s.DeviceNode == nil || s.DeviceNode.Spec == nil {
+	held := c.ledger.slot(name)
+	if held != nil && held.NodeUID != st.uid {
+		inherited := inherit(held, s, st, policies)
+		c.ledger.amend(name, held, inherited)
+		if held = inherited; held != nil && held.NodeUID != st.uid {
+			return 0, nil
+		}
+	}
+	if s.Node == nil || s.DeviceNode == nil || s.DeviceNode.Spec == nil {
 		// Whatever the node holds stays held until it has a spec again.
 		return 0, nil
 	}
 
-	held := c.ledger.slot(name)
-	slot := c.ledger.ask(name, policies)
-	var full []string
+	g := c.ledger.ask(name, policies)
+	var noRoom bool
 	if change := s.Change(); st.reported && change != nil && change.Phase == v1alpha1.ChangeWaiting {
-		full = c.ledger.lacking(name, change, policies)
-		c.note(s, v1alpha1.ReasonWaitingForSlot, waitingMessage(union(change.Policies), full, policies))
+		full, closed := c.ledger.obstacles(name, union(change.Policies), policies)
+		c.note(s, v1alpha1.ReasonWaitingForSlot, waitingMessage(union(change.Policies), full, closed, policies))
+		noRoom = len(full)+len(closed) > 0
 	}
+	if g == nil {
+		return 0, c.disown(ctx, s, policies, noRoom)
+	}
+	return c.use(ctx, s, g, held, st.reported, policies)
+}
+
+// use takes a node that has a slot one step towards giving it back.
+func (c *Controller) use(ctx context.Context, s checks.State, granted, was *grant, reported bool, policies fleet.Policies) (time.Duration, error) {
+	g, now := *granted, c.clock.Now()
+	var soaking time.Duration
+	// Another operator may have taken the slot out of the spec, on which the agent has then yet to report.
+	givenBack := s.Spec().Slot == nil && s.Reported() && !hasUseFor(s, granted)
 	switch {
-	case slot == nil:
-		return 0, c.disown(ctx, s, policies, len(full) > 0)
-	case finished(s, slot) || fleet.Retained(s.Spec(), slot.Policies):
-		return 0, c.release(ctx, s)
+	case fleet.Retained(s.Spec(), g.Policies), givenBack && g.Soak == nil:
+		return 0, c.release(ctx, s, granted)
+	case givenBack, finished(s, granted):
+		if g.Soak = soakOf(s, granted, policies, now); g.Soak == nil {
+			return 0, c.release(ctx, s, granted)
+		}
+		soaking = max(0, g.Soak.Until.Sub(now))
+	}
+	if g.failedOn(s) && (reported || g.Failed == nil) {
+		g.Failed = digests(g.Policies, policies)
+	}
+	if !reflect.DeepEqual(granted, &g) {
+		c.ledger.amend(s.Node.Name, granted, &g)
+		// This cannot wait, since an admin may answer a failure by deleting the Node.
+		if err := c.record.save(ctx); err != nil {
+			return 0, err
+		}
 	}
 
 	// A write makes a new generation, on which the agent has yet to report.
-	if stored, err := c.hold(ctx, s, slot, held); err != nil || stored || !st.reported {
-		return 0, err
+	if stored, err := c.hold(ctx, s, &g, was); err != nil || stored || !reported {
+		return soaking, err
 	}
-	if change := underWay(s, slot); change == nil || change.Phase != v1alpha1.ChangeDraining || s.AwaitsApproval(change) || !s.Advertised() {
-		return 0, nil
+	if change := underWay(s, &g); change == nil || change.Phase != v1alpha1.ChangeDraining || s.AwaitsApproval(change) || !s.Advertised() {
+		return soaking, nil
 	}
 	return c.drain(ctx, s, policies)
 }
 
-// underWay returns the slot's change, if the agent's current report has it first.
-func underWay(s checks.State, slot *v1alpha1.Slot) *v1alpha1.Change {
-	if change := s.Change(); change != nil && change.Hash == slot.Change && s.Current() {
+// underWay returns the granted change, if the agent's current report has it first.
+func underWay(s checks.State, g *grant) *v1alpha1.Change {
+	if change := s.Change(); change != nil && change.Hash == g.Change && s.Current() {
 		return change
 	}
 	return nil
+}
+
+// sooner returns the shorter of two waits, of which zero is none.
+func sooner(a, b time.Duration) time.Duration {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
 }
 
 // read returns the node's state. A slot is released, and pods are evicted, only on a report that
@@ -151,7 +205,7 @@ func (c *Controller) note(s checks.State, reason v1alpha1.Reason, message string
 }
 
 // waitingMessage does not say who holds the slots, or each grant would rewrite every waiting node.
-func waitingMessage(wanted, full []string, policies fleet.Policies) string {
+func waitingMessage(wanted, full []string, closed []closure, policies fleet.Policies) string {
 	paused := slices.DeleteFunc(slices.Clone(full), func(name string) bool {
 		policy, exists := policies.Named(name)
 		return !exists || !policy.Paused()
@@ -159,6 +213,8 @@ func waitingMessage(wanted, full []string, policies fleet.Policies) string {
 	switch {
 	case len(paused) > 0:
 		return "The rollout of policy " + checks.List(paused) + " is paused. Raise its rollout.maxUnavailable above 0 to go on."
+	case len(closed) > 0:
+		return closed[0].String()
 	case len(full) > 0:
 		return checks.NoRoom(full)
 	default:

@@ -33,7 +33,7 @@ func (c *Controller) evictAll(ctx context.Context, s checks.State, w *inTheWay) 
 		purpose = "to reboot its node"
 	}
 	for _, t := range targets {
-		err := fleet.Evict(ctx, c.pods, t.pod)
+		err := fleet.Evict(ctx, c.api, t.pod)
 		switch {
 		case err == nil:
 			c.events.Eventf(t.pod, s.DeviceNode, corev1.EventTypeNormal, "Evicted", "Evict", "%s",
@@ -63,7 +63,7 @@ func (c *Controller) rehearse(ctx context.Context, w *inTheWay, targets []target
 		}
 	}
 	for _, pod := range pods {
-		if err := fleet.Evict(ctx, c.pods, pod, metav1.DryRunAll); err != nil && !apierrors.IsNotFound(err) {
+		if err := fleet.Evict(ctx, c.api, pod, metav1.DryRunAll); err != nil && !apierrors.IsNotFound(err) {
 			if err := w.refuse(pod, err); err != nil {
 				return err
 			}

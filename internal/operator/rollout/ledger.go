@@ -1,7 +1,9 @@
 package rollout
 
 import (
+	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +26,9 @@ type ledger struct {
 	mu       sync.Mutex
 	accounts map[string]account
 	queues   queues
+	// grants has the grant of each account that has one.
+	grants    map[string]*grant
+	calendars calendars
 	// used counts, by policy, the nodes that count against its budget, and live those that will report.
 	used, live counter[string]
 	// selected counts the nodes that a version selects, and reported those that have reported on it.
@@ -33,8 +38,8 @@ type ledger struct {
 // account is the ledger's record of one node.
 type account struct {
 	standing
-	// granted is the slot that the operator gave.
-	granted *v1alpha1.Slot
+	// granted is the slot that an operator gave.
+	granted *grant
 	// asked is when the node first asked for the change whose hash is askedFor, under its policies as they are.
 	asked    time.Time
 	askedFor string
@@ -48,12 +53,21 @@ func (a account) charged() []string {
 	return union(a.evidence, a.granted.Policies)
 }
 
+// lost reports whether the slot was granted to a Node that has been deleted.
+func (a account) lost() bool { return a.granted != nil && a.granted.NodeUID != a.uid }
+
 // candidates returns the wants that can be granted to the node as it stands.
 func (a account) candidates() []want {
-	if a.granted == nil || a.begun {
+	switch {
+	case a.lost():
+		return nil
+	case a.granted == nil, a.begun:
 		return a.wants
 	}
-	return slices.DeleteFunc(slices.Clone(a.wants), func(w want) bool { return w.slot.Change != a.granted.Change })
+	return slices.DeleteFunc(slices.Clone(a.wants), func(w want) bool {
+		corrects := a.granted.Stopped() && len(a.needs(w)) < len(w.slot.Policies)
+		return w.slot.Change != a.granted.Change && !corrects
+	})
 }
 
 // needs returns those of a want's policies that the node has no slot from.
@@ -73,18 +87,18 @@ func (c counter[K]) add(key K, n int) {
 
 func newLedger(clock clock.PassiveClock) *ledger {
 	return &ledger{
-		clock: clock, accounts: map[string]account{}, queues: queues{},
+		clock: clock, accounts: map[string]account{}, queues: queues{}, grants: map[string]*grant{}, calendars: calendars{},
 		used: counter[string]{}, live: counter[string]{}, selected: counter[version]{}, reported: counter[version]{},
 	}
 }
 
-// observe records what the node's objects say. A new Node of the same name starts afresh.
+// observe records what the node's objects say, which is nothing if its Node is deleted.
 func (l *ledger) observe(node string, st standing) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := l.accounts[node]
 	if a.uid != st.uid {
-		a = account{}
+		a = account{granted: a.granted}
 	}
 	if !slices.Equal(a.selectedBy, st.selectedBy) {
 		a.askedFor = "" // All nodes report anew on an edit, even one that only ends a pause.
@@ -96,46 +110,72 @@ func (l *ledger) observe(node string, st standing) {
 	l.put(node, a)
 }
 
-// forget frees whatever a deleted Node held.
-func (l *ledger) forget(node string) {
+// slot returns what the node was granted, if anything.
+func (l *ledger) slot(node string) *grant {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.put(node, account{})
-	delete(l.accounts, node)
+	return l.grants[node]
 }
 
-// slot returns the slot that the node was granted, if any.
-func (l *ledger) slot(node string) *v1alpha1.Slot {
+// slots returns all grants, by node.
+func (l *ledger) slots() map[string]*grant {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.accounts[node].granted
+	return maps.Clone(l.grants)
 }
 
-// settle records that the node holds this slot, or none, without asking the budget.
-func (l *ledger) settle(node string, slot *v1alpha1.Slot) {
+// lostSlots returns the grants of the failed nodes whose Nodes have been deleted.
+func (l *ledger) lostSlots() map[string]*grant {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	lost := maps.Clone(l.grants)
+	maps.DeleteFunc(lost, func(node string, g *grant) bool { return g.Failed == nil || !l.accounts[node].lost() })
+	return lost
+}
+
+// amend replaces the node's grant with another, or with none, without asking the budget. It does nothing
+// if the grant is no longer the old one, as when another operator's record has been read meanwhile.
+func (l *ledger) amend(node string, old, g *grant) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if reflect.DeepEqual(l.grants[node], old) {
+		l.assign(node, g)
+	}
+}
+
+// replace makes these the only grants, and returns the nodes for which that is news.
+func (l *ledger) replace(grants map[string]*grant) (changed []string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, node := range union(slices.Collect(maps.Keys(l.grants)), slices.Collect(maps.Keys(grants))) {
+		if !reflect.DeepEqual(l.grants[node], grants[node]) {
+			l.assign(node, grants[node])
+			changed = append(changed, node)
+		}
+	}
+	return changed
+}
+
+func (l *ledger) assign(node string, g *grant) {
 	a := l.accounts[node]
-	a.granted = slot
-	if slot == nil {
+	if a.granted = g; g == nil {
 		a.askedFor = ""
 	}
 	l.put(node, a)
 }
 
 // adopt accepts a slot of unknown origin if there is room for it.
-func (l *ledger) adopt(node string, slot *v1alpha1.Slot, policies fleet.Policies) {
+func (l *ledger) adopt(node string, g *grant, policies fleet.Policies) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if a := l.accounts[node]; len(l.full(a, slot.Policies, policies)) == 0 {
-		a.granted = slot
-		l.put(node, a)
+	if len(l.full(l.accounts[node], g.Policies, policies)) == 0 {
+		l.assign(node, g)
 	}
 }
 
 // ask grants the node the first slot that it wants for which it needs no more room, or is next in
 // line. It returns the slot that the node holds afterwards.
-func (l *ledger) ask(node string, policies fleet.Policies) *v1alpha1.Slot {
+func (l *ledger) ask(node string, policies fleet.Policies) *grant {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := l.accounts[node]
@@ -145,22 +185,35 @@ func (l *ledger) ask(node string, policies fleet.Policies) *v1alpha1.Slot {
 				continue
 			}
 		}
-		if sameSlot(a.granted, &w.slot) && a.granted.Approved {
-			w.slot.Approved = true // The annotation is lost with a DeviceNode.
-		}
-		a.granted = &w.slot
-		l.put(node, a)
+		l.assign(node, a.granted.renewed(w.slot, a.standing))
 		break
 	}
-	return a.granted
+	return l.grants[node]
 }
 
-// lacking returns those of a change's policies that have no room for the node.
-func (l *ledger) lacking(node string, change *v1alpha1.Change, policies fleet.Policies) []string {
+// obstacles returns those of the policies that a node has no slot from, and that have no room or no open window for it.
+func (l *ledger) obstacles(node string, names []string, policies fleet.Policies) (full []string, closed []closure) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := l.accounts[node]
-	return l.full(a, a.needs(want{slot: v1alpha1.Slot{Policies: union(change.Policies)}}), policies)
+	needs := a.needs(want{slot: v1alpha1.Slot{Policies: names}})
+	return l.full(a, needs, policies), l.calendars.closed(needs, policies, l.clock.Now())
+}
+
+// untilWindowsChange returns how long it is from a time until a window that the node depends on opens
+// or closes, or zero if none will.
+func (l *ledger) untilWindowsChange(node string, policies fleet.Policies, from time.Time) (wait time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	a := l.accounts[node]
+	for _, w := range a.candidates() {
+		for _, name := range a.needs(w) {
+			if _, until := l.calendars.of(name, policies).at(from); !until.IsZero() {
+				wait = sooner(wait, until.Sub(from))
+			}
+		}
+	}
+	return wait
 }
 
 // next returns the node that is next in line, if there is room for any, and how long it must still wait.
@@ -205,9 +258,15 @@ func (l *ledger) put(node string, a account) {
 	old := l.accounts[node]
 	l.count(old, -1)
 	l.queues.remove(node, old)
-	l.accounts[node] = a
+	l.accounts[node], l.grants[node] = a, a.granted
 	l.count(a, +1)
 	l.queues.add(node, a)
+	if a.granted == nil {
+		delete(l.grants, node)
+		if a.uid == "" {
+			delete(l.accounts, node)
+		}
+	}
 }
 
 func (l *ledger) count(a account, n int) {

@@ -26,7 +26,7 @@ func asking(idle bool, policies ...string) standing {
 	if idle {
 		w.rank = rankIdle
 	}
-	st := standing{live: true, reported: true, wants: []want{w}}
+	st := standing{uid: "node", live: true, reported: true, wants: []want{w}}
 	for _, name := range policies {
 		st.selectedBy = append(st.selectedBy, version{name: name})
 	}
@@ -42,10 +42,10 @@ func TestABusyNodeWaitsBrieflyForTheOthersToReport(t *testing.T) {
 		next    string
 		wait    time.Duration
 	}{
-		"another has yet to report": {standing{selectedBy: selected, live: true}, time.Second, "busy", reportGrace - time.Second},
-		"it never does":             {standing{selectedBy: selected, live: true}, time.Hour, "busy", 0},
-		"it is down":                {standing{selectedBy: selected}, 0, "busy", 0},
-		"it needs no change":        {standing{selectedBy: selected, live: true, reported: true}, 0, "busy", 0},
+		"another has yet to report": {standing{uid: "node", selectedBy: selected, live: true}, time.Second, "busy", reportGrace - time.Second},
+		"it never does":             {standing{uid: "node", selectedBy: selected, live: true}, time.Hour, "busy", 0},
+		"it is down":                {standing{uid: "node", selectedBy: selected}, 0, "busy", 0},
+		"it needs no change":        {standing{uid: "node", selectedBy: selected, live: true, reported: true}, 0, "busy", 0},
 		"it is idle":                {asking(true, "p"), 0, "other", 0},
 	} {
 		clock := clocks.NewFakeClock(time.Now())
@@ -71,7 +71,7 @@ func TestABusyNodeWaitsAgainWhenAPauseEnds(t *testing.T) {
 
 	resumed.Generation++
 	busy.selectedBy = []version{versionOf(resumed)}
-	l.observe("idle", standing{selectedBy: busy.selectedBy, live: true})
+	l.observe("idle", standing{uid: "node", selectedBy: busy.selectedBy, live: true})
 	l.observe("busy", busy)
 	if next, wait := l.next(fleet.Policies{resumed}); next != "busy" || wait != reportGrace {
 		t.Errorf("got %s in %s, want busy in %s", next, wait, reportGrace)
@@ -85,13 +85,9 @@ func TestAGrantCountsBeforeAnyObjectShowsIt(t *testing.T) {
 	if slot := l.ask("a", policies); slot == nil {
 		t.Fatal("the first node got no slot")
 	}
-	l.observe("a", standing{})
+	l.observe("a", standing{uid: "node"})
 	if slot := l.ask("b", policies); slot != nil {
 		t.Errorf("the second node got the slot %v", slot)
-	}
-	l.observe("a", standing{uid: "a new Node"})
-	if slot := l.ask("b", policies); slot == nil {
-		t.Error("a Node that was replaced kept its slot")
 	}
 }
 
@@ -123,13 +119,14 @@ func TestBudgetsHoldAndNoRoomGoesToWaste(t *testing.T) {
 			"finish": func(t *rapid.T) {
 				n := node.Draw(t, "node")
 				delete(wants, n)
-				l.observe(n, standing{})
-				l.settle(n, nil)
+				l.observe(n, standing{uid: "node"})
+				l.amend(n, l.slot(n), nil)
 			},
 			"delete": func(t *rapid.T) {
 				n := node.Draw(t, "node")
 				delete(wants, n)
-				l.forget(n)
+				l.observe(n, standing{})
+				l.amend(n, l.slot(n), nil)
 			},
 			"": func(t *rapid.T) {
 				for next, _ := l.next(policies); next != ""; next, _ = l.next(policies) {

@@ -17,7 +17,7 @@ import (
 func (c *Controller) openLedger(ctx context.Context, policies fleet.Policies) error {
 	c.opening.Lock()
 	defer c.opening.Unlock()
-	if c.ledger != nil {
+	if c.opened {
 		return nil
 	}
 
@@ -26,13 +26,17 @@ func (c *Controller) openLedger(ctx context.Context, policies fleet.Policies) er
 	if err := c.live.List(ctx, &holders, withSlot); err != nil {
 		return fmt.Errorf("listing the DeviceNodes that hold a slot: %w", err)
 	}
-	l := newLedger(c.clock)
+	l := c.ledger
 	if err := c.view.Each(ctx, func(s checks.State) { l.observe(s.Node.Name, standingOf(s, policies)) }); err != nil {
 		return err
 	}
 
-	// A slot without the taint was either stored a moment before the last leader stopped, or
-	// written by hand. It is kept only if it fits.
+	if err := c.record.refresh(ctx); err != nil {
+		return err
+	}
+
+	// The record may have been deleted. A slot that has neither an entry there nor the taint may also
+	// have been written by hand, and is kept only if it fits.
 	var doubtful []checks.State
 	for i := range holders.Items {
 		s, err := c.view.State(ctx, holders.Items[i].Name)
@@ -44,15 +48,17 @@ func (c *Controller) openLedger(ctx context.Context, policies fleet.Policies) er
 		}
 		s.DeviceNode = &holders.Items[i]
 		l.observe(s.Node.Name, standingOf(s, policies))
-		if s.Tainted(v1alpha1.TaintChanging) {
-			l.settle(s.Node.Name, s.Spec().Slot)
-		} else {
+		switch recorded := l.slot(s.Node.Name); {
+		case recorded != nil && recorded.NodeUID == s.Node.UID:
+		case s.Tainted(v1alpha1.TaintChanging):
+			l.amend(s.Node.Name, recorded, storedGrant(s))
+		case recorded == nil:
 			doubtful = append(doubtful, s)
 		}
 	}
 	for _, s := range doubtful {
-		l.adopt(s.Node.Name, s.Spec().Slot, policies)
+		l.adopt(s.Node.Name, storedGrant(s), policies)
 	}
-	c.ledger = l
+	c.opened = true
 	return nil
 }

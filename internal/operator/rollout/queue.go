@@ -74,7 +74,7 @@ func (l *ledger) head(policies fleet.Policies) (best ticket, wait time.Duration)
 		t, _ := line.Min()
 		a := l.accounts[t.node]
 		needs := a.needs(a.candidates()[t.want])
-		if len(l.full(a, needs, policies)) > 0 {
+		if len(l.full(a, needs, policies)) > 0 || len(l.calendars.closed(needs, policies, l.clock.Now())) > 0 {
 			continue
 		}
 		var grace time.Duration

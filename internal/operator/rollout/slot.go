@@ -7,57 +7,72 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// hold makes the node's objects show the slot: first its DeviceNode, then the taint. It reports
-// whether it had to store the slot. Before this reconcile the ledger had the node down for was.
-func (c *Controller) hold(ctx context.Context, s checks.State, slot, was *v1alpha1.Slot) (stored bool, err error) {
+// hold makes the cluster show the grant: first the record, then the DeviceNode, then the taint. It
+// reports whether it had to write the DeviceNode. Before this reconcile the ledger had the node down for was.
+func (c *Controller) hold(ctx context.Context, s checks.State, g, was *grant) (stored bool, err error) {
 	have := s.Spec().Slot
-	moved := !sameSlot(have, slot)
-	if moved || have.Approved != slot.Approved {
-		fields := fleet.Fields{"change": slot.Change, "policies": slot.Policies, "approved": slot.Approved}
-		patch := fleet.Patch{Spec: fleet.Fields{"slot": fields}}
-		if have != nil && moved {
-			fields["drained"], patch.Metadata = nil, withoutSpentApprovals(s)
-		}
-		if _, err := fleet.Write(ctx, c.client, s.DeviceNode, patch); err != nil {
-			// Only a refusal shows that the slot was not stored. After any other error it may have been.
-			if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-				c.ledger.settle(s.Node.Name, was)
+	moved := !sameSlot(have, &g.Slot)
+	if moved {
+		if err := c.record.confirm(ctx, s.Node.Name, g); err != nil {
+			// After a lost race the ledger has the winner's grants, which may include this one.
+			if !lostRace(err) {
+				c.ledger.amend(s.Node.Name, g, was)
 			}
-			return false, fmt.Errorf("storing the slot of DeviceNode %s: %w", s.Node.Name, err)
-		}
-		stored = true
-		if moved {
-			c.events.Eventf(s.DeviceNode, nil, corev1.EventTypeNormal, "SlotGranted", "Grant", "%s",
-				checks.Clip("Change "+slot.Change+" may go ahead, for policy "+checks.List(slot.Policies)+"."))
+			return false, err
 		}
 	}
-	return stored, c.taint(ctx, s, effectFor(s, slot, moved))
+	if stored = moved || (g.Approved && !have.Approved) || !equality.Semantic.DeepEqual(have.Soak, g.Soak); stored {
+		slot := fleet.Fields{"change": g.Change, "policies": g.Policies, "approved": g.Approved, "soak": nil}
+		if g.Soak != nil {
+			slot["soak"] = fleet.Fields{"since": g.Soak.Since, "until": g.Soak.Until, "fault": g.Soak.Fault}
+		}
+		patch := fleet.Patch{Spec: fleet.Fields{"slot": slot}}
+		if have != nil && moved {
+			slot["drained"], patch.Metadata = nil, withoutSpentApprovals(s)
+		}
+		if _, err := fleet.Write(ctx, c.client, s.DeviceNode, patch); err != nil {
+			return false, fmt.Errorf("storing the slot of DeviceNode %s: %w", s.Node.Name, err)
+		}
+	}
+	if moved {
+		c.events.Eventf(s.DeviceNode, nil, corev1.EventTypeNormal, "SlotGranted", "Grant", "%s",
+			checks.Clip("Change "+g.Change+" may go ahead, for policy "+checks.List(g.Policies)+"."))
+	}
+	return stored, c.taint(ctx, s, effectFor(s, g, moved))
 }
 
 // release undoes hold in the opposite order, so that a taint never outlives its slot.
-func (c *Controller) release(ctx context.Context, s checks.State) error {
+func (c *Controller) release(ctx context.Context, s checks.State, g *grant) error {
 	if err := c.taint(ctx, s, noTaint); err != nil {
 		return err
 	}
 	if err := c.removeSlot(ctx, s, withoutSpentApprovals(s)); err != nil {
 		return err
 	}
-	c.ledger.settle(s.Node.Name, nil)
-	c.events.Eventf(s.DeviceNode, nil, corev1.EventTypeNormal, "SlotReleased", "Release", "The node has given its slot back.")
+	c.ledger.amend(s.Node.Name, g, nil)
+	if s.Spec().Slot != nil {
+		c.events.Eventf(s.DeviceNode, nil, corev1.EventTypeNormal, "SlotReleased", "Release", "The node has given its slot back.")
+	}
 	return nil
 }
 
-// disown deals with a node that was granted nothing. A slot in its spec is forged, and goes at
-// once. A taint may be all that is left of a real slot, so it stays until the agent's report
-// shows that nothing is under way.
+// disown deals with a node that was granted nothing. A slot in its spec is forged, unless another
+// operator has recorded it, and goes at once. A taint may be all that is left of a real slot, so it
+// stays until the agent's report shows that nothing is under way.
 func (c *Controller) disown(ctx context.Context, s checks.State, policies fleet.Policies, noRoom bool) error {
+	if s.Spec().Slot == nil && !s.Tainted(v1alpha1.TaintChanging) {
+		return nil
+	}
+	if err := c.record.refresh(ctx); err != nil || c.ledger.slot(s.Node.Name) != nil {
+		return err
+	}
 	if err := c.removeSlot(ctx, s, nil); err != nil {
 		return err
 	}
@@ -88,7 +103,7 @@ func (c *Controller) removeSlot(ctx context.Context, s checks.State, metadata fl
 func withoutSpentApprovals(s checks.State) fleet.Fields {
 	var kept []string
 	for _, change := range s.DeviceNode.Status.Changes() {
-		if slices.Contains(checks.Approvals(s.DeviceNode), change.Hash) {
+		if slices.Contains(checks.Listed(s.DeviceNode, v1alpha1.AnnotationApprove), change.Hash) {
 			kept = append(kept, change.Hash)
 		}
 	}

@@ -45,6 +45,8 @@ type standing struct {
 	begun bool
 	// wants are the slots that the node asks for and may be given, in order of preference.
 	wants []want
+	// troubles are the node's, if it asks for a slot.
+	troubles []string
 }
 
 // want is a node's request for a slot.
@@ -74,6 +76,9 @@ func standingOf(s checks.State, policies fleet.Policies) standing {
 	st.begun = change != nil && !change.Intact
 	if st.reported {
 		st.wants = wantsOf(s)
+	}
+	if len(st.wants) > 0 {
+		st.troubles = troubleKeys(s)
 	}
 	return st
 }
@@ -113,11 +118,16 @@ func suspects(s checks.State, policies fleet.Policies) []string {
 	return fleet.Unretained(s.Spec(), names)
 }
 
-// finished reports whether the node has no more use for a slot, which may be nil, and its devices are
-// schedulable again. A change that has yet to begin queues anew, so no node holds one slot and waits for another.
-func finished(s checks.State, slot *v1alpha1.Slot) bool {
-	return s.Current() && s.Advertised() && !slices.ContainsFunc(s.DeviceNode.Status.Changes(), func(change v1alpha1.Change) bool {
-		granted := slot != nil && slot.Change == change.Hash && !s.AwaitsApproval(&change)
+// finished reports whether the node has no more use for a slot, which may be nil, and its devices are schedulable again.
+func finished(s checks.State, g *grant) bool {
+	return s.Current() && s.Advertised() && !hasUseFor(s, g)
+}
+
+// hasUseFor goes by the node's last report. A change that has yet to begin queues anew, so that no node
+// holds one slot and waits for another.
+func hasUseFor(s checks.State, g *grant) bool {
+	return slices.ContainsFunc(s.DeviceNode.Status.Changes(), func(change v1alpha1.Change) bool {
+		granted := g != nil && g.Change == change.Hash && (g.Approved || !s.AwaitsApproval(&change))
 		return granted || !change.Intact
 	})
 }

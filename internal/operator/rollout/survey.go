@@ -62,7 +62,7 @@ func (c *Controller) survey(ctx context.Context, s checks.State, t terms, pins p
 	}
 	// Only this node's pods are candidates, whatever its agent names.
 	onNode := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(fleet.NodeNameField, s.Node.Name).String()}
-	pods, err := c.pods.CoreV1().Pods(metav1.NamespaceAll).List(ctx, onNode)
+	pods, err := c.api.CoreV1().Pods(metav1.NamespaceAll).List(ctx, onNode)
 	if err != nil {
 		return nil, fmt.Errorf("listing the pods of node %s: %w", s.Node.Name, err)
 	}

@@ -18,10 +18,12 @@ const noTaint corev1.TaintEffect = ""
 
 // effectFor returns the effect that the taint of a node with a slot is to have. A node that may stand
 // still for long takes pods again once the scheduler knows which units it has withdrawn.
-func effectFor(s checks.State, slot *v1alpha1.Slot, justGranted bool) corev1.TaintEffect {
-	change, had := underWay(s, slot), ownTaint(s.Node).Effect
+func effectFor(s checks.State, g *grant, justGranted bool) corev1.TaintEffect {
+	change, had := underWay(s, g), ownTaint(s.Node).Effect
 	known := change != nil
 	switch {
+	case g.Soak != nil:
+		return noTaint // The soak is a test under load.
 	case justGranted, known && change.Reboot, known && change.Phase == v1alpha1.ChangeDraining && !s.Advertised():
 		return corev1.TaintEffectNoSchedule
 	case known && s.Advertised() && (change.Phase == v1alpha1.ChangeDraining || change.Phase == v1alpha1.ChangeFailed):

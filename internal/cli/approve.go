@@ -1,0 +1,217 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+)
+
+func approveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "approve (NODE... | --policy NAME)",
+		Short: "Show the changes that wait for approval, and approve them",
+	}
+	policy := cmd.Flags().String("policy", "", "approve this DevicePolicy as it is now, and the changes that its nodes wait with")
+	kubeconfig := addKubeconfigFlags(cmd.Flags())
+	cmd.Flags().SortFlags = false
+
+	cmd.RunE = func(cmd *cobra.Command, nodes []string) error {
+		if (*policy == "") == (len(nodes) == 0) {
+			return fmt.Errorf("name either nodes or one --policy; see '%s --help'", cmd.CommandPath())
+		}
+		c, err := connect(kubeconfig)
+		if err != nil {
+			return err
+		}
+		if *policy != "" {
+			return c.approvePolicy(cmd.Context(), cmd.OutOrStdout(), *policy)
+		}
+		return c.approveNodes(cmd.Context(), cmd.OutOrStdout(), nodes)
+	}
+	return cmd
+}
+
+// approveNodes reads every node before it writes to any, so that a mistyped name approves nothing.
+func (c *cluster) approveNodes(ctx context.Context, out io.Writer, names []string) error {
+	var nodes []*v1alpha1.DeviceNode
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		node := &v1alpha1.DeviceNode{}
+		if err := c.getNamed(ctx, queryDeviceNodes(), name, node); err != nil {
+			return err
+		}
+		nodes = append(nodes, node)
+	}
+	for _, node := range nodes {
+		changes := unapproved(node)
+		if len(changes) == 0 {
+			printLine(out, "%s has no change that waits for approval.", node.Name)
+		} else if err := c.approveChanges(ctx, out, node, changes); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func unapproved(node *v1alpha1.DeviceNode) []v1alpha1.Change {
+	s := checks.State{DeviceNode: node}
+	return slices.DeleteFunc(node.Status.Changes(), func(change v1alpha1.Change) bool { return !s.AwaitsApproval(&change) })
+}
+
+// approveChanges shows a node's changes, and approves those hashes and no other.
+func (c *cluster) approveChanges(ctx context.Context, out io.Writer, node *v1alpha1.DeviceNode, changes []v1alpha1.Change) error {
+	var hashes []string
+	for _, change := range changes {
+		hashes = append(hashes, change.Hash)
+		printLine(out, "%s: change %s, for policy %s", node.Name, change.Hash, strings.Join(change.Policies, ", "))
+		if change.Summary != "" {
+			printLine(out, "  Does: %s", change.Summary)
+		}
+		if change.Held != "" {
+			printLine(out, "  Held: %s", change.Held)
+		}
+		if change.Reboot {
+			printLine(out, "  Drains the whole node, and reboots it.")
+		}
+		for _, holder := range change.Holders {
+			fate := "Waits for"
+			if change.Drain == v1alpha1.DrainEvict && holder.IsPod() && !holder.WaitOnly {
+				fate = "May evict"
+			}
+			printLine(out, "  %s %s, which holds %s.", fate, holder, holder.Device)
+		}
+	}
+	err := annotate(ctx, c.client, node, func(now *v1alpha1.DeviceNode) (fleet.Fields, error) {
+		return fleet.Fields{v1alpha1.AnnotationApprove: strings.Join(append(checks.Listed(now, v1alpha1.AnnotationApprove), hashes...), ",")}, nil
+	})
+	if err != nil {
+		return fmt.Errorf("approving the changes of %s: %w", node.Name, err)
+	}
+	printLine(out, "Approved %s on %s.", count(len(hashes), "change"), node.Name)
+	return nil
+}
+
+func (c *cluster) approvePolicy(ctx context.Context, out io.Writer, name string) error {
+	policy := &v1alpha1.DevicePolicy{}
+	if err := c.getNamed(ctx, queryPolicies(), name, policy); err != nil {
+		return err
+	}
+	if policy.Status.ObservedGeneration != policy.Generation {
+		return fmt.Errorf("the operator has not looked at generation %d of policy %s yet, so there is nothing to show: try again in a moment", policy.Generation, name)
+	}
+	// The nodes are read first, since what the policy's approval sets off has not been shown.
+	var (
+		waiting          = map[string]*v1alpha1.DeviceNode{}
+		held, unreported []string
+	)
+	concerns := func(change v1alpha1.Change) bool { return slices.Contains(change.Policies, name) }
+	if _, err := c.list(ctx, queryDeviceNodes(), func(object client.Object) {
+		node := slim(object).(*v1alpha1.DeviceNode)
+		assignment, assigned := fleet.Assigned(checks.State{DeviceNode: node}.Spec(), name)
+		if assignment.HeldSelector != "" {
+			held = append(held, node.Name)
+		}
+		if assigned && node.Status.ObservedGeneration != node.Generation {
+			unreported = append(unreported, node.Name)
+		}
+		if slices.ContainsFunc(unapproved(node), concerns) {
+			waiting[node.Name] = node
+		}
+	}); err != nil {
+		return err
+	}
+
+	if err := c.approveGeneration(ctx, out, policy, held); err != nil {
+		return err
+	}
+	for _, nodeName := range slices.Sorted(maps.Keys(waiting)) {
+		changes := slices.DeleteFunc(unapproved(waiting[nodeName]), func(change v1alpha1.Change) bool { return !concerns(change) })
+		if err := c.approveChanges(ctx, out, waiting[nodeName], changes); err != nil {
+			return err
+		}
+	}
+	if len(unreported) > 0 {
+		printLine(out, "Not yet reported on the latest spec: %s. A change that a node asks for later needs its own approval.", checks.List(unreported))
+	}
+	return nil
+}
+
+// approveGeneration shows how a policy stands, approves it as it is, so that it leaves the held nodes, and writes off its lost nodes.
+func (c *cluster) approveGeneration(ctx context.Context, out io.Writer, policy *v1alpha1.DevicePolicy, held []string) error {
+	printLine(out, "Policy %s, generation %d", policy.Name, policy.Generation)
+	if ready := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
+		printLine(out, "  %s: %s", ready.Reason, ready.Message)
+	}
+	if len(held) > 0 {
+		printLine(out, "  Takes the policy from %s: %s", count(len(held), "node"), strings.Join(held, ", "))
+	}
+	annotations := fleet.Fields{v1alpha1.AnnotationApprove: strconv.FormatInt(policy.Generation, 10)}
+	var lost []string
+	for _, node := range policy.Status.LostNodes {
+		printLine(out, "  Frees the slot of the deleted Node %s, on which the change failed. The change goes on to other nodes.", node.Name)
+		lost = append(lost, string(node.UID))
+	}
+	if lost != nil {
+		annotations[v1alpha1.AnnotationWriteOff] = strings.Join(lost, ",")
+	}
+	err := annotate(ctx, c.client, policy, func(now *v1alpha1.DevicePolicy) (fleet.Fields, error) {
+		if now.Generation != policy.Generation {
+			return nil, errors.New("it was edited meanwhile: run the command again")
+		}
+		return annotations, nil
+	})
+	if err != nil {
+		return fmt.Errorf("approving policy %s: %w", policy.Name, err)
+	}
+	printLine(out, "Approved generation %d of policy %s.", policy.Generation, policy.Name)
+	return nil
+}
+
+// getNamed reads the object of a query's kind that the user has named.
+func (c *cluster) getNamed(ctx context.Context, q query, name string, object client.Object) error {
+	err := c.client.Get(ctx, client.ObjectKey{Name: name}, object)
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("none of the %s at %s is named %s: see `riser status`", q.what, c.server, name)
+	} else if err != nil {
+		return c.explain(q, err)
+	}
+	return nil
+}
+
+// annotate writes annotations to an object that was shown. If it has changed since, they are made anew from what it is now.
+func annotate[T any, P interface {
+	*T
+	client.Object
+}](ctx context.Context, c client.Client, shown P, annotations func(now P) (fleet.Fields, error)) error {
+	now := shown
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
+		if now == nil {
+			if now, err = fleet.Find[T, P](ctx, c, shown.GetName()); err != nil {
+				return err
+			}
+		}
+		if now == nil || now.GetUID() != shown.GetUID() {
+			return errors.New("it was deleted meanwhile")
+		}
+		fields, err := annotations(now)
+		if err == nil {
+			_, err = fleet.Write(ctx, c, now, fleet.Patch{Metadata: fleet.Fields{"annotations": fields}})
+		}
+		now = nil
+		return err
+	})
+}

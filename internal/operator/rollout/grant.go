@@ -1,0 +1,73 @@
+package rollout
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+)
+
+// grant is a slot as the ledger and the record hold it. It is replaced, and never changed.
+type grant struct {
+	v1alpha1.Slot
+
+	NodeUID types.UID `json:"nodeUID"`
+	// Troubles are those that the node had before the change, and that therefore stop no soak.
+	Troubles []string `json:"troubles,omitempty"`
+	// Failed is set once the change has failed. It has the digest that each of its policies had then.
+	Failed map[string]string `json:"failed,omitempty"`
+}
+
+// storedGrant returns the grant for a slot that is known only from the node's spec.
+func storedGrant(s checks.State) *grant {
+	return &grant{Slot: *s.Spec().Slot, NodeUID: s.Node.UID, Troubles: troubleKeys(s)}
+}
+
+// renewed returns the grant of a slot to a node that holds g, which may be nil.
+func (g *grant) renewed(slot v1alpha1.Slot, st standing) *grant {
+	switch {
+	case g == nil:
+		return &grant{Slot: slot, NodeUID: st.uid, Troubles: st.troubles}
+	case !sameSlot(&g.Slot, &slot):
+		return &grant{Slot: slot, NodeUID: st.uid, Troubles: st.troubles, Failed: g.Failed}
+	case slot.Approved && !g.Approved:
+		approved := *g
+		approved.Approved = true
+		return &approved
+	default:
+		return g
+	}
+}
+
+// failedOn reports whether the node's change has failed, or a fault has ended its soak.
+func (g *grant) failedOn(s checks.State) bool {
+	change := s.Change()
+	return g.Stopped() || (change != nil && change.Phase == v1alpha1.ChangeFailed)
+}
+
+// digests returns the digest of each named policy that exists.
+func digests(names []string, policies fleet.Policies) map[string]string {
+	var all map[string]string
+	for _, policy := range policies {
+		if slices.Contains(names, policy.Name) {
+			if all == nil {
+				all = map[string]string{}
+			}
+			all[policy.Name] = digest(policy)
+		}
+	}
+	return all
+}
+
+// digest covers what a policy does to a node. To pause the rollout or to edit the selector corrects nothing.
+func digest(p fleet.Policy) string {
+	data, _ := json.Marshal([]any{p.UID, p.Spec.Pools, p.Spec.Drivers, p.Spec.HostPaths}) // Plain data always encodes.
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:6])
+}

@@ -1,0 +1,68 @@
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+)
+
+// inherit returns what is left of a slot whose Node was deleted. Only a failed node's lasts, so that the
+// bad change goes no further. A new Node of that name takes it over, if it is still in the middle of the change.
+func inherit(g *grant, s checks.State, st standing, policies fleet.Policies) *grant {
+	left := *g
+	left.Policies = slices.DeleteFunc(slices.Clone(g.Policies), func(name string) bool {
+		policy, exists := policies.Named(name)
+		return !exists || policy.Deleting() || g.Failed[name] != digest(policy) ||
+			slices.Contains(checks.Listed(policy, v1alpha1.AnnotationWriteOff), string(g.NodeUID))
+	})
+	switch {
+	case len(left.Policies) == 0:
+		return nil
+	case !st.reported:
+	case st.begun, g.Soak != nil:
+		left.NodeUID = st.uid
+	case finished(s, nil) && !slices.ContainsFunc(left.Policies, func(name string) bool { return lagsBehind(s, name) }):
+		return nil
+	}
+	return &left
+}
+
+// lagsBehind reports whether the node has a problem with a policy, or has yet to change for it.
+func lagsBehind(s checks.State, policy string) bool {
+	status := &s.DeviceNode.Status
+	return slices.ContainsFunc(status.Problems, func(p v1alpha1.Problem) bool { return p.Concerns(policy) }) ||
+		slices.ContainsFunc(status.Changes(), func(c v1alpha1.Change) bool { return slices.Contains(c.Policies, policy) })
+}
+
+// wakeLostNodes is for a change of policy, which otherwise wakes only the Nodes that exist.
+func (c *Controller) wakeLostNodes() {
+	for node := range c.ledger.lostSlots() {
+		c.turn.Wake(node, 0)
+	}
+}
+
+// showLostNodes writes status.lostNodes of each policy.
+func (c *Controller) showLostNodes(ctx context.Context, policies fleet.Policies) error {
+	lost, slots := map[string][]v1alpha1.LostNode{}, c.ledger.lostSlots()
+	for _, node := range slices.Sorted(maps.Keys(slots)) {
+		for _, name := range slots[node].Policies {
+			lost[name] = append(lost[name], v1alpha1.LostNode{Name: node, UID: slots[node].NodeUID})
+		}
+	}
+	var errs []error
+	for _, policy := range policies {
+		if slices.Equal(policy.Status.LostNodes, lost[policy.Name]) {
+			continue
+		}
+		if _, err := fleet.Write(ctx, c.client, policy.DevicePolicy, fleet.Patch{Status: fleet.Fields{"lostNodes": lost[policy.Name]}}); err != nil {
+			errs = append(errs, fmt.Errorf("writing the lost nodes of DevicePolicy %s: %w", policy.Name, err))
+		}
+	}
+	return errors.Join(errs...)
+}

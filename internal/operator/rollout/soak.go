@@ -1,0 +1,71 @@
+package rollout
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+)
+
+// soakOf returns how the soak of a node that has made its change stands, or nil if none is left. It
+// lasts as long as the most cautious of the slot's policies that are still on the node says now.
+func soakOf(s checks.State, g *grant, policies fleet.Policies, now time.Time) *v1alpha1.Soak {
+	var length time.Duration
+	for _, name := range g.Policies {
+		_, assigned := fleet.Assigned(s.Spec(), name)
+		if policy, exists := policies.Named(name); assigned && exists && policy.Spec.Rollout.Soak != nil {
+			length = max(length, policy.Spec.Rollout.Soak.Duration)
+		}
+	}
+	if length == 0 {
+		return nil
+	}
+
+	soak := v1alpha1.Soak{Since: metav1.NewTime(now.Truncate(time.Second).Local()), Fault: newTrouble(s, g)}
+	previous := g.Soak
+	if stored := s.Spec().Slot; sameSlot(stored, &g.Slot) && stored.Soak != nil {
+		previous = stored.Soak // It may be another operator's.
+	}
+	if previous != nil && (previous.Fault == "" || soak.Fault != "") {
+		soak.Since = previous.Since
+	}
+	soak.Until = metav1.NewTime(soak.Since.Add(length))
+	if soak.Fault == "" && !now.Before(soak.Until.Time) {
+		return nil
+	}
+	return &soak
+}
+
+// troubles returns the node's faults by device, and by reason those of its problems that need an
+// admin and concern one of the policies. Without policies, it has all such problems.
+func troubles(s checks.State, policies []string) map[string]string {
+	found := map[string]string{}
+	for _, fault := range s.DeviceNode.Status.Faults {
+		found[fault.Device] = checks.Fault(fault)
+	}
+	for _, problem := range s.DeviceNode.Status.Problems {
+		concerns := policies == nil || slices.ContainsFunc(policies, problem.Concerns)
+		if concerns && !problem.Reason.Progressing() {
+			found[string(problem.Reason)] = checks.Sentence(problem.Message)
+		}
+	}
+	return found
+}
+
+func troubleKeys(s checks.State) []string { return slices.Sorted(maps.Keys(troubles(s, nil))) }
+
+// newTrouble words the first trouble that the node did not have when it was granted its slot, if there is one.
+func newTrouble(s checks.State, g *grant) string {
+	now := troubles(s, g.Policies)
+	for _, key := range slices.Sorted(maps.Keys(now)) {
+		if !slices.Contains(g.Troubles, key) {
+			return checks.Clip(now[key])
+		}
+	}
+	return ""
+}

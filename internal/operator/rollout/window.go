@@ -1,0 +1,103 @@
+package rollout
+
+import (
+	"errors"
+	"fmt"
+	"time"
+	_ "time/tzdata" // The operator's image has no files of time zones.
+
+	"github.com/robfig/cron/v3"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+)
+
+// calendar is one version of a policy's windows, parsed. Without windows it is always open.
+type calendar struct {
+	version version
+	windows []window
+	// err says why the windows cannot be used. The calendar is then never open.
+	err error
+}
+
+type window struct {
+	starts cron.Schedule
+	zone   *time.Location
+	length time.Duration
+}
+
+func parseWindow(w v1alpha1.Window) (window, error) {
+	starts, startErr := cron.ParseStandard(w.Start)
+	zone, zoneErr := time.LoadLocation(w.TimeZone)
+	return window{starts, zone, w.Duration.Duration}, errors.Join(startErr, zoneErr)
+}
+
+// at reports whether a window is open, and when that may next change. The time is zero if it never will.
+func (c calendar) at(now time.Time) (open bool, until time.Time) {
+	if c.err != nil || len(c.windows) == 0 {
+		return c.err == nil, time.Time{}
+	}
+	for _, w := range c.windows {
+		switch start := w.starts.Next(now.Add(-w.length).In(w.zone)); {
+		case start.IsZero():
+		case !start.After(now):
+			return true, start.Add(w.length)
+		case until.IsZero() || start.Before(until):
+			until = start
+		}
+	}
+	return false, until
+}
+
+// calendars holds the calendar of each policy, by name.
+type calendars map[string]calendar
+
+func (cs calendars) of(name string, policies fleet.Policies) calendar {
+	policy, exists := policies.Named(name)
+	if !exists || len(policy.Spec.Rollout.Windows) == 0 {
+		delete(cs, name)
+		return calendar{}
+	}
+	if cs[name].version != versionOf(policy) {
+		c := calendar{version: versionOf(policy)}
+		for _, spec := range policy.Spec.Rollout.Windows {
+			w, err := parseWindow(spec)
+			c.windows, c.err = append(c.windows, w), errors.Join(c.err, err)
+		}
+		cs[name] = c
+	}
+	return cs[name]
+}
+
+// closure is a policy that has no window open.
+type closure struct {
+	policy string
+	// until is zero if none will ever open.
+	until time.Time
+	err   error
+}
+
+// closed returns those of the named policies that grant no slot at that time.
+func (cs calendars) closed(names []string, policies fleet.Policies, now time.Time) []closure {
+	var closed []closure
+	for _, name := range names {
+		c := cs.of(name, policies)
+		if open, until := c.at(now); !open {
+			closed = append(closed, closure{name, until, c.err})
+		}
+	}
+	return closed
+}
+
+// String is the message for a node that waits for the window.
+func (c closure) String() string {
+	switch {
+	case c.err != nil:
+		return fmt.Sprintf("rollout.windows of policy %s cannot be used: %s Correct it to go on.", c.policy, checks.Sentence(c.err.Error()))
+	case c.until.IsZero():
+		return fmt.Sprintf("No window in rollout.windows of policy %s will ever open. Correct its start to go on.", c.policy)
+	default:
+		return fmt.Sprintf("The change waits for a window in rollout.windows of policy %s. The next opens at %s.", c.policy, c.until.Format(time.RFC3339))
+	}
+}
