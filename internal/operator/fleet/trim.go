@@ -56,7 +56,7 @@ func trimNode(node *corev1.Node) *corev1.Node {
 		Status: corev1.NodeStatus{
 			Capacity:    extended(node.Status.Capacity),
 			Allocatable: extended(node.Status.Allocatable),
-			NodeInfo:    corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID},
+			NodeInfo:    corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, ContainerRuntimeVersion: node.Status.NodeInfo.ContainerRuntimeVersion},
 		},
 	}
 	if record, ok := node.Annotations[v1alpha1.AnnotationLabels]; ok {
