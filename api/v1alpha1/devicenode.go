@@ -66,10 +66,17 @@ type DeviceNodeSpec struct {
 	// +optional
 	OpenShift *OpenShiftSpec `json:"openShift,omitempty"`
 
-	// Quarantined are the devices, by address or ID, that the annotation riser.io/quarantine names.
+	// Quarantined are the devices, by address or ID, that the annotation riser.io/quarantine has named,
+	// and that have not been released.
 	// +listType=atomic
 	// +optional
 	Quarantined []string `json:"quarantined,omitempty"`
+
+	// Unquarantined are the names that have left Quarantined, for as long as the agent has yet to act
+	// on that. The agent ends a quarantine in no other way.
+	// +listType=atomic
+	// +optional
+	Unquarantined []string `json:"unquarantined,omitempty"`
 
 	// Cleared are the devices whose present fault an admin has cleared with riser.io/clear-fault.
 	// +listType=atomic
@@ -178,6 +185,12 @@ type DeviceNodeStatus struct {
 	// +optional
 	Faults []DeviceFault `json:"faults,omitempty"`
 
+	// Quarantined are the quarantines in the agent's journal, from which a new DeviceNode gets them back.
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=atomic
+	// +optional
+	Quarantined []Quarantine `json:"quarantined,omitempty"`
+
 	// Devices are the node's PCI devices, without bridges and idle chipset functions.
 	// +listType=atomic
 	// +optional
@@ -285,6 +298,21 @@ type DeviceFault struct {
 	Device       string `json:"device"`
 	ResourceName string `json:"resourceName"`
 	Message      string `json:"message"`
+}
+
+// MaxQuarantines is how many a status lists. The agent obeys any further ones too.
+const MaxQuarantines = 256
+
+// Quarantine is one device that an admin has taken out of service.
+type Quarantine struct {
+	// Name is the address or ID that the admin gave.
+	Name string `json:"name"`
+	// Device is the PCI address of what that stands for, or of its GPU if it is a slice.
+	// +optional
+	Device string `json:"device,omitempty"`
+	// Unmatched is true if the name has never stood for a device of the node.
+	// +optional
+	Unmatched bool `json:"unmatched,omitempty"`
 }
 
 // Problem is something that keeps a node from being Ready.

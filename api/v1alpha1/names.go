@@ -20,8 +20,12 @@ const (
 	AnnotationWithdrawn = "riser.io/withdrawn"
 
 	// AnnotationQuarantine on a DeviceNode lists, with commas, the addresses or IDs of devices
-	// that are to count as unhealthy for as long as it is there.
+	// that are to count as unhealthy. Overwriting it adds to the list, and removing it releases them all.
 	AnnotationQuarantine = "riser.io/quarantine"
+
+	// AnnotationRelease on a DeviceNode lists devices whose quarantine is to end. The operator
+	// removes it once it has taken them off that list.
+	AnnotationRelease = "riser.io/release"
 
 	// AnnotationClearFault on a DeviceNode lists devices whose present fault is to be forgotten.
 	// The operator removes it once the agent has done so.

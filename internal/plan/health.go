@@ -35,7 +35,9 @@ func (m Memory) FaultsByBoot() map[string]map[string]device.Fault {
 }
 
 // rememberFaults journals what the vendors report, so that a restart of the agent does not heal a GPU.
+// From here on, the spec's quarantine is the one in force.
 func (p *planner) rememberFaults() {
+	p.Spec.Quarantined = p.rememberQuarantines()
 	for address, fault := range p.Inventory.Faults {
 		before, f := p.Memory.Faults[address], p.byAddress[address]
 		cleared := before.Cleared && before.Key == fault.Key && before.BootID == p.Inventory.BootID
@@ -71,17 +73,6 @@ func (p *planner) reportVanished() {
 	}
 }
 
-// checkQuarantine reports a name that matches nothing, since the device that was meant stays in service.
-func (p *planner) checkQuarantine() {
-	for _, name := range p.Spec.Quarantined {
-		if !p.out.Partial && !slices.ContainsFunc(p.Inventory.Functions(), func(f *device.Function) bool { return listed([]string{name}, f) }) {
-			p.findings.add(problem(v1alpha1.ReasonUnsupportedDevice,
-				"The annotation %s names %q, which is no address or ID of a device on this node. Correct it, or remove it.",
-				v1alpha1.AnnotationQuarantine, name))
-		}
-	}
-}
-
 // listed reports whether an admin's list names f, by address or by ID.
 func listed(names []string, f *device.Function) bool {
 	return slices.ContainsFunc(names, func(name string) bool {
@@ -91,8 +82,8 @@ func listed(names []string, f *device.Function) bool {
 
 // unhealthy says why f must not be allocated, or returns "".
 func (p *planner) unhealthy(f *device.Function) string {
-	if listed(p.Spec.Quarantined, f) {
-		return "it is quarantined. Remove it from the DeviceNode's annotation " + v1alpha1.AnnotationQuarantine
+	if why := p.quarantined(f); why != "" {
+		return why
 	}
 	why := f.Fault
 	if !p.out.Memory.Faults[f.Address].Cleared {

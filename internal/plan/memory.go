@@ -11,6 +11,8 @@ import (
 type Memory struct {
 	// Originals holds what Riser found before it changed a function.
 	Originals map[device.Ref]Original `json:"originals,omitempty"`
+	// Quarantines are by the name that the admin gave.
+	Quarantines map[string]Quarantine `json:"quarantines,omitempty"`
 	// Divisions are those in force, by the address of the PF.
 	Divisions map[string]device.Division `json:"divisions,omitempty"`
 	// Offers are the units that the kubelet has been told of, by address.

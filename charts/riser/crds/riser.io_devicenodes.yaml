@@ -748,8 +748,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               quarantined:
-                description: Quarantined are the devices, by address or ID, that the
-                  annotation riser.io/quarantine names.
+                description: |-
+                  Quarantined are the devices, by address or ID, that the annotation riser.io/quarantine has named,
+                  and that have not been released.
                 items:
                   type: string
                 type: array
@@ -830,6 +831,14 @@ spec:
                 - change
                 - policies
                 type: object
+              unquarantined:
+                description: |-
+                  Unquarantined are the names that have left Quarantined, for as long as the agent has yet to act
+                  on that. The agent ends a quarantine in no other way.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
           status:
             description: DeviceNodeStatus is what the agent found and did, and the
@@ -2498,6 +2507,30 @@ spec:
                   - reason
                   type: object
                 maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
+              quarantined:
+                description: Quarantined are the quarantines in the agent's journal,
+                  from which a new DeviceNode gets them back.
+                items:
+                  description: Quarantine is one device that an admin has taken out
+                    of service.
+                  properties:
+                    device:
+                      description: Device is the PCI address of what that stands for,
+                        or of its GPU if it is a slice.
+                      type: string
+                    name:
+                      description: Name is the address or ID that the admin gave.
+                      type: string
+                    unmatched:
+                      description: Unmatched is true if the name has never stood for
+                        a device of the node.
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
                 type: array
                 x-kubernetes-list-type: atomic
               queuedChanges:

@@ -93,7 +93,7 @@ func (j *Journal) write(root host.Files, path string) error {
 
 func (j *Journal) empty() bool {
 	m := j.Memory
-	return (j.Spec == nil || len(j.Spec.Policies) == 0) && len(m.Originals)+len(m.Offers) == 0 && m.Change == nil
+	return (j.Spec == nil || len(j.Spec.Policies) == 0) && len(m.Originals)+len(m.Offers)+len(m.Quarantines) == 0 && m.Change == nil
 }
 
 func remove(root host.Files, file string) error {

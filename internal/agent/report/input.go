@@ -22,6 +22,10 @@ func Input(status *v1alpha1.DeviceNodeStatus) plan.Input {
 		},
 	}
 	restoreDrivers(&in)
+	in.Memory.Quarantines = map[string]plan.Quarantine{}
+	for _, q := range status.Quarantined {
+		in.Memory.Quarantines[q.Name] = plan.Quarantine{Device: q.Device, Unmatched: q.Unmatched}
+	}
 	for _, dev := range status.Devices {
 		f := &device.Function{
 			Address: dev.Address, Kind: dev.Kind, Class: dev.Class, Vendor: dev.Vendor,

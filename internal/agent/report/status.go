@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -21,6 +22,8 @@ func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alph
 
 	status.Faults = p.Faults[:min(len(p.Faults), v1alpha1.MaxProblems)]
 
+	status.Quarantined = quarantines(p.Memory)
+
 	var counts []string
 	for _, pool := range p.Pools {
 		counted := count(pool, p.Faults)
@@ -31,6 +34,15 @@ func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alph
 	}
 	status.Summary = strings.Join(counts, " ")
 	return status
+}
+
+func quarantines(memory plan.Memory) []v1alpha1.Quarantine {
+	var listed []v1alpha1.Quarantine
+	for _, name := range slices.Sorted(maps.Keys(memory.Quarantines)) {
+		q := memory.Quarantines[name]
+		listed = append(listed, v1alpha1.Quarantine{Name: name, Device: q.Device, Unmatched: q.Unmatched})
+	}
+	return listed[:min(len(listed), v1alpha1.MaxQuarantines)]
 }
 
 func count(pool plan.Pool, faults []v1alpha1.DeviceFault) v1alpha1.PoolStatus {

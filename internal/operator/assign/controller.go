@@ -3,6 +3,7 @@
 package assign
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -104,7 +105,7 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 		return nil
 	}
 	want := desired(past, policies)
-	mark(want.Spec, s.DeviceNode)
+	mark(want, cmp.Or(s.DeviceNode, past.DeviceNode))
 	want.Spec.OpenShift = c.openShift.Spec(s, want.Spec.Policies, policies)
 	if s.DeviceNode != nil {
 		return c.patch(ctx, s.DeviceNode, want)
@@ -120,14 +121,13 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 
 func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.Policies) error {
 	have, want := s.DeviceNode, desired(s, policies)
-	mark(want.Spec, have)
+	mark(want, have)
 	want.Spec.OpenShift = c.openShift.Spec(s, want.Spec.Policies, policies)
 	c.last.Set(have.Name, have)
 	if equality.Semantic.DeepEqual(have.Spec.Policies, want.Spec.Policies) &&
 		equality.Semantic.DeepEqual(have.Spec.OpenShift, want.Spec.OpenShift) &&
 		slices.Equal(have.Spec.Released, want.Spec.Released) &&
-		slices.Equal(have.Spec.Quarantined, want.Spec.Quarantined) &&
-		slices.Equal(have.Spec.Cleared, want.Spec.Cleared) &&
+		marked(have, want) &&
 		equality.Semantic.DeepEqual(have.OwnerReferences, want.OwnerReferences) &&
 		have.Annotations[v1alpha1.AnnotationWithdrawn] == want.Annotations[v1alpha1.AnnotationWithdrawn] {
 		return nil
@@ -137,9 +137,7 @@ func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.
 
 func (c *Controller) patch(ctx context.Context, have, want *v1alpha1.DeviceNode) error {
 	annotations := withdraw.Annotate(withdraw.Names(want))
-	if len(want.Spec.Cleared) == 0 {
-		annotations[v1alpha1.AnnotationClearFault] = nil
-	}
+	annotateMarks(annotations, want)
 	var openShift fleet.Fields
 	if want.Spec.OpenShift != nil {
 		openShift = fleet.Fields{"pending": want.Spec.OpenShift.Pending}
@@ -148,7 +146,7 @@ func (c *Controller) patch(ctx context.Context, have, want *v1alpha1.DeviceNode)
 		Metadata: fleet.Fields{"ownerReferences": want.OwnerReferences, "annotations": annotations},
 		Spec: fleet.Fields{
 			"policies": want.Spec.Policies, "released": want.Spec.Released, "openShift": openShift,
-			"quarantined": want.Spec.Quarantined, "cleared": want.Spec.Cleared,
+			"quarantined": want.Spec.Quarantined, "unquarantined": want.Spec.Unquarantined, "cleared": want.Spec.Cleared,
 		},
 	})
 	if err != nil {
