@@ -103,6 +103,11 @@ func TestPlanAgainstACluster(t *testing.T) {
 			nodes: []string{"nic-1 EditHeld", "nic-2 EditHeld"},
 		},
 		{
+			name: "a window", policies: policy("a", in("nic"), vfPool("example.com/a", 0, 8), `rollout: {windows: [{start: "0 2 * * sat", duration: 4h}]}`),
+			text:  []string{"It gets one only inside rollout.windows of policy a"},
+			nodes: []string{"nic-1 default/holder", "nic-2 default/init"},
+		},
+		{
 			name: "a deletion", args: []string{"--delete", "a"},
 			text:  []string{"example.com/a 4 → 0", "Waits for on nic-1: default/holder", "2 to change, 2 of them disruptively; 0 pods may be evicted"},
 			nodes: []string{"nic-1", "nic-2"},

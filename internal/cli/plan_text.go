@@ -127,6 +127,9 @@ func drawChange(p *page, change preview.Change, summarise bool) {
 	if len(change.PausedBy) > 0 {
 		p.line("    It gets none while policy %s is paused by maxUnavailable: 0", checks.List(change.PausedBy))
 	}
+	if len(change.WindowsOf) > 0 {
+		p.line("    It gets one only inside rollout.windows of policy %s", checks.List(change.WindowsOf))
+	}
 }
 
 func stepRows(steps []device.Step) [][]string {

@@ -16,6 +16,8 @@ type Change struct {
 	NeedsApproval bool `json:"needsApproval,omitempty"`
 	// PausedBy are those of the policies that have maxUnavailable: 0.
 	PausedBy []string `json:"pausedBy,omitempty"`
+	// WindowsOf are those of the policies that grant a slot only inside their rollout.windows.
+	WindowsOf []string `json:"windowsOf,omitempty"`
 }
 
 // changesOf returns the changes that a plan asks for.
@@ -30,8 +32,12 @@ func (n *Node) listChanges() {
 		change := Change{Policies: asked.Policies, Summary: asked.Summary, NeedsApproval: asked.NeedsApproval()}
 		for _, name := range asked.Policies {
 			change.NeedsApproval = change.NeedsApproval || slices.Contains(n.held, name)
-			if policy, exists := n.policies.Named(name); exists && policy.Paused() {
+			policy, exists := n.policies.Named(name)
+			if exists && policy.Paused() {
 				change.PausedBy = append(change.PausedBy, name)
+			}
+			if exists && len(policy.Spec.Rollout.Windows) > 0 {
+				change.WindowsOf = append(change.WindowsOf, name)
 			}
 		}
 		n.Changes = append(n.Changes, change)
