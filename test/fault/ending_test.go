@@ -38,33 +38,54 @@ func eventually(text string, i invariant, check func(ctx context.Context, r *run
 
 // converge waits until each node is as the policies say, and meanwhile does what Riser waits for.
 func converge() event {
-	return eventually("let the cluster converge", converges, func(ctx context.Context, r *run, index int) error {
+	e := eventually("let the cluster converge", converges, func(ctx context.Context, r *run, index int) error {
 		n, want := r.nodes[index], r.policies.layout(index)
-		var object corev1.Node
-		var devices v1alpha1.DeviceNode
-		key := client.ObjectKey{Name: n.Name}
-		if err := errors.Join(lab.Client.Get(ctx, key, &object), lab.Client.Get(ctx, key, &devices)); err != nil {
+		devices, err := r.observer.report(ctx, n.Name)
+		if err != nil {
 			return err
 		}
-		r.makeWay(n, want, devices.Status.Change)
-		return errors.Join(approveSlot(ctx, &devices), n.checkHost(r.machine, want), n.checkPools(want, &object), checkAtRest(ctx, &object, &devices))
+		var object corev1.Node
+		if err := lab.Client.Get(ctx, client.ObjectKey{Name: n.Name}, &object); err != nil {
+			return err
+		}
+		r.makeWay(n, want, &devices.Status)
+		return errors.Join(approve(ctx, devices), n.checkHost(r.machine, want), n.checkPools(want, &object), checkAtRest(ctx, &object, devices))
 	})
+	return event{text: e.text, do: func(ctx context.Context, r *run) error {
+		if err := e.do(ctx, r); err != nil {
+			return err
+		}
+		return r.observer.atRest()
+	}}
 }
 
 // makeWay lets the pods finish that stand in the way of a layout, unless Riser means to evict them.
 // All others run on, so a change that waits for one of those never ends.
-func (r *run) makeWay(n *node, want layout, change *v1alpha1.Change) {
-	doomed := func(h kubelet.Holding) bool {
-		return change != nil && change.Drain == v1alpha1.DrainEvict &&
-			slices.ContainsFunc(change.Holders, func(holder v1alpha1.Holder) bool { return holder.Pod == h.Pod || holder.PodUID == h.UID })
-	}
+func (r *run) makeWay(n *node, want layout, status *v1alpha1.DeviceNodeStatus) {
 	for _, h := range n.Kubelet.Holdings() {
+		var listed, doomed bool
+		for _, change := range status.Changes() {
+			if !listed {
+				listed, doomed = r.standing(h, &change)
+			}
+		}
 		unit := r.observer.unitOf(h.Pod)
 		moves := want.claims[unit].resource != h.Resource || want.claims[unit].dra != h.DRA
-		if unit != "" && (moves || want.setup(unit) != setupOn(n.Host, unit)) && !doomed(h) {
+		// The model does not know all that a typo can change, and so what its correction has to wait for.
+		inTheWay := moves || want.setup(unit) != setupOn(n.Host, unit) || listed && r.observer.slipRollsOut()
+		if unit != "" && inTheWay && !doomed {
 			r.finish(n, h)
 		}
 	}
+}
+
+// standing says whether a change lists a holder, and whether Riser is sure to evict it.
+func (r *run) standing(h kubelet.Holding, change *v1alpha1.Change) (listed, doomed bool) {
+	i := slices.IndexFunc(change.Holders, func(holder v1alpha1.Holder) bool { return holder.Pod == h.Pod || holder.PodUID == h.UID })
+	if i < 0 {
+		return false, false
+	}
+	return true, change.Drain == v1alpha1.DrainEvict && !change.Holders[i].WaitOnly && !r.observer.spares(h.Pod, change.Policies)
 }
 
 func (n *node) checkHost(m machine, want layout) error {
@@ -130,8 +151,11 @@ func checkAtRest(ctx context.Context, object *corev1.Node, devices *v1alpha1.Dev
 // deletePolicies goes before the pods do, so that Restore has holders to wait for.
 func deletePolicies() event {
 	e := request("delete all policies", func(ctx context.Context, r *run) error {
-		clear(r.policies)
-		return lab.Client.DeleteAllOf(ctx, &v1alpha1.DevicePolicy{}, client.MatchingLabels{clustertest.Label: r.ID})
+		var errs []error
+		for name := range r.policies {
+			errs = append(errs, r.deletePolicy(ctx, name))
+		}
+		return errors.Join(errs...)
 	})
 	e.rest = time.Second
 	return e
@@ -153,8 +177,12 @@ func awaitFirstState() event {
 		n := r.nodes[index]
 		var object corev1.Node
 		var left v1alpha1.DevicePolicyList
+		devices, err := r.observer.report(ctx, n.Name)
+		if err != nil {
+			return err
+		}
 		snapshot, err := n.Host.Snapshot()
-		err = errors.Join(err,
+		err = errors.Join(err, approve(ctx, devices),
 			lab.Client.Get(ctx, client.ObjectKey{Name: n.Name}, &object),
 			lab.Client.List(ctx, &left, client.MatchingLabels{clustertest.Label: r.ID}))
 		switch diff, marks, first := n.Found.Diff(snapshot), marksOn(&object), marksOn(n.first); {

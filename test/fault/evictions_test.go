@@ -3,8 +3,8 @@ package fault_test
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -16,10 +16,13 @@ import (
 type podRecord struct {
 	// deleted is true if the history has asked for that.
 	deleted bool
+	fragile fragility
 
 	holding kubelet.Holding
 	// unit is the function that it holds, or holds a part of.
 	unit string
+	// offer is the one that it took up, if the observer had seen that by then.
+	offer *offer
 	// setups are how its unit was set up in each boot in which it got it, and bootID is the first of those.
 	setups []setup
 	bootID string
@@ -31,9 +34,15 @@ type podRecord struct {
 
 // eviction is how a pod's node stood when the pod was evicted.
 type eviction struct {
-	node   string
-	specs  []v1alpha1.DeviceNodeSpec
-	bootID string
+	node     *nodeRecord
+	specs    []v1alpha1.DeviceNodeSpec
+	bootID   string
+	licences map[string]bool
+	plans    []*planRecord
+	// reloading is true during a slip that loads the driver anew at the same version, which the model does not tell.
+	reloading bool
+	// consenting are the policies whose alsoEvict covers the pod.
+	consenting []string
 }
 
 func (o *observer) pod(name string) *podRecord {
@@ -49,6 +58,28 @@ func (o *observer) expectDeletion(name string) {
 	o.pod(name).deleted = true
 }
 
+func (o *observer) expectPod(name string, fragile fragility) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.pod(name).fragile = fragile
+}
+
+func (o *observer) wasEvicted(name string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.pod(name).eviction != nil
+}
+
+// spares reports whether a pod is fragile in a way that one of the policies does not evict.
+func (o *observer) spares(name string, policies []string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	kind := v1alpha1.FragilePods(o.pod(name).fragile)
+	return kind != "" && slices.ContainsFunc(policies, func(policy string) bool {
+		return !slices.Contains(o.policies[policy].latest.Spec.Rollout.AlsoEvict, kind)
+	})
+}
+
 // unitOf returns the unit that a pod holds, or "" if it is only just getting one.
 func (o *observer) unitOf(name string) string {
 	o.mu.Lock()
@@ -59,6 +90,7 @@ func (o *observer) unitOf(name string) string {
 func (p *podRecord) received(n *nodeRecord, h kubelet.Holding, unit string) {
 	if len(p.setups) == 0 {
 		p.holding, p.bootID, p.firstSpec = h, n.Host.BootID(), len(n.specs)-1
+		p.offer = n.offers[listing{h.Resource, h.ID, h.DRA}]
 	}
 	p.unit, p.setups = unit, append(p.setups, setupOn(n.Host, unit))
 }
@@ -80,7 +112,16 @@ func (o *observer) storedPod(pod *corev1.Pod, gone bool) {
 	if n.spec().Slot == nil {
 		o.fail(withinBudget.violated("%s was evicted from %s, which has no slot", pod.Name, n.Name))
 	}
-	p.eviction = &eviction{node: n.Name, specs: n.specs, bootID: n.Host.BootID()}
+	o.charge(n, pod.Name+" is evicted")
+	p.eviction = &eviction{
+		node: n, specs: n.specs, bootID: n.Host.BootID(), licences: maps.Clone(n.licences), plans: n.plans,
+		reloading: o.slip != nil && o.slip.outcome == reloads,
+	}
+	for name, policy := range o.policies {
+		if policy.evicts(p.fragile) {
+			p.eviction.consenting = append(p.eviction.consenting, name)
+		}
+	}
 }
 
 // judgeEvictions comes last, when every allocation is on record: the agent can learn of one an instant before the observer.
@@ -91,15 +132,25 @@ func judgeEvictions() event {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		for name, p := range o.pods {
-			if p.eviction == nil {
-				continue
-			}
-			if why := p.bystander(); why != "" {
-				errs = append(errs, sparesBystander.violated("%s was evicted from %s, although %s", name, p.eviction.node, why))
+			if p.eviction != nil {
+				errs = append(errs, o.judgeEviction(name, p))
 			}
 		}
 		return errors.Join(errs...)
 	}}
+}
+
+func (o *observer) judgeEviction(name string, p *podRecord) error {
+	n := p.eviction.node
+	if why := p.bystander(); why != "" {
+		return sparesBystander.violated("%s was evicted from %s, although %s", name, n.Name, why)
+	}
+	consents := func(owner string) bool { return slices.Contains(p.eviction.consenting, owner) }
+	if p.fragile != "" && !slices.ContainsFunc(n.owners[p.holding.Resource], consents) {
+		return sparesFragile.violated("%s was evicted from %s, although alsoEvict does not cover %s", name, n.Name, p.fragile)
+	}
+	o.checkLicence(n, p.eviction.licences, p.holding.Resource, name+" was evicted")
+	return o.checkEvictionWasPlanned(name, p)
 }
 
 // bystander says why no spec in the pod's time called for its eviction. The operator may have acted
@@ -114,7 +165,7 @@ func (p *podRecord) bystander() (why string) {
 		if spec.Slot == nil || !p.affectedBy(l) {
 			continue
 		}
-		if p.mayBeEvicted(spec.Policies, l.claims[p.unit].policy) {
+		if p.mayBeEvicted(spec, l.claims[p.unit].policy) {
 			return ""
 		}
 		why = "an owner of its unit " + p.unit + " had left, or does not evict"
@@ -128,15 +179,14 @@ func (p *podRecord) affectedBy(l layout) bool {
 	if p.eviction.bootID != p.bootID && l.claims[unit].resource != p.holding.Resource {
 		return true
 	}
-	return slices.ContainsFunc(p.setups, func(s setup) bool { return s != l.setup(unit) })
+	return p.eviction.reloading || slices.ContainsFunc(p.setups, func(s setup) bool { return s != l.setup(unit) })
 }
 
 // mayBeEvicted reports whether the policy that gave the pod its unit evicts, and so does the one that gets it, if any.
-func (p *podRecord) mayBeEvicted(assigned []v1alpha1.AssignedPolicy, successor string) bool {
-	evicts := func(name string) bool {
-		return slices.ContainsFunc(assigned, func(policy v1alpha1.AssignedPolicy) bool {
-			return strings.HasSuffix(policy.Name, name) && policy.Drain == v1alpha1.DrainEvict
-		})
+func (p *podRecord) mayBeEvicted(spec v1alpha1.DeviceNodeSpec, successor string) bool {
+	evicts := func(policy string) bool {
+		entry := entryOf(spec, policy)
+		return entry != nil && entry.Drain == v1alpha1.DrainEvict
 	}
-	return evicts("-"+policyOf(p.holding.Resource)) && (successor == "" || evicts(successor))
+	return slices.ContainsFunc(p.eviction.node.owners[p.holding.Resource], evicts) && (successor == "" || evicts(successor))
 }

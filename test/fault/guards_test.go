@@ -27,13 +27,16 @@ type guard struct {
 // edit replaces the only occurrence of a text in a file under internal/.
 type edit struct{ file, from, to string }
 
-func guards() []guard {
+func guards() []guard { return append(changeGuards(), slipGuards()...) }
+
+// changeGuards are those that keep any change from harming a pod or a host.
+func changeGuards() []guard {
 	// The policy p, on one node or on two.
 	one := func(drain v1alpha1.DrainMode, pools ...pool) policy {
-		return policy{name: "p", nodes: []int{0}, budget: 1, drain: drain, pools: pools}
+		return policy{name: "p", family: "p", nodes: []int{0}, budget: 1, drain: drain, pools: pools}
 	}
 	two := func(pools ...pool) policy {
-		return policy{name: "p", nodes: []int{0, 1}, budget: 1, drain: v1alpha1.DrainWait, pools: pools}
+		return policy{name: "p", family: "p", nodes: []int{0, 1}, budget: 1, drain: v1alpha1.DrainWait, pools: pools}
 	}
 	vfs := pool{name: "a", device: port0, numVFs: 2, vfio: true}
 	moreVFs := pool{name: "a", device: port0, numVFs: 3, vfio: true}
@@ -42,6 +45,7 @@ func guards() []guard {
 	halves, quarters := h100, h100
 	halves.profile, quarters.profile = "3g.40gb", "1g.20gb"
 	instinct, follower := pool{name: "a", device: instincts.functions()[0]}, pool{name: "b", device: instincts.functions()[1]}
+	follower.compute = "QPX"
 	nps4 := instinct
 	nps4.compute, nps4.memory = "QPX", "NPS4"
 	driven := func(version string) policy {
@@ -117,14 +121,14 @@ func guards() []guard {
 	}, {
 		name: "only the holders of affected units are drained",
 		edits: []edit{{
-			"plan/change.go", `p.holdersOf(p.wanted, now.disruptive...)`, `p.holdersOf(p.wanted, device.Step{Affects: p.Inventory.Functions()})`,
+			"plan/progress.go", `p.holdersOf(p.wanted, now.disruptive...)`, `p.holdersOf(p.wanted, device.Step{Affects: p.Inventory.Functions()})`,
 		}},
 		history: append(hold(one(evict, vfs, card), user(1, 0, vfs, inContainer), user(2, 0, card, inContainer)),
 			change(one(evict, moreVFs, card))...),
 		breaks: sparesBystander, symptom: "no change with a slot affected its unit " + gpu,
 	}, {
 		name:    "only Evict evicts",
-		edits:   []edit{{"operator/rollout/drain.go", `change.Drain == v1alpha1.DrainEvict && `, ``}},
+		edits:   []edit{{"operator/rollout/survey.go", `t.mode == v1alpha1.DrainEvict && !holder.WaitOnly`, `!holder.WaitOnly`}},
 		history: append(hold(one(wait, vfs), user(1, 0, vfs, inContainer)), change(one(wait, moreVFs))...),
 		breaks:  sparesBystander, symptom: "does not evict",
 	}, {

@@ -77,7 +77,7 @@ func (a *author) mendDrivers() (events []event) {
 	for _, name := range slices.Sorted(maps.Keys(a.policies)) {
 		if p := a.policies[name]; p.driver == crashingDriver || p.driver == missingDriver {
 			p.driver = a.driver(oldDriver, newDriver)
-			events = append(events, apply(p))
+			a.policies[name], events = p, append(events, apply(p))
 		}
 	}
 	return events

@@ -10,8 +10,8 @@ import (
 	"riser.io/riser/api/v1alpha1"
 )
 
-// historyLength is how many events follow a history's opening.
-const historyLength = 120
+// historyLength is how many events follow a history's slips.
+const historyLength = 90
 
 // author writes one history. It keeps track of the policies, so that edits are valid and pods ask
 // for what is about to exist.
@@ -28,8 +28,8 @@ func machineOf(seed uint64) machine { return machine(seed % uint64(machineCount)
 // randomHistory returns a history that depends on nothing but the seed.
 func randomHistory(seed uint64) []event {
 	a := &author{Rand: rand.New(rand.NewPCG(seed, 0)), machine: machineOf(seed), policies: policies{}}
-	history := []event{a.withoutConflict(a.create), a.withoutConflict(a.create), converge()}
-	for range 3 * nodeCount {
+	history := append(a.slips(int(seed/uint64(machineCount))), a.withoutConflict(a.create))
+	for range 2 * nodeCount {
 		history = append(history, a.startPod())
 	}
 	history = append(history, pause(time.Second))
@@ -45,31 +45,44 @@ func randomHistory(seed uint64) []event {
 		e.rest = a.upTo(500 * time.Millisecond)
 		history = append(history, e)
 	}
-	return append(history, a.mendDrivers()...)
+	return slices.Concat(history, a.mendDrivers(), a.breakTies())
+}
+
+// choice is a kind of event, and how often it comes.
+type choice struct {
+	weight int
+	write  func() event
+}
+
+func (a *author) choose(choices []choice) event {
+	var writers []func() event
+	for _, c := range choices {
+		writers = append(writers, slices.Repeat([]func() event{c.write}, c.weight)...)
+	}
+	return pick(a, writers...)()
 }
 
 func (a *author) next() event {
 	node := a.IntN(nodeCount)
-	var choices []func() event
-	for _, kind := range []struct {
-		weight int
-		write  func() event
-	}{
+	return a.choose(append(a.faults(), []choice{
 		{16, a.edit},
 		{4, a.createOrDelete},
 		{28, a.startPod},
 		{4, func() event { return deletePod(a.recentPod()) }},
 		{3, func() event { return finishHolder(node, a.IntN(100)) }},
 		{12, func() event { return unblock(node) }},
+	}...))
+}
+
+func (a *author) faults() []choice {
+	node := a.IntN(nodeCount)
+	return []choice{
 		{24, func() event { return setTrap(node, a.trap()) }},
 		{5, func() event { return killAgent(node) }},
 		{4, func() event { return stopKubelet(node, a.upTo(time.Second)) }},
 		{3, func() event { return reboot(node, a.chance(2)) }},
 		{2, func() event { return cutOff(node, a.upTo(2*time.Second)) }},
-	} {
-		choices = append(choices, slices.Repeat([]func() event{kind.write}, kind.weight)...)
 	}
-	return pick(a, choices...)()
 }
 
 func pick[T any](a *author, choices ...T) T { return choices[a.IntN(len(choices))] }
@@ -107,7 +120,11 @@ func (a *author) createOrDelete() event {
 
 func (a *author) create() event {
 	a.created++
-	p := policy{name: fmt.Sprint("p", a.created), nodes: a.selection(), priority: a.Int32N(3), budget: pick[int32](a, 1, 1, 2), drain: a.drain()}
+	name := fmt.Sprint("p", a.created)
+	p := policy{
+		name: name, family: name, nodes: a.selection(), priority: a.priority(),
+		budget: pick[int32](a, 1, 1, 2), drain: a.drain(), alsoEvict: a.alsoEvict(),
+	}
 	if a.machine == nics {
 		for range 2 + a.IntN(2) {
 			a.addPool(&p)
@@ -117,6 +134,31 @@ func (a *author) create() event {
 	}
 	a.policies[p.name] = p
 	return apply(p)
+}
+
+// priorities is how many there are to pick from: few enough for ties to happen.
+const priorities = 5
+
+func (a *author) priority() int32 { return a.Int32N(priorities) }
+
+// breakTies gives each policy a priority of its own, as their admin would, and keeps their order throughout.
+func (a *author) breakTies() (events []event) {
+	for rank, p := range a.policies.byPrecedence() {
+		p.priority = int32(priorities + len(a.policies) - rank)
+		events = append(events, apply(p))
+	}
+	return events
+}
+
+func (a *author) alsoEvict() []v1alpha1.FragilePods {
+	return pick(a, nil, nil, []v1alpha1.FragilePods{v1alpha1.BarePods}, []v1alpha1.FragilePods{v1alpha1.LocalData, v1alpha1.VirtualMachines})
+}
+
+func (a *author) fragility() fragility {
+	if !a.chance(4) {
+		return ""
+	}
+	return pick(a, bare, bare, withLocalData, withLocalData, doNotDisrupt, unsafeToEvict)
 }
 
 func (a *author) selection() []int {
@@ -165,7 +207,7 @@ func (a *author) edit() event {
 	case choice == 0:
 		p.nodes = a.selection()
 	case choice == 1:
-		p.priority = a.Int32N(3)
+		p.priority = a.priority()
 	case choice == 2:
 		p.drain = a.drain()
 	case a.machine == nics:
@@ -217,7 +259,7 @@ func (a *author) divide(p *policy, port string) {
 
 func (a *author) startPod() event {
 	a.pods++
-	p := pod{number: a.pods, node: a.IntN(nodeCount), lingers: a.chance(4)}
+	p := pod{number: a.pods, node: a.IntN(nodeCount), lingers: a.chance(4), fragile: a.fragility()}
 	if resources := slices.Sorted(maps.Keys(a.policies.layout(p.node).pools())); len(resources) > 0 && !a.chance(8) {
 		p.resource, p.holding = pick(a, resources...), pick(a, inContainer, inContainer, inEndedInit, inRunningInit)
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"riser.io/riser/internal/lab/simhost"
 )
@@ -116,8 +117,9 @@ func idsOn(h *simhost.Host, unit string) []string {
 	return ids
 }
 
-// unitOn returns the unit that has a name now, or "".
+// unitOn returns the unit that has a name now, or "". A replica counts as what it shares.
 func (m machine) unitOn(h *simhost.Host, id string) string {
+	id, _, _ = strings.Cut(id, "::")
 	for _, unit := range m.functions() {
 		if slices.Contains(idsOn(h, unit), id) {
 			return unit

@@ -1,10 +1,12 @@
-// Package fault_test plays random histories of edits, pods and faults on the cluster tier, and
-// holds Riser to its invariants throughout.
+// Package fault_test plays random histories of slips, edits, pods and faults on the cluster tier,
+// and holds Riser to its invariants throughout.
 //
 //   - history_test.go turns a seed into events, which events_test.go and faults_test.go define, for
 //     one of the machines in machine_test.go;
+//   - history_slips_test.go opens each history with an admin's slips, among them those of slips_test.go;
 //   - run_test.go plays them, and ending_test.go checks what is left afterwards;
-//   - observer_test.go checks the invariants, against model_test.go and the record in store_test.go;
+//   - observer_test.go checks the invariants, against model_test.go and the record in store_test.go,
+//     with the help of budget_test.go, offers_test.go, evictions_test.go and plans_test.go;
 //   - removal_test.go removes each of those in guards_test.go in turn, to show that the checks notice.
 package fault_test
 
@@ -38,7 +40,7 @@ const (
 )
 
 // TestRandomHistories plays a few fixed seeds, or only RISER_SEED. With RISER_SOAK it goes on from
-// that seed until enough faults have fired.
+// that seed until enough faults have fired, and each slip has been made.
 func TestRandomHistories(t *testing.T) {
 	next, count := uint64(1), uint64(sideBySide)
 	soak := os.Getenv("RISER_SOAK") != ""
@@ -52,7 +54,7 @@ func TestRandomHistories(t *testing.T) {
 	}
 
 	w, first := newWorld(t, patience), next
-	for more := true; more; more = soak && !t.Failed() && w.faults.total() < soakFaults {
+	for more := true; more; more = soak && !t.Failed() && (w.faults.total() < soakFaults || w.slips.kinds() < slipCount()) {
 		var round sync.WaitGroup
 		for seed := next; seed < next+count; seed++ {
 			round.Go(func() {
@@ -63,6 +65,7 @@ func TestRandomHistories(t *testing.T) {
 		next += count
 	}
 	t.Logf("%d faults fired in %d histories:\n%s", w.faults.total(), next-first, &w.faults)
+	t.Logf("%d slips were made:\n%s", w.slips.total(), &w.slips)
 	t.Logf("Besides:\n%s", &w.activity)
 }
 

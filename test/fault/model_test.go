@@ -65,13 +65,18 @@ func layoutOf(policies []v1alpha1.AssignedPolicy) layout {
 				port := units[0]
 				l.numVFs[port] = cmp.Or(l.numVFs[port], int(*pool.SRIOV.NumVFs))
 				first, last := vfRange(pool.SRIOV)
-				units = vfsOf(port)[min(first, l.numVFs[port]):min(last+1, l.numVFs[port])]
+				vfs := min(l.numVFs[port], len(vfsOf(port)))
+				units = vfsOf(port)[min(first, vfs):min(last+1, vfs)]
 				c.mtu = int(ptr.Deref(pool.SRIOV.MTU, 0))
 			}
 			for _, unit := range units {
 				l.claims[unit] = cmp.Or(l.claims[unit], c)
 			}
 		}
+	}
+	// NPS4 would quarter a GPU that another pool offers whole.
+	for _, c := range l.claims {
+		l.conflict = l.conflict || l.memory == "NPS4" && c.partition == v1alpha1.Partition{}
 	}
 	return l
 }
@@ -80,10 +85,12 @@ func versionOf(drivers *v1alpha1.Drivers) string {
 	switch {
 	case drivers == nil:
 		return ""
-	case drivers.NVIDIA != nil:
+	case drivers.NVIDIA != nil && drivers.NVIDIA.Source == v1alpha1.SourceContainer:
 		return drivers.NVIDIA.Version
-	default:
+	case drivers.AMD != nil && drivers.AMD.Source == v1alpha1.SourceKMM:
 		return drivers.AMD.Version
+	default:
+		return ""
 	}
 }
 
@@ -155,10 +162,4 @@ func (l layout) pools() map[string][]string {
 	return pools
 }
 
-// A resource is named after its policy, so that a pod's request says whose rules protect it.
-func resourceName(policy, pool string) string { return "example.com/" + policy + "." + pool }
-
-func policyOf(resource string) string {
-	policy, _, _ := strings.Cut(strings.TrimPrefix(resource, "example.com/"), ".")
-	return policy
-}
+func resourceName(family, pool string) string { return "example.com/" + family + "." + pool }

@@ -2,13 +2,17 @@ package fault_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"riser.io/riser/api/v1alpha1"
@@ -25,6 +29,9 @@ const (
 	heldUnchanged   invariant = "no held unit changes"
 	withinBudget    invariant = "the budget is never exceeded"
 	sparesBystander invariant = "no bystander is evicted"
+	sparesFragile   invariant = "no fragile pod is evicted"
+	slipContained   invariant = "a slip that cannot work is contained"
+	planIsTrue      invariant = "the plan names every loss"
 	converges       invariant = "the cluster converges"
 	leavesNoTrace   invariant = "hosts and Nodes return to their first state"
 )
@@ -33,9 +40,9 @@ func (i invariant) violated(format string, args ...any) error {
 	return fmt.Errorf("violated: %s: %s", i, fmt.Sprintf(format, args...))
 }
 
-// observer checks the invariants at each moment at which one could break: an allocation by a
-// kubelet, a write to a host, and a write to etcd. It samples nothing and allows no slack in time,
-// so a busy machine cannot make it wrong.
+// observer checks the invariants at each moment at which one could break: a list or an
+// allocation in a kubelet, a write to a host, and a write to etcd. It samples nothing and allows no
+// slack in time, so a busy machine cannot make it wrong.
 type observer struct {
 	machine  machine
 	store    *store
@@ -43,46 +50,64 @@ type observer struct {
 	activity *tally
 	fail     func(error)
 
-	mu    sync.Mutex
-	nodes map[string]*nodeRecord
-	pods  map[string]*podRecord
-	// budgets has an entry for each policy that exists.
-	budgets map[string]int
+	mu       sync.Mutex
+	nodes    map[string]*nodeRecord
+	pods     map[string]*podRecord
+	policies map[string]*policyRecord
+	slip     *slipRecord
 }
 
 type nodeRecord struct {
 	*cluster.Node
-	// specs are those that the DeviceNode has had, after an empty one.
-	specs []v1alpha1.DeviceNodeSpec
-	// generation is the last spec's, and observed is true once the agent has reported on it.
+	labels labels.Set
+	// specs are those that the DeviceNode has had, after an empty one. generation is the last one's.
+	specs      []v1alpha1.DeviceNodeSpec
 	generation int64
-	observed   bool
-	// promises are the units that the kubelet was offered, and that every spec since has left in
-	// the same pool. Riser withdraws a unit before it changes it, so what is on offer at the
-	// moment of a write says nothing.
-	promises map[string]promise
-}
+	status     v1alpha1.DeviceNodeStatus
+	// owners are, by resource, the policies that have listed it in any of the specs.
+	owners map[string][]string
+	// approved has the hashes that the admin has approved, and licences the policies whose units may be disrupted now.
+	approved, licences map[string]bool
 
-type promise struct{ policy, resource, bootID string }
+	offers map[listing]*offer
+	slices map[string][]resourcev1.Device
+	// driverRestarting is true while a driver that a reboot has stopped may take the GPUs off offer.
+	driverRestarting bool
+	firstBoot        string
+
+	// plans are those that the node may be acting on, of which so many are for edits that have arrived in its spec.
+	plans    []*planRecord
+	arrived  int
+	lastPlan nodePlan
+}
 
 func (n *nodeRecord) spec() v1alpha1.DeviceNodeSpec { return n.specs[len(n.specs)-1] }
 
-func (n *nodeRecord) hasSlot(policy string) bool {
-	return n.spec().Slot != nil && slices.Contains(n.spec().Slot.Policies, policy)
-}
+// observed reports whether the agent has reported on the last spec.
+func (n *nodeRecord) observed() bool { return n.status.ObservedGeneration == n.generation }
 
 func newObserver(r *run, s *store) *observer {
 	return &observer{
 		machine: r.machine, store: s, trace: r.trace, activity: &r.activity, fail: r.fail,
-		nodes: map[string]*nodeRecord{}, pods: map[string]*podRecord{}, budgets: map[string]int{},
+		nodes: map[string]*nodeRecord{}, pods: map[string]*podRecord{}, policies: map[string]*policyRecord{},
 	}
 }
 
 // watch must come before any other interceptor, so that it sees a write just as it takes effect.
 func (o *observer) watch(ctx context.Context, node *cluster.Node) {
-	n := &nodeRecord{Node: node, specs: []v1alpha1.DeviceNodeSpec{{}}, promises: map[string]promise{}}
+	n := &nodeRecord{
+		Node: node, specs: []v1alpha1.DeviceNodeSpec{{}}, owners: map[string][]string{}, approved: map[string]bool{}, licences: map[string]bool{},
+		offers: map[listing]*offer{}, slices: map[string][]resourcev1.Device{}, firstBoot: node.Host.BootID(),
+	}
 	o.nodes[n.Name] = n
 	n.Kubelet.OnAllocate(func(h kubelet.Holding) { o.allocated(n, h) })
+	n.Kubelet.OnList(func(resource string, ids []string) {
+		bootID := n.Host.BootID()
+		if err := o.store.catchUp(ctx); err != nil {
+			o.fail(err)
+		}
+		o.listed(n, bootID, resource, ids)
+	})
 	n.Host.Intercept(func(w simhost.Write, apply func() error) error {
 		if err := o.store.catchUp(ctx); err != nil {
 			o.fail(err)
@@ -121,6 +146,7 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 		o.activity.add(strings.TrimSpace(fmt.Sprintf("writes to hosts: %s %s", w.Op, w.Target)))
 	}
 	holdings := n.Kubelet.Holdings()
+	n.forgetEarlierBoots()
 	for _, unit := range o.machine.reach(n.Host, w) {
 		for _, h := range holdings {
 			// A pod that a reboot has stopped waits for just such writes.
@@ -131,8 +157,10 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 		if state, _ := n.Host.Device(unit); len(state.Holders) > 0 {
 			o.fail(heldUnchanged.violated("%s on %s, while process %d uses %s", w, n.Name, state.Holders[0].PID, unit))
 		}
-		if p := n.promises[unit]; p.bootID == n.Host.BootID() && !n.hasSlot(p.policy) {
-			o.fail(withinBudget.violated("%s on %s disturbs %s of %s, without a slot of %s", w, n.Name, unit, p.resource, p.policy))
+		for _, offer := range n.offers {
+			if offer.unit == unit {
+				o.checkLicence(n, n.licences, offer.resource, fmt.Sprintf("%s disturbs %s of %s", w, unit, offer.resource))
+			}
 		}
 	}
 }
@@ -143,54 +171,126 @@ func (o *observer) stored(object runtime.Object, gone bool) {
 	defer o.mu.Unlock()
 	switch object := object.(type) {
 	case *v1alpha1.DevicePolicy:
-		if o.budgets[object.Name] = object.Spec.Rollout.MaxUnavailable.IntValue(); gone {
-			delete(o.budgets, object.Name)
-		}
+		o.storedPolicy(object, gone)
 	case *v1alpha1.DeviceNode:
 		o.storedDeviceNode(o.nodes[object.Name], object)
 	case *corev1.Node:
-		o.nodes[object.Name].notePromises() // Its status follows each change to what the kubelet is offered.
+		o.nodes[object.Name].labels = object.Labels
+	case *resourcev1.ResourceSlice:
+		o.storedSlice(o.nodes[*object.Spec.NodeName], object, gone)
 	case *corev1.Pod:
 		o.storedPod(object, gone)
 	}
 }
 
-func (o *observer) storedDeviceNode(n *nodeRecord, devices *v1alpha1.DeviceNode) {
-	if devices.Spec != nil && devices.Generation != n.generation {
-		if devices.Spec.Slot != nil && n.spec().Slot == nil {
-			o.activity.add("slots granted")
-		}
-		n.specs, n.generation = append(n.specs, *devices.Spec), devices.Generation
-		o.trace.note("%s: generation %d, slot %v", n.Name, n.generation, devices.Spec.Slot)
-		claims := layoutOf(devices.Spec.Policies).claims
-		maps.DeleteFunc(n.promises, func(unit string, p promise) bool { return claims[unit].resource != p.resource })
+func (o *observer) storedPolicy(policy *v1alpha1.DevicePolicy, gone bool) {
+	p := o.policies[policy.Name]
+	if p == nil {
+		p = &policyRecord{latest: &v1alpha1.DevicePolicy{}}
+		o.policies[policy.Name] = p
 	}
-	n.observed = devices.Status.ObservedGeneration == n.generation
-	n.notePromises()
-
-	for policy, budget := range o.budgets {
-		var holders []string
-		for _, other := range o.nodes {
-			if other.hasSlot(policy) {
-				holders = append(holders, other.Name)
-			}
-		}
-		if len(holders) > budget {
-			o.fail(withinBudget.violated("%v have slots of %s, which allows %d", holders, policy, budget))
+	edited := gone || policy.Generation != p.latest.Generation
+	if p.latest, p.gone = policy, gone; edited {
+		p.rollouts = append(p.rollouts, policy.Spec.Rollout)
+		for _, n := range o.nodes {
+			n.noteEdit(policy.Name, p.entryOn(n))
 		}
 	}
 }
 
-// notePromises waits for the agent's report, without which an offer may stem from an older spec.
-func (n *nodeRecord) notePromises() {
-	if !n.observed {
-		return
+// entryOn returns what the policy should put in a node's spec, or nil.
+func (p *policyRecord) entryOn(n *nodeRecord) *v1alpha1.AssignedPolicy {
+	if selector, err := p.latest.Selector(); err != nil || p.gone || p.latest.DeletionTimestamp != nil || !selector.Matches(n.labels) {
+		return nil
 	}
-	bootID := n.Host.BootID()
-	for unit, c := range layoutOf(n.spec().Policies).claims {
-		healthy, _ := n.Kubelet.Devices(c.resource)
-		if slices.ContainsFunc(idsOn(n.Host, unit), func(id string) bool { return slices.Contains(healthy, id) }) {
-			n.promises[unit] = promise{c.policy, c.resource, bootID}
+	return new(p.latest.Assignment())
+}
+
+func (o *observer) storedDeviceNode(n *nodeRecord, devices *v1alpha1.DeviceNode) {
+	for hash := range strings.SplitSeq(devices.Annotations[v1alpha1.AnnotationApprove], ",") {
+		n.approved[hash] = true
+	}
+	if now := summarise(devices.Status); now != summarise(n.status) {
+		o.trace.note("%s: reports %s", n.Name, now)
+	}
+	n.status = devices.Status
+	earlier := n.spec()
+	if devices.Spec != nil && devices.Generation != n.generation {
+		n.specs, n.generation = append(n.specs, *devices.Spec), devices.Generation
+		o.trace.note("%s: generation %d, slot %v", n.Name, n.generation, devices.Spec.Slot)
+		for _, policy := range devices.Spec.Policies {
+			for _, pool := range policy.Pools {
+				if !slices.Contains(n.owners[pool.ResourceName], policy.Name) {
+					n.owners[pool.ResourceName] = append(n.owners[pool.ResourceName], policy.Name)
+				}
+			}
+		}
+		n.noteArrivals(earlier)
+		o.checkGrant(n, earlier)
+	}
+	o.compareWithReport(n)
+	o.updateLicences(n)
+	n.followDriver(earlier)
+}
+
+func summarise(status v1alpha1.DeviceNodeStatus) string {
+	text := fmt.Sprintf("[%s]", status.Summary)
+	for _, c := range status.Changes() {
+		text += fmt.Sprintf(", change %s of %v is %s (%s, holders %v) %s", c.Hash, c.Policies, c.Phase, c.Drain, c.Holders, c.Held)
+	}
+	for _, problem := range status.Problems {
+		if !problem.Reason.Progressing() {
+			text += fmt.Sprint(", ", problem.Reason)
 		}
 	}
+	return text
+}
+
+// report returns a node's DeviceNode, once every edit has reached it and its agent has reported on them.
+func (o *observer) report(ctx context.Context, node string) (*v1alpha1.DeviceNode, error) {
+	if err := o.store.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	n := o.nodes[node]
+	for name, p := range o.policies {
+		entry, want := entryOf(n.spec(), name), p.entryOn(n)
+		if held := entry != nil && entry.HeldSelector != "" && want == nil; !held && !equality.Semantic.DeepEqual(entry, want) {
+			return nil, fmt.Errorf("the last edit of %s has not reached it", name)
+		}
+		if want != nil && p.latest.Status.ObservedGeneration != p.latest.Generation {
+			return nil, fmt.Errorf("the operator has not seen the last edit of %s", name)
+		}
+	}
+	if !n.observed() || n.status.Agent.BootID != n.Host.BootID() {
+		return nil, errors.New("its agent has not reported")
+	}
+	return &v1alpha1.DeviceNode{ObjectMeta: metav1.ObjectMeta{Name: node, Generation: n.generation}, Spec: new(n.spec()), Status: n.status}, nil
+}
+
+// atRest is for a cluster that has converged. The operator has then seen each policy as it is.
+func (o *observer) atRest() error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, p := range o.policies {
+		p.rollouts = p.rollouts[len(p.rollouts)-1:]
+	}
+	var errs []error
+	for _, n := range o.nodes {
+		errs = append(errs, n.checkCounts())
+	}
+	return errors.Join(errs...)
+}
+
+func (o *observer) setSlip(s *slipRecord) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.slip = s
+}
+
+func (o *observer) slipRollsOut() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.slip != nil && o.slip.limit > 0
 }

@@ -20,18 +20,22 @@ const (
 	indexLabel = "lab.riser.io/index"
 )
 
-// policy is a DevicePolicy in the terms of a history. Its name is never used again, and its budget
-// never changes, so what the budget allows does not hang on how far the operator's cache lags.
+// policy is a DevicePolicy in the terms of a history. Its name is never used again.
 type policy struct {
-	name     string
-	nodes    []int
-	priority int32
-	budget   int32
-	drain    v1alpha1.DrainMode
-	pools    []pool
+	name string
+	// family starts the names of its resources, which stay when the policy is renamed.
+	family    string
+	nodes     []int
+	priority  int32
+	budget    int32
+	drain     v1alpha1.DrainMode
+	alsoEvict []v1alpha1.FragilePods
+	pools     []pool
 	// machine says whose driver it installs, if it has the version of one.
 	machine machine
 	driver  string
+	// typo goes into the object, and is no part of what the admin wants.
+	typo *typo
 }
 
 // pool takes a GPU with all its parts, or some VFs of a port.
@@ -50,6 +54,12 @@ func (p policy) String() string {
 	text := fmt.Sprintf("%s on nodes %v, priority %d, budget %d, %s", p.name, p.nodes, p.priority, p.budget, p.drain)
 	if p.driver != "" {
 		text += ", driver " + p.driver
+	}
+	if len(p.alsoEvict) > 0 {
+		text += fmt.Sprint(", also evicts ", p.alsoEvict)
+	}
+	if p.typo != nil {
+		text += fmt.Sprint(", mistyped ", p.typo)
 	}
 	parts := []string{text}
 	for _, pool := range p.pools {
@@ -77,7 +87,20 @@ func (p pool) String() string {
 	return strings.Join(words, ", ")
 }
 
-// spec returns the policy as it selects among the nodes of one scenario.
+// object returns the policy as the admin of a scenario writes it.
+func (p policy) object(scenario string) (object *v1alpha1.DevicePolicy, err error) {
+	object = &v1alpha1.DevicePolicy{
+		TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "DevicePolicy"},
+		ObjectMeta: metav1.ObjectMeta{Name: scenario + "-" + p.name, Labels: map[string]string{clustertest.Label: scenario}},
+		Spec:       p.spec(scenario),
+	}
+	if p.typo != nil {
+		object.Spec, err = p.typo.applyTo(object.Spec)
+	}
+	return object, err
+}
+
+// spec returns what the admin means.
 func (p policy) spec(scenario string) v1alpha1.DevicePolicySpec {
 	indexes := metav1.LabelSelectorRequirement{Key: indexLabel, Operator: metav1.LabelSelectorOpIn}
 	for _, index := range p.nodes {
@@ -90,7 +113,7 @@ func (p policy) spec(scenario string) v1alpha1.DevicePolicySpec {
 		Priority: p.priority,
 		Pools:    p.apiPools(),
 		Drivers:  p.apiDrivers(scenario),
-		Rollout:  v1alpha1.Rollout{MaxUnavailable: new(intstr.FromInt32(p.budget)), Drain: p.drain},
+		Rollout:  v1alpha1.Rollout{MaxUnavailable: new(intstr.FromInt32(p.budget)), Drain: p.drain, AlsoEvict: p.alsoEvict},
 	}
 }
 
@@ -108,7 +131,7 @@ func (p policy) apiDrivers(scenario string) *v1alpha1.Drivers {
 func (p policy) apiPools() (pools []v1alpha1.Pool) {
 	for _, short := range p.pools {
 		full := v1alpha1.Pool{
-			ResourceName: resourceName(p.name, short.name), Mode: v1alpha1.ModeVFIO,
+			ResourceName: resourceName(p.family, short.name), Mode: v1alpha1.ModeVFIO,
 			Match: v1alpha1.Match{Kind: v1alpha1.KindGPU, Addresses: []string{short.device}},
 		}
 		if divisible(short.device) {
@@ -140,11 +163,16 @@ func (p policy) apiPools() (pools []v1alpha1.Pool) {
 // policies are those that exist, by name.
 type policies map[string]policy
 
+func (all policies) byPrecedence() []policy {
+	return slices.SortedFunc(maps.Values(all), func(a, b policy) int {
+		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.name, b.name))
+	})
+}
+
 // layout returns what the policies ask of a node.
 func (all policies) layout(node int) layout {
-	byPrecedence := func(a, b policy) int { return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.name, b.name)) }
 	var selecting []v1alpha1.AssignedPolicy
-	for _, p := range slices.SortedFunc(maps.Values(all), byPrecedence) {
+	for _, p := range all.byPrecedence() {
 		if slices.Contains(p.nodes, node) {
 			selecting = append(selecting, v1alpha1.AssignedPolicy{Name: p.name, Pools: p.apiPools(), Drivers: p.apiDrivers("")})
 		}

@@ -26,6 +26,8 @@ type run struct {
 	policies policies
 	observer *observer
 	trace    *trace
+	// jobs counts the pods that occupy has started.
+	jobs int
 
 	// fail ends the run. The first cause counts.
 	fail context.CancelCauseFunc

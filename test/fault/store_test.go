@@ -30,7 +30,7 @@ func openStore(ctx context.Context, id string) (*store, error) {
 		return nil, fmt.Errorf("connecting to etcd: %w", err)
 	}
 	s := &store{etcd: etcd}
-	for _, kind := range []string{"minions", "pods/default", "riser.io/devicenodes", "riser.io/devicepolicies"} {
+	for _, kind := range []string{"minions", "pods/default", "resourceslices", "riser.io/devicenodes", "riser.io/devicepolicies"} {
 		s.prefixes = append(s.prefixes, []byte("/registry/"+kind+"/"+id))
 	}
 	revision, err := s.latest(ctx)
@@ -78,6 +78,9 @@ func (s *store) follow(ctx context.Context, handle func(object runtime.Object, g
 
 // catchUp returns once all that was stored before the call has been handled.
 func (s *store) catchUp(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	revision, err := s.latest(ctx)
 	for err == nil && s.revision.Load() < revision {
 		if !sleep(ctx, time.Millisecond) {

@@ -23,8 +23,8 @@ import (
 // operator strikes all of them, and counts once.
 type world struct {
 	patience time.Duration
-	// faults counts those that fired, and activity the ordinary things that were seen to happen.
-	faults, activity tally
+	// faults counts those that fired, slips those that were made, and activity the ordinary things that were seen to happen.
+	faults, slips, activity tally
 
 	// api is locked for writing during an outage, and for reading by the test's own requests.
 	api sync.RWMutex
@@ -138,6 +138,12 @@ func (t *tally) total() (total int) {
 		total += count
 	}
 	return total
+}
+
+func (t *tally) kinds() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.counts)
 }
 
 func (t *tally) String() string {
