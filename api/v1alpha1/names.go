@@ -5,7 +5,8 @@ const (
 	// Finalizer keeps a DevicePolicy until its nodes have been restored.
 	Finalizer = "riser.io/restore"
 
-	// TaintChanging is on a Node, with the effect NoSchedule, while it holds a slot.
+	// TaintChanging is on a Node while it makes a change. Its effect is NoSchedule, or PreferNoSchedule
+	// while the node waits for holders or has failed.
 	TaintChanging = "riser.io/changing"
 
 	// TaintNotReady is a startup taint. Riser never adds it, and removes it once the node is Ready.

@@ -96,11 +96,11 @@ func TestASettledClusterCostsNoWrites(t *testing.T) {
 	for _, n := range nodes {
 		eventually(t, n.is("True/Ready"), n.labelled(v1alpha1.LabelPrefix+"nic=true name="+n.name))
 	}
-	// Each policy copies the waiting node's message in a write of its own.
-	quotesThePause := matches(t, p.name, "whether notReady tells of the pause", "true", func(o *v1alpha1.DevicePolicy) string {
+	// The paused policy copies the waiting node's message in a write of its own. The other is Ready on that node.
+	quotesThePause := matches(t, paused.name, "whether notReady tells of the pause", "true", func(o *v1alpha1.DevicePolicy) string {
 		return fmt.Sprint(slices.ContainsFunc(o.Status.NotReady, func(n v1alpha1.NodeSummary) bool { return strings.Contains(n.Message, "is paused") }))
 	})
-	stays(t, quotesThePause, hasEvent(t, "p", "VFIOBindFailed"), p.counts(12, 10, 0, 0), p.is("False/VFIOBindFailed"), paused.is("False/RolloutPaused", "is paused"),
+	stays(t, quotesThePause, hasEvent(t, "p", "VFIOBindFailed"), p.counts(12, 11, 0, 0), p.is("False/VFIOBindFailed"), paused.is("False/RolloutPaused", "is paused"),
 		broken.is("False/VFIOBindFailed"), waiting.is("False/WaitingForSlot", "is paused"), hasEvent(t, "broken", "VFIOBindFailed"))
 
 	perNode := slices.DeleteFunc(o.sent(), func(r string) bool { return !strings.Contains(r, "nodes") })
