@@ -27,7 +27,7 @@ var ownWords = sets.New(
 	v1alpha1.ReasonDeviceUnresponsive, v1alpha1.ReasonUnsupportedDevice, v1alpha1.ReasonIOMMUDisabled, v1alpha1.ReasonIOMMUGroupNotViable,
 	v1alpha1.ReasonRebootRequired, v1alpha1.ReasonPartitionFailed, v1alpha1.ReasonVFCreationFailed, v1alpha1.ReasonVFIOBindFailed,
 	v1alpha1.ReasonDeviceNodeMissing, v1alpha1.ReasonRDMAModeMismatch, v1alpha1.ReasonCDIDisabled, v1alpha1.ReasonInsufficientDevices,
-	v1alpha1.ReasonPoolNotFound, v1alpha1.ReasonPoolMismatch,
+	v1alpha1.ReasonPoolNotFound, v1alpha1.ReasonPoolMismatch, v1alpha1.ReasonPolicyConflict, v1alpha1.ReasonEditHeld,
 )
 
 // ownAnnotations hold only hashes, devices and resource names.

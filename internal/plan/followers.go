@@ -44,10 +44,13 @@ func (p *planner) decideDivisions(vendor device.Vendor, gpus []*device.Function,
 }
 
 // shrunkPool returns the pool without a partition that would get the smaller parts of a GPU which only
-// follows another's division, or nil. A pool that offers those parts already keeps them.
+// follows another's division, or nil. A GPU that follows that division already goes on doing so.
 func (p *planner) shrunkPool(vendor device.Vendor, dev *device.Function, asks []device.Ask, decision device.Decision) *entry {
 	asked := slices.ContainsFunc(asks, func(ask device.Ask) bool { return ask.Rank == decision.Rank })
 	if len(decision.Settings) == 0 || asked {
+		return nil
+	}
+	if was := p.Memory.Divisions[dev.Address]; was.Resource == p.entries[decision.Rank].ResourceName && maps.Equal(was.Settings, decision.Settings) {
 		return nil
 	}
 	found := p.foundSettings(dev)
@@ -62,10 +65,20 @@ func (p *planner) shrunkPool(vendor device.Vendor, dev *device.Function, asks []
 		if !e.matcher.matches(lineage) || !e.matcher.matchesDriver(lineage) || !plain && e.Partition == nil {
 			continue
 		}
-		if plain && p.old.claims[dev.Slice(0, nil).Ref()].Resource != e.ResourceName {
+		if plain {
 			return e
 		}
 		return nil
 	}
 	return nil
+}
+
+// keepFollowers lets the GPUs that follow a division keep theirs too, unless they have been given another.
+func (p *planner) keepFollowers(dev *device.Function, kept device.Division) {
+	for _, member := range p.hive(dev) {
+		_, decided := p.wanted.divisions[member.Address]
+		if old := p.old.divisions[member.Address]; !decided && old.Policy == kept.Policy && old.Resource == kept.Resource {
+			p.wanted.divisions[member.Address] = old
+		}
+	}
 }

@@ -119,6 +119,7 @@ func (p *planner) follow(dev *device.Function, decision device.Decision) {
 			p.refuseEntry(p.cardOf(dev), e, why)
 			if old, divided := p.old.divisions[dev.Address]; divided {
 				p.wanted.divisions[dev.Address] = old
+				p.keepFollowers(dev, old)
 			} else if _, wasOffered := p.old.claims[dev.Ref()]; len(decision.Settings) == 0 && !wasOffered {
 				p.owners[dev.Ref()] = e
 			}

@@ -81,6 +81,10 @@ func (p *planner) updateOriginals(c *card) {
 			if policy, governed := c.course.governed[at]; governed {
 				kept[setting] = Saved{Value: saved.Value, Policy: policy, Parts: saved.Parts}
 			} else if outstanding[at] || p.undecided(c, at, outstanding) {
+				// What a rebind hides goes to the policy that now wants that rebind, or the one before it could never leave.
+				if heir, rebound := c.course.governed[settingOf{ref, device.SettingDriver}]; rebound && !outstanding[at] && !p.assigned(saved.Policy) {
+					saved.Policy = heir
+				}
 				kept[setting] = saved
 			} else if division, divided := p.dividedBy(ref); divided {
 				// Putting the number of VFs back makes them anew, and each must then become what it was.

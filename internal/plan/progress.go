@@ -12,7 +12,7 @@ type progress struct {
 	cards []*card
 	// steps are those that are left, and disruptive those of them that need the slot.
 	steps, disruptive []device.Step
-	// awaited hold a unit that is only to move to another pool.
+	// awaited are further holders, which are never evicted.
 	awaited []v1alpha1.Holder
 	// open is true while some part is not done.
 	open, needsSlot, running, failed bool
@@ -48,6 +48,10 @@ func (p *planner) progress(change *Change) progress {
 		now.running = now.running || len(c.running) > 0 || c.frozen || comingBack
 		now.failed = now.failed || c.failed
 		now.addCard(c)
+		if own {
+			// A clean-up needs no slot once its units are withdrawn, and still waits for their holders.
+			now.awaited = append(now.awaited, p.holdersOf(p.wanted, c.possible...)...)
+		}
 		if short {
 			now.awaited = append(now.awaited, c.awaited...)
 		}

@@ -82,7 +82,9 @@ func (p *planner) mayLapse(dev *device.Function, policy, resource string) bool {
 func (p *planner) reportShortfall(change *Change, c *card) (short bool) {
 	for _, dev := range c.devices {
 		expected, offered := change.Expected[dev.Address], c.served[dev.Address]
-		if offered >= expected || p.unhealthy(dev) != "" {
+		// How many partitions a mode gives is the driver's to say, and an older kernel runs out of minors for the last.
+		allSlices := offered > 0 && offered == len(dev.Slices)
+		if offered >= expected || allSlices || p.unhealthy(dev) != "" {
 			continue
 		}
 		short = true

@@ -81,6 +81,15 @@ func TestWhatTakesNothingAwayNeedsNoSlot(t *testing.T) {
 	require.Empty(t, offered(p))
 }
 
+func TestAPolicyUnderANewNameTakesOverAllThatIsToBeRestored(t *testing.T) {
+	n := start(t, workstation())
+	found, pool := n.snapshot(), onPort0("x", twoVFs+", mode: VFIO")
+	before := n.want(policy("old", pool)).settle()
+	require.Equal(t, []string{"new"}, n.want(policy("new", pool)).requireUntouched(before).Policies)
+	n.requireRestored()
+	require.Empty(t, found.Diff(n.snapshot()))
+}
+
 func TestAPolicyThatHasLeftStillHasASay(t *testing.T) {
 	n := serving(t)
 	before := n.settle()
@@ -91,6 +100,7 @@ func TestAPolicyThatHasLeftStillHasASay(t *testing.T) {
 	requirePhase(t, n.grant(waiting).requireUntouched(before), v1alpha1.ChangeWaiting)
 
 	n.in.Spec.Released[0].Manual = false
+	n.settle()
 	draining := n.settle()
 	requirePhase(t, draining, v1alpha1.ChangeDraining)
 	require.Equal(t, v1alpha1.DrainWait, draining.Change.Drain, "Restore never evicts")
@@ -202,6 +212,16 @@ func TestAPoolsNameDoesNotComeToMeanASmallerDevice(t *testing.T) {
 
 	p = n.want(policy("parts", parts, gpus("quarters", "partition: {memory: NPS4}")), policy("p", whole)).finish()
 	require.Equal(t, map[string]int{"parts": 8, "quarters": 4, "whole": 0}, counts(p))
+}
+
+func TestARefusedMemoryModeLeavesAHiveAtRest(t *testing.T) {
+	n := instincts(t)
+	require.NoError(t, n.SetComputePartition(instinct1, "DPX"))
+	pools := func(partition string) v1alpha1.AssignedPolicy {
+		return policy("p", onInstinct0("parts", partition), onGPU(instinct1, "halves", ""))
+	}
+	before := n.want(pools("partition: {compute: CPX}")).settle()
+	require.Nil(t, n.want(pools(cpxNPS4)).requireUntouched(before).Change)
 }
 
 func TestEqualPrioritiesThatDisagreeAreAConflict(t *testing.T) {

@@ -140,9 +140,9 @@ func TestAMemoryModeDrainsItsHiveAndIsRestoredThoughTheAgentDies(t *testing.T) {
 	s := parallel(t)
 	asked, follower := simhost.AMDAddress(0), simhost.AMDAddress(1)
 	n := s.Node(simhost.AMDServer(simhost.MI300X(2)...), func(h *simhost.Host) error { return h.SetComputePartition(follower, "DPX") })
-	spec := func(partition string) string {
+	spec := func(partition string, followers ...string) string {
 		return fmt.Sprintf("pools: [{resourceName: amd.com/part, match: {kind: GPU, addresses: [%q]}, partition: %s},"+
-			"{resourceName: %s, match: {kind: GPU, addresses: [%q]}}]", asked, partition, instinctResource, follower)
+			"{resourceName: %s, match: {kind: GPU, addresses: [%q]}, %s}]", asked, partition, instinctResource, follower, strings.Join(followers, ","))
 	}
 	policy := s.Policy("gpus", spec("{compute: SPX}"))
 	n.AwaitAllocatable(instinctResource, 2)
@@ -160,6 +160,10 @@ func TestAMemoryModeDrainsItsHiveAndIsRestoredThoughTheAgentDies(t *testing.T) {
 	s.Check(neighbour.CheckRunning())
 
 	policy.Update(spec("{compute: CPX, memory: NPS4}"))
+	n.AwaitNotReady(v1alpha1.ReasonUnsupportedDevice, follower, "smaller devices")
+	s.Check(neighbour.CheckRunning())
+
+	policy.Update(spec("{compute: CPX, memory: NPS4}", "partition: {memory: NPS4}"))
 	neighbour.AwaitGone()
 	policy.AwaitReady()
 	n.AwaitAllocatable("amd.com/part", 8)

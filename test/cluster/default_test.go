@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/yaml"
 
 	"riser.io/riser/api/v1alpha1"
@@ -38,6 +39,9 @@ func TestTheDefaultPolicyServesWhatOthersLeave(t *testing.T) {
 	nvidia.AwaitAllocatable("nvidia.com/gpu", 2)
 	nvidia.AwaitReady()
 	driverless.AwaitNotReady(v1alpha1.ReasonDriverPending, "nvidia.com/gpu.deploy.operands=false")
+	clustertest.AwaitEqual(s, true, func() (bool, error) {
+		return meta.IsStatusConditionTrue(fallback.Object().Status.Conditions, v1alpha1.ConditionDegraded), nil
+	})
 	require.True(t, tainted(driverless, v1alpha1.TaintNotReady))
 	require.Empty(t, writesTo(amd, byHand))
 

@@ -199,9 +199,13 @@ func TestAClaimThatEveryoneElseHasForgottenFreesItsUnit(t *testing.T) {
 
 func TestTheDriverOutstaysItsPoolForAClaimThatOnlyTheKubeletHasOnRecord(t *testing.T) {
 	s := parallel(t)
-	n, resource := s.Node(connectX5()), own(s, "vf")
-	policy := s.Policy("vfs", vfPolicy(resource, port0, 1, "api: DRA"))
-	policy.AwaitReady()
+	n, resource := s.Node(connectX5(), func(h *simhost.Host) error { return h.SetNumVFs(port0, 1) }), own(s, "vf")
+	pools := func(api string) string {
+		return fmt.Sprintf("pools: [{resourceName: %s, match: {kind: NIC, addresses: [%q]}, sriov: {}, api: %s}]", resource, port0, api)
+	}
+	// Only Retain lets go of the pool before the agent can answer the kubelet.
+	retained := s.Policy("claims", pools("DRA")+"\ndeletionPolicy: Retain")
+	retained.AwaitReady()
 
 	n.Agent.Hold() // The kubelet's call gets no answer.
 	pod := n.Pod(nil, s.Claim(resource, 1))
@@ -209,10 +213,9 @@ func TestTheDriverOutstaysItsPoolForAClaimThatOnlyTheKubeletHasOnRecord(t *testi
 		now, err := pod.Get()
 		return strings.Contains(now.Status.String(), "preparing the claim"), err
 	})
-	policy.Update(vfPolicy(resource, port0, 1, "api: DevicePlugin"))
-	clustertest.AwaitEqual(s, false, func() (bool, error) {
-		return n.DeviceNode().Spec.Policies[0].Pools[0].API == v1alpha1.APIDRA, nil
-	})
+	retained.Delete()
+	retained.AwaitGone()
+	policy := s.Policy("vfs", pools("DevicePlugin"))
 	n.Agent.Release()
 	n.AwaitAllocatable(resource, 1)
 

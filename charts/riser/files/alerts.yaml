@@ -8,6 +8,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} nodes need an admin, for {{ $labels.reason }}. Run `riser status`."
+      - alert: RiserDriverMissing
+        expr: max(riser_nodes{reason="DriverPending"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes have GPUs without a driver. Run `riser status`."
       - alert: RiserRolloutFailed
         expr: max by (policy) (riser_policy_ready{reason="RolloutFailed"}) == 0
         for: 5m

@@ -1,6 +1,6 @@
 {{- if .Values.defaultPolicy.enabled }}
-# Advertises the GPUs that no other policy takes. It changes no device, so the operator gives it no
-# finalizer, and it can go with the rest of the chart.
+# Advertises the GPUs that no other policy takes or excludes. It changes no device, so the operator gives
+# it no finalizer, and it can go with the rest of the chart.
 apiVersion: riser.io/v1alpha1
 kind: DevicePolicy
 metadata:
@@ -21,7 +21,7 @@ spec:
   hostPaths:
     {{- toYaml . | nindent 4 }}
   {{- end }}
-  # Matching by driver leaves alone a card that has none, or that someone has given to VFIO.
+  # Matching by driver leaves alone a card that someone has given to VFIO.
   pools:
     - resourceName: nvidia.com/gpu
       match: {kind: GPU, vendors: [nvidia], drivers: [nvidia]}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"riser.io/riser/api/v1alpha1"
@@ -42,6 +43,13 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 	}
 	if node, ok := t.degraded.Min(); ok {
 		summary.Degraded = onNodes(node, t.degraded.Len(), t.entries[node].degraded)
+	}
+	// A policy that is Ready by spec.minReady, as the chart's default is, must not hide GPUs that nobody can use.
+	if node, ok := t.driverless.Min(); ok && summary.Ready && summary.Degraded == "" {
+		summary.More = append(summary.More, metav1.Condition{
+			Type: v1alpha1.ConditionDegraded, Status: metav1.ConditionTrue, Reason: string(v1alpha1.ReasonDriverPending),
+			Message: onNodes(node, t.driverless.Len(), t.entries[node].message),
+		})
 	}
 	if node, ok := t.overridden.Min(); ok {
 		summary.Overridden = onNodes(node, t.overridden.Len(), t.entries[node].overridden)

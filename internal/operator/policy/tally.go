@@ -24,9 +24,9 @@ type tally struct {
 
 	nodes, ready, changing, waiting, leaving int
 	// claims counts, by resource name, the nodes on which the policy has a unit.
-	claims               map[string]int
-	notReady             *btree.BTree[laggard]
-	degraded, overridden *btree.BTree[string]
+	claims                           map[string]int
+	notReady                         *btree.BTree[laggard]
+	degraded, overridden, driverless *btree.BTree[string]
 }
 
 // urgency puts first the nodes that best explain why a policy is not Ready.
@@ -75,6 +75,7 @@ func newTally(policy fleet.Policy) *tally {
 		}),
 		degraded:   btree.NewOrdered[string](degree),
 		overridden: btree.NewOrdered[string](degree),
+		driverless: btree.NewOrdered[string](degree),
 	}
 }
 
@@ -92,6 +93,7 @@ func (t *tally) set(node string, e entry) bool {
 	t.notReady.Delete(laggardOf(node, old))
 	t.degraded.Delete(node)
 	t.overridden.Delete(node)
+	t.driverless.Delete(node)
 	delete(t.entries, node)
 	if e.equal(entry{}) {
 		return true
@@ -104,6 +106,9 @@ func (t *tally) set(node string, e entry) bool {
 	}
 	if e.degraded != "" {
 		t.degraded.ReplaceOrInsert(node)
+	}
+	if e.reason == v1alpha1.ReasonDriverPending {
+		t.driverless.ReplaceOrInsert(node)
 	}
 	if e.overridden != "" {
 		t.overridden.ReplaceOrInsert(node)
