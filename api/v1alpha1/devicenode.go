@@ -135,6 +135,11 @@ type ReleasedPolicy struct {
 	// Manual is true if the policy has drain: Manual, so that it gives nothing up without approval.
 	// +optional
 	Manual bool `json:"manual,omitempty"`
+
+	// Held is true if the node had the policy only by its agent's word, as when its DeviceNode was made anew,
+	// while an edit of that policy is held or refused. It then gives nothing up without approval either.
+	// +optional
+	Held bool `json:"held,omitempty"`
 }
 
 // Slot is a share of the disruption budget.

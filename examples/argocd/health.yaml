@@ -7,7 +7,7 @@ data:
         for _, condition in ipairs(obj.status and obj.status.conditions or {}) do
           if condition.observedGeneration == obj.metadata.generation then
             if condition.type == "Stalled" then
-              local paused = condition.reason == "RolloutPaused"
+              local paused = condition.reason == "RolloutPaused" or condition.reason == "ApprovalRequired"
               return {status = paused and "Suspended" or "Degraded", message = condition.message}
             end
             if condition.type == "Ready" then

@@ -67,7 +67,7 @@ func (p *planner) slotFor(change *Change) *v1alpha1.Slot {
 // If it would then need a further policy's slot or an approval of its own, it stays as it was granted,
 // and the extended one is queued. A node thus never holds one slot while it waits for another.
 func (p *planner) extendChange(requests []*request) (others []*request) {
-	own := &request{targets: map[string]string{}, policies: set[string]{}, names: set[string]{}}
+	own := &request{targets: map[string]string{}, policies: set[string]{}, links: set[string]{}}
 	for _, r := range requests {
 		inScope := slices.ContainsFunc(r.cards, func(c *card) bool { return p.overlaps(p.change, c) })
 		samePolicies := r.policies.within(p.change.Policies) && r.held == ""
@@ -184,7 +184,7 @@ func (p *planner) drain(policies []string) v1alpha1.DrainMode {
 		own := v1alpha1.DrainWait
 		if policy := p.policies[name]; policy != nil {
 			own = policy.Drain
-		} else if released := p.released[name]; released.Manual && !p.retained(name) {
+		} else if released := p.released[name]; (released.Manual || released.Held) && !p.retained(name) {
 			own = v1alpha1.DrainManual
 		}
 		if own == v1alpha1.DrainManual || own == v1alpha1.DrainWait && mode == v1alpha1.DrainEvict {

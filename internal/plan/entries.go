@@ -107,6 +107,7 @@ func (p *planner) dropEntry(e, first *entry, why string) {
 		p.refuseEverywhere(e, conflict)
 		return
 	}
+	p.displaced[PoolName{e.policy, e.ResourceName}] = first.policy
 	p.outvote(e.policy, first.policy, nil, "the name "+e.ResourceName)
 	// An optional pool is a fallback, which other policies are meant to override.
 	if !e.Optional() {

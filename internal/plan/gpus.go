@@ -28,6 +28,8 @@ func (p *planner) divideGPUs() {
 			case len(asked) > 0:
 				// Without the driver it is only known that the GPU will not be whole.
 				p.divideGPU(dev, p.entries[asked[0].Rank], p.old.divisions[dev.Address].Settings)
+			case p.hidesSlices(dev):
+				p.wanted.divisions[dev.Address] = p.old.divisions[dev.Address]
 			}
 		}
 		if len(asks) == 0 {
@@ -38,6 +40,16 @@ func (p *planner) divideGPUs() {
 			p.follow(dev, decisions[dev.Address])
 		}
 	}
+}
+
+// hidesSlices reports whether a GPU's driver is away while slices that Riser made are to come back. Whether
+// the pools still want those cannot be told until then, so the GPU's division stays in force.
+func (p *planner) hidesSlices(dev *device.Function) bool {
+	_, divided := p.old.divisions[dev.Address]
+	passedThrough := slices.ContainsFunc(p.entries, func(e *entry) bool { return e.Mode.Passthrough() && e.VGPU == nil && e.matcher.matches(p.lineage(dev)) })
+	return divided && !passedThrough && slices.ContainsFunc(p.cardOf(dev).offers, func(offer Offer) bool {
+		return offer.Ref.Device() == dev.Address && p.awaitsDriver(offer) && p.listsPool(offer.Claim)
+	})
 }
 
 // awaitsVGPUManager reports whether vGPUs are asked of a GPU whose driver is yet to be replaced for that.

@@ -10,7 +10,7 @@ import (
 // A change that has begun has withdrawn its units, so later work on its cards disturbs nothing that is on
 // offer. This file keeps such work from slipping in under the change's slot.
 
-// edited reports whether a policy wants other devices or drivers than when a change was granted.
+// edited reports whether a policy wants other devices or drivers, or has another priority, than when a change was granted.
 func (p *planner) edited(change *Change, policy string) bool {
 	if change.Granted == nil {
 		return false
@@ -21,7 +21,8 @@ func (p *planner) edited(change *Change, policy string) bool {
 		return was >= 0 || now != nil
 	}
 	granted := change.Granted.Policies[was]
-	return !reflect.DeepEqual(granted.Pools, now.Pools) || !reflect.DeepEqual(granted.Drivers, now.Drivers)
+	reranked := granted.Priority != nil && now.Priority != nil && *granted.Priority != *now.Priority
+	return reranked || !reflect.DeepEqual(granted.Pools, now.Pools) || !reflect.DeepEqual(granted.Drivers, now.Drivers)
 }
 
 // canKeepTo reports whether the node can go on with the policies as they were when a change was granted.
@@ -40,12 +41,15 @@ func (p *planner) guardChange() {
 	if change == nil {
 		return
 	}
+	// One of the change's policies may also have made way for a policy that it overrode.
+	madeWay := slices.ContainsFunc(change.Policies, func(policy string) bool { return p.edited(change, policy) })
 	for _, c := range p.cards {
 		if c.frozen || c.stuck || !p.reaches(change, c) {
 			continue
 		}
 		for policy := range p.initiators(c) {
-			if !slices.Contains(change.Policies, policy) && p.edited(change, policy) {
+			isNew := p.edited(change, policy) || madeWay && !p.isDefault(policy)
+			if isNew && !slices.Contains(change.Policies, policy) {
 				p.requireSlot(c)
 				c.policies.add(policy)
 			}

@@ -20,7 +20,11 @@ func (p *planner) emptiedPools() map[string]string {
 	}
 	for _, c := range p.cards {
 		for _, offer := range c.losses {
-			if !c.frozen && !c.stuck && !p.takenByAnother(offer) {
+			switch winner := p.displaced[poolOf(offer.Claim)]; {
+			case c.frozen || c.stuck:
+			case winner != "":
+				had[PoolName{winner, offer.Claim.Resource}] = true
+			case !p.takenByAnother(offer):
 				had[poolOf(offer.Claim)] = true
 			}
 		}
@@ -30,7 +34,7 @@ func (p *planner) emptiedPools() map[string]string {
 	}
 	reasons := map[string]string{}
 	for _, e := range p.entries {
-		if had[PoolName{e.policy, e.ResourceName}] && !p.policies[e.policy].Default && !p.mayFill(e) {
+		if had[PoolName{e.policy, e.ResourceName}] && !p.isDefault(e.policy) && !p.mayFill(e) {
 			reasons[e.policy] = fmt.Sprintf("The %s would lose every unit that it has on this node.", e)
 		}
 	}

@@ -77,7 +77,26 @@ func (p *planner) chargeLosses(c *card) {
 		if next, kept := p.wanted.claims[offer.Ref]; kept {
 			c.policies.add(next.Policy)
 		}
+		c.policies.add(p.displacers(offer)...)
 	}
+}
+
+// displacers returns the other policies that cost a pool its unit without claiming that unit: by taking
+// the pool's name, or by excluding the unit, which the default policy then leaves out.
+func (p *planner) displacers(offer Offer) (policies []string) {
+	if winner := p.displaced[poolOf(offer.Claim)]; winner != "" {
+		policies = append(policies, winner)
+	}
+	if !p.isDefault(offer.Claim.Policy) {
+		return policies
+	}
+	lineage := p.lineage(p.byAddress[offer.Ref.Device()])
+	for _, e := range p.entries {
+		if !p.isDefault(e.policy) && e.matcher.excludes(lineage) {
+			policies = append(policies, e.policy)
+		}
+	}
+	return policies
 }
 
 // loses reports whether the card's wanted layout takes a unit away.

@@ -205,7 +205,9 @@ type planner struct {
 	policies map[string]*v1alpha1.AssignedPolicy
 	released map[string]v1alpha1.ReleasedPolicy
 	entries  []*entry
-	ties     []tie
+	// displaced gives the policy that has taken the name of a pool which was dropped for that.
+	displaced map[PoolName]string
+	ties      []tie
 	// originals is Memory.Originals, without what no longer applies.
 	originals map[device.Ref]Original
 	// old is the layout that is in force, and wanted the one that the spec asks for.
@@ -231,15 +233,16 @@ type planner struct {
 
 func newPlanner(in Input) *planner {
 	p := &planner{
-		Input:    in,
-		families: family.All(),
-		vendors:  family.Vendors(),
-		owners:   map[device.Ref]*entry{},
-		released: map[string]v1alpha1.ReleasedPolicy{},
-		offered:  set[device.Ref]{},
-		topology: newTopology(in.Inventory),
-		policies: map[string]*v1alpha1.AssignedPolicy{},
-		wanted:   newLayout(),
+		Input:     in,
+		families:  family.All(),
+		vendors:   family.Vendors(),
+		owners:    map[device.Ref]*entry{},
+		displaced: map[PoolName]string{},
+		released:  map[string]v1alpha1.ReleasedPolicy{},
+		offered:   set[device.Ref]{},
+		topology:  newTopology(in.Inventory),
+		policies:  map[string]*v1alpha1.AssignedPolicy{},
+		wanted:    newLayout(),
 		out: &Plan{Labels: map[string]string{}, Memory: Memory{
 			Originals: map[device.Ref]Original{},
 			Divisions: map[string]device.Division{},
@@ -260,6 +263,11 @@ func newPlanner(in Input) *planner {
 
 // assigned reports whether a policy still selects the node.
 func (p *planner) assigned(policy string) bool { return p.policies[policy] != nil }
+
+// isDefault reports whether a policy is the chart's default, and still selects the node.
+func (p *planner) isDefault(policy string) bool {
+	return p.assigned(policy) && p.policies[policy].Default
+}
 
 // retained reports whether a policy has left with Retain, which lets go of its units at once. Any other
 // that has left keeps them on offer until the node has a slot.

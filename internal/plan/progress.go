@@ -41,7 +41,8 @@ func (p *planner) progress(change *Change) progress {
 		}
 		own, short := change.includes(c), p.reportShortfall(change, c)
 		undecided := c.needsSlot && !c.granted || len(c.running) > 0 || p.Usage.Unknown != ""
-		unfinished := own && (len(c.possible) > 0 || c.waiting || change.troubles(c))
+		troubled := (own || change.reboots()) && change.troubles(c)
+		unfinished := troubled || own && (len(c.possible) > 0 || c.waiting)
 		now.open = now.open || undecided || unfinished || short || p.hasWork(c) || c.failed
 		now.needsSlot = now.needsSlot || c.needsSlot
 		comingBack := c.waiting && (own || short) && !p.leftDriverless(change, c.devices[0])

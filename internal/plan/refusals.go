@@ -75,6 +75,13 @@ func (p *planner) initiators(c *card) set[string] {
 		if !p.takenByAnother(offer) {
 			policies.add(offer.Claim.Policy)
 		}
+		policies.add(p.displacers(offer)...)
+	}
+	// Without a driver, a GPU's division has neither steps nor units yet.
+	for _, dev := range c.devices {
+		if division, divided := p.wanted.divisions[dev.Address]; divided && division.Policy != p.old.divisions[dev.Address].Policy {
+			policies.add(division.Policy)
+		}
 	}
 	return policies
 }

@@ -15,8 +15,9 @@ type request struct {
 	reboot   bool
 	targets  map[string]string
 	policies set[string]
-	// names are the resources that it concerns. A pool changes as a whole, whichever policies fill it.
-	names set[string]
+	// links join it to other requests. They are its policies, and the names of the pools that it changes in
+	// place, since a pool changes as a whole whichever policies fill it.
+	links set[string]
 	held  string
 }
 
@@ -27,31 +28,38 @@ func (p *planner) requests() []*request {
 		if !c.needsSlot {
 			continue
 		}
-		r := &request{cards: []*card{c}, targets: map[string]string{}, policies: maps.Clone(c.policies), names: set[string]{}, held: c.held}
+		r := &request{cards: []*card{c}, targets: map[string]string{}, policies: maps.Clone(c.policies), links: p.linksOf(c.policies), held: c.held}
 		target := p.target(c)
 		for _, dev := range c.devices {
 			r.targets[dev.Address] = target
 		}
 		for _, offer := range c.losses {
 			if next := p.wanted.claims[offer.Ref]; next.Resource == offer.Claim.Resource {
-				r.names.add(next.Resource)
+				r.links.add(next.Resource)
 			}
 		}
 		all = append(all, r)
 	}
 	if step := p.reboot.step; step != nil {
 		all = append(all, &request{
-			reboot: true, targets: map[string]string{rebootKey: step.Value}, policies: maps.Clone(p.reboot.policies), names: set[string]{},
+			reboot: true, targets: map[string]string{rebootKey: step.Value}, policies: maps.Clone(p.reboot.policies), links: p.linksOf(p.reboot.policies),
 		})
 	}
 	return all
+}
+
+// linksOf leaves out the default policy beside others. It has a hand on most GPUs, and never holds a change up.
+func (p *planner) linksOf(policies set[string]) set[string] {
+	links := maps.Clone(policies)
+	maps.DeleteFunc(links, func(policy string, _ bool) bool { return len(policies) > 1 && p.isDefault(policy) })
+	return links
 }
 
 func (r *request) absorb(other *request) {
 	r.cards, r.reboot, r.held = append(r.cards, other.cards...), r.reboot || other.reboot, cmp.Or(r.held, other.held)
 	maps.Copy(r.targets, other.targets)
 	maps.Copy(r.policies, other.policies)
-	maps.Copy(r.names, other.names)
+	maps.Copy(r.links, other.links)
 }
 
 // grouped joins the requests that share a policy or a pool. The others stay apart, so that a policy
@@ -62,7 +70,7 @@ func grouped(requests []*request) []*request {
 		var joined *request
 		groups = slices.DeleteFunc(groups, func(group *request) bool {
 			switch {
-			case !group.policies.intersects(r.policies) && !group.names.intersects(r.names):
+			case !group.links.intersects(r.links):
 				return false
 			case joined == nil:
 				joined = group

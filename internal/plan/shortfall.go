@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"maps"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
@@ -24,8 +25,9 @@ func (p *planner) recordExpectations(change *Change) {
 		if !p.reaches(change, c) {
 			continue
 		}
-		for policy := range c.refusedFor {
-			refused.add(policy)
+		maps.Copy(refused, c.refusedFor)
+		if !change.includes(c) {
+			maps.Copy(refused, c.troubled)
 		}
 		for _, dev := range c.devices {
 			if count := p.expectedUnits(c, dev); count > 0 {
@@ -33,7 +35,8 @@ func (p *planner) recordExpectations(change *Change) {
 			}
 		}
 	}
-	change.Refused = refused.sorted()
+	// The lack of an IOMMU is what a reboot is for, and excuses nothing afterwards.
+	change.Refused = slices.DeleteFunc(refused.sorted(), func(policy string) bool { return change.reboots() && p.reboot.wantedBy[policy] })
 }
 
 // expectedUnits returns how many units a device should have on offer in the end.

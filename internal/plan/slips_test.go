@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"errors"
 	"syscall"
 	"testing"
 
@@ -379,4 +380,89 @@ func TestAHardwareBondIsNotBrokenUnasked(t *testing.T) {
 	allowed := n.want(policy("p", onPort1("x", "sriov: {numVFs: 2, breakHardwareBond: true}"))).settle()
 	requirePhase(t, allowed, v1alpha1.ChangeWaiting)
 	require.Len(t, offered(n.finish())["x"], 2)
+}
+
+func TestAPolicyThatTakesANameOrExcludesAGPUHasASay(t *testing.T) {
+	n := instincts(t)
+	before := n.want(defaultPolicy()).settle()
+
+	mistyped := policy("p", "resourceName: example.com/gpu, match: {kind: GPU, deviceIDs: ['0000']}, sharing: {replicas: 2}")
+	p := n.want(mistyped, defaultPolicy()).requireUntouched(before)
+	require.Equal(t, []string{"default", "p"}, p.Change.Policies)
+	require.NotEmpty(t, p.Change.Held)
+
+	excluding := policy("p", "resourceName: example.com/gpu, match: {kind: GPU, exclude: ['"+instinct0+"']}")
+	p = n.want(excluding, defaultPolicy()).requireUntouched(before)
+	require.Equal(t, []string{"default", "p"}, p.Change.Policies)
+	require.Empty(t, p.Change.Held)
+}
+
+func TestTheDefaultPolicyTiesNoOthersTogether(t *testing.T) {
+	n := start(t, simhost.H100(2))
+	n.want(defaultPolicy()).settle()
+	p := n.want(policy("a", onGPU(hopper0, "a", "")), policy("b", onGPU(simhost.H100Address(1), "b", "")), defaultPolicy()).settle()
+	require.Equal(t, []string{"a", "default"}, p.Change.Policies)
+	require.Equal(t, []string{"b", "default"}, p.Queued[0].Policies)
+}
+
+func TestADriversAbsenceDoesNotCarryOutAHeldEdit(t *testing.T) {
+	n := bareH100s(t, 1)
+	right, digest := withNVIDIA("580.65.06", v1alpha1.ModuleDatacenter, gpus("x", "mig: {profile: 1g.10gb}"))
+	wrong, _ := withNVIDIA("580.65.06", v1alpha1.ModuleDatacenter, "resourceName: example.com/x, match: {kind: GPU, products: [H10]}, mig: {profile: 1g.10gb}")
+	n.want(right).loadNVIDIA(digest, simhost.NVIDIADriver{Version: "580.65.06"})
+	require.NotEmpty(t, n.want(wrong).settle().Change.Held)
+
+	n.nvidiaOperator(v1alpha1.DriverInstallation{Prepared: digest, Installed: digest})
+	n.unloadNVIDIA()
+	require.NoError(t, n.Reboot())
+	n.settle()
+	require.NoError(t, errors.Join(
+		n.LoadNVIDIA(simhost.NVIDIADriver{Version: "580.65.06", Layout: simhost.LayoutContainer}), n.Files().WriteFile(containerReady, nil, 0o644)))
+	p := n.nvidiaOperator(v1alpha1.DriverInstallation{Prepared: digest, Installed: digest, Ready: true})
+	require.Len(t, offered(p)["x"], 7)
+	require.NotEmpty(t, p.Change.Held)
+}
+
+func TestAPolicyDoesNotActUnderTheSlotOfADriver(t *testing.T) {
+	manual := func(priority int32, pool string) v1alpha1.AssignedPolicy {
+		p := withPriority(priority, policy("rival", pool))
+		p.Drain = v1alpha1.DrainManual
+		return p
+	}
+	for name, c := range map[string]struct {
+		before []v1alpha1.AssignedPolicy
+		rival  v1alpha1.AssignedPolicy
+	}{
+		"by dividing GPUs that it cannot see yet": {nil, manual(1, gpus("parts", "partition: {compute: DPX}"))},
+		"by a higher priority":                    {[]v1alpha1.AssignedPolicy{manual(-1, gpus("vm", "mode: VFIO"))}, manual(1, gpus("vm", "mode: VFIO"))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n, old := installed(t)
+			next, digest := withDriver("2")
+			next = withPriority(0, next)
+			n.want(append([]v1alpha1.AssignedPolicy{next}, c.before...)...)
+			n.grant(n.operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: old, Ready: true})).settle()
+			require.NoError(t, n.UnloadAMDGPU())
+			n.operator(v1alpha1.DriverInstallation{Prepared: digest})
+
+			n.want(c.rival, next).operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: digest, Failed: true})
+			require.NoError(t, n.LoadAMDGPU("2"))
+			n.operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: digest, Ready: true})
+			p := n.settle()
+			require.Equal(t, map[string][]string{"x": {instinct0, instinct1}}, offered(p))
+			require.True(t, p.Change.NeedsApproval())
+		})
+	}
+}
+
+func TestARebootThatLeavesItsPoolWithoutUnitsHasFailed(t *testing.T) {
+	hardware := workstation()
+	hardware.KernelArguments = "quiet"
+	n := start(t, hardware)
+	require.NoError(t, n.ConfigureBoot("intel_iommu=on"))
+	gpus := policy("gpus", "resourceName: example.com/gpu, match: {kind: GPU, exclude: ['"+audio+"']}, mode: VFIO")
+	gpus.Reboot = v1alpha1.RebootIfNeeded
+	p := n.want(gpus).finish()
+	requireProblem(t, p, v1alpha1.ReasonIOMMUGroupNotViable)
+	requirePhase(t, p, v1alpha1.ChangeFailed)
 }

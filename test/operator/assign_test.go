@@ -77,6 +77,28 @@ func TestAnEditThatSelectsNoNodeIsHeld(t *testing.T) {
 	eventually(t, a.assigned(""), p.is("True/Ready"), p.counts(1, 1, 0, 0))
 }
 
+func TestAHoldOutlastsItsDeviceNodeAndHeedsManual(t *testing.T) {
+	o := begin(t)
+	n, p := newNode(t, "a", script{restoring: []string{"p"}}), newPolicy(t, "p", selecting("a"))
+	eventually(t, p.is("True/Ready"))
+	p.edit(selecting("mistyped"))
+	p.edit(func(p *v1alpha1.DevicePolicy) { p.Spec.Rollout.Drain = v1alpha1.DrainManual })
+	drain := func(want v1alpha1.DrainMode) expectation {
+		return n.spec("drain", string(want), func(s *v1alpha1.DeviceNodeSpec) string {
+			return joined(s.Policies, func(p v1alpha1.AssignedPolicy) string { return string(p.Drain) })
+		})
+	}
+	eventually(t, p.is("False/EditHeld"), drain(v1alpha1.DrainManual))
+	p.edit(func(p *v1alpha1.DevicePolicy) { p.Spec.Rollout.Drain = v1alpha1.DrainEvict })
+
+	o.stop()
+	remove[v1alpha1.DeviceNode](t, "a")
+	startOperator(t)
+	stays(t, n.spec("released", "p:true", func(s *v1alpha1.DeviceNodeSpec) string {
+		return joined(s.Released, func(p v1alpha1.ReleasedPolicy) string { return fmt.Sprint(p.Name, ":", p.Held) })
+	}))
+}
+
 func TestPoliciesThatWouldNotFitInADeviceNodeAreRefused(t *testing.T) {
 	begin(t)
 	n, small := newNode(t, "a", script{}), newPolicy(t, "small")

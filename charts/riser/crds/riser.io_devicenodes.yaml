@@ -770,6 +770,11 @@ spec:
                       - Restore
                       - Retain
                       type: string
+                    held:
+                      description: |-
+                        Held is true if the node had the policy only by its agent's word, as when its DeviceNode was made anew,
+                        while an edit of that policy is held or refused. It then gives nothing up without approval either.
+                      type: boolean
                     manual:
                       description: 'Manual is true if the policy has drain: Manual,
                         so that it gives nothing up without approval.'

@@ -24,7 +24,7 @@ type selection struct {
 // one pass over the nodes for each such edit.
 func (c *Controller) findEmptySelectors(ctx context.Context, s checks.State, policies fleet.Policies) error {
 	for i, policy := range policies {
-		if !policy.Deselects(s) {
+		if !policy.Deselects(s) && !unaccounted(s, policy) {
 			continue
 		}
 		known := c.selections.Get(policy.Name)

@@ -15,7 +15,18 @@ import (
 // UpToDate reports whether the node's spec holds every policy that selects the node, as it is now.
 func UpToDate(s checks.State, policies fleet.Policies) bool {
 	return s.DeviceNode != nil && s.DeviceNode.Spec != nil && !awaitsFinalizer(s, policies) &&
+		!slices.ContainsFunc(policies, func(p fleet.Policy) bool { return unaccounted(s, p) }) &&
 		equality.Semantic.DeepEqual(s.DeviceNode.Spec.Policies, assigned(s, policies))
+}
+
+// unaccounted reports whether the agent acts on a policy that its spec neither holds nor has released.
+func unaccounted(s checks.State, p fleet.Policy) bool {
+	if !s.Reported() || !slices.Contains(s.DeviceNode.Status.Policies, p.Name) {
+		return false
+	}
+	_, assigned := fleet.Assigned(s.Spec(), p.Name)
+	_, released := fleet.Released(s.Spec(), p.Name)
+	return !assigned && !released
 }
 
 // awaitsFinalizer reports whether a policy selects the node but cannot be assigned yet.
@@ -51,7 +62,8 @@ func assigned(s checks.State, policies fleet.Policies) []v1alpha1.AssignedPolicy
 		}
 		switch unfit := policy.Refusal != nil || !policy.Assignable(); {
 		case incumbent && (unfit || held || policy.SelectorErr != nil):
-			c.wanted, c.size = existing, fleet.SizeOf(existing)
+			c.wanted = asCautious(existing, c.wanted)
+			c.size = fleet.SizeOf(c.wanted)
 		case unfit:
 			continue
 		}
@@ -66,6 +78,18 @@ func assigned(s checks.State, policies fleet.Policies) []v1alpha1.AssignedPolicy
 		return cmp.Or(cmp.Compare(*b.Priority, *a.Priority), cmp.Compare(a.Name, b.Name))
 	})
 	return wanted
+}
+
+// asCautious returns the version of a policy that a node keeps, made as cautious as the latest. An admin who
+// asks for more care must get it even while the rest of the edit waits.
+func asCautious(kept, latest v1alpha1.AssignedPolicy) v1alpha1.AssignedPolicy {
+	if kept.Drain == v1alpha1.DrainEvict || latest.Drain == v1alpha1.DrainManual {
+		kept.Drain = latest.Drain
+	}
+	if latest.Reboot == v1alpha1.RebootNever {
+		kept.Reboot = latest.Reboot
+	}
+	return kept
 }
 
 // Released returns what belongs in spec.released, given the new spec.policies.
@@ -103,7 +127,9 @@ func Released(s checks.State, policies fleet.Policies, wanted []v1alpha1.Assigne
 	for _, name := range slices.Sorted(maps.Keys(left)) {
 		how := left[name]
 		if policy, exists := policies.Named(name); exists {
+			suspect := how.Held || unaccounted(s, policy) && (policy.SelectsNone || policy.Refusal != nil)
 			how = policy.Assignment().Release()
+			how.Held = suspect && !policy.Deleting() && !policy.Approved()
 		}
 		if how.Name != "" {
 			entries = append(entries, how)

@@ -124,7 +124,7 @@ func (c *controller) status(ctx context.Context, p fleet.Policy) (status v1alpha
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := c.tallies[p.Name]
-	if t == nil || !t.policy.SameSpec(p.DevicePolicy) {
+	if t == nil || !t.isFor(p) {
 		t = newTally(p)
 		if err := c.cached.Each(ctx, func(s checks.State) { t.set(s.Node.Name, entryOf(p, s)) }); err != nil {
 			return status, 0, err

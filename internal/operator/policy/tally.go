@@ -79,6 +79,11 @@ func newTally(policy fleet.Policy) *tally {
 	}
 }
 
+// isFor reports whether the tally is of the policy as it is now. Its label and its approval are no part of a generation.
+func (t *tally) isFor(p fleet.Policy) bool {
+	return t.policy.SameSpec(p.DevicePolicy) && t.policy.Assignment().Default == p.Assignment().Default && t.policy.Approved() == p.Approved()
+}
+
 // set replaces the node's entry, and reports whether that changed anything.
 func (t *tally) set(node string, e entry) bool {
 	old := t.entries[node]
