@@ -101,6 +101,8 @@ func settle() event {
 		}
 		change := devices.Status.Change
 		switch {
+		case r.observer.reloadHasBegun():
+			return nil
 		case change == nil:
 			return checkIdle(devices)
 		case change.Phase == v1alpha1.ChangeFailed, change.Phase == v1alpha1.ChangeWaiting && r.observer.isBlocked(change):
@@ -129,6 +131,17 @@ func checkIdle(devices *v1alpha1.DeviceNode) error {
 	default:
 		return nil
 	}
+}
+
+// reloadHasBegun reports whether a slip that reloads the driver has got past its first drain. Such
+// slips are slow and all alike, so they are corrected in mid-rollout.
+func (o *observer) reloadHasBegun() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.slip != nil && o.slip.outcome == reloads && slices.ContainsFunc(o.slip.nodes, func(name string) bool {
+		change := o.nodes[name].status.Change
+		return change == nil || change.Phase == v1alpha1.ChangeApplying
+	})
 }
 
 // isBlocked reports whether a change needs an admin: for approval, or since a pause or failed nodes leave no room.

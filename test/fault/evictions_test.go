@@ -41,6 +41,8 @@ type eviction struct {
 	plans    []*planRecord
 	// reloading is true during a slip that loads the driver anew at the same version, which the model does not tell.
 	reloading bool
+	// ended is true if the pod had stopped for good, and so had no work to lose.
+	ended bool
 	// consenting are the policies whose alsoEvict covers the pod.
 	consenting []string
 }
@@ -116,6 +118,7 @@ func (o *observer) storedPod(pod *corev1.Pod, gone bool) {
 	p.eviction = &eviction{
 		node: n, specs: n.specs, bootID: n.Host.BootID(), licences: maps.Clone(n.licences), plans: n.plans,
 		reloading: o.slip != nil && o.slip.outcome == reloads,
+		ended:     pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 	}
 	for name, policy := range o.policies {
 		if policy.evicts(p.fragile) {
@@ -145,11 +148,13 @@ func (o *observer) judgeEviction(name string, p *podRecord) error {
 	if why := p.bystander(); why != "" {
 		return sparesBystander.violated("%s was evicted from %s, although %s", name, n.Name, why)
 	}
+	if o.checkLicence(n, p.eviction.licences, p.holding.Resource, name+" was evicted"); p.eviction.ended {
+		return nil
+	}
 	consents := func(owner string) bool { return slices.Contains(p.eviction.consenting, owner) }
 	if p.fragile != "" && !slices.ContainsFunc(n.owners[p.holding.Resource], consents) {
 		return sparesFragile.violated("%s was evicted from %s, although alsoEvict does not cover %s", name, n.Name, p.fragile)
 	}
-	o.checkLicence(n, p.eviction.licences, p.holding.Resource, name+" was evicted")
 	return o.checkEvictionWasPlanned(name, p)
 }
 

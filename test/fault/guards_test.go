@@ -138,7 +138,7 @@ func changeGuards() []guard {
 		breaks:  converges, symptom: "PortVFs:0",
 	}, {
 		name:    "what was found is journalled",
-		edits:   []edit{{"plan/originals.go", `if !step.Restoring && len(c.running) == 0 {`, `if false {`}},
+		edits:   []edit{{"plan/originals.go", "if len(c.running) > 0 {\n\t\t\tbreak", "if true {\n\t\t\tbreak"}},
 		history: []event{apply(one(evict, vfs, card))},
 		breaks:  leavesNoTrace, symptom: "the host differs",
 	}, {

@@ -93,6 +93,15 @@ func mishaps() []mishap {
 // slipCount is how many different slips the histories make between them.
 func slipCount() int { return len(typos()) + int(machineCount)*len(mishaps()) }
 
+func typosOn(m machine) []*typo {
+	return slices.DeleteFunc(typos(), func(t *typo) bool { return t.machine != m })
+}
+
+// turnsOn is how many of a machine's histories it takes to make all its slips.
+func turnsOn(m machine) int {
+	return max(len(mishaps()), (len(typosOn(m))+typosPerHistory-1)/typosPerHistory)
+}
+
 func (t *typo) on(victim policy) slip {
 	wrong := victim
 	wrong.typo = t
@@ -128,7 +137,7 @@ func (m mishap) on(victim policy) slip {
 
 // slips opens a history. A machine's histories take its typos and the mishaps in turn.
 func (a *author) slips(turn int) []event {
-	own := slices.DeleteFunc(typos(), func(t *typo) bool { return t.machine != a.machine })
+	own := typosOn(a.machine)
 	rand.New(rand.NewPCG(1, 0)).Shuffle(len(own), func(i, j int) { own[i], own[j] = own[j], own[i] })
 	victim, neighbour := victimOn(a.machine), neighbourOn(a.machine)
 	victim.budget, victim.alsoEvict = pick[int32](a, 1, 1, 1, 2), a.alsoEvict()
@@ -194,7 +203,7 @@ func (a *author) jobs(p policy) (pods []pod) {
 }
 
 func (a *author) someFaults() (events []event) {
-	for range a.IntN(3) {
+	for range 1 + a.IntN(2) {
 		e := a.choose(a.faults())
 		e.rest = a.upTo(300 * time.Millisecond)
 		events = append(events, e)

@@ -11,7 +11,7 @@ import (
 )
 
 // historyLength is how many events follow a history's slips.
-const historyLength = 90
+const historyLength = 120
 
 // author writes one history. It keeps track of the policies, so that edits are valid and pods ask
 // for what is about to exist.

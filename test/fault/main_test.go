@@ -15,9 +15,11 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"riser.io/riser/internal/lab/cluster"
@@ -53,18 +55,24 @@ func TestRandomHistories(t *testing.T) {
 		}
 	}
 
-	w, first := newWorld(t, patience), next
-	for more := true; more; more = soak && !t.Failed() && (w.faults.total() < soakFaults || w.slips.kinds() < slipCount()) {
-		var round sync.WaitGroup
-		for seed := next; seed < next+count; seed++ {
-			round.Go(func() {
+	// Each lane keeps to one machine, and waits for no other.
+	w := newWorld(t, patience)
+	var lanes sync.WaitGroup
+	var played atomic.Int64
+	for first := next; first < next+count; first++ {
+		lanes.Go(func() {
+			for seed, turns, more := first, 1, true; more; seed, turns = seed+sideBySide, turns+1 {
 				t.Run(fmt.Sprintf("seed %d on %s", seed, machineOf(seed)), func(t *testing.T) { playSeed(t, w, seed) })
-			})
-		}
-		round.Wait()
-		next += count
+				played.Add(1)
+				more = soak && !t.Failed() && (w.faults.total() < soakFaults || turns < turnsOn(machineOf(seed)))
+			}
+		})
 	}
-	t.Logf("%d faults fired in %d histories:\n%s", w.faults.total(), next-first, &w.faults)
+	lanes.Wait()
+	if soak && !t.Failed() {
+		assert.Equal(t, slipCount(), w.slips.kinds(), "the soak must make each slip")
+	}
+	t.Logf("%d faults fired in %d histories:\n%s", w.faults.total(), played.Load(), &w.faults)
 	t.Logf("%d slips were made:\n%s", w.slips.total(), &w.slips)
 	t.Logf("Besides:\n%s", &w.activity)
 }

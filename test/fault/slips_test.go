@@ -53,6 +53,7 @@ func typos() []*typo {
 		return fields{"drivers.amd.sign.keySecret.name": key, "drivers.amd.sign.certSecret.name": cert}
 	}
 	vgpu := fields{"pools.mig": nil, "pools.mode": "VFIO", "pools.vgpu.type": "H100-80X"}
+	window := fields{"rollout.windows.start": "0 2 * * sat", "rollout.windows.duration": "4h"}
 	return []*typo{
 		{nics, "nodeSelector.matchLabels", fields{"lab.riser.io/scenari": "typo"}, costsNothing, nil},
 		{nics, "pools.match.kind", "GPU", costsNothing, fields{"pools.rdma": nil, "pools.sriov.mtu": nil}},
@@ -65,6 +66,7 @@ func typos() []*typo {
 		{nics, "pools.sriov.numVFs", 5, rollsOut, nil},
 		{nics, "pools.sriov.vfs", "1-3", rollsOut, nil},
 		{nics, "pools.sriov.mtu", 40000, costsNothing, nil},
+		{nics, "pools.sriov.breakHardwareBond", true, costsNothing, nil},
 		{nics, "pools.mode", "VFIO", rollsOut, fields{"pools.rdma": nil, "pools.sriov.mtu": nil}},
 		{nics, "pools.api", "DRA", rollsOut, nil},
 		{nics, "pools.rdma", false, rollsOut, nil},
@@ -73,7 +75,6 @@ func typos() []*typo {
 		{nics, "pools.vhostNet", true, rollsOut, nil},
 		{nics, "pools.resourceName", "example.com/typo", rollsOut, nil},
 		{nics, "machineConfigPool", "wroker", costsNothing, nil},
-		{nics, "rollout.reboot", "IfNeeded", costsNothing, nil},
 
 		{h100s, "nodeSelector.matchExpressions.operator", "NotIn", costsNothing, nil},
 		{h100s, "nodeSelector.matchExpressions.values", list{"0", "1", "22"}, rollsOut, nil},
@@ -112,6 +113,8 @@ func typos() []*typo {
 		{bareH100s, "drivers.nvidia.rdma", true, reloads, nil},
 		{bareH100s, "drivers.nvidia.useHostMOFED", true, reloads, fields{"drivers.nvidia.rdma": true}},
 		{bareH100s, "deletionPolicy", "Retain", costsNothing, nil},
+		{bareH100s, "rollout.reboot", "IfNeeded", costsNothing, nil},
+		{bareH100s, "rollout.soak", "30h", costsNothing, nil},
 
 		{instincts, "pools.match.vendors", list{"1020"}, costsNothing, nil},
 		{instincts, "pools.partition.compute", "TPX", costsNothing, nil},
@@ -129,6 +132,9 @@ func typos() []*typo {
 		{instincts, "drivers.amd.build.baseImage", "registry.example/ubunut", costsNothing, nil},
 		{instincts, "drivers.amd.sign.keySecret.name", "kye", reloads, secrets("kye", "cert")},
 		{instincts, "drivers.amd.sign.certSecret.name", "cret", reloads, secrets("key", "cret")},
+		{instincts, "rollout.windows.start", "2 0 * * sat", costsNothing, window},
+		{instincts, "rollout.windows.duration", "4m", costsNothing, window},
+		{instincts, "rollout.windows.timeZone", "Europe/Berlni", rejected, window},
 	}
 }
 
@@ -160,7 +166,7 @@ func put(tree fields, path []string, value any) {
 		tree[key] = value
 		return
 	case tree[key] != nil:
-	case key == "imagePullSecrets":
+	case key == "imagePullSecrets", key == "windows":
 		tree[key] = list{fields{}}
 	default:
 		tree[key] = fields{}
