@@ -188,6 +188,17 @@ func TestWhatCannotBeEvictedIsNamed(t *testing.T) {
 	must(t, evicted(t, "")())
 }
 
+func TestAPodThatRequestsNoDeviceIsEvictedOnlyForAReboot(t *testing.T) {
+	begin(t)
+	n := oneNode(t)
+	privileged := n.workload("privileged", func(pod *corev1.Pod) { pod.Spec.Containers[0].Resources.Limits = nil })
+	n.ask("new", []string{"p"}, byUID(privileged), byName(n.workload("job")))
+	stays(t, n.is("False/DrainBlocked", "without requesting", "workloads/privileged"), evicted(t, ""))
+
+	n.play(func(s *script) { s.change.Hash, s.change.Reboot = "newer", true })
+	eventually(t, evicted(t, "job privileged"))
+}
+
 func TestFragilePodsAreEvictedOnlyIfEveryPolicyAllowsIt(t *testing.T) {
 	begin(t)
 	n, p, q := oneNode(t), policy{t, "p"}, newPolicy(t, "q")

@@ -48,12 +48,14 @@ func (r Report) AddPod(pod *corev1.Pod) bool {
 // mayHold reports whether a pod asks for units of the kind that a claim describes. The API does not
 // say which it has, so it counts as the holder of them all.
 func mayHold(pod *corev1.Pod, claim device.Claim) bool {
-	if claim.API == v1alpha1.APIDRA && len(pod.Spec.ResourceClaims) > 0 {
-		return true
-	}
+	claims := claim.API == v1alpha1.APIDRA && len(pod.Spec.ResourceClaims) > 0
+	return claims || requests(pod, claim.Resource)
+}
+
+func requests(pod *corev1.Pod, resource string) bool {
 	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
 		// The API server gives an extended resource a request that equals its limit.
-		quantity := container.Resources.Requests[corev1.ResourceName(claim.Resource)]
+		quantity := container.Resources.Requests[corev1.ResourceName(resource)]
 		return !quantity.IsZero()
 	})
 }
@@ -87,7 +89,10 @@ func (n *Node) replanWithHolders() {
 }
 
 func (n *Node) judgePods(instances Instances) {
+	offers := slices.Collect(maps.Values(n.input.Memory.Offers))
 	for _, pod := range n.pods {
+		// A pod that has only claims may have them all on another driver, and so hold nothing.
+		requestsUnits := slices.ContainsFunc(offers, func(offer plan.Offer) bool { return requests(pod, offer.Claim.Resource) })
 		name := pod.Namespace + "/" + pod.Name
 		var evicted, awaited bool
 		var guard *checks.Guard
@@ -96,7 +101,8 @@ func (n *Node) judgePods(instances Instances) {
 			holds := i >= 0
 			evictsHolder := holds && !change.Holders[i].WaitOnly && change.Drain == v1alpha1.DrainEvict
 			// The drain mode is for holders only. A reboot drains the others under any.
-			evictsBystander := !holds && change.Reboot && checks.StoppedByReboot(pod)
+			mayStandBy := !holds || !requestsUnits
+			evictsBystander := mayStandBy && change.Reboot && checks.StoppedByReboot(pod)
 			switch {
 			case evictsHolder, evictsBystander:
 				own := guardOf(pod, instances, n.alsoEvict(change))

@@ -137,6 +137,20 @@ func TestARebootDrainsTheWholeNode(t *testing.T) {
 	require.Empty(t, previewed.Awaited)
 }
 
+func TestARebootMayEvictAPodWhoseClaimIsOnAnotherDriver(t *testing.T) {
+	hardware := connectX5()
+	hardware.KernelArguments = "quiet"
+	n := start(t, hardware)
+	require.NoError(t, n.ConfigureBoot("intel_iommu=on"))
+	const rollout = "rollout: {reboot: IfNeeded, drain: Wait}"
+	served := policy("served", vfs(x, 2, "api: DRA")+rollout)
+	needsIOMMU := policy("vfio", "pools: [{resourceName: "+y+", match: {kind: NIC, interfaces: [enp4s0f1np1]}, sriov: {numVFs: 2}, mode: VFIO}]\n"+rollout)
+	claiming := func(p *corev1.Pod) { p.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "any"}} }
+	previewed := n.assign(served).preview(apply(needsIOMMU), pod("job", x), pod("claimant", corev1.ResourceCPU, claiming))
+	require.Equal(t, []string{"default/claimant"}, previewed.Evictions)
+	require.Equal(t, []string{"default/job"}, previewed.Awaited)
+}
+
 func TestAnEditInTheMiddleOfADrain(t *testing.T) {
 	n := start(t, connectX5()).assign(policy("p", vfs(x, 2, "")))
 	n.in.Usage.Holders = map[string][]plan.Holder{"0000:04:00.2": {{Holder: v1alpha1.Holder{Namespace: "default", Pod: "job"}, Resource: x}}}

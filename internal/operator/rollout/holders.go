@@ -53,6 +53,16 @@ func requestsDevices(pod *corev1.Pod) bool {
 		})
 }
 
+// unrequested protects the pods that are unforeseen.
+var unrequested = checks.Guard{Protects: "a pod that has a device open without requesting any", WayOut: "Let it finish, or delete it."}
+
+// unforeseen reports whether evicting a holder would take a pod that riser plan cannot have named. The
+// plan goes by requests, and names every pod for a reboot. A node's own pods have a guard that says more.
+func unforeseen(holder *corev1.Pod, change *v1alpha1.Change) bool {
+	leaving := holder.DeletionTimestamp != nil || checks.PodEnded(holder)
+	return !change.Reboot && !requestsDevices(holder) && checks.Evictable(holder) && !leaving
+}
+
 // describe names a pod, and the VM that it runs if it is KubeVirt's.
 func describe(pod *corev1.Pod) string {
 	name := "pod " + pod.Namespace + "/" + pod.Name

@@ -84,6 +84,8 @@ func (c *Controller) survey(ctx context.Context, s checks.State, t terms, pins p
 	for i := range pods.Items {
 		pod := &pods.Items[i]
 		switch evict, holds := mayEvict[pod.UID]; {
+		case evict && unforeseen(pod, s.Change()):
+			w.guarded[unrequested] = append(w.guarded[unrequested], describe(pod))
 		case evict:
 			if err := c.sort(ctx, w, pod, t, false); err != nil {
 				return nil, err
