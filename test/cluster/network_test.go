@@ -75,6 +75,8 @@ func TestANetworkBecomesADefinitionThatGivesPodsTheirVFs(t *testing.T) {
 		_, err := definitionOf(t, network)
 		return apierrors.IsNotFound(err), nil
 	})
+
+	t.Run("while an edit waits", podsFollowWhatNodesStillOffer)
 }
 
 func TestTheWebhooksOutageBlocksOnlyPodsWithRisersNetworks(t *testing.T) {

@@ -66,7 +66,7 @@ func (c *Cache) newInformer(source toolscache.ListerWatcher, kind runtime.Object
 	switch kind.(type) {
 	case *v1alpha1.DeviceNode:
 		source = &toolscache.ListWatch{ListWithContextFunc: toolscache.ToListerWithContext(source).ListWithContext, WatchFuncWithContext: c.watchDeviceNodes}
-		store, indexers[offersField] = &c.deviceNodes, offersOf
+		store, indexers[offersField], indexers[poolsField] = &c.deviceNodes, offersOf, poolsOf
 	case *corev1.Pod:
 		store, indexers[NodeNameField] = &c.agents, byNode
 	case *resourcev1.ResourceSlice:

@@ -12,8 +12,8 @@ import (
 	"riser.io/riser/api/v1alpha1"
 )
 
-// offersField indexes DeviceNodes by their Offers, as JSON.
-const offersField = "offers"
+// offersField indexes DeviceNodes by their Offers, as JSON. poolsField does so for pools of every kind.
+const offersField, poolsField = "offers", "pools"
 
 // Offer is a pool for DRA or VFIO as some node's agent reports it. Like nodes make one Offer together.
 // A node goes on offering a pool that its policy has dropped until it is granted a slot.
@@ -44,9 +44,21 @@ func offersOf(object any) (keys []string, err error) {
 	return keys, nil
 }
 
+func poolsOf(object any) (keys []string, err error) {
+	node := object.(*v1alpha1.DeviceNode)
+	for _, pool := range node.Status.Pools {
+		if given(node, pool.ResourceName) {
+			key, _ := json.Marshal(Offer{ResourceName: pool.ResourceName, API: pool.API, Given: true}) // Plain data always encodes.
+			keys = append(keys, string(key))
+		}
+	}
+	return keys, nil
+}
+
 // Offers tells one controller what the nodes offer. It reads the keys of an index, and never the nodes.
 type Offers struct {
 	cache *Cache
+	index string
 
 	mu sync.Mutex
 	// read has the keys that List last returned.
@@ -54,7 +66,10 @@ type Offers struct {
 }
 
 // Offers returns a new reader of the nodes' offers.
-func (v *View) Offers() *Offers { return &Offers{cache: v.cache} }
+func (v *View) Offers() *Offers { return &Offers{cache: v.cache, index: offersField} }
+
+// OfferedPools returns a new reader of the name and API of every pool that a node was given and still offers.
+func (v *View) OfferedPools() *Offers { return &Offers{cache: v.cache, index: poolsField} }
 
 // List returns each distinct offer.
 func (o *Offers) List() []Offer {
@@ -80,7 +95,7 @@ func (o *Offers) OnChange(mgr manager.Manager, changed func()) source.Source {
 }
 
 func (o *Offers) keys() []string {
-	keys := o.cache.deviceNodes.ListIndexFuncValues(offersField)
+	keys := o.cache.deviceNodes.ListIndexFuncValues(o.index)
 	slices.Sort(keys)
 	return keys
 }

@@ -62,9 +62,8 @@ func (in *injector) Handle(ctx context.Context, request admission.Request) admis
 			needed[corev1.ResourceName(resource)] += attachments
 		}
 	}
-	isDRA := func(pool *v1alpha1.Pool) bool { return pool != nil && pool.API == v1alpha1.APIDRA }
 	for resource := range needed {
-		if len(pod.Spec.ResourceClaims) == 0 || !isDRA(policies.Pool(string(resource), isDRA)) {
+		if len(pod.Spec.ResourceClaims) == 0 || !in.claimable(policies, string(resource)) {
 			continue
 		}
 		units, warning, err := in.claimed(ctx, request.Namespace, &pod, string(resource))
@@ -76,6 +75,14 @@ func (in *injector) Handle(ctx context.Context, request admission.Request) admis
 		}
 	}
 	return admission.Patched("", patches(&pod, needed)...).WithWarnings(warnings...)
+}
+
+// claimable reports whether a claim can yield a pool's units. A node offers a pool as it was until an edit has its slot.
+func (in *injector) claimable(policies fleet.Policies, resource string) bool {
+	isDRA := func(pool *v1alpha1.Pool) bool { return pool != nil && pool.API == v1alpha1.APIDRA }
+	return isDRA(policies.Pool(resource, isDRA)) || slices.ContainsFunc(in.view.OfferedPools().List(), func(offer fleet.Offer) bool {
+		return offer.ResourceName == resource && offer.API == v1alpha1.APIDRA
+	})
 }
 
 // resourceOf falls back on a DeviceNetwork, which may have been applied together with the pod.

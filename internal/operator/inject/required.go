@@ -48,22 +48,24 @@ type requirer struct {
 	client  client.Client
 	kinds   *foreign.Kinds
 	view    *fleet.View
+	offered *fleet.Offers
 	changes fleet.Trigger
 }
 
 func registerRequirer(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds) error {
 	const coalesce = 200 * time.Millisecond
-	r := &requirer{client: mgr.GetClient(), kinds: kinds, view: view}
+	r := &requirer{client: mgr.GetClient(), kinds: kinds, view: view, offered: view.OfferedPools()}
 	wake := func() { r.changes.Wake(name, coalesce) }
 	kinds.Watch(foreign.Watch{Kind: foreign.AttachmentKind.GroupKind(), Defined: wake, Changed: func(metav1.Object) { wake() }})
 	return fleet.Controller(mgr, "webhook-networks").For(&admissionv1.MutatingWebhookConfiguration{}).
-		WatchesRawSource(&r.changes).WatchesRawSource(fleet.OnPolicyChange(mgr, wake)).
+		WatchesRawSource(&r.changes).WatchesRawSource(fleet.OnPolicyChange(mgr, wake)).WatchesRawSource(r.offered.OnChange(mgr, wake)).
 		WatchesRawSource(source.Kind[client.Object](mgr.GetCache(), &v1alpha1.DeviceNetwork{}, fleet.Call(wake), predicate.GenerationChangedPredicate{})).
 		Complete(r)
 }
 
 // Reconcile makes those entries copies of the chart's.
 func (r *requirer) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+	offered := r.offered.List() // Until they have been read, every report of a node would count as a change.
 	var configuration admissionv1.MutatingWebhookConfiguration
 	err := r.kinds.Client.Get(ctx, req.NamespacedName, &configuration)
 	original := findChartWebhook(&configuration)
@@ -72,7 +74,7 @@ func (r *requirer) Reconcile(ctx context.Context, req reconcile.Request) (reconc
 	}
 	var networks []string
 	if configuration.Annotations[annotationFailurePolicy] != string(admissionv1.Ignore) {
-		if networks, err = r.networks(ctx); err != nil {
+		if networks, err = r.networks(ctx, offered); err != nil {
 			return fleet.Result(0, err)
 		}
 	}
@@ -93,8 +95,9 @@ func (r *requirer) Reconcile(ctx context.Context, req reconcile.Request) (reconc
 	return fleet.Result(0, nil)
 }
 
-// networks returns, sorted, every DeviceNetwork and every definition that is on one of Riser's pools.
-func (r *requirer) networks(ctx context.Context) ([]string, error) {
+// networks returns, sorted, every DeviceNetwork and every definition that is on one of Riser's pools,
+// which includes those that have left their policy and that some node still offers.
+func (r *requirer) networks(ctx context.Context, offered []fleet.Offer) ([]string, error) {
 	policies, err := r.view.Policies(ctx)
 	if err != nil {
 		return nil, err
@@ -117,8 +120,15 @@ func (r *requirer) networks(ctx context.Context) ([]string, error) {
 	if err != nil && !meta.IsNoMatchError(err) {
 		return nil, fmt.Errorf("listing NetworkAttachmentDefinitions: %w", err)
 	}
+	pools := map[string]bool{}
+	for _, pool := range policies.Pools() {
+		pools[pool.ResourceName] = true
+	}
+	for _, offer := range offered {
+		pools[offer.ResourceName] = true
+	}
 	for _, definition := range definitions.Items {
-		if policies.Pool(definition.Annotations[foreign.AnnotationResourceName], func(*v1alpha1.Pool) bool { return true }) != nil {
+		if pools[definition.Annotations[foreign.AnnotationResourceName]] {
 			found[definition.Namespace+"/"+definition.Name] = true
 		}
 	}
