@@ -21,6 +21,7 @@ import (
 	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/agent/link"
+	"riser.io/riser/internal/agent/vfreset"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/host"
@@ -71,6 +72,7 @@ type agent struct {
 	processes *holders.ProcessFinder
 	runner    *runner
 	files     *cdi.Writer
+	vfs       *vfreset.Resetter
 	plugins   *deviceplugin.Server
 	dra       *dra.Driver
 	watcher   *dirWatcher
@@ -101,10 +103,11 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	a.served.Store(&served{inventory: &device.Inventory{}})
 	a.scanner = inventory.NewScanner(machine, inventory.DefaultPatience, a.wake)
 	a.runner = newRunner(machine, a.processes, a.scanner.Session, a.wake)
-	a.plugins = deviceplugin.NewServer(a.disk, deviceplugin.Hooks{Allocating: a.files.Allocating, Disconnected: a.wake})
+	a.vfs = vfreset.New(machine, a.disk, a.processes)
+	a.plugins = deviceplugin.NewServer(a.disk, deviceplugin.Hooks{Allocating: a.allocating, Disconnected: a.wake})
 	config = rest.CopyConfig(config)
 	config.UserAgent = "riser-agent"
-	a.dra = dra.New(a.disk, dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake})
+	a.dra = dra.New(a.disk, dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake, Preparing: a.vfs.Reset})
 	defer a.dra.Close()
 	a.finder = holders.NewFinder(machine, options.KubeletDir, options.PodUID, a.plugins)
 
@@ -168,6 +171,14 @@ func (a *agent) loop(ctx context.Context) {
 			poll = minPoll
 		}
 	}
+}
+
+// allocating readies the units that a device plugin is about to hand out.
+func (a *agent) allocating(resource string, ids []string) error {
+	if err := a.vfs.Reset(ids); err != nil {
+		return err
+	}
+	return a.files.Allocating(resource, ids)
 }
 
 // wake asks for another pass. It never blocks.

@@ -105,6 +105,9 @@ type round struct {
 func (a *agent) act(ctx context.Context, r round, problems []v1alpha1.Problem) (failed bool) {
 	p := r.plan
 	problems = append(problems, a.prune(p)...)
+	if err := a.vfs.Track(r.in, p); err != nil {
+		problems = append(problems, v1alpha1.Problem{Reason: v1alpha1.ReasonServingFailed, Message: fmt.Sprintf("The VFs' settings cannot be recorded: %v.", err)})
+	}
 	saveErr := r.journal.Save(a.disk)
 	if saveErr == nil {
 		a.runner.start(ctx, p)

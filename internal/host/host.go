@@ -89,6 +89,8 @@ type Machine interface {
 	// SetVFSettings gives each VF of a card's interface its settings, by index. It writes only those
 	// that differ, since few drivers know them all, and leaves an address alone that is given as empty.
 	SetVFSettings(name string, settings []VFSettings) error
+	// SetOneVF does the same for one VF, so that it cannot undo what is being set on the others.
+	SetOneVF(name string, index int, settings VFSettings) error
 	// VFTraffic returns what a card's interface has counted for each of its VFs, by index.
 	VFTraffic(name string) (map[int]Traffic, error)
 	// DiskClaimed reports whether the kernel has given a block device, such as nvme0n1, or one of

@@ -85,6 +85,17 @@ func (linux) SetVFSettings(name string, settings []VFSettings) error {
 	return errors.Join(errs...)
 }
 
+func (linux) SetOneVF(name string, index int, settings VFSettings) error {
+	link, current, err := readVFs(name)
+	if err != nil {
+		return err
+	}
+	if index >= len(current) {
+		return fmt.Errorf("%s has no VF %d: %w", name, index, unix.EINVAL)
+	}
+	return errors.Join(changeVF(link, index, current[index], settings)...)
+}
+
 // changeVF tries every setting that differs, and returns the refusals in the words of ip-link.
 func changeVF(link netlink.Link, index int, from, to VFSettings) (errs []error) {
 	change := func(what string, differs bool, set func() error) {

@@ -128,6 +128,16 @@ func (d *Driver) prepare(claim *resourcev1.ResourceClaim) ([]kubeletplugin.Devic
 			record.Pods = append(record.Pods, Pod{user.Name, user.UID})
 		}
 	}
+	// A claim that is on record may have a running pod, and an admin's only watches another's units.
+	var arriving []string
+	for _, given := range record.Devices {
+		if !given.Admin && !slices.Contains(d.claims[claim.UID].Devices, given) {
+			arriving = append(arriving, given.ID)
+		}
+	}
+	if err := d.Preparing(arriving); err != nil {
+		return nil, err
+	}
 	claims := map[types.UID]Claim{}
 	maps.Copy(claims, d.claims)
 	claims[claim.UID] = record

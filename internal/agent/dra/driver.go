@@ -41,6 +41,8 @@ type Options struct {
 	KubeletDir string
 	// Changed is called, from any goroutine, when a claim has been released or is in the way.
 	Changed func()
+	// Preparing runs, on any goroutine, before units go to a claim that did not have them, and can refuse.
+	Preparing func(ids []string) error
 }
 
 // Driver is a node's DRA driver. It runs only while it has a pool, a claim or a slice, or the kubelet

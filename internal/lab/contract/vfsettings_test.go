@@ -33,6 +33,10 @@ func TestACardKeepsItsVFsSettingsOverARebindButNotForNewVFs(t *testing.T) {
 	s.toVFIO(vf1)
 	equal(t, "the settings on VFIO", s.vfSettings()[1], wanted[1])
 
+	wanted[1].VLAN, wanted[1].QoS, wanted[1].Trust = 0, 0, false
+	s.ok(s.SetOneVF(card, 1, host.VFSettings{}))
+	equal(t, "the settings after one VF's were cleared", s.vfSettings(), wanted)
+
 	wanted[1].VLAN = 4096
 	if err := s.SetVFSettings(card, wanted); !errors.Is(err, syscall.EINVAL) {
 		t.Errorf("setting the VLAN 4096: got %v, want EINVAL", err)

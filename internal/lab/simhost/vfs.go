@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"syscall"
 
 	"riser.io/riser/internal/host"
@@ -36,15 +38,19 @@ func (f *function) setVFAddress(value string) error {
 	return nil
 }
 
-// setVFSettings takes the settings of all the card's VFs, as JSON.
+// setVFSettings takes the settings of all the card's VFs as a JSON list, or of some as an object by index.
 func (f *function) setVFSettings(value string) error {
 	var all []host.VFSettings
-	if json.Unmarshal([]byte(value), &all) != nil || len(all) != len(f.vfs) {
+	var byIndex map[int]host.VFSettings
+	if json.Unmarshal([]byte(value), &all) == nil && len(all) == len(f.vfs) {
+		byIndex = maps.Collect(slices.All(all))
+	} else if json.Unmarshal([]byte(value), &byIndex) != nil {
 		return syscall.EINVAL
 	}
-	for index, to := range all {
+	for _, index := range slices.Sorted(maps.Keys(byIndex)) {
+		to := byIndex[index]
 		const largestVLAN, largestQoS = 4095, 7
-		if to.VLAN > largestVLAN || to.QoS > largestQoS {
+		if index >= len(f.vfs) || to.VLAN > largestVLAN || to.QoS > largestQoS {
 			return syscall.EINVAL
 		}
 		from := &f.vfs[index].settings
@@ -72,6 +78,11 @@ func (m *machine) VFSettings(name string) ([]host.VFSettings, error) {
 
 func (m *machine) SetVFSettings(name string, settings []host.VFSettings) error {
 	value, _ := json.Marshal(settings) // Plain data always encodes.
+	return m.write(context.Background(), OpVFSettings, name, string(value))
+}
+
+func (m *machine) SetOneVF(name string, index int, settings host.VFSettings) error {
+	value, _ := json.Marshal(map[int]host.VFSettings{index: settings}) // Plain data always encodes.
 	return m.write(context.Background(), OpVFSettings, name, string(value))
 }
 
