@@ -74,11 +74,12 @@ func redactField(name string, value any) {
 		}
 	case map[string]any:
 		for key, inner := range value {
-			if freeForm(name, key, value) {
+			switch {
+			case freeForm(name, key, value):
 				value[key] = leftOut
-			} else if key == "moduleParameters" {
+			case key == "moduleParameters":
 				redactParameters(inner)
-			} else {
+			default:
 				redactField(key, inner)
 			}
 		}
