@@ -72,10 +72,13 @@ func (r Run) Disruptive() bool {
 // String says what the steps do, as a phrase that can follow "to".
 func (r Run) String() string {
 	first, last := r[0], r[len(r)-1]
+	replacesDriver := first.Action == ActionSwitchDriver && len(r) > 1
 	switch {
 	case first.Function == nil:
 		return first.String()
-	case first.Action == ActionSwitchDriver && len(r) > 1:
+	case replacesDriver && first.Version != "" && first.Version == last.Version:
+		return fmt.Sprintf("reload the %s driver %s with other settings for policy %s", first.Function, first.Version, last.Policy)
+	case replacesDriver:
 		return fmt.Sprintf("replace the %s driver for policy %s: %s → %s", first.Function, last.Policy, cmp.Or(first.Version, "unknown"), last.Version)
 	case first.Function.Parent == nil:
 		return first.diff(r.cards())

@@ -35,6 +35,8 @@ func TestLikeStepsAreFolded(t *testing.T) {
 	driver := device.DriverFunction(v1alpha1.DriverStatus{Vendor: v1alpha1.VendorNVIDIA})
 	remove, install := step(driver, device.SettingDriverConfig, ""), step(driver, device.SettingDriverConfig, "digest")
 	remove.Version, install.Version = "580.65.06", "595.91.07"
+	reinstall := install
+	reinstall.Version = remove.Version
 	seven := strings.Repeat("1g.10gb,", 6) + "1g.10gb"
 
 	for want, steps := range map[string][]device.Step{
@@ -43,10 +45,11 @@ func TestLikeStepsAreFolded(t *testing.T) {
 			mig(0, 3, "off", seven), mig(3, 1, "1g.10gb,1g.10gb,3g.40gb", seven)),
 		"set the number of VFs on 3 NICs to 8; set the MTU of VFs 0-1,3 of 0000:01:00.0 and 0000:02:00.0 to 9000; set the MTU of VF 2 of 0000:03:00.0 to 9000": slices.Concat(
 			vfs(1, 0, 1, 3), vfs(2, 0, 1, 3), vfs(3, 2)),
-		"replace the nvidia driver for policy p: 580.65.06 → 595.91.07": {remove, install},
-		"remove the nvidia driver 580.65.06 that Riser installed":       {remove},
-		"install the nvidia driver 595.91.07 of policy p":               {install},
-		"reboot so that iommu=on takes effect":                          {{Action: device.ActionReboot, Goal: device.Goal{Value: "iommu=on"}}},
+		"replace the nvidia driver for policy p: 580.65.06 → 595.91.07":       {remove, install},
+		"reload the nvidia driver 580.65.06 with other settings for policy p": {remove, reinstall},
+		"remove the nvidia driver 580.65.06 that Riser installed":             {remove},
+		"install the nvidia driver 595.91.07 of policy p":                     {install},
+		"reboot so that iommu=on takes effect":                                {{Action: device.ActionReboot, Goal: device.Goal{Value: "iommu=on"}}},
 	} {
 		var phrases []string
 		for _, run := range device.Fold(steps) {
