@@ -146,11 +146,11 @@ func TestTheNodesOwnDriverIsKeptOutWhileRiserInstallsOne(t *testing.T) {
 	found, err := b.Snapshot()
 	require.NoError(t, err)
 
-	require.NoError(t, b.set("amd", device.SettingDriverConfig, "0123456789"))
+	b.allow("0123456789")
 	require.NoError(t, b.Reboot())
 	require.False(t, b.survey().Driver.Ready)
 
-	require.NoError(t, b.set("amd", device.SettingDriverConfig, ""))
+	b.allow("")
 	b.config.Wanted = true
 	require.False(t, b.survey().Driver.Ready)
 	require.Empty(t, b.Writes(), "an upgrade passes through having no driver")

@@ -68,20 +68,15 @@ func (s *session) readDriver() v1alpha1.DriverStatus {
 
 // switchDriver keeps the node's own amdgpu from loading at boot while Riser installs another, and its firmware safe.
 func switchDriver(m host.Machine, managed, sealed bool) error {
-	if managed {
-		// In an upgrade, the last driver has taken files with it.
-		if _, err := restoreFirmware(m.Files()); err != nil {
-			return err
-		}
-	}
-	if err := saveFirmware(m.Files()); err != nil {
+	sealed = sealed || ownedByMachineConfig(m)
+	if err := protectFirmware(m, managed, sealed); err != nil {
 		return err
 	}
 	write, text, remove := handBackFile, "", blacklistFile
 	if managed {
 		write, text, remove = blacklistFile, blacklist, handBackFile
 	}
-	if !managed || !sealed && !ownedByMachineConfig(m) {
+	if !managed || !sealed {
 		if err := m.Files().WriteFile(write, []byte(text), 0o644); err != nil {
 			return fmt.Errorf("writing %s: %w. Make its directory writable, or install amdgpu with the node's image", write, host.Cause(err))
 		}
@@ -92,8 +87,46 @@ func switchDriver(m host.Machine, managed, sealed bool) error {
 	return nil
 }
 
+// protectFirmware sees to it that there is a copy of the node's firmware. On OpenShift none is
+// needed, and none could be put back: /lib/firmware is read-only there, and KMM writes elsewhere.
+func protectFirmware(m host.Machine, managed, sealed bool) error {
+	if sealed {
+		return dropSavedFirmware(m.Files())
+	}
+	if managed {
+		// In an upgrade, the last driver has taken files with it.
+		if _, err := restoreFirmware(m.Files()); err != nil {
+			return err
+		}
+	}
+	allowed, err := gpu.Allowed(m, v1alpha1.VendorAMD)
+	if err != nil {
+		return err
+	}
+	return saveFirmware(m.Files(), allowed != "")
+}
+
+// liftStrayBlacklist removes a blacklist that no driver's record goes with, as on a machine that was
+// cloned from a node, and has the node's own amdgpu loaded.
+func liftStrayBlacklist(m host.Machine) error {
+	// The survey's configuration may be older than a step that has just allowed a driver.
+	if allowed, err := gpu.Allowed(m, v1alpha1.VendorAMD); allowed != "" || err != nil {
+		return err
+	}
+	if err := m.Files().WriteFile(handBackFile, nil, 0o644); err != nil {
+		return fmt.Errorf("writing %s: %w", handBackFile, host.Cause(err))
+	}
+	if err := m.Files().Remove(blacklistFile); err != nil {
+		return fmt.Errorf("removing %s: %w", blacklistFile, host.Cause(err))
+	}
+	return nil
+}
+
 // handBackFirmware restores the node's firmware once Riser's driver has gone for good.
-func handBackFirmware(m host.Machine, gpus []*device.Function) error {
+func handBackFirmware(m host.Machine, gpus []*device.Function, sealed bool) error {
+	if sealed || ownedByMachineConfig(m) {
+		return dropSavedFirmware(m.Files())
+	}
 	// The survey's configuration may be older than a step that has just allowed a driver.
 	if allowed, err := gpu.Allowed(m, v1alpha1.VendorAMD); allowed != "" || err != nil {
 		return err

@@ -17,25 +17,32 @@ const (
 	savedFirmwareIndex = "/var/lib/riser/amd-firmware.json"
 )
 
-// saveFirmware copies the node's firmware, unless there is a copy.
-func saveFirmware(root *host.Root) error {
+// compressedNames are those under which the kernel looks for a firmware file that it does not find.
+func compressedNames(name string) []string { return []string{name + ".zst", name + ".xz"} }
+
+// saveFirmware copies the node's firmware, unless there is a copy. afterKMM is true if KMM may have written its own already.
+func saveFirmware(root *host.Root, afterKMM bool) error {
 	if root.Exists(savedFirmwareIndex) {
 		return nil
 	}
-	if err := copyFirmware(root); err != nil {
+	if err := copyFirmware(root, afterKMM); err != nil {
 		_ = root.RemoveAll(savedFirmwareDir) // Half a copy is of no use, and the next try starts over.
 		return fmt.Errorf("saving %s, which KMM would overwrite: %w. Make room in /var/lib/riser", firmwareDir, host.Cause(err))
 	}
 	return nil
 }
 
-func copyFirmware(root *host.Root) error {
+func copyFirmware(root *host.Root, afterKMM bool) error {
 	names, err := root.ReadDir(firmwareDir)
 	if host.IgnoreAbsent(err) != nil {
 		return err
 	}
 	inodes := map[string]uint64{}
 	for _, name := range names {
+		// A file beside a compressed one is then KMM's, and would hide the node's own for good if it were put back.
+		if afterKMM && slices.ContainsFunc(compressedNames(firmwareDir+name), root.Exists) {
+			continue
+		}
 		inode, err := root.Inode(firmwareDir + name)
 		if err == nil && inode != 0 {
 			inodes[name], err = inode, root.Copy(firmwareDir+name, savedFirmwareDir+"/"+name)
@@ -62,7 +69,7 @@ func restoreFirmware(root *host.Root) (missing bool, err error) {
 	for name, was := range inodes {
 		is, err := root.Inode(firmwareDir + name)
 		// A package replaces a file, perhaps with a compressed one, whereas KMM writes into it.
-		deleted := is == 0 && !slices.ContainsFunc([]string{name + ".zst", name + ".xz"}, func(compressed string) bool {
+		deleted := is == 0 && !slices.ContainsFunc(compressedNames(name), func(compressed string) bool {
 			return inodes[compressed] == 0 && root.Exists(firmwareDir+compressed)
 		})
 		overwritable := is == was && !isLink(root, firmwareDir+name)
@@ -73,10 +80,14 @@ func restoreFirmware(root *host.Root) (missing bool, err error) {
 			return missing, fmt.Errorf("putting back %s from %s: %w. Make its directory writable", firmwareDir+name, savedFirmwareDir, host.Cause(err))
 		}
 	}
+	return missing, dropSavedFirmware(root)
+}
+
+func dropSavedFirmware(root *host.Root) error {
 	if err := root.Remove(savedFirmwareIndex); err != nil {
-		return missing, fmt.Errorf("removing %s: %w", savedFirmwareIndex, host.Cause(err))
+		return fmt.Errorf("removing %s: %w", savedFirmwareIndex, host.Cause(err))
 	}
-	return missing, root.RemoveAll(savedFirmwareDir)
+	return root.RemoveAll(savedFirmwareDir)
 }
 
 func isLink(root *host.Root, path string) bool {

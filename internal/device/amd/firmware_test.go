@@ -102,3 +102,56 @@ func TestANodeKeepsSomeFirmwareIfItsOwnWasOverwrittenBeforeAnyWasSaved(t *testin
 	b.survey()
 	require.Contains(t, b.snapshot()[mec], "7.0")
 }
+
+func TestKMMsFirmwareIsNotTakenForThatOfANodeWhoseOwnIsCompressed(t *testing.T) {
+	for name, upgraded := range map[string]bool{"removed": false, "upgraded first": true} {
+		t.Run(name, func(t *testing.T) {
+			b := start(t, mi300x(1))
+			files := b.Files()
+			require.NoError(t, errors.Join(files.Rename(mec, filepath.Base(mec)+".zst"), files.Rename(sos, filepath.Base(sos)+".xz")))
+			found := b.snapshot()
+
+			// An earlier release installed the driver, and saved nothing.
+			require.NoError(t, errors.Join(gpu.Allow(files, v1alpha1.VendorAMD, "7.0"), b.CopyAMDFirmware(firmwareDir, "7.0")))
+			b.kmmUnloads()
+			if upgraded {
+				b.kmmLoads("7.1")
+				b.kmmUnloads()
+			}
+			b.survey()
+			require.Empty(t, found.Diff(b.snapshot()))
+		})
+	}
+}
+
+func TestFirmwareIsNeitherSavedNorPutBackOnOpenShift(t *testing.T) {
+	for name, seal := range map[string]func(*bench){
+		"by the cluster": func(b *bench) { b.config.SealedEtc = true },
+		"by the node": func(b *bench) {
+			require.NoError(b.t, b.Files().WriteFile("/etc/os-release", []byte("ID=rhcos\n"), 0o644))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := start(t, mi300x(1))
+			b.allow("6.4") // This saves a copy, as nothing tells yet that the node is OpenShift's.
+			seal(b)
+			b.survey()
+			// A file that is put back is a new one, and this link keeps its inode from being used again.
+			local, err := b.Files().Path(mec)
+			require.NoError(t, err)
+			require.NoError(t, os.Link(local, local+".link"))
+
+			for _, config := range []string{"", "7.0", ""} {
+				b.allow(config)
+				require.NoError(t, b.UnloadAMDGPU())
+				b.survey()
+				require.False(t, b.Files().Exists("/var/lib/riser/amd-firmware"))
+			}
+			require.Len(t, b.survey().GPUs, 1)
+			is, isErr := b.Files().Inode(mec)
+			was, wasErr := b.Files().Inode(mec + ".link")
+			require.NoError(t, errors.Join(isErr, wasErr))
+			require.Equal(t, was, is)
+		})
+	}
+}

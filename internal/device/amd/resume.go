@@ -42,7 +42,10 @@ func (s *session) finish(ctx context.Context, gpus []*device.Function, config de
 	m, ownDriver := s.site.Machine, !config.Managed && !config.Wanted
 	var err error
 	if ownDriver && slices.ContainsFunc([]string{savedFirmwareIndex, savedFirmwareDir}, m.Exists) {
-		err = handBackFirmware(m, gpus)
+		err = handBackFirmware(m, gpus, config.SealedEtc)
+	}
+	if ownDriver && m.Exists(blacklistFile) {
+		err = cmp.Or(err, liftStrayBlacklist(m))
 	}
 	// The planner would bind only those GPUs that a pool selects.
 	if addresses := slices.Concat(reloading(m)...); len(addresses) > 0 {
