@@ -200,6 +200,12 @@ type VMRollout struct {
 	// +optional
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
 
+	// AlsoEvict lets the drain of a tenant's Node take pods that cannot come back whole. Omitted, it takes none of them.
+	// +kubebuilder:validation:MaxItems=3
+	// +listType=set
+	// +optional
+	AlsoEvict []FragilePods `json:"alsoEvict,omitempty"`
+
 	// DrainTimeout is how long a tenant's Node may take to drain before its VM is stopped anyway. Omitted or 0s,
 	// a drain takes as long as it needs.
 	// +kubebuilder:validation:Type=string

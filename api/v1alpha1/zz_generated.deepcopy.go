@@ -1913,6 +1913,11 @@ func (in *VMRollout) DeepCopyInto(out *VMRollout) {
 		*out = new(intstr.IntOrString)
 		**out = **in
 	}
+	if in.AlsoEvict != nil {
+		in, out := &in.AlsoEvict, &out.AlsoEvict
+		*out = make([]FragilePods, len(*in))
+		copy(*out, *in)
+	}
 	if in.DrainTimeout != nil {
 		in, out := &in.DrainTimeout, &out.DrainTimeout
 		*out = new(v1.Duration)

@@ -135,6 +135,45 @@ func TestABlockedDeletionNamesItsWayOut(t *testing.T) {
 	awaitGone(t, s, pool, vm)
 }
 
+func TestADrainEvictsFragilePodsOnlyIfThePoolSaysSo(t *testing.T) {
+	s := begin(t)
+	guests, pool, vm := joinedPool(t, s)
+	pods := guests.Client.CoreV1().Pods("default")
+	scratch := []corev1.Volume{{Name: "scratch", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+	for name, volumes := range map[string][]corev1.Volume{"bare": nil, "scratch": scratch} {
+		_, err := pods.Create(t.Context(), &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: name},
+			Spec:       corev1.PodSpec{NodeName: vm.Name, Volumes: volumes, Containers: []corev1.Container{{Name: "job", Image: "example.com/job"}}},
+		}, metav1.CreateOptions{})
+		s.Check(err)
+	}
+	evicted := func() (names []string, err error) {
+		list, err := pods.List(t.Context(), metav1.ListOptions{})
+		for _, pod := range list.Items {
+			if pod.DeletionTimestamp != nil {
+				names = append(names, pod.Name)
+			}
+		}
+		return names, err
+	}
+
+	s.Patch(pool, "{spec: {replicas: 0}}")
+	s.AwaitNotReady(pool, v1alpha1.ReasonDraining, "pod default/bare")
+	clustertest.AwaitEqual(s, nil, evicted)
+	s.AwaitNotReady(pool, v1alpha1.ReasonDraining, "add BarePods to rollout.alsoEvict", "default/scratch")
+
+	t.Log("the way out is still open once the pool is being deleted")
+	s.Check(lab.Client.Delete(t.Context(), pool))
+	s.Patch(pool, "{spec: {rollout: {alsoEvict: [BarePods]}}}")
+	s.AwaitNotReady(pool, v1alpha1.ReasonDraining, "pod default/scratch", "add LocalData to rollout.alsoEvict")
+	clustertest.AwaitEqual(s, []string{"bare"}, evicted)
+	s.Patch(pool, "{spec: {rollout: {alsoEvict: [BarePods, LocalData]}}}")
+	clustertest.AwaitEqual(s, []string{"bare", "scratch"}, evicted)
+	requireKept(t, vm)
+	s.Check(pods.DeleteCollection(t.Context(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}, metav1.ListOptions{}))
+	awaitGone(t, s, pool, vm)
+}
+
 func TestAnOrphaningDeletionLeavesTheVMs(t *testing.T) {
 	s := begin(t)
 	guests, pool, vm := joinedPool(t, s)

@@ -70,8 +70,9 @@ func (c tenant) awaitReady(pool *v1alpha1.VMNodePool) {
 // run starts a pod that takes until end is called to stop. Its name is its Node's.
 func (c tenant) run(node string) (end func()) {
 	pods := c.Client.CoreV1().Pods("default")
+	owner := metav1.OwnerReference{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "job", UID: "job", Controller: new(true)}
 	_, err := pods.Create(c.t.Context(), &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: node},
+		ObjectMeta: metav1.ObjectMeta{Name: node, OwnerReferences: []metav1.OwnerReference{owner}},
 		Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: "job", Image: "example.com/job"}}},
 	}, metav1.CreateOptions{})
 	c.s.Check(err)

@@ -186,6 +186,21 @@ spec:
                 default: {}
                 description: Rollout says how VMs are replaced.
                 properties:
+                  alsoEvict:
+                    description: AlsoEvict lets the drain of a tenant's Node take
+                      pods that cannot come back whole. Omitted, it takes none of
+                      them.
+                    items:
+                      description: FragilePods is a kind of pod that loses something
+                        when it is evicted.
+                      enum:
+                      - BarePods
+                      - LocalData
+                      - VirtualMachines
+                      type: string
+                    maxItems: 3
+                    type: array
+                    x-kubernetes-list-type: set
                   drainTimeout:
                     description: |-
                       DrainTimeout is how long a tenant's Node may take to drain before its VM is stopped anyway. Omitted or 0s,

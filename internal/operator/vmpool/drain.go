@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,16 +16,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
 
 // annotationCordoned is on a tenant's Node that Riser has cordoned. An admin's cordon has none, and stays.
 const annotationCordoned = "riser.io/cordoned"
-
-// goesWithItsNode are the fragile pods that a tenant's drain evicts. That leaves those whose owner has marked them not to be disrupted.
-var goesWithItsNode = []v1alpha1.FragilePods{v1alpha1.BarePods, v1alpha1.LocalData, v1alpha1.VirtualMachines}
 
 // drained has a stopping machine's Node drained, and deleted if the VM is leaving. It reports whether the VM may stop.
 func (p *pass) drained(m *machine) bool {
@@ -83,10 +80,27 @@ func (t *tenant) step(ctx context.Context, name string, want task) progress {
 // podObject is what Riser reads of a tenant's pod.
 type podObject struct {
 	Metadata metav1.ObjectMeta
-	Status   struct{ Phase corev1.PodPhase }
+	Spec     struct {
+		Volumes []struct {
+			EmptyDir *struct{ Medium corev1.StorageMedium }
+		}
+	}
+	Status struct{ Phase corev1.PodPhase }
 }
 
-// drain cordons a Node and evicts its pods. It names one of those that are left, if any is.
+// pod has one volume at most, as a tenant chooses how many there are, and only an emptyDir on disk counts.
+func (o *podObject) pod() *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: o.Metadata, Status: corev1.PodStatus{Phase: o.Status.Phase}}
+	for _, volume := range o.Spec.Volumes {
+		if volume.EmptyDir != nil && volume.EmptyDir.Medium == corev1.StorageMediumDefault {
+			pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
+			break
+		}
+	}
+	return pod
+}
+
+// drain cordons a Node and evicts its pods. It names those that it may not evict, or else one that has yet to go.
 func (t *tenant) drain(ctx context.Context, name string) (blocker string, err error) {
 	node, err := t.readNode(ctx, name)
 	if err != nil || node == nil || !node.state().alive {
@@ -97,24 +111,34 @@ func (t *tenant) drain(ctx context.Context, name string) (blocker string, err er
 			return "", err
 		}
 	}
-	var refusal error
+	var (
+		refusal    error
+		protected  []string
+		firstGuard *checks.Guard
+	)
 	_, err = list(ctx, t, "pods", fleet.NodeNameField+"="+name, func(found *podObject) {
-		pod := &corev1.Pod{ObjectMeta: found.Metadata, Status: corev1.PodStatus{Phase: found.Status.Phase}}
+		pod := found.pod()
 		// A kubelet that is not ready may never confirm that a pod has ended.
 		stuck := pod.DeletionTimestamp != nil && !node.state().ready
 		if stuck || !mustLeave(pod) {
 			return
 		}
-		waitsFor := "pod " + pod.Namespace + "/" + pod.Name
-		switch guard := checks.GuardOf(pod, nil, goesWithItsNode); {
+		podName := checks.Clip(pod.Namespace + "/" + pod.Name)
+		switch guard := checks.GuardOf(pod, nil, t.alsoEvict); {
 		case pod.DeletionTimestamp != nil:
 		case guard != nil:
-			waitsFor += ", " + guard.Protects
+			protected, firstGuard = append(protected, podName), cmp.Or(firstGuard, guard)
 		default:
 			refusal = cmp.Or(refusal, t.evict(ctx, pod))
 		}
-		blocker = cmp.Or(blocker, waitsFor)
+		blocker = cmp.Or(blocker, "pod "+podName)
 	})
+	if len(protected) > 0 {
+		blocker = fmt.Sprintf("pod %s, %s. %s", protected[0], firstGuard.Protects, strings.TrimSuffix(firstGuard.WayOut, "."))
+	}
+	if len(protected) > 1 {
+		blocker += ". Riser does not evict " + checks.List(protected[1:]) + " either"
+	}
 	return blocker, errors.Join(err, refusal)
 }
 

@@ -24,6 +24,7 @@ type tenant struct {
 	kubeconfig []byte
 	// generation is the pool's. Each edit gets a new connection, so that none is acted on by an old answer.
 	generation int64
+	alsoEvict  []v1alpha1.FragilePods
 	// changed asks for a pass.
 	changed func()
 	life    context.Context
@@ -63,7 +64,7 @@ func (p *pass) connect(ctx context.Context, kubeconfig []byte) error {
 	c, pool := p.controller, client.ObjectKeyFromObject(p.pool)
 	c.disconnect(pool)
 	t := &tenant{
-		api: api, pool: pool.Name, kubeconfig: kubeconfig, generation: p.pool.Generation,
+		api: api, pool: pool.Name, kubeconfig: kubeconfig, generation: p.pool.Generation, alsoEvict: p.pool.Spec.Rollout.AlsoEvict,
 		jobs: map[string]*job{}, changed: func() { c.changes.WakeKey(pool, coalesce) },
 	}
 	t.life, t.stop = context.WithCancel(log.IntoContext(c.life, log.FromContext(ctx)))
