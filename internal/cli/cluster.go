@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/openshift"
 )
 
 // pageSize is how many objects one request lists.
@@ -68,6 +69,8 @@ func connect(kubeconfig clientcmd.ClientConfig) (*cluster, error) {
 	mapper.Add(v1alpha1.GroupVersion.WithKind("DeviceNetwork"), meta.RESTScopeNamespace)
 	mapper.Add(v1alpha1.GroupVersion.WithKind("VMNodePool"), meta.RESTScopeNamespace)
 	mapper.Add(corev1.SchemeGroupVersion.WithKind("Event"), meta.RESTScopeNamespace)
+	mapper.Add(openshift.MachineConfigKind, meta.RESTScopeRoot)
+	mapper.Add(openshift.PoolKind, meta.RESTScopeRoot)
 
 	c, err := client.NewWithWatch(config, client.Options{Scheme: scheme, Mapper: mapper, Log: klog.Background()})
 	if err != nil {

@@ -31,6 +31,10 @@ func planCluster(ctx context.Context, kubeconfig clientcmd.ClientConfig, edit pr
 		return preview.Report{}, err
 	}
 	report := preview.Cluster(snapshot, edit)
+	report.MachineConfigs, err = c.planMachineConfigs(ctx, snapshot, edit)
+	if report.MachineConfigsUnknown = apierrors.IsForbidden(err); err != nil && !report.MachineConfigsUnknown {
+		return preview.Report{}, err
+	}
 	if report.MovesToDRA() {
 		// A user who may not ask is told that it is not known.
 		served, err := deviceclass.ServesPlainRequests(ctx, c.client, snapshot.Classes)

@@ -37,6 +37,7 @@ func drawPlan(p *page, report preview.Report) {
 		drawGroup(p, groups[plan])
 		p.gap()
 	}
+	drawMachineConfigs(p, report)
 	p.line("%s: %d to change, %d of them disruptively; %s may be evicted; %d with problems.",
 		count(len(report.Nodes), "node"), changing, disrupted, count(evictions, "pod"), troubled)
 }

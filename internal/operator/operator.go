@@ -109,7 +109,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 	if opts.WebhookAddress != "" {
 		err = inject.Register(mgr, view, kinds, opts.Namespace, opts.WebhookAddress, clock)
 	}
-	openShift, openShiftErr := openshift.Register(mgr, view, kinds, opts.Namespace)
+	openShift, openShiftErr := openshift.Register(mgr, view, kinds, opts.Namespace, clock)
 	allowList, allowListErr := kubevirt.Register(mgr, view, kinds)
 	classes, classesErr := deviceclass.Register(mgr, view)
 	assigner, assignErr := assign.Register(mgr, view, openShift)

@@ -157,3 +157,36 @@ func TestAMachineConfigWaitsForThePodsThatRiserWouldNotEvict(t *testing.T) {
 	policy.AwaitGone()
 	require.Empty(t, machineConfigs(t))
 }
+
+func TestAMachineConfigComesAndGoesOnlyInsideAWindow(t *testing.T) {
+	s, n := begin(t)
+	const never = `rollout: {windows: [{start: "0 2 30 2 *", duration: 1h}]}`
+	policy := s.Policy("vfio", vfio+inWorker+never)
+	policy.AwaitNotReady(v1alpha1.ReasonWaitingForSlot, "Creating the MachineConfig "+iommuConfig, "rollout.windows")
+	require.Empty(t, machineConfigs(t))
+	require.Zero(t, n.Reboots())
+	policy.Update(vfio + inWorker + `rollout: {windows: [{start: "0 * * * *", duration: 2h}]}`)
+	policy.AwaitReady()
+
+	t.Log("the windows of another policy of the node count too")
+	bystander := s.Policy("neighbour", neighbour+never)
+	bystander.AwaitReady()
+	policy.Delete()
+	policy.AwaitNotReady(v1alpha1.ReasonWaitingForSlot, "Deleting the MachineConfig "+iommuConfig, bystander.Name)
+	require.Equal(t, []string{iommuConfig}, machineConfigs(t))
+	bystander.Update(neighbour)
+	policy.AwaitGone()
+	require.Empty(t, machineConfigs(t))
+}
+
+func TestRebootingNodesThatThePolicyDoesNotSelectNeedsApproval(t *testing.T) {
+	s, n := begin(t)
+	other := s.Node(simhost.Server())
+	s.Patch(n.Object(), "{metadata: {labels: {gpu: 'true'}}}")
+	policy := s.Policy("vfio", vfio+inWorker+"nodeSelector: {matchLabels: {gpu: 'true'}}")
+	policy.AwaitNotReady(v1alpha1.ReasonApprovalRequired, iommuConfig, "does not select "+other.Name, "riser approve --policy "+policy.Name)
+	require.Empty(t, machineConfigs(t))
+	require.Zero(t, other.Reboots())
+	approve(s, policy)
+	policy.AwaitReady()
+}

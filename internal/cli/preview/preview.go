@@ -9,12 +9,17 @@ import (
 	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/operator/fleet"
+	"riser.io/riser/internal/operator/openshift"
 	"riser.io/riser/internal/plan"
 )
 
 // Report is the preview of all nodes. Its JSON is a public contract, in which no list is null.
 type Report struct {
 	Nodes []*Node `json:"nodes"`
+	// MachineConfigs are those that come or go on OpenShift, and so reboot nodes.
+	MachineConfigs []openshift.ConfigChange `json:"machineConfigs,omitempty"`
+	// MachineConfigsUnknown is true if the user may not read what it takes to tell.
+	MachineConfigsUnknown bool `json:"machineConfigsUnknown,omitempty"`
 }
 
 // Machine previews one machine that has these policies and no others, whatever their selectors.

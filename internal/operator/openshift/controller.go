@@ -14,7 +14,9 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -35,10 +37,11 @@ type Controller struct {
 	view      *fleet.View
 	cached    client.Reader
 	namespace string
+	clock     clock.PassiveClock
 	nodes     fleet.Trigger
 
 	// These belong to the running pass. recheck makes the next, after pause, while a MachineConfig waits
-	// for nodes or pods. guardedNode is the last node on which a pod stood in the way.
+	// for nodes, pods or a window. guardedNode is the last node on which a pod stood in the way.
 	recheck     *time.Timer
 	pause       time.Duration
 	guardedNode string
@@ -57,8 +60,8 @@ type Controller struct {
 const firstPause, lastPause = time.Second, 30 * time.Second
 
 // Register adds the controller to the manager of an operator in a namespace.
-func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, namespace string) (*Controller, error) {
-	c := &Controller{kinds: kinds, view: view, cached: mgr.GetCache(), namespace: namespace}
+func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, namespace string, clock clock.PassiveClock) (*Controller, error) {
+	c := &Controller{kinds: kinds, view: view, cached: mgr.GetCache(), namespace: namespace, clock: clock}
 	var b *builder.Builder
 	c.Provider, b = fleet.NewProvider(mgr, view, "openshift", func(p fleet.Policy) *v1alpha1.Problem {
 		if p.Spec.MachineConfigPool == "" {
@@ -87,10 +90,11 @@ func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[
 	if err := c.readPools(ctx, policies); err != nil {
 		return nil, err
 	}
-	configs, err := c.configs(ctx, policies)
+	existing, err := c.kinds.List(ctx, MachineConfigKind.GroupKind(), client.MatchingLabels{v1alpha1.LabelManagedBy: fleet.ManagedBy})
 	if err != nil {
 		return nil, err
 	}
+	configs := configsOf(existing, c.pools, policies)
 	problems, unwritten, unsettled := map[string]v1alpha1.Problem{}, sets.New[string](), false
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(configs)) {
@@ -124,16 +128,12 @@ func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[
 	return problems, errors.Join(errs...)
 }
 
-// configs returns Riser's MachineConfigs and those that policies ask for, by name.
-func (c *Controller) configs(ctx context.Context, policies fleet.Policies) (map[string]*config, error) {
-	existing, err := c.kinds.List(ctx, MachineConfigKind.GroupKind(), client.MatchingLabels{v1alpha1.LabelManagedBy: fleet.ManagedBy})
-	if err != nil {
-		return nil, err
-	}
+// configsOf returns Riser's existing MachineConfigs and those that policies ask for, by name.
+func configsOf(existing []unstructured.Unstructured, pools map[string]*machineConfigPool, policies fleet.Policies) map[string]*config {
 	configs := map[string]*config{}
 	for _, n := range needs() {
 		for _, policy := range policies {
-			pool := c.pools[policy.Spec.MachineConfigPool]
+			pool := pools[policy.Spec.MachineConfigPool]
 			if pool == nil || policy.Released || !n.wantedBy(policy.Assignment()) {
 				continue
 			}
@@ -148,7 +148,7 @@ func (c *Controller) configs(ctx context.Context, policies fleet.Policies) (map[
 			}
 		}
 	}
-	return configs, nil
+	return configs
 }
 
 // scheduleRecheck polls while a MachineConfig waits, since the operator does not watch pods, and one

@@ -15,7 +15,7 @@ func (c *Controller) NodeChanges() source.Source { return &c.nodes }
 
 // Spec returns what belongs in spec.openShift of a node that is to have these policies.
 func (c *Controller) Spec(s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) *v1alpha1.OpenShiftSpec {
-	if _, isOpenShift := s.Node.Labels[labelOS]; !isOpenShift {
+	if !IsNode(s.Node) {
 		return nil
 	}
 	spec := &v1alpha1.OpenShiftSpec{}

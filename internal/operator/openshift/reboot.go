@@ -16,6 +16,7 @@ import (
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/operator/foreign"
+	"riser.io/riser/internal/operator/rollout"
 )
 
 // reboot is what follows from creating or deleting a MachineConfig. Once that is done the Machine
@@ -65,9 +66,19 @@ func (r reboot) unwanted(policy fleet.Policy) *v1alpha1.Problem {
 	if len(r.nodes) == 0 || policy.Approved() {
 		return nil
 	}
-	if !slices.ContainsFunc(r.nodes, policy.Selects) {
+	var unselected []string
+	for _, s := range r.nodes {
+		if !policy.Selects(s) {
+			unselected = append(unselected, s.Node.Name)
+		}
+	}
+	if len(unselected) > 0 {
+		mismatch := "does not select " + checks.List(unselected)
+		if len(unselected) == len(r.nodes) {
+			mismatch = "selects none of them"
+		}
 		return r.problem(v1alpha1.ReasonApprovalRequired,
-			"but the policy selects none of them. Correct spec.machineConfigPool or spec.nodeSelector, or run `riser approve --policy %s`.", policy.Name)
+			"but the policy %s. Correct spec.machineConfigPool or spec.nodeSelector, or run `riser approve --policy %s`.", mismatch, policy.Name)
 	}
 	taken := slices.ContainsFunc(r.nodes, func(s checks.State) bool {
 		assigned, _ := fleet.Assigned(s.Spec(), policy.Name)
@@ -108,6 +119,9 @@ func (c *Controller) obstacle(ctx context.Context, r reboot, asking, all fleet.P
 					"and policy %s has drain: Manual. To go on, run `riser approve --policy %s`.", concerned[i].Name, approver.Name), nil
 			}
 		}
+	}
+	if closed := rollout.ClosedWindow(concerned, c.clock.Now()); closed != "" {
+		return r.problem(v1alpha1.ReasonWaitingForSlot, "and no window is open. %s", closed), nil
 	}
 	return c.guardedPod(ctx, r, asking, all)
 }

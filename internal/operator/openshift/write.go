@@ -61,7 +61,7 @@ func (c *Controller) ensure(ctx context.Context, m *config, all fleet.Policies) 
 			have = &found[0]
 		}
 	}
-	inForce := have != nil && equality.Semantic.DeepDerivative(m.want.Object["spec"], have.Object["spec"])
+	inForce := m.metBy(have)
 	switch {
 	case inForce && m.have != nil:
 		return outcome{}, c.annotate(ctx, have, m.want.GetAnnotations())
@@ -101,11 +101,7 @@ func (c *Controller) ensure(ctx context.Context, m *config, all fleet.Policies) 
 // retire deletes a MachineConfig that no policy asks for, once nothing relies on it and its pool may
 // be rebooted. One that is retained is disowned instead.
 func (c *Controller) retire(ctx context.Context, m *config, all fleet.Policies) (outcome, error) {
-	retained := deletionPolicy(m.owners) == v1alpha1.DeletionRetain
-	if len(m.owners) == 0 {
-		retained = m.have.GetAnnotations()[annotationDeletionPolicy] == string(v1alpha1.DeletionRetain)
-	}
-	if retained {
+	if m.retained() {
 		disown := fmt.Appendf(nil, `{"metadata": {"labels": {%q: null}, "annotations": {%q: null, %q: null}}}`,
 			v1alpha1.LabelManagedBy, annotationDeletionPolicy, annotationPolicies)
 		return outcome{}, c.kinds.Client.Patch(ctx, m.have, client.RawPatch(types.MergePatchType, disown))
@@ -115,7 +111,7 @@ func (c *Controller) retire(ctx context.Context, m *config, all fleet.Policies) 
 	if err != nil {
 		return outcome{}, err
 	}
-	if users, used := c.users(m, nodes); used {
+	if users, used := m.users(nodes, c.pools); used {
 		// Whoever relies on it from now on has a say in its deletion too.
 		owners := slices.DeleteFunc(slices.Clone(all), func(p fleet.Policy) bool {
 			_, owner := m.owners.Named(p.Name)
@@ -138,13 +134,26 @@ func (c *Controller) retire(ctx context.Context, m *config, all fleet.Policies) 
 	return outcome{}, client.IgnoreNotFound(c.kinds.Client.Delete(ctx, m.have))
 }
 
+// retained reports whether a MachineConfig that no policy asks for is to stay.
+func (m *config) retained() bool {
+	if len(m.owners) == 0 {
+		return m.have.GetAnnotations()[annotationDeletionPolicy] == string(v1alpha1.DeletionRetain)
+	}
+	return deletionPolicy(m.owners) == v1alpha1.DeletionRetain
+}
+
+// metBy reports whether an existing MachineConfig, which may be nil, holds what is asked for.
+func (m *config) metBy(have *unstructured.Unstructured) bool {
+	return have != nil && equality.Semantic.DeepDerivative(m.want.Object["spec"], have.Object["spec"])
+}
+
 // users reports whether anything relies on a MachineConfig without asking for it, and for which policies.
 // A node keeps an earlier version of a policy, and what that gave it, for as long as an edit is held or paused.
-func (c *Controller) users(m *config, nodes []checks.State) (users sets.Set[string], used bool) {
+func (m *config) users(nodes []checks.State, pools map[string]*machineConfigPool) (users sets.Set[string], used bool) {
 	users = sets.New[string]()
 	for _, owner := range m.owners {
 		// The name of its pool has been dropped, or mistyped.
-		if !owner.Released && m.wantedBy(owner.Assignment()) && c.pools[owner.Spec.MachineConfigPool] == nil {
+		if !owner.Released && m.wantedBy(owner.Assignment()) && pools[owner.Spec.MachineConfigPool] == nil {
 			users.Insert(owner.Name)
 		}
 	}

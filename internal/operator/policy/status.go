@@ -36,9 +36,10 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 	if len(old.LostNodes) > 0 && !t.policy.Deleting() {
 		summary = t.explainLoss(old.LostNodes)
 	}
-	// What an admin must do about a provider explains more than the nodes that wait for it.
-	needsAdmin := t.unprovided != nil && !t.unprovided.Reason.Progressing() && summary.Reason == v1alpha1.ReasonMachineConfigPending
-	if needsAdmin || (t.unprovided != nil && summary.Reason == v1alpha1.ReasonReady) {
+	// That a provider waits for an admin or for a window explains more than the nodes that wait for it.
+	heldUp := t.unprovided != nil && (!t.unprovided.Reason.Progressing() || t.unprovided.Reason == v1alpha1.ReasonWaitingForSlot)
+	explainsMore := heldUp && summary.Reason == v1alpha1.ReasonMachineConfigPending
+	if explainsMore || (t.unprovided != nil && summary.Reason == v1alpha1.ReasonReady) {
 		summary = fleet.Summarise(t.unprovided, "")
 	}
 	if node, ok := t.degraded.Min(); ok {

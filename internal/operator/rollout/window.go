@@ -101,3 +101,13 @@ func (c closure) String() string {
 		return fmt.Sprintf("The change waits for a window in rollout.windows of policy %s. The next opens at %s.", c.policy, c.until.Format(time.RFC3339))
 	}
 }
+
+// ClosedWindow says which of the policies has no window open at that time. It is empty if each has one.
+func ClosedWindow(policies fleet.Policies, now time.Time) string {
+	for _, policy := range policies {
+		if closed := (calendars{}).closed([]string{policy.Name}, policies, now); len(closed) > 0 {
+			return closed[0].String()
+		}
+	}
+	return ""
+}

@@ -1,0 +1,27 @@
+package preview
+
+import (
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/openshift"
+)
+
+// MachineConfigs returns those that Riser creates or deletes after an edit, given all that an OpenShift cluster has, and its pools.
+func MachineConfigs(snapshot Snapshot, edit Edit, configs, pools []unstructured.Unstructured) ([]openshift.ConfigChange, error) {
+	policies := edit.result(snapshot.Policies)
+	snapshot.vet(policies)
+	for i, policy := range policies {
+		policies[i].Released = policy.Deleting()
+		if edit.concerns(policy.Name) {
+			approve(policy)
+		}
+	}
+	var nodes []checks.State
+	for _, state := range snapshot.Nodes {
+		// The status is left out, as the node will have given up whatever its spec no longer has.
+		nodes = append(nodes, checks.State{Node: state.Node, DeviceNode: &v1alpha1.DeviceNode{Spec: new(specFor(state, policies))}})
+	}
+	return openshift.Foresee(configs, pools, policies, nodes)
+}

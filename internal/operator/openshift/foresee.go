@@ -1,0 +1,94 @@
+package openshift
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
+	"riser.io/riser/internal/operator/foreign"
+)
+
+// The actions of a ConfigChange.
+const (
+	ActionCreate = "Create"
+	ActionDelete = "Delete"
+)
+
+// ConfigChange is a MachineConfig that comes or goes. Its JSON is part of the output of riser plan.
+type ConfigChange struct {
+	Name   string `json:"name"`
+	Action string `json:"action"`
+	// Pools are the MachineConfigPools that select it, and Nodes are theirs, which OpenShift reboots.
+	Pools []string `json:"pools"`
+	Nodes []string `json:"nodes"`
+}
+
+// IsNode reports whether a Node is one of OpenShift's.
+func IsNode(node *corev1.Node) bool {
+	_, labelled := node.Labels[labelOS]
+	return labelled
+}
+
+// Foresee returns the reboots that the controller will cause once nothing stands in their way. It takes all of
+// the cluster's MachineConfigs and pools, and the policies and nodes as they are once every rollout has ended.
+func Foresee(existing, poolObjects []unstructured.Unstructured, policies fleet.Policies, nodes []checks.State) ([]ConfigChange, error) {
+	pools := map[string]*machineConfigPool{}
+	for i := range poolObjects {
+		pool, err := foreign.Decode[machineConfigPool](&poolObjects[i])
+		if err != nil {
+			return nil, err
+		}
+		pools[pool.Name] = &pool
+	}
+	owned := slices.DeleteFunc(slices.Clone(existing), func(have unstructured.Unstructured) bool {
+		return have.GetLabels()[v1alpha1.LabelManagedBy] != fleet.ManagedBy
+	})
+	configs := configsOf(owned, pools, policies)
+
+	var changes []ConfigChange
+	for _, name := range slices.Sorted(maps.Keys(configs)) {
+		m := configs[name]
+		action, object := ActionCreate, m.want
+		if m.want == nil {
+			action, object = ActionDelete, m.have
+		}
+		selecting, members := reach(object, pools, nodes)
+		var stays bool
+		if m.want == nil {
+			_, used := m.users(members, pools)
+			stays = used || m.retained()
+		} else {
+			stays = slices.ContainsFunc(existing, func(have unstructured.Unstructured) bool { return have.GetName() == name && m.metBy(&have) })
+		}
+		if stays || len(members) == 0 {
+			continue
+		}
+		change := ConfigChange{Name: name, Action: action, Pools: selecting}
+		for _, s := range members {
+			change.Nodes = append(change.Nodes, s.Node.Name)
+		}
+		slices.Sort(change.Nodes)
+		changes = append(changes, change)
+	}
+	return changes, nil
+}
+
+// reach returns the names of the pools that select a MachineConfig, and their nodes.
+func reach(config *unstructured.Unstructured, pools map[string]*machineConfigPool, nodes []checks.State) (names []string, members []checks.State) {
+	for _, name := range slices.Sorted(maps.Keys(pools)) {
+		if selects(pools[name].Spec.MachineConfigSelector, config.GetLabels()) {
+			names = append(names, name)
+		}
+	}
+	for _, s := range nodes {
+		if slices.ContainsFunc(names, func(name string) bool { return selects(pools[name].Spec.NodeSelector, s.Node.Labels) }) {
+			members = append(members, s)
+		}
+	}
+	return names, members
+}
