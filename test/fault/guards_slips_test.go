@@ -45,7 +45,7 @@ func slipGuards() []guard {
 		breaks:  withinBudget, symptom: "is withdrawn",
 	}, {
 		name:    "approval comes before the slot",
-		edits:   []edit{{"operator/rollout/standing.go", `if s.AwaitsApproval(&change) || `, `if `}},
+		edits:   []edit{{"operator/checks/change.go", `return ahead && change.NeedsApproval()`, `return false && ahead && change.NeedsApproval()`}},
 		history: slipping(manual, "", lingering),
 		breaks:  withinBudget, symptom: "without approval",
 	}, {
