@@ -148,12 +148,13 @@ func (o *observer) judgeEviction(name string, p *podRecord) error {
 	if why := p.bystander(); why != "" {
 		return sparesBystander.violated("%s was evicted from %s, although %s", name, n.Name, why)
 	}
-	if o.checkLicence(n, p.eviction.licences, p.holding.Resource, name+" was evicted"); p.eviction.ended {
-		return nil
-	}
+	o.checkLicence(n, p.eviction.licences, p.holding.Resource, name+" was evicted")
 	consents := func(owner string) bool { return slices.Contains(p.eviction.consenting, owner) }
 	if p.fragile != "" && !slices.ContainsFunc(n.owners[p.holding.Resource], consents) {
 		return sparesFragile.violated("%s was evicted from %s, although alsoEvict does not cover %s", name, n.Name, p.fragile)
+	}
+	if p.eviction.ended {
+		return nil
 	}
 	return o.checkEvictionWasPlanned(name, p)
 }

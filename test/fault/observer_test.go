@@ -234,16 +234,16 @@ func (o *observer) storedDeviceNode(n *nodeRecord, devices *v1alpha1.DeviceNode)
 }
 
 func summarise(status v1alpha1.DeviceNodeStatus) string {
-	text := fmt.Sprintf("[%s]", status.Summary)
+	parts := []string{"[" + status.Summary + "]"}
 	for _, c := range status.Changes() {
-		text += fmt.Sprintf(", change %s of %v is %s (%s, holders %v) %s", c.Hash, c.Policies, c.Phase, c.Drain, c.Holders, c.Held)
+		parts = append(parts, fmt.Sprintf("change %s of %v is %s (%s, holders %v) %s", c.Hash, c.Policies, c.Phase, c.Drain, c.Holders, c.Held))
 	}
 	for _, problem := range status.Problems {
 		if !problem.Reason.Progressing() {
-			text += fmt.Sprint(", ", problem.Reason)
+			parts = append(parts, string(problem.Reason))
 		}
 	}
-	return text
+	return strings.Join(parts, ", ")
 }
 
 // report returns a node's DeviceNode, once every edit has reached it and its agent has reported on them.

@@ -26,15 +26,14 @@ type Guard struct {
 }
 
 // GuardOf returns what keeps drain: Evict from taking a pod, or nil if it may be evicted. The instance
-// is the one that VirtualMachine names. Without it, a VM counts as one that cannot migrate.
+// is the one that VirtualMachine names. Without it, a VM counts as one that cannot migrate. A pod that has
+// just ended is guarded like any other, since an eviction would delete its logs and its data.
 func GuardOf(pod *corev1.Pod, instance *virtv1.VirtualMachineInstance, alsoEvict []v1alpha1.FragilePods) *Guard {
 	switch {
 	case DaemonSet(pod) != "":
 		return &Guard{"a pod of DaemonSet " + DaemonSet(pod), "Delete the pod, or take the node out of the DaemonSet."}
 	case !Evictable(pod):
 		return &Guard{"a static pod", "Remove its manifest from the node."}
-	case PodEnded(pod):
-		return nil
 	}
 	for _, mark := range doNotDisrupt {
 		if pod.Annotations[mark.key] == mark.value {

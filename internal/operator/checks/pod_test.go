@@ -31,7 +31,7 @@ func TestOnlyWhatComesBackWholeIsEvicted(t *testing.T) {
 		"a bare pod":                       {pod: "{}", wayOut: "add BarePods to"},
 		"an owner that does not control":   {pod: "{metadata: {ownerReferences: [{kind: Job, name: j}]}}", wayOut: "add BarePods to"},
 		"a bare pod that is allowed":       {pod: "{}", also: kinds{v1alpha1.BarePods}},
-		"a bare pod that has ended":        {pod: "{status: {phase: Succeeded}}"},
+		"a bare pod that has ended":        {pod: "{status: {phase: Succeeded}}", wayOut: "add BarePods to"},
 		"an emptyDir":                      {pod: "{metadata: {" + owned + "}, " + scratch + "}", wayOut: "add LocalData to"},
 		"emptyDirs in memory":              {pod: "{metadata: {" + owned + "}, spec: {volumes: [{emptyDir: {medium: Memory}}, {emptyDir: {medium: HugePages-1Gi}}]}}"},
 		"bare with an emptyDir":            {pod: "{" + scratch + "}", wayOut: "add BarePods and LocalData to"},
