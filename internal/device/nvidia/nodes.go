@@ -21,30 +21,41 @@ const (
 )
 
 // makeNodes makes the device files that containers need and that are missing. Loading the driver
-// makes none: that is left to whichever of NVIDIA's programs first needs each.
-func makeNodes(l *ledger, devRoot string, gpus []nvml.GPU) error {
+// makes none: that is left to whichever of NVIDIA's programs first needs each. A file that only one
+// GPU needs fails only that GPU, whose address is then a key of failed.
+func makeNodes(l *ledger, devRoot string, gpus []nvml.GPU) (failed map[string]error, err error) {
 	major, err := majors(l.machine)
 	if err != nil {
-		return fmt.Errorf("reading /proc/devices: %w", host.Cause(err))
+		return nil, fmt.Errorf("reading /proc/devices: %w", host.Cause(err))
 	}
 	uvm, loaded := major["nvidia-uvm"]
 	if !loaded {
-		return errors.New("the module nvidia_uvm is not loaded, and CUDA needs it. Have the driver's installer load it")
+		return nil, errors.New("the module nvidia_uvm is not loaded, and CUDA needs it. Have the driver's installer load it")
 	}
-	nodes := map[string]host.DeviceNumber{
+	if err := makeEach(l, devRoot, map[string]host.DeviceNumber{
 		"/dev/nvidiactl":        {Major: gpuMajor, Minor: 255},
 		"/dev/nvidia-modeset":   {Major: gpuMajor, Minor: 254},
 		"/dev/nvidia-uvm":       {Major: uvm},
 		"/dev/nvidia-uvm-tools": {Major: uvm, Minor: 1},
+	}); err != nil {
+		return nil, err
 	}
+	failed = map[string]error{}
 	for _, gpu := range gpus {
-		nodes[nvml.GPUNode(gpu.Minor)] = host.DeviceNumber{Major: gpuMajor, Minor: uint32(gpu.Minor)}
+		nodes := map[string]host.DeviceNumber{nvml.GPUNode(gpu.Minor): {Major: gpuMajor, Minor: uint32(gpu.Minor)}}
 		for _, slice := range slicesOf(gpu) {
 			for _, minor := range slice.CapMinors {
 				nodes[nvml.CapNode(minor)] = host.DeviceNumber{Major: major["nvidia-caps"], Minor: uint32(minor)}
 			}
 		}
+		if err := makeEach(l, devRoot, nodes); err != nil {
+			failed[gpu.Address] = err
+		}
 	}
+	return failed, nil
+}
+
+func makeEach(l *ledger, devRoot string, nodes map[string]host.DeviceNumber) error {
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		if err := makeNode(l, path.Join(devRoot, name), nodes[name]); err != nil {
 			return err

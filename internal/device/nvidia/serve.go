@@ -3,6 +3,7 @@ package nvidia
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -68,8 +69,13 @@ func (s *session) excuseECC(gpus []nvml.GPU, contained []string) {
 
 // furnish gives the host the device files that containers need, and the survey's GPUs their Access.
 func (s *session) furnish(ctx context.Context, gpus []nvml.GPU, survey *device.Survey) error {
-	if err := makeNodes(&s.ledger, s.driver.devRoot, gpus); err != nil {
+	failed, err := makeNodes(&s.ledger, s.driver.devRoot, gpus)
+	if err != nil {
 		return err
+	}
+	for _, address := range slices.Sorted(maps.Keys(failed)) {
+		delete(survey.GPUs, address)
+		survey.Driver.Message = fmt.Sprintf("%s lacks a device file: %v. Check that the node's /dev is writable and has room", address, failed[address])
 	}
 	if err := linkNodes(&s.ledger, listNodes(s.site.Reader, s.driver.devRoot)); err != nil {
 		return err
