@@ -19,6 +19,12 @@ func (p *planner) recordExpectations(change *Change) {
 	if !stale {
 		return
 	}
+	// A pool that this version of the policies empties has no more to lose to a later edit.
+	change.Served = slices.DeleteFunc(slices.Clone(change.Served), func(pool PoolName) bool {
+		return !slices.ContainsFunc(p.entries, func(e *entry) bool {
+			return pool == PoolName{e.policy, e.ResourceName} && (p.pools.get(e.ResourceName).policies[e.policy] || p.mayFill(e))
+		})
+	})
 	refused := set[string]{}
 	change.Expected = map[string]int{}
 	for _, c := range p.cards {

@@ -117,7 +117,7 @@ func (o *observer) storedPod(pod *corev1.Pod, gone bool) {
 	o.charge(n, pod.Name+" is evicted")
 	p.eviction = &eviction{
 		node: n, specs: n.specs, bootID: n.Host.BootID(), licences: maps.Clone(n.licences), plans: n.plans,
-		reloading: o.slip != nil && o.slip.outcome == reloads,
+		reloading: o.slip != nil && o.slip.reloads,
 		ended:     pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 	}
 	for name, policy := range o.policies {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"riser.io/riser/api/v1alpha1"
@@ -67,6 +68,8 @@ func rivalOf(victim policy, priority int32) policy {
 type slip struct {
 	name    string
 	outcome outcome
+	// reloads is true if it loads the driver anew at the same version, whether or not that can work.
+	reloads bool
 	mistake []event
 	// goesOn is the victim with which the mistake goes on once a pause is lifted, if it is still there.
 	goesOn *policy
@@ -105,7 +108,7 @@ func turnsOn(m machine) int {
 func (t *typo) on(victim policy) slip {
 	wrong := victim
 	wrong.typo = t
-	s := slip{name: t.String(), outcome: t.outcome, survivor: victim}
+	s := slip{name: t.String(), outcome: t.outcome, reloads: t.outcome == reloads || strings.HasSuffix(t.field, ".module"), survivor: victim}
 	if t.outcome == rejected {
 		s.mistake = []event{applyInVain(wrong)}
 	} else {
