@@ -66,23 +66,21 @@ func (p *planner) expectedUnits(c *card, dev *device.Function) int {
 }
 
 // mayLapse reports whether an optional pool is meant to lose a GPU with a change of its driver: the
-// policy that installed the driver has left, or the new driver is one for virtual machines.
+// policy that installed the driver has left, or the new driver is for the node's pools of virtual GPUs.
 func (p *planner) mayLapse(dev *device.Function, policy, resource string) bool {
 	vendor := p.driverOf(dev).Vendor
 	required := slices.ContainsFunc(p.entries, func(e *entry) bool {
 		return e.policy == policy && e.ResourceName == resource && (!e.Optional() || e.Mode.Passthrough())
 	})
-	saved, replaced := p.originals[device.Ref(vendor)].Settings[device.SettingDriverConfig]
-	next := p.Spec.DriverPolicy(vendor)
-	switch {
+	switch saved, replaced := p.originals[device.Ref(vendor)].Settings[device.SettingDriverConfig]; {
 	case required || vendor == "":
 		return false
-	case next == nil:
+	case p.Spec.DriverPolicy(vendor) == nil:
 		return replaced && !p.assigned(saved.Policy)
-	case vendor == v1alpha1.VendorAMD:
-		return next.Drivers.AMD.Module == v1alpha1.ModuleGIM
 	default:
-		return next.Drivers.NVIDIA.Module == v1alpha1.ModuleVGPUManager
+		return p.getsDriverForVMs(dev) && slices.ContainsFunc(p.entries, func(e *entry) bool {
+			return e.Match.Kind == v1alpha1.KindGPU && (e.VGPU != nil || e.SRIOV != nil)
+		})
 	}
 }
 

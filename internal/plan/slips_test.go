@@ -466,3 +466,14 @@ func TestARebootThatLeavesItsPoolWithoutUnitsHasFailed(t *testing.T) {
 	requireProblem(t, p, v1alpha1.ReasonIOMMUGroupNotViable)
 	requirePhase(t, p, v1alpha1.ChangeFailed)
 }
+
+func TestADriverForVMsThatLeavesAPoolForContainersEmptyHasFailed(t *testing.T) {
+	n := bareH100s(t, 1)
+	pool := gpus("x", "mig: {profile: 3g.40gb}, minPerNode: 0")
+	right, old := withNVIDIA("580.65.06", v1alpha1.ModuleDatacenter, pool)
+	wrong, digest := withNVIDIA("580.65.06", v1alpha1.ModuleVGPUManager, pool)
+	n.want(right).loadNVIDIA(old, simhost.NVIDIADriver{Version: "580.65.06"})
+	n.grant(n.want(wrong).nvidiaOperator(v1alpha1.DriverInstallation{Prepared: digest, Installed: old, Ready: true})).settle()
+	n.unloadNVIDIA()
+	requirePhase(t, n.loadNVIDIA(digest, simhost.NVIDIADriver{Version: "580.65.06", VGPUManager: true}), v1alpha1.ChangeFailed)
+}
