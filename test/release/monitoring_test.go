@@ -57,5 +57,6 @@ func TestArgoCDsHealthCheck(t *testing.T) {
 	require.Equal(t, "Healthy", health(status(2, v1alpha1.ReasonReady)))
 	require.Equal(t, "Progressing", health(status(2, v1alpha1.ReasonDraining)))
 	require.Equal(t, "Suspended", health(status(2, v1alpha1.ReasonRolloutPaused)))
+	require.Equal(t, "Suspended", health(status(2, v1alpha1.ReasonApprovalRequired)))
 	require.Equal(t, "Degraded", health(status(2, v1alpha1.ReasonRolloutFailed)))
 }

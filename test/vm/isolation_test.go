@@ -103,8 +103,10 @@ func TestABlockedDrainListsNoNodes(t *testing.T) {
 	guests.awaitReady(pool)
 	guests.runProtected(vmsOf(t, pool)[0].Name)
 
-	before := lists.Load()
+	// The edit itself brings a new connection, which starts with one list.
 	s.Patch(pool, "{spec: {replicas: 0}}")
+	clustertest.AwaitEqual(s, true, func() (bool, error) { return evictions.Load() >= 1, nil })
+	before := lists.Load()
 	clustertest.AwaitEqual(s, true, func() (bool, error) { return evictions.Load() >= 3, nil })
 	require.Equal(t, before, lists.Load())
 }

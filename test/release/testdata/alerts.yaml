@@ -39,3 +39,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "No operator answers. Pods keep their devices, but no policy changes, and pods with Multus networks may be refused."}
+  # A driver may take a while to build, but not an hour.
+  - interval: 1m
+    input_series:
+      - {series: 'riser_nodes{reason="DriverPending", stalled="false"}', values: 2+0x90}
+    alert_rule_test:
+      - {alertname: RiserDriverMissing, eval_time: 30m}
+      - alertname: RiserDriverMissing
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "2 nodes have GPUs without a driver. Run `riser status`."}
