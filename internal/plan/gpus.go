@@ -20,7 +20,7 @@ func (p *planner) divideGPUs() {
 				continue
 			}
 			switch asked := p.asksFor(vendor, dev); {
-			case dev.GPU != nil && !p.awaitsVGPUManager(dev, asked):
+			case dev.GPU != nil && !p.awaitsOtherDriver(dev, asked):
 				gpus = append(gpus, dev)
 				if len(asked) > 0 {
 					asks[dev.Address] = asked
@@ -52,10 +52,11 @@ func (p *planner) hidesSlices(dev *device.Function) bool {
 	})
 }
 
-// awaitsVGPUManager reports whether vGPUs are asked of a GPU whose driver is yet to be replaced for that.
-func (p *planner) awaitsVGPUManager(dev *device.Function, asks []device.Ask) bool {
+// awaitsOtherDriver reports whether a GPU's driver is yet to be replaced for what is asked of it: vGPUs need
+// the vGPU Manager, and MIG slices the driver for containers.
+func (p *planner) awaitsOtherDriver(dev *device.Function, asks []device.Ask) bool {
 	_, virtual := dev.Current(device.SettingVGPU)
-	return len(asks) > 0 && asks[0].VGPU != nil && !virtual && p.driverChanging(dev)
+	return len(asks) > 0 && (asks[0].VGPU != nil) != virtual && p.driverChanging(dev)
 }
 
 // asksFor returns the pools' wishes to divide a GPU, unless an earlier pool takes it whole.

@@ -63,10 +63,21 @@ func (p *planner) guardChange() {
 // refusesEdit reports whether a card of a change has been asked for the impossible since the grant.
 func (p *planner) refusesEdit(change *Change) bool {
 	return p.canKeepTo(change) && slices.ContainsFunc(p.cards, func(c *card) bool {
-		return p.reaches(change, c) && slices.ContainsFunc(c.refusedFor.sorted(), func(policy string) bool {
+		return p.reaches(change, c) && !p.driverEdited(change, c) && slices.ContainsFunc(c.refusedFor.sorted(), func(policy string) bool {
 			return p.edited(change, policy) && !slices.Contains(change.Refused, policy)
 		})
 	})
+}
+
+// driverEdited reports whether a card is to have another driver than was granted. What the present one
+// refuses then says little, and must not keep an admin from reverting it.
+func (p *planner) driverEdited(change *Change, c *card) bool {
+	vendor := p.driverOf(c.devices[0]).Vendor
+	var config string
+	if granted := (&v1alpha1.DeviceNodeSpec{Policies: change.Granted.Policies}).DriverPolicy(vendor); granted != nil {
+		config, _ = granted.Drivers.Config(vendor)
+	}
+	return config != p.wanted.drivers[string(vendor)].config
 }
 
 // keepToGrant returns the plan for the policies as they were granted. It asks for the slots that latest,

@@ -476,4 +476,24 @@ func TestADriverForVMsThatLeavesAPoolForContainersEmptyHasFailed(t *testing.T) {
 	n.grant(n.want(wrong).nvidiaOperator(v1alpha1.DriverInstallation{Prepared: digest, Installed: old, Ready: true})).settle()
 	n.unloadNVIDIA()
 	requirePhase(t, n.loadNVIDIA(digest, simhost.NVIDIADriver{Version: "580.65.06", VGPUManager: true}), v1alpha1.ChangeFailed)
+
+	n.want(right).nvidiaOperator(v1alpha1.DriverInstallation{Prepared: old, Installed: digest, Ready: true})
+	n.finish()
+	n.unloadNVIDIA()
+	healed := n.loadNVIDIA(old, simhost.NVIDIADriver{Version: "580.65.06"})
+	require.Nil(t, healed.Change)
+	require.Len(t, offered(healed)["x"], 2)
+}
+
+func TestOneEditTakesAGPUFromVGPUsToSlices(t *testing.T) {
+	n := bareH100s(t, 1)
+	vms, old := withNVIDIA("580.65.06", v1alpha1.ModuleVGPUManager, gpus("v", "mode: VirtualMachine, vgpu: {type: H100-20C}"))
+	slices, digest := withNVIDIA("580.65.06", v1alpha1.ModuleDatacenter, gpus("x", "mig: {profile: 3g.40gb}"))
+	n.want(vms).loadNVIDIA(old, simhost.NVIDIADriver{Version: "580.65.06", VGPUManager: true})
+	n.want(slices).nvidiaOperator(v1alpha1.DriverInstallation{Prepared: digest, Installed: old, Ready: true})
+	n.finish()
+	n.unloadNVIDIA()
+	p := n.loadNVIDIA(digest, simhost.NVIDIADriver{Version: "580.65.06"})
+	require.Nil(t, p.Change)
+	require.Len(t, offered(p)["x"], 2)
 }
