@@ -44,6 +44,7 @@ func changeGuards() []guard {
 	h100 := pool{name: "a", device: h100s.functions()[0]}
 	halves, quarters := h100, h100
 	halves.profile, quarters.profile = "3g.40gb", "1g.20gb"
+	quarters.name = "b" // The new name takes the slot, so that only the wait for the holder rests on the guard.
 	instinct, follower := pool{name: "a", device: instincts.functions()[0]}, pool{name: "b", device: instincts.functions()[1]}
 	follower.compute = "QPX"
 	nps4 := instinct
