@@ -139,6 +139,8 @@ func (p *planner) undecided(c *card, at settingOf, outstanding map[settingOf]boo
 		return true // The VF is due to go, but another policy may keep it first.
 	case at.setting == device.SettingDriver && p.foundNoDriver(f) && p.driverOf(f).Allowed != "":
 		return true // Riser's driver may be loaded already, and then takes no GPU by itself.
+	case at.setting.OfGPU() && p.driverGone(f) && p.assigned(p.originals[at.ref].Settings[device.SettingMemory].Policy):
+		return true // A memory mode outlasts the driver, and the next one will find it.
 	case at.setting.OfGPU() && (p.driverGone(f) || f.Driver == device.DriverGIM):
 		return false // Nothing is left that could read the setting, or put it back.
 	case at.setting.OfGPU() && f.GPU == nil && !f.OnVFIO():

@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"errors"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -160,4 +161,25 @@ func TestAGPUThatWasFoundOnNouveauGoesBackThereAfterRisersDriver(t *testing.T) {
 	n.settle()
 	n.requireRestored()
 	require.Equal(t, "nouveau", n.state(hopper0).Driver)
+}
+
+func TestAMemoryModeIsRestoredThoughItsDriverWasAwayBetweenTwo(t *testing.T) {
+	n, digest := installed(t)
+	driver, _ := withDriver("1")
+	driver.Pools = nil
+	divided := policy("divided", gpus("x", cpxNPS4))
+	n.want(divided, driver).finish()
+	require.Equal(t, "CPX/NPS4", n.Partition(instinct0))
+
+	n.want(divided).finish()
+	require.NoError(t, n.UnloadAMDGPU())
+	mend := n.Intercept(func(simhost.Write, func() error) error { return syscall.EIO }) // The node's own driver is late.
+	n.operator(v1alpha1.DriverInstallation{Installed: digest})
+	n.operator(v1alpha1.DriverInstallation{})
+	mend()
+	require.NoError(t, n.LoadAMDGPU(""))
+	n.finish()
+
+	n.requireRestored()
+	require.Equal(t, "SPX/NPS1", n.Partition(instinct0))
 }
