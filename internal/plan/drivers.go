@@ -171,8 +171,13 @@ func (p *planner) driverReplaced(f *device.Function) bool {
 
 // driverGone reports whether Riser has removed the driver that it installed for f, and no other has come.
 func (p *planner) driverGone(f *device.Function) bool {
+	return p.driverReplaced(f) && p.withoutDriver(f)
+}
+
+// withoutDriver reports whether a GPU's driver is down, and Riser has none on the node or on its way.
+func (p *planner) withoutDriver(f *device.Function) bool {
 	driver := p.driverOf(f)
-	return p.driverReplaced(f) && !driver.Ready && driver.Allowed == "" && p.Spec.Installation(driver.Vendor).Installed == "" &&
+	return !driver.Ready && driver.Allowed == "" && p.Spec.Installation(driver.Vendor).Installed == "" &&
 		p.wanted.drivers[string(driver.Vendor)].config == ""
 }
 

@@ -80,21 +80,16 @@ func (p *planner) mayFill(e *entry) bool {
 // holdEdits makes all that a held edit would do on the node wait with it, also what takes nothing away.
 func (p *planner) holdEdits() {
 	reasons := p.emptiedPools()
+	change := p.begunChange()
 	for _, policy := range slices.Sorted(maps.Keys(reasons)) {
+		editsChange := change != nil && p.edited(change, policy) && slices.Contains(change.Policies, policy)
 		for _, c := range p.cards {
-			if !c.frozen && !c.stuck && p.initiators(c)[policy] {
+			wanted := !c.frozen && !c.stuck && p.initiators(c)[policy]
+			underWay := editsChange && change.includes(c)
+			if wanted || underWay {
 				p.requireSlot(c)
 				c.policies.add(policy)
 				c.held = reasons[policy]
-			}
-		}
-		if change := p.begunChange(); change != nil && p.edited(change, policy) && slices.Contains(change.Policies, policy) {
-			for _, c := range p.cards {
-				if change.includes(c) {
-					p.requireSlot(c)
-					c.policies.add(policy)
-					c.held = reasons[policy]
-				}
 			}
 		}
 	}

@@ -5,17 +5,12 @@ import (
 	"maps"
 	"slices"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 )
 
 // applicableOriginals leaves out what a policy has retained, and what was found on a card that
 // has since been replaced, or is absent.
 func (p *planner) applicableOriginals() map[device.Ref]Original {
-	retained := set[string]{}
-	for _, released := range p.Spec.Released {
-		retained[released.Name] = released.DeletionPolicy == v1alpha1.DeletionRetain && !p.assigned(released.Name)
-	}
 	originals := map[device.Ref]Original{}
 	for ref, original := range p.Memory.Originals {
 		if p.byAddress[ref.Device()] == nil {
@@ -30,7 +25,7 @@ func (p *planner) applicableOriginals() map[device.Ref]Original {
 		}
 		original.Fingerprint = cmp.Or(original.Fingerprint, p.fingerprint(ref))
 		original.Settings = maps.Clone(original.Settings)
-		maps.DeleteFunc(original.Settings, func(_ device.Setting, saved Saved) bool { return retained[saved.Policy] })
+		maps.DeleteFunc(original.Settings, func(_ device.Setting, saved Saved) bool { return p.retained(saved.Policy) })
 		if len(original.Settings) > 0 {
 			originals[ref] = original
 		}

@@ -112,10 +112,7 @@ func (p *planner) reportShortfall(change *Change, c *card) (short bool) {
 
 // leftDriverless reports whether a change has removed a GPU's driver, and no other has come or is coming.
 func (p *planner) leftDriverless(change *Change, f *device.Function) bool {
-	driver := p.driverOf(f)
-	vendor := string(driver.Vendor)
-	return change.Targets[vendor] != "" && !driver.Ready && driver.Allowed == "" &&
-		p.Spec.Installation(driver.Vendor).Installed == "" && p.wanted.drivers[vendor].config == ""
+	return change.Targets[string(p.driverOf(f).Vendor)] != "" && p.withoutDriver(f)
 }
 
 // losesDriver reports whether the plan removes the driver that Riser installed for a GPU, and installs no other.
