@@ -62,6 +62,9 @@ bench-node: programs ## Time one node's agent
 programs: ## Get Kubernetes for the lab (RISER_KUBERNETES=1.34 or 1.37)
 	@$(LAB) program etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm >/dev/null
 
+# The linter's cached findings name files by their full paths. Those of another checkout would be
+# reported for this one, past every exclusion, so each checkout has a cache of its own.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 lint: ## Run go vet and the linters, which hold the import rules
 	go vet -tags kernel ./...
 	$(CGO) go vet ./cmd/riser-nvml
