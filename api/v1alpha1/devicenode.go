@@ -184,7 +184,7 @@ type DeviceNodeStatus struct {
 	// +optional
 	Drivers []DriverStatus `json:"drivers,omitempty"`
 
-	// Faults says which devices in pools are unhealthy, and why.
+	// Faults says which devices in pools are unhealthy, and why. A device has an entry for each of its faults.
 	// +kubebuilder:validation:MaxItems=32
 	// +listType=atomic
 	// +optional
@@ -297,13 +297,42 @@ type PoolStatus struct {
 	Policies []string `json:"policies,omitempty"`
 }
 
-// DeviceFault is why a device cannot be allocated.
+// DeviceFault is one reason why a device cannot be allocated.
 type DeviceFault struct {
-	// Device is its PCI address.
+	// Device is the PCI address of the device.
 	Device       string `json:"device"`
 	ResourceName string `json:"resourceName"`
-	Message      string `json:"message"`
+	// Code names the kind of fault in CamelCase, such as XID, ECC, Lost, Fabric or Unresponsive.
+	// +optional
+	Code FaultCode `json:"code,omitempty"`
+	// Since is when the agent first saw the fault.
+	// +optional
+	Since metav1.Time `json:"since,omitzero"`
+	// Recovery is what it takes to end the fault.
+	// +optional
+	Recovery Recovery `json:"recovery,omitempty"`
+	// Message gives the cause and the way out, for people to read.
+	Message string `json:"message"`
 }
+
+// FaultCode names a kind of fault. Each vendor may have codes of its own.
+type FaultCode string
+
+// Recovery is what it takes to end a fault.
+// +kubebuilder:validation:Enum=None;Reset;Reboot;Replace
+type Recovery string
+
+// The recoveries, from the least disruptive to the most.
+const (
+	// RecoveryNone means that nothing done to the device would help, or that the fault ends by itself.
+	RecoveryNone Recovery = "None"
+	// RecoveryReset means that the device must be reset.
+	RecoveryReset Recovery = "Reset"
+	// RecoveryReboot means that the node must reboot.
+	RecoveryReboot Recovery = "Reboot"
+	// RecoveryReplace means that the device must be replaced.
+	RecoveryReplace Recovery = "Replace"
+)
 
 // MaxQuarantines is how many a status lists. The agent obeys any further ones too.
 const MaxQuarantines = 256

@@ -2273,16 +2273,34 @@ spec:
                 x-kubernetes-list-type: atomic
               faults:
                 description: Faults says which devices in pools are unhealthy, and
-                  why.
+                  why. A device has an entry for each of its faults.
                 items:
-                  description: DeviceFault is why a device cannot be allocated.
+                  description: DeviceFault is one reason why a device cannot be allocated.
                   properties:
+                    code:
+                      description: Code names the kind of fault in CamelCase, such
+                        as XID, ECC, Lost, Fabric or Unresponsive.
+                      type: string
                     device:
-                      description: Device is its PCI address.
+                      description: Device is the PCI address of the device.
                       type: string
                     message:
+                      description: Message gives the cause and the way out, for people
+                        to read.
+                      type: string
+                    recovery:
+                      description: Recovery is what it takes to end the fault.
+                      enum:
+                      - None
+                      - Reset
+                      - Reboot
+                      - Replace
                       type: string
                     resourceName:
+                      type: string
+                    since:
+                      description: Since is when the agent first saw the fault.
+                      format: date-time
                       type: string
                   required:
                   - device
