@@ -16,7 +16,7 @@ import (
 
 // apply looks once more at all that the step touches, since the plan, and then takes it.
 func (r *runner) apply(ctx context.Context, step device.Step) error {
-	if err := inventory.Recheck(r.machine, step.Cuts); err != nil {
+	if err := inventory.Recheck(r.machine, step.TakesFromHost); err != nil {
 		return fmt.Errorf("%w. Stop using it on the host, or change the policy", err)
 	}
 	if r.held(step) {
@@ -29,7 +29,7 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 	}
 	switch session := r.session(step.Function); {
 	case session == nil:
-	case step.Setting.OfGPU():
+	case step.Spec.DividesGPU():
 		return session.Apply(ctx, step)
 	case step.Action == device.ActionSwitchDriver:
 		// No survey may open the driver again before it is on record as going.
@@ -53,7 +53,7 @@ func (r *runner) held(step device.Step) bool {
 			fresh.GPU = f.GPU
 			f = &fresh
 		}
-		if f.Away {
+		if f.InOtherNetns {
 			return true
 		}
 		affected = append(affected, f)

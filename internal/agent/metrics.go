@@ -73,7 +73,7 @@ func (a *agent) collectUnits(ctx context.Context, samples metrics.Samples) error
 func (a *agent) collectGPUs(ctx context.Context, samples metrics.Samples) error {
 	var errs []error
 	for _, f := range a.served.Load().inventory.Devices {
-		if f.GPU == nil || f.Fault != "" {
+		if f.GPU == nil || f.ReadError != "" {
 			continue
 		}
 		readings, err := a.scanner.Session(f).Measure(ctx, f)

@@ -12,6 +12,7 @@ import (
 	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/plan"
 )
@@ -29,15 +30,15 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		return false // Only a spec may release anything, the files of an earlier run included.
 	}
 
-	in := plan.Input{Spec: *next.Spec, Memory: next.Memory}
+	in := plan.Input{Spec: *next.Spec, State: next.State}
 	if node != nil {
 		in.Generation = node.Generation
 	}
 	// Before discovery, so that no step counts as done whose effect it may have missed.
 	in.Running, in.Attempts = a.runner.state(in.Generation)
 	scan := inventory.Config{
-		Spec: next.Spec, Serving: plan.Serving(next.Spec, next.Memory, a.usage),
-		Faults: next.Memory.FaultsByBoot(), Blocked: a.runner.blockedVendors(),
+		Spec: next.Spec, Serving: plan.Serving(family.Vendors(), next.Spec, next.State, a.usage),
+		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(),
 	}
 	inv, scanErr := a.scanner.Scan(ctx, scan)
 	if ctx.Err() != nil {
@@ -50,7 +51,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		return true
 	}
 	in.Inventory = inv
-	in.Memory.Recall(inv)
+	in.State.Recall(inv)
 	claims, claimsErr := a.dra.Claims()
 	view := a.finder.Find(ctx, resourceNames(next.Spec), claims)
 	if ctx.Err() != nil {
@@ -58,13 +59,13 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	}
 	var problems []v1alpha1.Problem
 	if claimsErr != nil {
-		view.HoldClaimable(in.Memory.Offers)
+		view.HoldClaimable(in.State.Offers)
 		problems = append(problems, v1alpha1.Problem{Reason: v1alpha1.ReasonJournalFailed, Message: fmt.Sprintf("Nothing is offered through DRA: %v.", claimsErr)})
 	}
 	if in.Usage = view.Usage; in.Usage.Unknown == "" {
 		a.usage = in.Usage
 	}
-	if !maps.Equal(scan.Serving, plan.Serving(next.Spec, next.Memory, a.usage)) {
+	if !maps.Equal(scan.Serving, plan.Serving(family.Vendors(), next.Spec, next.State, a.usage)) {
 		a.wake() // Another plugin has come or gone, so the GPUs were surveyed in the wrong way.
 		return false
 	}
@@ -76,16 +77,16 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		a.wake()
 		return false
 	}
-	next.Memory = p.Memory
+	next.State = p.State
 	r := round{node: node, in: in, view: view, plan: p, journal: next}
 	if scanErr != nil {
 		a.holdStill(ctx, r, v1alpha1.ReasonDiscoveryFailed, scanErr)
 		return true
 	}
 	failed := a.act(ctx, r, problems)
-	faulty := slices.ContainsFunc(inv.Functions(), func(f *device.Function) bool { return f.Fault != "" })
+	faulty := slices.ContainsFunc(inv.Functions(), func(f *device.Function) bool { return f.ReadError != "" })
 	// Once the last of a vendor's GPUs has been given back, one more scan removes its files.
-	tidy := !maps.Equal(scan.Serving, plan.Serving(next.Spec, p.Memory, a.usage))
+	tidy := !maps.Equal(scan.Serving, plan.Serving(family.Vendors(), next.Spec, p.State, a.usage))
 	return p.Poll || faulty || tidy || failed
 }
 
@@ -151,7 +152,7 @@ func resourceNames(spec *v1alpha1.DeviceNodeSpec) []string {
 // once it is known which functions that concerns.
 func (a *agent) plan(in plan.Input) *plan.Plan {
 	p := plan.Make(in)
-	affected := slices.Concat(affectedBy(slices.Concat(p.Steps, p.Active)), p.Newcomers)
+	affected := slices.Concat(affectedBy(slices.Concat(p.Steps, p.Active)), p.NewVFIOUnits)
 	processes := a.processes.Find(affected)
 	if len(processes) == 0 {
 		return p
@@ -178,7 +179,7 @@ func affectedBy(steps []device.Step) []*device.Function {
 // prune removes what the plan has no use for. It goes before the journal is written, which is
 // the only record of some of those files.
 func (a *agent) prune(p *plan.Plan) []v1alpha1.Problem {
-	err := errors.Join(a.plugins.Prune(forPlugins(p.Pools)), a.files.Prune(p.Pools, a.journal.Memory.Offers, p.Memory.Offers))
+	err := errors.Join(a.plugins.Prune(forPlugins(p.Pools)), a.files.Prune(p.Pools, a.journal.State.Offers, p.State.Offers))
 	if err == nil {
 		return nil
 	}

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -82,7 +81,7 @@ func (r *runner) state(generation int64) ([]device.Step, map[string]plan.Attempt
 			t = try{failure: t.failure, overdue: t.overdue}
 			r.tries[key] = t
 		}
-		attempts[key] = plan.Attempt{Failure: t.failure, Resting: time.Now().Before(t.until)}
+		attempts[key] = plan.Attempt{Failure: t.failure, BackingOff: time.Now().Before(t.until)}
 	}
 	return running, attempts
 }
@@ -94,7 +93,7 @@ func (r *runner) blockedVendors() map[v1alpha1.Vendor]bool {
 	blocked := map[v1alpha1.Vendor]bool{}
 	for b := range r.batches {
 		for _, step := range b.steps {
-			if !r.tries[step.Key()].overdue || step.Action == device.ActionReboot || step.Setting.OfGPU() {
+			if !r.tries[step.Key()].overdue || step.Action == device.ActionReboot || step.Spec.DividesGPU() {
 				continue
 			}
 			if vendor := family.Vendors().Of(step.Function); vendor != nil {
@@ -129,7 +128,7 @@ func (r *runner) start(ctx context.Context, p *plan.Plan) {
 }
 
 func (r *runner) run(ctx context.Context, b *batch) {
-	var holdup device.Holdup
+	var holdup device.BlockedSteps
 	for _, step := range b.steps {
 		r.mu.Lock()
 		overtaken := b.overtaken
@@ -149,7 +148,7 @@ func (r *runner) run(ctx context.Context, b *batch) {
 
 // attempt takes a step, records how that went, and reports whether it is done.
 func (r *runner) attempt(ctx context.Context, step device.Step) bool {
-	limit := patience(step)
+	limit := step.Timeout()
 	returned := false
 	watchdog := time.AfterFunc(limit, func() {
 		r.update(step, func(t *try) {
@@ -186,16 +185,4 @@ func (r *runner) update(step device.Step, change func(*try)) {
 	t := r.tries[step.Key()]
 	change(&t)
 	r.tries[step.Key()] = t
-}
-
-// patience is how long a step may take before it is reported as stuck. It is never given up on.
-func patience(step device.Step) time.Duration {
-	if count, _ := strconv.Atoi(step.Value); step.Action == device.ActionSetNumVFs {
-		// Some drivers take most of a second for each VF.
-		return 20*time.Second + time.Duration(count+len(step.Function.VFs))*time.Second
-	}
-	if step.Setting.OfGPU() || step.Action == device.ActionSwitchDriver {
-		return 3 * time.Minute // These can reset GPUs.
-	}
-	return 20 * time.Second
 }

@@ -25,7 +25,7 @@ func inspectCommand() *cobra.Command {
 		node := &v1alpha1.DeviceNode{
 			TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "DeviceNode"},
 			ObjectMeta: metav1.ObjectMeta{Name: m.name},
-			Status:     report.Hardware(m.inventory, m.journal.Memory),
+			Status:     report.Hardware(m.inventory, m.journal.State),
 		}
 		return output.print(cmd.OutOrStdout(), result{data: node, draw: func(p *page) {
 			drawTree(p, node, m.reader)

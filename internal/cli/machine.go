@@ -40,7 +40,7 @@ func readMachine(ctx context.Context, root string, stderr io.Writer) (*machine, 
 		printLine(stderr, "Leaving out what Riser has done to this machine: %v", err)
 	} else {
 		m.journal = *j
-		j.Memory.Recall(m.inventory)
+		j.State.Recall(m.inventory)
 	}
 	return m, nil
 }

@@ -112,7 +112,7 @@ func TestTheAgentsJournalCounts(t *testing.T) {
 	j := journal.Journal{Spec: &v1alpha1.DeviceNodeSpec{
 		Policies: []v1alpha1.AssignedPolicy{parsePolicy(t, policy("a", vfPool("example.com/a", 0, 4))).Assignment()},
 	}}
-	j.Memory = plan.Make(plan.Input{Inventory: discover(t, h), Spec: *j.Spec}).Memory
+	j.State = plan.Make(plan.Input{Inventory: discover(t, h), Spec: *j.Spec}).State
 	must(t, j.Save(h.Files()))
 
 	edit := policy("a", vfPool("example.com/a", 0, 8))

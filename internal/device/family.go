@@ -17,7 +17,7 @@ type Family interface {
 	// Goals says how f must be set up to be what is wanted of it. It is pure.
 	Goals(f *Function, want Want) []Goal
 	// Access says what a container needs from this family to use f, or what is missing. It is pure.
-	Access(f *Function, claim Claim, machine v1alpha1.HostStatus) (Access, error)
+	Access(f *Function, claim PoolAssignment, machine v1alpha1.HostStatus) (Access, error)
 	// Apply takes a step and reads the machine back. For another family's step it returns ErrNotMine.
 	Apply(ctx context.Context, m host.Machine, step Step) error
 }
@@ -27,14 +27,14 @@ var ErrNotMine = errors.New("no device family knows this step")
 
 // Want is all that the pools ask of one function.
 type Want struct {
-	// Claim is set for a unit.
-	Claim *Claim
+	// Assignment is set for a unit.
+	Assignment *PoolAssignment
 	// Companion is set for a function that shares its IOMMU group with a VFIO unit, to that unit's claim.
-	Companion *Claim
+	Companion *PoolAssignment
 	// Division is set for a card that is to be divided.
 	Division *Division
 	// VFs are the claims on a card's VFs.
-	VFs []Claim
+	VFs []PoolAssignment
 	// DriverReady is true if the driver of a GPU's vendor is up.
 	DriverReady bool
 	// Original holds the settings that Riser has changed, with the values that it found.
@@ -72,7 +72,7 @@ func (all Families) Goals(f *Function, want Want) []Goal {
 }
 
 // Access implements Family.
-func (all Families) Access(f *Function, claim Claim, machine v1alpha1.HostStatus) (Access, error) {
+func (all Families) Access(f *Function, claim PoolAssignment, machine v1alpha1.HostStatus) (Access, error) {
 	var access Access
 	for _, family := range all {
 		more, err := family.Access(f, claim, machine)

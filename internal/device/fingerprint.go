@@ -14,7 +14,7 @@ func (f *Function) Fingerprint() string {
 	switch {
 	case f.GPU != nil && strings.HasPrefix(f.GPU.ID, "GPU-"):
 		return f.GPU.ID
-	case len(f.Net.Interfaces) != 1 || f.Away || f.Fault != "":
+	case len(f.Net.Interfaces) != 1 || f.InOtherNetns || f.ReadError != "":
 		return ""
 	case f.Net.LinkType == v1alpha1.LinkInfiniBand && len(address) > guidLength:
 		return address[len(address)-guidLength:].String() // The rest changes with each boot.

@@ -55,11 +55,11 @@ func (s Step) likeness() string { return fmt.Sprint(s.Function.Kind, s.Disruptiv
 
 // diff is phrase, but for the division of a GPU it also says what that is now.
 func (s Step) diff(device string) string {
-	if s.Function == nil || !s.Setting.OfGPU() {
+	if !s.Spec.DividesGPU() {
 		return s.phrase(device)
 	}
 	if current, _ := s.Function.Current(s.Setting); current != "" && current != s.Value {
-		return fmt.Sprintf("set %s of %s: %s → %s", gpuSettings[s.Setting], device, tally(current), tally(s.Value))
+		return fmt.Sprintf("set %s %s: %s → %s", s.Spec.Title, device, tally(current), tally(s.Value))
 	}
 	return s.phrase(device)
 }

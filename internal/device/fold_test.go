@@ -10,17 +10,17 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 )
 
 func TestLikeStepsAreFolded(t *testing.T) {
 	step := func(f *device.Function, setting device.Setting, value string) device.Step {
-		goal := device.Goal{Setting: setting, Value: value, Policy: "p"}
-		return device.Step{Action: goal.Action(), Function: f, Goal: goal}
+		return family.Vendors().Step(f, device.Goal{Setting: setting, Value: value, Policy: "p"})
 	}
 	mig := func(first, count int, from, to string) (steps []device.Step) {
 		for i := first; i < first+count; i++ {
 			gpu := &device.GPU{GPUStatus: v1alpha1.GPUStatus{Settings: map[string]string{"mig": from}}}
-			steps = append(steps, step(&device.Function{Address: fmt.Sprintf("0000:%d3:00.0", i+1), Kind: v1alpha1.KindGPU, GPU: gpu}, device.SettingMIG, to))
+			steps = append(steps, step(&device.Function{Address: fmt.Sprintf("0000:%d3:00.0", i+1), Kind: v1alpha1.KindGPU, GPU: gpu}, "mig", to))
 		}
 		return steps
 	}

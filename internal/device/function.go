@@ -14,6 +14,10 @@ import (
 
 // Inventory is what discovery found on one machine.
 type Inventory struct {
+	// Families and Vendors are those that it was read with, and that can say what to do with its devices.
+	Families Families
+	Vendors  Vendors
+
 	BootID string
 	Host   v1alpha1.HostStatus
 	// Devices are sorted by address. A VF whose PF is known is found under it, and not here.
@@ -68,8 +72,8 @@ type Function struct {
 	Predicted bool
 
 	Net Net
-	// Away is true while the function's network interface is in another namespace, such as a pod's.
-	Away bool
+	// InOtherNetns is true while the function's network interface is in another namespace, such as a pod's.
+	InOtherNetns bool
 
 	// GPU is set while its vendor's driver can say what it is.
 	GPU *GPU
@@ -80,8 +84,8 @@ type Function struct {
 	InUse string
 	// UsedByPod is true if that use is only an upper device in another network namespace.
 	UsedByPod bool
-	// Fault says why the function could not be read. The rest is then what was last known.
-	Fault string
+	// ReadError says why the function could not be read. The rest is then what was last known.
+	ReadError string
 }
 
 // SRIOV is a physical function's ability to have VFs.
@@ -168,6 +172,14 @@ func (f *Function) ID(mode v1alpha1.Mode) string {
 // WithParts returns the function, followed by its VFs and slices.
 func (f *Function) WithParts() []*Function { return slices.Concat([]*Function{f}, f.VFs, f.Slices) }
 
+// Whole returns the GPU that f is a slice of, or else f.
+func (f *Function) Whole() *Function {
+	if f.IsSlice() {
+		return f.Parent
+	}
+	return f
+}
+
 // IsSlice reports whether f is a slice of a GPU, and so no PCI function.
 func (f *Function) IsSlice() bool { return f.Parent != nil && f.Address == string(f.Ref()) }
 
@@ -185,8 +197,8 @@ func (f *Function) NumVFs() int {
 
 // Protected says why the function must not be taken from the host, or returns "".
 func (f *Function) Protected() string {
-	if f.Fault != "" {
-		return "its state is unknown, as " + f.Fault
+	if f.ReadError != "" {
+		return "its state is unknown, as " + f.ReadError
 	}
 	return f.InUse
 }

@@ -17,8 +17,10 @@ type GPU struct {
 	Instances []MIGInstance
 	// SliceBARMiB is the largest BAR of a slice that stands on a VF.
 	SliceBARMiB int32
-	// Unfinished is true if its next reset would change Settings.
-	Unfinished bool
+	// OwnsVFs is true if its VFs are the driver's own, and those in use are its Slices.
+	OwnsVFs bool
+	// Pending is the setting, if any, that its next reset would change.
+	Pending Setting
 }
 
 // Fault is a GPU's hardware trouble. The journal stores it.
@@ -41,11 +43,11 @@ func DriverFunction(driver v1alpha1.DriverStatus) *Function {
 // SetGPU puts what a vendor's driver says on f, and gives f its slices.
 func (f *Function) SetGPU(gpu *GPU) {
 	f.GPU, f.Slices = gpu, nil
-	if _, virtual := gpu.Settings[string(SettingVGPU)]; virtual {
+	if gpu.OwnsVFs {
 		if f.SRIOV != nil {
 			gpu.SliceBARMiB = f.SRIOV.VFLargestBARMiB
 		}
-		f.SRIOV, f.VFs = nil, nil // They are the driver's own, and those that carry a vGPU are slices.
+		f.SRIOV, f.VFs = nil, nil
 	}
 	for i, slice := range gpu.Slices {
 		f.Slices = append(f.Slices, f.Slice(i, slice))
@@ -57,7 +59,7 @@ func (f *Function) Slice(index int, gpu *GPU) *Function {
 	slice := &Function{
 		Kind: f.Kind, Class: f.Class, Vendor: f.Vendor, DeviceID: f.DeviceID, Product: f.Product,
 		NUMANode: f.NUMANode, PCIeRoot: f.PCIeRoot, Driver: f.Driver,
-		Parent: f, Index: index, GPU: gpu, Fault: f.Fault,
+		Parent: f, Index: index, GPU: gpu, ReadError: f.ReadError,
 	}
 	if f.GPU != nil {
 		slice.LargestBARMiB = f.GPU.SliceBARMiB

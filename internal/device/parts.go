@@ -49,15 +49,15 @@ func (i MIGInstance) Equal(other MIGInstance) bool {
 }
 
 // Parts returns what a change of the setting would destroy, or nil if that is nothing or is unknown.
-func (f *Function) Parts(setting Setting) *Parts {
+func (f *Function) Parts(setting SettingSpec) *Parts {
 	switch {
-	case setting == SettingNumVFs && f.NumVFs() > 0 && len(f.SRIOV.VFStates) == f.NumVFs():
+	case setting.Name == SettingNumVFs && f.NumVFs() > 0 && len(f.SRIOV.VFStates) == f.NumVFs():
 		parts := &Parts{}
 		for _, vf := range f.SRIOV.VFStates {
 			parts.VFs = append(parts.VFs, vf.VFSettings)
 		}
 		return parts
-	case setting == SettingMIG && f.GPU != nil && f.GPU.Divided:
+	case setting.Placed && f.GPU != nil && f.GPU.Divided:
 		return &Parts{MIG: f.GPU.Instances}
 	default:
 		return nil
@@ -74,7 +74,7 @@ func (f *Function) HasParts(found *Parts) bool {
 	case found.PlainVFs:
 		return f.SRIOV == nil || !slices.ContainsFunc(f.SRIOV.VFStates, func(vf VFState) bool { return vf.RisersAddress })
 	case len(found.VFs) > 0:
-		return f.Parts(SettingNumVFs) == nil || slices.EqualFunc(f.SRIOV.VFStates, found.VFs, VFState.Is)
+		return f.Parts(SettingSpec{Name: SettingNumVFs}) == nil || slices.EqualFunc(f.SRIOV.VFStates, found.VFs, VFState.Is)
 	default:
 		return f.GPU == nil || slices.EqualFunc(f.GPU.Instances, found.MIG, MIGInstance.Equal)
 	}

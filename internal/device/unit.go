@@ -9,8 +9,8 @@ import (
 	"riser.io/riser/api/v1alpha1"
 )
 
-// Claim is a pool's hold on one unit. The journal stores it.
-type Claim struct {
+// PoolAssignment is a pool's hold on one unit. The journal stores it.
+type PoolAssignment struct {
 	Policy   string        `json:"policy"`
 	Resource string        `json:"resource"`
 	Mode     v1alpha1.Mode `json:"mode"`

@@ -11,11 +11,17 @@ import (
 // DeviceNode's status also holds, so that `riser plan` can plan from afar.
 type Vendor interface {
 	Name() v1alpha1.Vendor
+	Traits() *Traits
+
+	// Divides reports whether a request is one to divide the vendor's GPUs by, and not just to pick among their slices.
+	Divides(DivisionRequest) bool
+	// Fits reports whether a GPU or a slice is what a request asks for.
+	Fits(DivisionRequest, *Function) bool
 
 	// Divide decides the settings of the GPUs that pools ask to divide, which all have GPU set.
 	// gpus are all the vendor's GPUs, since one may have to follow another. asks is by address, and
 	// in order of precedence. found gives a GPU's settings as they were before Riser changed them.
-	Divide(gpus []*Function, asks map[string][]Ask, found func(*Function) map[Setting]string) map[string]Decision
+	Divide(gpus []*Function, asks map[string][]DivisionRequest, found func(*Function) map[Setting]string) map[string]Decision
 
 	// Slices says what a GPU will be with other settings than it has.
 	Slices(f *Function, settings map[Setting]string) Prediction
@@ -26,15 +32,6 @@ type Vendor interface {
 
 	// Open returns a session with the vendor's driver. It does no work until it is used.
 	Open(Site) Session
-}
-
-// Ask is one pool's wish to divide a GPU. It has one of MIG, VGPU and Partition.
-type Ask struct {
-	MIG       *v1alpha1.MIG
-	VGPU      *v1alpha1.VGPU
-	Partition *v1alpha1.Partition
-	// Rank is the pool's place in the order of precedence.
-	Rank int
 }
 
 // Decision is how one GPU is to be divided.
@@ -69,7 +66,7 @@ type Prediction struct {
 // Member is a GPU or a slice, which has GPU set, with its pool's claim.
 type Member struct {
 	*Function
-	Claim Claim
+	Assignment PoolAssignment
 }
 
 // Site is where a session works.
@@ -147,17 +144,4 @@ type Survey struct {
 	Outdated bool
 	// Awaited are files of which a change, or the coming, may make the driver ready.
 	Awaited []string
-}
-
-// Vendors are all those that Riser knows.
-type Vendors []Vendor
-
-// Of returns the vendor of a GPU or of a DriverFunction, or nil.
-func (all Vendors) Of(f *Function) Vendor {
-	for _, vendor := range all {
-		if f.Vendor == NormalVendor(string(vendor.Name())) && (f.Kind == v1alpha1.KindGPU || f.Address == string(vendor.Name())) {
-			return vendor
-		}
-	}
-	return nil
 }

@@ -52,7 +52,7 @@ func parksAgain(step device.Step) bool {
 // been seen to be back, which only that driver can show.
 func (c *card) awaitsReadBack(step device.Step) bool {
 	return parksAgain(step) && slices.ContainsFunc(c.active, func(other device.Step) bool {
-		return other.Setting.OfGPU() && slices.Contains(other.Touches(), step.Function)
+		return other.Spec.DividesGPU() && slices.Contains(other.Touches(), step.Function)
 	})
 }
 

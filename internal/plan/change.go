@@ -29,7 +29,7 @@ func (p *planner) askForSlots() {
 	case p.Usage.Unknown != "":
 		// Nothing can be decided without the kubelet, and an approval must not lapse for that.
 		requests = nil
-		for _, change := range p.Memory.changes() {
+		for _, change := range p.State.changes() {
 			p.queue = append(p.queue, queuedChange{Change: &change, request: &request{}})
 		}
 	}
@@ -50,10 +50,10 @@ func (p *planner) askForSlots() {
 
 // begunChange returns a copy of the journalled change, if that has had a slot.
 func (p *planner) begunChange() *Change {
-	if p.Memory.Change == nil || !p.Memory.Change.Begun {
+	if p.State.Change == nil || !p.State.Change.Begun {
 		return nil
 	}
-	return new(*p.Memory.Change)
+	return new(*p.State.Change)
 }
 
 func (p *planner) slotFor(change *Change) *v1alpha1.Slot {
@@ -106,7 +106,7 @@ func (p *planner) changeFor(r *request, begun *Change) *Change {
 	maps.Copy(change.Targets, r.targets)
 	change.Policies = policies.sorted()
 	change.Hash = digest(p.Generation, change.Targets, change.Policies)
-	for _, asked := range p.Memory.changes() {
+	for _, asked := range p.State.changes() {
 		if !asked.Begun && asked.covers(r) && slices.Equal(asked.Policies, change.Policies) {
 			change.Hash = asked.Hash
 			for key, target := range asked.Targets {
@@ -163,7 +163,7 @@ func (p *planner) servedPools() []PoolName {
 	var served []PoolName
 	for _, c := range p.cards {
 		for _, offer := range c.offers {
-			if pool := poolOf(offer.Claim); !slices.Contains(served, pool) {
+			if pool := poolOf(offer.Assignment); !slices.Contains(served, pool) {
 				served = append(served, pool)
 			}
 		}

@@ -11,7 +11,7 @@ import (
 // have made up for it if they could be read.
 func (p *planner) checkMinimums() {
 	if len(p.entries) > 0 && len(p.Running) == 0 {
-		unread := func(f *device.Function) bool { return f.Fault != "" && f.Vendor == "" }
+		unread := func(f *device.Function) bool { return f.ReadError != "" && f.Vendor == "" }
 		if i := slices.IndexFunc(p.Inventory.Devices, unread); i >= 0 {
 			p.findings.add(unresponsive(p.Inventory.Devices[i]))
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -44,10 +45,10 @@ func (c claimer) candidates(e *entry) []*device.Function {
 	var units []*device.Function
 	for _, dev := range c.Inventory.Devices {
 		matched := slices.DeleteFunc(c.unitsOf(e, dev), func(f *device.Function) bool { return !c.matches(e, f) })
-		if e.MIG != nil && e.MIG.Count != nil {
+		if limit, limited := e.request.Limit(); limited {
 			// The slices beyond its count are those of other pools with the same profile.
 			matched = slices.DeleteFunc(matched, func(f *device.Function) bool { return c.owners[f.Ref()] != nil })
-			matched = matched[:min(len(matched), int(*e.MIG.Count))]
+			matched = matched[:min(len(matched), limit)]
 		}
 		units = append(units, matched...)
 	}
@@ -72,7 +73,7 @@ func (c claimer) unitsOf(e *entry, dev *device.Function) []*device.Function {
 
 func (c claimer) matches(e *entry, f *device.Function) bool {
 	lineage := c.lineage(f)
-	if !e.vfs.contains(f.Index) || !e.takes(f) || !e.matcher.matches(lineage) || !e.matcher.intends(lineage) || c.parked(e, f) {
+	if !e.vfs.contains(f.Index) || !c.fits(e, f) || !e.matcher.matches(lineage) || !e.matcher.intends(lineage) || c.parked(e, f) {
 		return false
 	}
 	if len(e.Match.Drivers) > 0 && f.Predicted && lineage[0].driver == "" {
@@ -130,7 +131,7 @@ func (c claimer) take(e *entry, f *device.Function) {
 		return
 	}
 	claim := e.claim(e.matcher.names(lineage[len(lineage)-1:]))
-	if _, err := c.unit(f, claim); err != nil && wasOffered && f.Fault == "" {
+	if _, err := c.unit(f, claim); err != nil && wasOffered && f.ReadError == "" {
 		c.refuseEntry(c.cardOf(f), e, missingFiles(f, claim, err))
 		claim = old
 	}
@@ -155,7 +156,7 @@ func (c claimer) obstacle(e *entry, f *device.Function) *v1alpha1.Problem {
 		return c.vfioObstacle(e, f)
 	case f.Kind != v1alpha1.KindNIC && c.vendors.Of(f) == nil:
 		return new(problem(v1alpha1.ReasonUnsupportedDevice,
-			"%s cannot join the %s: mode Container serves only NICs, and NVIDIA's and AMD's GPUs. Use mode: VFIO.", f, e))
+			"%s cannot join the %s: mode Container serves only NICs, and the GPUs of %s. Use mode: VFIO.", f, e, vendorNames(c.Vendors)))
 	default:
 		return nil
 	}
@@ -174,7 +175,7 @@ func maxMTU(f *device.Function, mode v1alpha1.Mode) int {
 }
 
 func (c claimer) vfioObstacle(e *entry, f *device.Function) *v1alpha1.Problem {
-	if f.IOMMUGroup == nil && (!f.Predicted || f.Parent.IOMMUGroup == nil) && f.Fault == "" {
+	if f.IOMMUGroup == nil && (!f.Predicted || f.Parent.IOMMUGroup == nil) && f.ReadError == "" {
 		return new(c.noIOMMU(e, f))
 	}
 	for _, sibling := range c.siblings(f) {
@@ -210,4 +211,12 @@ func (p *planner) explainEmptyPools() {
 			}
 		}
 	}
+}
+
+func vendorNames(vendors device.Vendors) string {
+	var names []string
+	for _, vendor := range vendors {
+		names = append(names, string(vendor.Name()))
+	}
+	return strings.Join(names, " and ")
 }

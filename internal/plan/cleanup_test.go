@@ -53,7 +53,7 @@ func TestWhatARunningStepLeavesHalfwayIsNotJournalledAsFound(t *testing.T) {
 	n.remember(first)
 	n.in.Running = first.Batches[0]
 	require.NoError(t, n.SetNumVFs(port0, 2))
-	require.Equal(t, first.Memory.Originals, n.plan().Memory.Originals)
+	require.Equal(t, first.State.Originals, n.plan().State.Originals)
 }
 
 func TestVFsThatOutliveTheirPolicyKeepTheirOriginals(t *testing.T) {

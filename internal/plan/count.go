@@ -50,25 +50,25 @@ func (p *planner) count(c *card) {
 // getsDriverForVMs reports whether a GPU's driver is to be replaced by one under which containers cannot use it.
 func (p *planner) getsDriverForVMs(f *device.Function) bool {
 	vendor := p.driverOf(f).Vendor
-	switch next := p.Spec.DriverPolicy(vendor); {
-	case next == nil || !p.driverChanging(f) || p.cardAt[string(vendor)].stuck:
-		return false
-	case vendor == v1alpha1.VendorAMD:
-		return next.Drivers.AMD.Module == v1alpha1.ModuleGIM
-	default:
-		return next.Drivers.NVIDIA.Module == v1alpha1.ModuleVGPUManager
+	return p.driverChanging(f) && p.managed(vendor).ForVMs && !p.cardAt[string(vendor)].stuck
+}
+
+func (p *planner) managed(vendor v1alpha1.Vendor) device.ManagedDriver {
+	if policy := p.Spec.DriverPolicy(vendor); policy != nil {
+		return p.Vendors.Named(vendor).Traits().Driver(policy.Drivers)
 	}
+	return device.ManagedDriver{}
 }
 
 // counts reports whether a unit will be allocatable once it is set up.
-func (p *planner) counts(c *card, f *device.Function, claim device.Claim) bool {
+func (p *planner) counts(c *card, f *device.Function, claim device.PoolAssignment) bool {
 	if f.Kind == v1alpha1.KindGPU && claim.Mode == v1alpha1.ModeContainer && f.GPU == nil {
 		return p.missingGPU(c, f, claim.Policy, claim.Resource)
 	}
 	unit, err := p.unit(f, claim)
-	_, offered := p.out.Memory.Offers[f.Address]
+	_, offered := p.out.State.Offers[f.Address]
 	switch {
-	case f.Fault != "" && !offered:
+	case f.ReadError != "" && !offered:
 		if len(c.running) == 0 {
 			p.refuse(c, about(unresponsive(f), claim.Policy))
 		}
@@ -82,7 +82,7 @@ func (p *planner) counts(c *card, f *device.Function, claim device.Claim) bool {
 	return false
 }
 
-func missingFiles(f *device.Function, claim device.Claim, err error) v1alpha1.Problem {
+func missingFiles(f *device.Function, claim device.PoolAssignment, err error) v1alpha1.Problem {
 	return problem(v1alpha1.ReasonDeviceNodeMissing, "%s cannot join %s: %v.", f, claim.Resource, err)
 }
 

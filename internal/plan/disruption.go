@@ -19,11 +19,11 @@ func (p *planner) compare(c *card) {
 
 	unsettled := unsettledBy(c.toOld.steps)
 	for _, f := range c.toOld.units {
-		p.offered[f.Ref()] = !p.dormant(p.Memory.Offers[f.Address]) && !f.Predicted && !unsettled[f.Ref()] && f.InUse == ""
+		p.offered[f.Ref()] = !p.dormant(p.State.Offers[f.Address]) && !f.Predicted && !unsettled[f.Ref()] && f.InUse == ""
 	}
 	for _, offer := range c.offers {
 		if p.dormant(offer) || p.awaitsDriver(offer) {
-			c.dormant.add(offer.Claim.Policy)
+			c.dormant.add(offer.Assignment.Policy)
 		}
 	}
 	c.losses = p.findLosses(c)
@@ -40,7 +40,7 @@ func (p *planner) assess(c *card) {
 		step.Disruptive = p.disturbs(*step, p.wanted) || p.replacesDriver(*step) || onHostsCard(*step) && !restores[step.Key()]
 		// After a reboot nothing is on offer yet, but only what stood before it comes back unasked.
 		reached := step.Affects
-		if step.Setting.Divides() {
+		if step.Spec.Divides() {
 			reached = step.Touches()
 		}
 		for _, f := range reached {
@@ -85,7 +85,7 @@ func (p *planner) requireSlot(c *card) {
 
 // refuseStep reports a step that is forbidden. A clean-up that cannot be done fails no change.
 func (p *planner) refuseStep(c *card, step device.Step, why v1alpha1.Problem) {
-	if p.cleansUp(step) && !step.Setting.Divides() {
+	if p.cleansUp(step) && !step.Spec.Divides() {
 		p.findings.add(about(why, step.Policy))
 	} else {
 		p.refuse(c, about(why, step.Policy))
@@ -115,7 +115,7 @@ func (p *planner) replacesDriver(step device.Step) bool {
 func divisions(steps []device.Step) int {
 	count := 0
 	for _, step := range steps {
-		if step.Setting.Divides() {
+		if step.Spec.Divides() {
 			count++
 		}
 	}
@@ -148,7 +148,7 @@ func unsettledBy(steps []device.Step) set[device.Ref] {
 func (p *planner) disturbs(step device.Step, l layout) bool {
 	return slices.ContainsFunc(step.Affects, func(f *device.Function) bool {
 		cleanUp := p.cleansUp(step) && !slices.ContainsFunc(p.holds[f.Address], func(h hold) bool {
-			return p.assigned(p.Memory.Offers[h.unit].Claim.Policy)
+			return p.assigned(p.State.Offers[h.unit].Assignment.Policy)
 		})
 		return p.offered[f.Ref()] || !cleanUp && len(p.holders(step, f, l)) > 0
 	})
@@ -170,19 +170,19 @@ func (p *planner) cleansUp(step device.Step) bool { return step.Restoring && !p.
 func (p *planner) addOwners(c *card, step device.Step) {
 	c.policies.add(step.Policy)
 	for _, f := range step.Affects {
-		if offer, ok := p.Memory.Offers[f.Address]; ok && !p.retained(offer.Claim.Policy) {
-			c.policies.add(offer.Claim.Policy)
+		if offer, ok := p.State.Offers[f.Address]; ok && !p.retained(offer.Assignment.Policy) {
+			c.policies.add(offer.Assignment.Policy)
 		}
 		for _, h := range p.holds[f.Address] {
-			if offer, ok := p.Memory.Offers[h.unit]; ok {
-				c.policies.add(offer.Claim.Policy)
+			if offer, ok := p.State.Offers[h.unit]; ok {
+				c.policies.add(offer.Assignment.Policy)
 			}
 		}
 		if claim, ok := p.wanted.claims[f.Ref()]; ok {
 			c.policies.add(claim.Policy)
 		}
 	}
-	if step.Setting.Divides() {
+	if step.Spec.Divides() {
 		for _, f := range c.toWanted.units {
 			if f.Parent == step.Function {
 				c.policies.add(p.wanted.claims[f.Ref()].Policy)
@@ -196,12 +196,12 @@ func (p *planner) forbidden(step device.Step) *v1alpha1.Problem {
 	if step.Action == device.ActionSwitchDriver {
 		return p.unprepared(step)
 	}
-	for _, f := range append([]*device.Function{step.Function}, step.Cuts...) {
-		if f.Fault != "" {
+	for _, f := range append([]*device.Function{step.Function}, step.TakesFromHost...) {
+		if f.ReadError != "" {
 			return new(unresponsive(f))
 		}
 	}
-	for _, f := range step.Cuts {
+	for _, f := range step.TakesFromHost {
 		if f.InUse != "" {
 			return new(problem(v1alpha1.ReasonDeviceInUse,
 				"Riser will not %s: the host uses %s (%s). Stop using it on the host, or change the policy.", step, f, f.InUse))
@@ -212,7 +212,7 @@ func (p *planner) forbidden(step device.Step) *v1alpha1.Problem {
 
 func unresponsive(f *device.Function) v1alpha1.Problem {
 	return problem(v1alpha1.ReasonDeviceUnresponsive,
-		"%s is left alone: %s. Look in the node's kernel log (dmesg) for a stuck driver.", f, f.Fault)
+		"%s is left alone: %s. Look in the node's kernel log (dmesg) for a stuck driver.", f, f.ReadError)
 }
 
 // permitted leaves out the steps that are forbidden, and those that could only follow one.
@@ -223,7 +223,7 @@ func (p *planner) permitted(steps []device.Step) []device.Step {
 // without leaves out the steps that stop, and each later one that awaits a step that was left out.
 func without(steps []device.Step, stop func(device.Step) bool) []device.Step {
 	var kept []device.Step
-	var holdup device.Holdup
+	var holdup device.BlockedSteps
 	for _, step := range steps {
 		if holdup.Blocks(step) || stop(step) {
 			holdup.Add(step)

@@ -107,7 +107,7 @@ func (p *planner) cannotDivide(e *entry, dev *device.Function, named bool, total
 	case dev.SRIOV == nil:
 		return new(problem(v1alpha1.ReasonUnsupportedDevice,
 			"%s cannot have VFs for the %s: it has no SR-IOV capability. Exclude the card, or enable SR-IOV %s.",
-			dev, e, inFirmware(dev, count))), !named
+			dev, e, dev.FirmwareAdvice(count))), !named
 	case dev.InUse != "" && !named && count != dev.NumVFs():
 		return new(problem(v1alpha1.ReasonDeviceInUse,
 			"%s gets no VFs for the %s: the host uses it (%s). Name it in match.addresses or match.interfaces to allow that.",
@@ -119,7 +119,7 @@ func (p *planner) cannotDivide(e *entry, dev *device.Function, named bool, total
 	case count > dev.SRIOV.TotalVFs:
 		return new(problem(v1alpha1.ReasonVFCreationFailed,
 			"%s cannot have the %d VFs of the %s: it allows %d. Lower numVFs, or raise the limit %s.",
-			dev, count, e, dev.SRIOV.TotalVFs, inFirmware(dev, count))), false
+			dev, count, e, dev.SRIOV.TotalVFs, dev.FirmwareAdvice(count))), false
 	case total+count > v1alpha1.MaxUnitsPerNode:
 		return new(problem(v1alpha1.ReasonTooManyUnits,
 			"%s gets no VFs for the %s: the node would have more than %d units. Lower numVFs, or match fewer cards.",
@@ -133,22 +133,8 @@ func (p *planner) cannotDivide(e *entry, dev *device.Function, named bool, total
 // Only the card's first function shows that device.
 func (p *planner) hardwareBond(port *device.Function) string {
 	slot, _, _ := strings.Cut(port.Address, ".")
-	if first := p.byAddress[slot+".0"]; first != nil && first.Net.RDMA != nil && strings.HasPrefix(first.Net.RDMA.Name, "mlx5_bond_") {
+	if first := p.byAddress[slot+".0"]; first != nil && first.Net.RDMA.Bonded() {
 		return first.Net.RDMA.Name
 	}
 	return ""
-}
-
-// inFirmware says where, and if a tool is known how, a card is made to allow so many VFs.
-func inFirmware(dev *device.Function, count int) string {
-	const where = "in the card's firmware"
-	switch dev.Vendor {
-	case device.NormalVendor("mellanox"):
-		return fmt.Sprintf("%s: run `mstconfig -d %s set SRIOV_EN=1 NUM_OF_VFS=%d`, and reboot", where, dev.Address, count)
-	case device.NormalVendor("broadcom"):
-		return fmt.Sprintf("%s: run `devlink dev param set pci/%s name enable_sriov value true cmode permanent`, "+
-			"set the number in the server's firmware setup, and reboot", where, dev.Address)
-	default:
-		return where + ", through the server's firmware setup"
-	}
 }

@@ -13,9 +13,9 @@ import (
 // for match.drivers to find. The node would otherwise be Ready, and lose its startup taint, with no GPU.
 func (p *planner) checkDriverless() {
 	for _, dev := range p.Inventory.Devices {
-		unbound := dev.Driver == "" && dev.Override == "" || dev.Driver == "nouveau"
+		unbound := dev.Driver == "" && dev.Override == "" || slices.Contains(p.Vendors.TraitsOf(dev).UnusableDrivers, dev.Driver)
 		_, divided := p.wanted.divisions[dev.Address]
-		if !unbound || p.vendors.Of(dev) == nil || p.owners[dev.Ref()] != nil || divided {
+		if !unbound || p.Vendors.Of(dev) == nil || p.owners[dev.Ref()] != nil || divided {
 			continue
 		}
 		i := slices.IndexFunc(p.entries, func(e *entry) bool {

@@ -8,7 +8,6 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/gpu"
 )
 
@@ -17,16 +16,16 @@ type driverWish struct{ policy, config string }
 
 // Serving returns the vendors whose drivers the agent has business with. A pool that another
 // plugin serves is none: an open driver would keep its owner from dividing a GPU, or from unloading it.
-func Serving(spec *v1alpha1.DeviceNodeSpec, memory Memory, usage Usage) map[v1alpha1.Vendor]bool {
+func Serving(vendors device.Vendors, spec *v1alpha1.DeviceNodeSpec, memory State, usage Usage) map[v1alpha1.Vendor]bool {
 	serving := map[v1alpha1.Vendor]bool{}
-	for _, vendor := range family.Vendors() {
-		name, id := vendor.Name(), device.NormalVendor(string(vendor.Name()))
+	for _, vendor := range vendors {
+		name, id := vendor.Name(), vendor.Traits().PCIID
 		serving[name] = spec.DriverPolicy(name) != nil
 		for _, policy := range spec.Policies {
 			serving[name] = serving[name] || slices.ContainsFunc(policy.Pools, func(pool v1alpha1.Pool) bool {
-				vendors := newMatcher(pool.Match).Vendors
+				ids := newMatcher(pool.Match).Vendors
 				return pool.Match.Kind == v1alpha1.KindGPU && (!pool.Mode.Passthrough() || pool.VGPU != nil) &&
-					(len(vendors) == 0 || slices.Contains(vendors, id)) && !usage.ForeignResources[pool.ResourceName] && usage.ForeignGPUs[id] == ""
+					(len(ids) == 0 || slices.Contains(ids, id)) && !usage.ForeignResources[pool.ResourceName] && usage.ForeignGPUs[id] == ""
 			})
 		}
 		for _, offer := range memory.Offers {
@@ -34,7 +33,7 @@ func Serving(spec *v1alpha1.DeviceNodeSpec, memory Memory, usage Usage) map[v1al
 		}
 		for _, original := range memory.Originals {
 			for setting, saved := range original.Settings {
-				needed := setting.OfGPU() || setting == device.SettingDriverConfig || saved.Value == device.DriverDefault
+				needed := vendors.Spec(setting).DividesGPU() || setting == device.SettingDriverConfig || saved.Value == device.DriverDefault
 				serving[name] = serving[name] || original.Vendor == id && needed
 			}
 		}
@@ -75,7 +74,7 @@ func (p *planner) chooseDrivers() {
 // driverOf returns the state of the driver of a GPU, or of the one that f stands for.
 func (p *planner) driverOf(f *device.Function) v1alpha1.DriverStatus {
 	for _, driver := range p.Inventory.Drivers {
-		if vendor := p.vendors.Of(f); vendor != nil && driver.Vendor == vendor.Name() {
+		if vendor := p.Vendors.Of(f); vendor != nil && driver.Vendor == vendor.Name() {
 			return driver
 		}
 	}
@@ -101,7 +100,7 @@ func driverGoals(l layout, f *device.Function) []device.Goal {
 // driven returns what a change of the driver that f stands for takes away.
 func (p *planner) driven(f *device.Function) []*device.Function {
 	return slices.DeleteFunc(p.Inventory.Functions(), func(other *device.Function) bool {
-		return p.vendors.Of(other) != p.vendors.Of(f) || other.OnVFIO() && other.Parent == nil
+		return p.Vendors.Of(other) != p.Vendors.Of(f) || other.OnVFIO() && other.Parent == nil
 	})
 }
 
@@ -160,7 +159,7 @@ func (p *planner) driverMustWait(step device.Step) bool {
 }
 
 func (p *planner) dividedByRiser(f *device.Function) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Keys(p.originals[f.Ref()].Settings)), device.Setting.OfGPU)
+	return slices.ContainsFunc(slices.Collect(maps.Keys(p.originals[f.Ref()].Settings)), func(s device.Setting) bool { return p.Vendors.Spec(s).DividesGPU() })
 }
 
 // driverReplaced reports whether Riser has installed a driver for f, and has yet to see the last of it.

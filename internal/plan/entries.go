@@ -14,6 +14,7 @@ type entry struct {
 	policy  string
 	matcher matcher
 	vfs     vfRanges
+	request device.DivisionRequest
 
 	// refused holds the addresses of the cards that it may not divide.
 	refused set[string]
@@ -49,8 +50,8 @@ func (e *entry) api() v1alpha1.API {
 	return e.API
 }
 
-func (e *entry) claim(named bool) device.Claim {
-	claim := device.Claim{
+func (e *entry) claim(named bool) device.PoolAssignment {
+	claim := device.PoolAssignment{
 		Policy: e.policy, Resource: e.ResourceName, Mode: e.Mode, API: e.api(), Named: named,
 		RDMA: e.RDMA, VhostNet: e.VhostNet, ExcludeTopology: e.ExcludeTopology, IgnoreLink: e.LinkHealth != nil && !*e.LinkHealth,
 	}
@@ -72,7 +73,7 @@ func (p *planner) orderEntries() {
 			if policy.Default {
 				pool.Match.Exclude = p.allExclusions()
 			}
-			e := &entry{Pool: pool, policy: policy.Name, matcher: newMatcher(pool.Match), refused: set[string]{}, undecided: set[string]{}}
+			e := &entry{Pool: pool, policy: policy.Name, matcher: newMatcher(pool.Match), request: device.RequestOf(pool, len(p.entries)), refused: set[string]{}, undecided: set[string]{}}
 			if named := p.pools.get(e.ResourceName); named.Mode == "" {
 				named.Mode, named.API, named.Foreign = e.Mode, e.api(), p.Usage.ForeignResources[e.ResourceName]
 			}

@@ -11,7 +11,7 @@ import (
 
 // decideDivisions has a vendor divide its GPUs, but refuses each ask that would also cut up a GPU which
 // another pool offers as it is. That pool's name would come to mean a smaller device.
-func (p *planner) decideDivisions(vendor device.Vendor, gpus []*device.Function, asks map[string][]device.Ask) map[string]device.Decision {
+func (p *planner) decideDivisions(vendor device.Vendor, gpus []*device.Function, asks map[string][]device.DivisionRequest) map[string]device.Decision {
 	refusals := map[string]map[int]device.Refusal{}
 	for {
 		decisions := vendor.Divide(gpus, asks, p.foundSettings)
@@ -28,11 +28,11 @@ func (p *planner) decideDivisions(vendor device.Vendor, gpus []*device.Function,
 			return decisions
 		}
 		follower, decision := gpus[i], decisions[gpus[i].Address]
-		why := fmt.Sprintf("that would also divide %s, in the same XGMI hive, and make the %s offer smaller devices. "+
-			"Give the hive's other GPUs a pool with partition, or list them in match.exclude",
-			follower, p.shrunkPool(vendor, follower, asks[follower.Address], decision))
+		why := fmt.Sprintf("that would also divide %s, in the same %s, and make the %s offer smaller devices. "+
+			"Give the other GPUs there a pool with partition, or list them in match.exclude",
+			follower, vendor.Traits().Fabric, p.shrunkPool(vendor, follower, asks[follower.Address], decision))
 		for _, dev := range p.cardOf(follower).devices {
-			if j := slices.IndexFunc(asks[dev.Address], func(ask device.Ask) bool { return ask.Rank == decision.Rank }); j >= 0 {
+			if j := slices.IndexFunc(asks[dev.Address], func(ask device.DivisionRequest) bool { return ask.Rank == decision.Rank }); j >= 0 {
 				asks[dev.Address] = slices.Delete(asks[dev.Address], j, j+1)
 				if refusals[dev.Address] == nil {
 					refusals[dev.Address] = map[int]device.Refusal{}
@@ -45,12 +45,12 @@ func (p *planner) decideDivisions(vendor device.Vendor, gpus []*device.Function,
 
 // shrunkPool returns the pool without a partition that would get the smaller parts of a GPU which only
 // follows another's division, or nil. A GPU that follows that division already goes on doing so.
-func (p *planner) shrunkPool(vendor device.Vendor, dev *device.Function, asks []device.Ask, decision device.Decision) *entry {
-	asked := slices.ContainsFunc(asks, func(ask device.Ask) bool { return ask.Rank == decision.Rank })
+func (p *planner) shrunkPool(vendor device.Vendor, dev *device.Function, asks []device.DivisionRequest, decision device.Decision) *entry {
+	asked := slices.ContainsFunc(asks, func(ask device.DivisionRequest) bool { return ask.Rank == decision.Rank })
 	if len(decision.Settings) == 0 || asked {
 		return nil
 	}
-	if was := p.Memory.Divisions[dev.Address]; was.Resource == p.entries[decision.Rank].ResourceName && maps.Equal(was.Settings, decision.Settings) {
+	if was := p.State.Divisions[dev.Address]; was.Resource == p.entries[decision.Rank].ResourceName && maps.Equal(was.Settings, decision.Settings) {
 		return nil
 	}
 	found := p.foundSettings(dev)

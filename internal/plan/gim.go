@@ -10,11 +10,8 @@ import (
 // underGIM reports whether a card gets its VFs from GIM, which makes them as it loads and takes no
 // write to sriov_numvfs.
 func (p *planner) underGIM(dev *device.Function) bool {
-	if dev.Driver == device.DriverGIM {
-		return true
-	}
-	policy := p.Spec.DriverPolicy(v1alpha1.VendorAMD)
-	return policy != nil && policy.Drivers.AMD.Module == v1alpha1.ModuleGIM && p.driverOf(dev).Vendor == v1alpha1.VendorAMD
+	vfDriver := p.Vendors.TraitsOf(dev).VFDriver
+	return vfDriver != nil && (dev.Driver == vfDriver.Module || p.managed(p.driverOf(dev).Vendor).ForVMs)
 }
 
 // followGIM lets a pool have the VFs that a card has now. Another number comes only with a change of driver.
@@ -35,7 +32,7 @@ func (p *planner) followGIM(e *entry, dev *device.Function) {
 	default:
 		p.cardOf(dev).failed = true // The driver's change stops at this node.
 		p.refuse(p.cardOf(dev), problem(v1alpha1.ReasonVFCreationFailed,
-			"%s has %d VFs from GIM, and the %s asks for %d. Ask for a number that the GPU supports, in the policy that sets "+
-				"module: GIM or in the host's own vf_num. The node's kernel log (dmesg) may say more.", dev, dev.NumVFs(), e, count))
+			"%s has %d VFs from %s, and the %s asks for %d. %s. The node's kernel log (dmesg) may say more.",
+			dev, dev.NumVFs(), p.Vendors.TraitsOf(dev).VFDriver.Title, e, count, p.Vendors.TraitsOf(dev).VFDriver.Advice))
 	}
 }

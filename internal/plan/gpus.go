@@ -11,12 +11,12 @@ import (
 
 // divideGPUs has each vendor decide how its GPUs are sliced.
 func (p *planner) divideGPUs() {
-	for _, vendor := range p.vendors {
+	for _, vendor := range p.Vendors {
 		var gpus []*device.Function
-		asks := map[string][]device.Ask{}
+		asks := map[string][]device.DivisionRequest{}
 		for _, dev := range p.Inventory.Devices {
 			_, hasVFs := p.wanted.divisions[dev.Address]
-			if p.vendors.Of(dev) != vendor || hasVFs {
+			if p.Vendors.Of(dev) != vendor || hasVFs {
 				continue
 			}
 			switch asked := p.asksFor(vendor, dev); {
@@ -48,20 +48,20 @@ func (p *planner) hidesSlices(dev *device.Function) bool {
 	_, divided := p.old.divisions[dev.Address]
 	passedThrough := slices.ContainsFunc(p.entries, func(e *entry) bool { return e.Mode.Passthrough() && e.VGPU == nil && e.matcher.matches(p.lineage(dev)) })
 	return divided && !passedThrough && slices.ContainsFunc(p.cardOf(dev).offers, func(offer Offer) bool {
-		return offer.Ref.Device() == dev.Address && p.awaitsDriver(offer) && p.listsPool(offer.Claim)
+		return offer.Ref.Device() == dev.Address && p.awaitsDriver(offer) && p.listsPool(offer.Assignment)
 	})
 }
 
 // awaitsOtherDriver reports whether a GPU's driver is yet to be replaced for what is asked of it: vGPUs need
 // the vGPU Manager, and MIG slices the driver for containers.
-func (p *planner) awaitsOtherDriver(dev *device.Function, asks []device.Ask) bool {
-	_, virtual := dev.Current(device.SettingVGPU)
+func (p *planner) awaitsOtherDriver(dev *device.Function, asks []device.DivisionRequest) bool {
+	virtual := slices.ContainsFunc(p.Vendors.TraitsOf(dev).Settings, func(s device.SettingSpec) bool { return s.ForVMs && dev.Knows(s.Name) })
 	return len(asks) > 0 && (asks[0].VGPU != nil) != virtual && p.driverChanging(dev)
 }
 
 // asksFor returns the pools' wishes to divide a GPU, unless an earlier pool takes it whole.
-func (p *planner) asksFor(vendor device.Vendor, dev *device.Function) []device.Ask {
-	var asks []device.Ask
+func (p *planner) asksFor(vendor device.Vendor, dev *device.Function) []device.DivisionRequest {
+	var asks []device.DivisionRequest
 	var whole *entry
 	lineage := p.lineage(dev)
 	for rank, e := range p.entries {
@@ -75,22 +75,15 @@ func (p *planner) asksFor(vendor device.Vendor, dev *device.Function) []device.A
 			} else if len(asks) > 0 && asks[0].Partition == nil {
 				p.noteTie(e.policy, p.entries[asks[0].Rank].policy, p.cardOf(dev), dev.Address)
 			}
-		case !e.divides(vendor.Name()):
+		case !vendor.Divides(e.request):
 		case whole != nil:
 			e.refused.add(dev.Address)
 			p.outvote(e.policy, whole.policy, p.cardOf(dev), dev.Address)
 		default:
-			asks = append(asks, device.Ask{MIG: e.MIG, VGPU: e.VGPU, Partition: e.Partition, Rank: rank})
+			asks = append(asks, device.DivisionRequest{MIG: e.MIG, VGPU: e.VGPU, Partition: e.Partition, Rank: rank})
 		}
 	}
 	return asks
-}
-
-func (e *entry) divides(vendor v1alpha1.Vendor) bool {
-	if vendor == v1alpha1.VendorAMD {
-		return e.Partition != nil
-	}
-	return e.MIG != nil && e.MIG.Profile != v1alpha1.AnyProfile || e.VGPU != nil && e.VGPU.Type != v1alpha1.AnyProfile
 }
 
 // parked reports whether someone else has taken a GPU from its driver, as for a VM. A pool for
@@ -150,28 +143,18 @@ func (p *planner) foundSettings(f *device.Function) map[device.Setting]string {
 		}
 	}
 	for setting, saved := range p.originals[f.Ref()].Settings {
-		if _, known := f.Current(setting); setting.OfGPU() && (known || f.GPU == nil) {
+		if _, known := f.Current(setting); p.Vendors.Spec(setting).DividesGPU() && (known || f.GPU == nil) {
 			settings[setting] = saved.Value
 		}
 	}
 	return settings
 }
 
-// has reports whether a function's settings are these.
-func has(f *device.Function, settings map[device.Setting]string) bool {
-	for setting, value := range settings {
-		if current, _ := f.Current(setting); current != value {
-			return false
-		}
-	}
-	return true
-}
-
 func (p *planner) predict(f *device.Function, settings map[device.Setting]string) device.Prediction {
-	switch vendor := p.vendors.Of(f); {
+	switch vendor := p.Vendors.Of(f); {
 	case f.GPU == nil || vendor == nil:
 		return device.Prediction{}
-	case has(f, settings):
+	case f.Has(settings):
 		return device.Prediction{Divided: f.GPU.Divided}
 	default:
 		return vendor.Slices(f, settings)
@@ -186,7 +169,7 @@ func (p *planner) slicesUnder(l layout, dev *device.Function) (parts []*device.F
 	}
 	settings := p.foundSettings(dev)
 	maps.Copy(settings, division.Settings)
-	if has(dev, settings) {
+	if dev.Has(settings) {
 		return dev.Slices, dev.GPU.Divided
 	}
 	prediction := p.predict(dev, settings)
@@ -199,34 +182,21 @@ func (p *planner) slicesUnder(l layout, dev *device.Function) (parts []*device.F
 	return parts, prediction.Divided || prediction.Unknown
 }
 
-// takes reports whether an entry's mig, vgpu and partition fields let it have a function.
-func (e *entry) takes(f *device.Function) bool {
-	card := f
-	if f.IsSlice() {
-		card = f.Parent
+func (p *planner) fits(e *entry, f *device.Function) bool {
+	if vendor := p.Vendors.Of(f); vendor != nil {
+		return vendor.Fits(e.request, f)
 	}
-	_, mig := card.Current(device.SettingMIG)
-	_, partitions := card.Current(device.SettingCompute)
-	_, virtual := card.Current(device.SettingVGPU)
-	switch {
-	case e.VGPU != nil:
-		return virtual && f.IsSlice() && e.VGPU.Names(f.GPU.Profile)
-	case e.MIG != nil:
-		return mig && f.IsSlice() && (e.MIG.Profile == v1alpha1.AnyProfile || e.MIG.Profile == f.GPU.Profile)
-	case e.Partition != nil:
-		return partitions
-	default:
-		return !mig && !virtual || !f.IsSlice()
-	}
+	return e.request.Empty()
 }
 
 // hive returns the other GPUs whose memory partition goes with that of f.
 func (t topology) hive(f *device.Function) []*device.Function {
-	return slices.DeleteFunc(slices.Clone(t.hives[hiveOf(f)]), func(member *device.Function) bool { return member == f })
+	return slices.DeleteFunc(slices.Clone(t.hives[t.hiveOf(f)]), func(member *device.Function) bool { return member == f })
 }
 
-func hiveOf(f *device.Function) string {
-	if _, coupled := f.Current(device.SettingMemory); !coupled || f.IsSlice() {
+func (t topology) hiveOf(f *device.Function) string {
+	coupled := slices.ContainsFunc(t.vendors.TraitsOf(f).Settings, func(s device.SettingSpec) bool { return s.Scope == device.ScopeFabric && f.Knows(s.Name) })
+	if !coupled || f.IsSlice() {
 		return ""
 	}
 	return f.GPU.Fabric
@@ -235,8 +205,8 @@ func hiveOf(f *device.Function) string {
 // hiveMayGrow reports whether a step on a whole hive should wait for a GPU that is just coming
 // back to its driver, and may turn out to be a member.
 func (p *planner) hiveMayGrow(step device.Step) bool {
-	return step.Setting == device.SettingMemory && slices.ContainsFunc(p.out.Steps, func(other device.Step) bool {
-		return other.Action == device.ActionBindDriver && p.vendors.Of(other.Function) == p.vendors.Of(step.Function) &&
+	return step.Spec.Scope == device.ScopeFabric && slices.ContainsFunc(p.out.Steps, func(other device.Step) bool {
+		return other.Action == device.ActionBindDriver && p.Vendors.Of(other.Function) == p.Vendors.Of(step.Function) &&
 			(!other.Disruptive || p.cardOf(other.Function).granted) && p.Attempts[other.Key()].Failure == "" && len(p.holdersOf(p.wanted, other)) == 0
 	})
 }

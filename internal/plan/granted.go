@@ -83,7 +83,7 @@ func (p *planner) driverEdited(change *Change, c *card) bool {
 // keepToGrant returns the plan for the policies as they were granted. It asks for the slots that latest,
 // the plan for the spec as it is, asks for, and reports that plan's problems too.
 func keepToGrant(in Input, latest *planner) *Plan {
-	granted := in.Memory.Change.Granted
+	granted := in.State.Change.Granted
 	in.Spec.Policies, in.Spec.Released = granted.Policies, granted.Released
 	p := newPlanner(in)
 	p.run()

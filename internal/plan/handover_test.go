@@ -81,7 +81,7 @@ func TestRestorePutsEverythingBack(t *testing.T) {
 	require.Empty(t, found.Diff(n.snapshot()))
 	require.Empty(t, p.Policies)
 	require.Empty(t, p.Labels)
-	require.Empty(t, p.Memory.Originals)
+	require.Empty(t, p.State.Originals)
 }
 
 func TestRestoreWaitsForHoldersAndNeverEvicts(t *testing.T) {
@@ -200,7 +200,7 @@ func TestAVendorsOwnDRADriverKeepsItsGPUs(t *testing.T) {
 		p := n.want(policy("p", gpus("x", fields))).settle()
 		requireProblem(t, p, v1alpha1.ReasonForeignOwner, "gpu.nvidia.com")
 		require.Empty(t, offered(p))
-		require.Empty(t, p.Memory.Originals)
+		require.Empty(t, p.State.Originals)
 	}
 	n.in.Usage.ForeignGPUs = nil
 	require.Len(t, offered(n.settle())["x"], 14)

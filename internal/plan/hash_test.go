@@ -10,7 +10,7 @@ import (
 
 // A slot and an approval name a change by its hash, and the journal keeps the digests that the hash
 // is made of. If either moved, an upgrade would void them in the middle of a drain. The values here
-// were computed by commit c770d5b. They cover every field of device.Claim and device.Division.
+// were computed by commit c770d5b. They cover every field of device.PoolAssignment and device.Division.
 func TestChangeHashesAreThoseOfEarlierReleases(t *testing.T) {
 	for name, test := range map[string]struct {
 		change func(*testing.T) *node

@@ -20,7 +20,7 @@ type Fault struct {
 }
 
 // FaultsByBoot returns the faults in the form that a scan takes them.
-func (m Memory) FaultsByBoot() map[string]map[string]device.Fault {
+func (m State) FaultsByBoot() map[string]map[string]device.Fault {
 	byBoot := map[string]map[string]device.Fault{}
 	for address, fault := range m.Faults {
 		if fault.VanishedFrom != "" {
@@ -39,9 +39,9 @@ func (m Memory) FaultsByBoot() map[string]map[string]device.Fault {
 func (p *planner) rememberFaults() {
 	p.Spec.Quarantined = p.rememberQuarantines()
 	for address, fault := range p.Inventory.Faults {
-		before, f := p.Memory.Faults[address], p.byAddress[address]
+		before, f := p.State.Faults[address], p.byAddress[address]
 		cleared := before.Cleared && before.Key == fault.Key && before.BootID == p.Inventory.BootID
-		p.out.Memory.Faults[address] = Fault{
+		p.out.State.Faults[address] = Fault{
 			Fault: fault, BootID: p.Inventory.BootID,
 			Cleared: cleared || slices.ContainsFunc(f.WithParts(), func(part *device.Function) bool { return listed(p.Spec.Cleared, part) }),
 		}
@@ -52,12 +52,12 @@ func (p *planner) rememberFaults() {
 // That ends when it is back or cleared, when its pool goes, or with a reboot.
 func (p *planner) reportVanished() {
 	from := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(p.Memory.Offers)) {
-		if offer := p.Memory.Offers[key]; offer.Vendor != "" && !offer.Withdrawn && offer.BootID == p.Inventory.BootID {
-			from[offer.Ref.Device()] = offer.Claim.Resource
+	for _, key := range slices.Sorted(maps.Keys(p.State.Offers)) {
+		if offer := p.State.Offers[key]; offer.Vendor != "" && !offer.Withdrawn && offer.BootID == p.Inventory.BootID {
+			from[offer.Ref.Device()] = offer.Assignment.Resource
 		}
 	}
-	for address, fault := range p.Memory.Faults {
+	for address, fault := range p.State.Faults {
 		if fault.VanishedFrom != "" && fault.BootID == p.Inventory.BootID {
 			from[address] = fault.VanishedFrom
 		}
@@ -66,7 +66,7 @@ func (p *planner) reportVanished() {
 		gone, resource := &device.Function{Address: address}, from[address]
 		wanted := slices.ContainsFunc(p.entries, func(e *entry) bool { return e.ResourceName == resource })
 		if p.byAddress[address] == nil && wanted && !listed(p.Spec.Cleared, gone) {
-			p.out.Memory.Faults[address] = Fault{BootID: p.Inventory.BootID, VanishedFrom: resource}
+			p.out.State.Faults[address] = Fault{BootID: p.Inventory.BootID, VanishedFrom: resource}
 			p.pools.get(resource).Lost++
 			p.reportFault(gone, resource, "it is gone from the PCI bus. Reboot the node, and if that does not help, check the hardware")
 		}
@@ -85,18 +85,18 @@ func (p *planner) unhealthy(f *device.Function) string {
 	if why := p.quarantined(f); why != "" {
 		return why
 	}
-	why := f.Fault
-	if !p.out.Memory.Faults[f.Address].Cleared {
+	why := f.ReadError
+	if !p.out.State.Faults[f.Address].Cleared {
 		why = cmp.Or(f.Unhealthy, why)
 	}
-	if why == "" && f.Parent != nil && (f.IsSlice() || f.Parent.Fault == "") {
+	if why == "" && f.Parent != nil && (f.IsSlice() || f.Parent.ReadError == "") {
 		return p.unhealthy(f.Parent)
 	}
 	return why
 }
 
 // linkFault says why a NIC's unit can carry no traffic, or returns "".
-func linkFault(f *device.Function, claim device.Claim) string {
+func linkFault(f *device.Function, claim device.PoolAssignment) string {
 	if port := cmp.Or(f.Parent, f); port.Net.NoCarrier && !claim.IgnoreLink {
 		return "its port " + port.Net.Interfaces[0] + " has no carrier. Check the cable and the switch, or set linkHealth: false in the pool"
 	}

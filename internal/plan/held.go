@@ -20,12 +20,12 @@ func (p *planner) emptiedPools() map[string]string {
 	}
 	for _, c := range p.cards {
 		for _, offer := range c.losses {
-			switch winner := p.displaced[poolOf(offer.Claim)]; {
+			switch winner := p.displaced[poolOf(offer.Assignment)]; {
 			case c.frozen || c.stuck:
 			case winner != "":
-				had[PoolName{winner, offer.Claim.Resource}] = true
+				had[PoolName{winner, offer.Assignment.Resource}] = true
 			case !p.takenByAnother(offer):
-				had[poolOf(offer.Claim)] = true
+				had[poolOf(offer.Assignment)] = true
 			}
 		}
 	}
@@ -41,11 +41,11 @@ func (p *planner) emptiedPools() map[string]string {
 	return reasons
 }
 
-func poolOf(claim device.Claim) PoolName { return PoolName{claim.Policy, claim.Resource} }
+func poolOf(claim device.PoolAssignment) PoolName { return PoolName{claim.Policy, claim.Resource} }
 
 // takenByAnother reports whether a unit is lost by another policy's doing, and not by an edit of its own.
 func (p *planner) takenByAnother(offer Offer) bool {
-	policy, address := offer.Claim.Policy, offer.Ref.Device()
+	policy, address := offer.Assignment.Policy, offer.Ref.Device()
 	if !p.assigned(policy) {
 		return false
 	}

@@ -17,7 +17,7 @@ type hold struct {
 }
 
 // under reports whether the holder got its device under a claim's name, and through its API.
-func (h hold) under(claim device.Claim) bool {
+func (h hold) under(claim device.PoolAssignment) bool {
 	return h.Resource == claim.Resource && h.API == claim.API
 }
 
@@ -39,7 +39,7 @@ func (p *planner) resolveHolders() {
 	}
 	// What an ID meant when it was offered comes first: it may have gone with the driver.
 	offeredAs := map[unitName]string{}
-	for address, offer := range p.Memory.Offers {
+	for address, offer := range p.State.Offers {
 		offeredAs[offer.name(address)] = address
 	}
 	resolve := func(resource, key, id string) string {
@@ -78,18 +78,18 @@ func (p *planner) holders(step device.Step, f *device.Function, l layout) []v1al
 	for _, h := range p.holds[f.Address] {
 		// A pod keeps its allocation over a reboot, but cannot start until the unit is offered again.
 		// Making the unit what it was is therefore no harm to that pod.
-		offer, known := p.Memory.Offers[h.unit]
+		offer, known := p.State.Offers[h.unit]
 		claim, claimed := l.claims[offer.Ref]
 		// Nor is it to one whose slice went with a restart of the driver.
 		sliceGone := offer.Suspended && p.byAddress[h.unit] == nil && claimed &&
-			step.Setting.OfGPU() && step.Value == p.old.divisions[offer.Ref.Device()].Settings[step.Setting]
-		rebuilding := known && (offer.BootID != p.Inventory.BootID || sliceGone) && (!claimed || claim == offer.Claim) && h.under(offer.Claim)
+			step.Spec.DividesGPU() && step.Value == p.old.divisions[offer.Ref.Device()].Settings[step.Setting]
+		rebuilding := known && (offer.BootID != p.Inventory.BootID || sliceGone) && (!claimed || claim == offer.Assignment) && h.under(offer.Assignment)
 		if !rebuilding && h.Obstructs(step) {
 			h.Device = f.Address
 			holders = append(holders, h.Holder.Holder)
 		}
 	}
-	if f.Away && len(holders) == 0 {
+	if f.InOtherNetns && len(holders) == 0 {
 		holders = append(holders, v1alpha1.Holder{Device: f.Address, Description: "a network namespace that has its interface"})
 	}
 	return holders
@@ -114,14 +114,14 @@ func (p *planner) holdersOf(l layout, steps ...device.Step) []v1alpha1.Holder {
 }
 
 // allocated reports whether the kubelet has given a unit to a pod under a claim's name and API.
-func (p *planner) allocated(unit string, claim device.Claim) bool {
+func (p *planner) allocated(unit string, claim device.PoolAssignment) bool {
 	return slices.ContainsFunc(slices.Concat(p.holds[unit], p.holds[device.Ref(unit).Device()]), func(h hold) bool {
 		return h.unit == unit && h.under(claim)
 	})
 }
 
 // heldAsClaimed reports whether a pod has f, and got it as the claim describes it.
-func (p *planner) heldAsClaimed(f *device.Function, claim device.Claim) bool {
-	offer := p.Memory.Offers[f.Address]
-	return offer.Claim == claim && !offer.Withdrawn && offer.BootID == p.Inventory.BootID && p.allocated(f.Address, claim)
+func (p *planner) heldAsClaimed(f *device.Function, claim device.PoolAssignment) bool {
+	offer := p.State.Offers[f.Address]
+	return offer.Assignment == claim && !offer.Withdrawn && offer.BootID == p.Inventory.BootID && p.allocated(f.Address, claim)
 }

@@ -11,7 +11,7 @@ import (
 // in a plan made beforehand, has not looked there yet.
 func (p *planner) checkHostPaths() {
 	for _, driver := range p.Inventory.Drivers {
-		if driver.Vendor != v1alpha1.VendorNVIDIA {
+		if !p.Vendors.Named(driver.Vendor).Traits().UsesHostPaths {
 			continue
 		}
 		wanted, inForce := p.Spec.HostPaths(), driver.HostPaths.OrDefault()

@@ -9,7 +9,7 @@ import (
 )
 
 // label notes the Node labels that a unit earns.
-func (p *planner) label(f *device.Function, claim device.Claim) {
+func (p *planner) label(f *device.Function, claim device.PoolAssignment) {
 	for name, earned := range map[string]bool{
 		strings.ToLower(string(f.Kind)): true,
 		"sriov":                         f.Parent != nil && !f.IsSlice(),
@@ -24,11 +24,11 @@ func (p *planner) label(f *device.Function, claim device.Claim) {
 
 // labelGPUs adds the vendors' own labels, which describe the GPUs as they are now.
 func (p *planner) labelGPUs() {
-	for _, vendor := range p.vendors {
+	for _, vendor := range p.Vendors {
 		var members []device.Member
 		for _, f := range p.Inventory.Functions() {
-			if offer, ok := p.out.Memory.Offers[f.Address]; ok && offer.Vendor == vendor.Name() && !offer.Withdrawn && f.GPU != nil && !offer.Claim.Mode.Passthrough() {
-				members = append(members, device.Member{Function: f, Claim: offer.Claim})
+			if offer, ok := p.out.State.Offers[f.Address]; ok && offer.Vendor == vendor.Name() && !offer.Withdrawn && f.GPU != nil && !offer.Assignment.Mode.Passthrough() {
+				members = append(members, device.Member{Function: f, Assignment: offer.Assignment})
 			}
 		}
 		if len(members) > 0 {

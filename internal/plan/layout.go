@@ -13,30 +13,30 @@ import (
 type layout struct {
 	drivers   map[string]driverWish
 	divisions map[string]device.Division
-	claims    map[device.Ref]device.Claim
+	claims    map[device.Ref]device.PoolAssignment
 }
 
 func newLayout() layout {
-	return layout{drivers: map[string]driverWish{}, divisions: map[string]device.Division{}, claims: map[device.Ref]device.Claim{}}
+	return layout{drivers: map[string]driverWish{}, divisions: map[string]device.Division{}, claims: map[device.Ref]device.PoolAssignment{}}
 }
 
 // layoutInForce returns what the node has been serving, less what policies have let go of with Retain.
 func (p *planner) layoutInForce() layout {
 	l := newLayout()
 	serving := set[string]{}
-	for _, address := range slices.Sorted(maps.Keys(p.Memory.Offers)) {
-		if offer := p.Memory.Offers[address]; p.inForce(offer) {
-			l.claims[offer.Ref] = offer.Claim
+	for _, address := range slices.Sorted(maps.Keys(p.State.Offers)) {
+		if offer := p.State.Offers[address]; p.inForce(offer) {
+			l.claims[offer.Ref] = offer.Assignment
 			serving.add(offer.Ref.Device())
 			if c := p.cardAt[offer.Ref.Device()]; c != nil {
 				c.offers = append(c.offers, offer)
 			}
 		}
 	}
-	for address, division := range p.Memory.Divisions {
+	for address, division := range p.State.Divisions {
 		// A division that was never reached is not in force, and must not be finished unasked.
 		dev := p.byAddress[address]
-		if serving[address] || !p.retained(division.Policy) && dev != nil && dev.NumVFs() == division.NumVFs && has(dev, division.Settings) {
+		if serving[address] || !p.retained(division.Policy) && dev != nil && dev.NumVFs() == division.NumVFs && dev.Has(division.Settings) {
 			l.divisions[address] = division
 		}
 	}
@@ -46,8 +46,8 @@ func (p *planner) layoutInForce() layout {
 // inForce reports whether a unit is on offer, or is to come back as it was.
 func (p *planner) inForce(offer Offer) bool {
 	dev := p.byAddress[offer.Ref.Device()]
-	swapped := offer.Model != "" && dev != nil && dev.Fault == "" && modelOf(dev) != offer.Model
-	return !offer.Withdrawn && !p.retained(offer.Claim.Policy) && !swapped
+	swapped := offer.Model != "" && dev != nil && dev.ReadError == "" && modelOf(dev) != offer.Model
+	return !offer.Withdrawn && !p.retained(offer.Assignment.Policy) && !swapped
 }
 
 func modelOf(dev *device.Function) string { return dev.Vendor + ":" + dev.DeviceID }

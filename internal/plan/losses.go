@@ -20,8 +20,8 @@ func (p *planner) findLosses(c *card) []Offer {
 	for _, offer := range c.offers {
 		next, kept := p.wanted.claims[offer.Ref]
 		switch f := present[offer.Ref]; {
-		case kept && !narrows(offer.Claim, next):
-		case f != nil && p.stillOffered(f, offer), f == nil && p.awaitsDriver(offer) && !p.listsPool(offer.Claim):
+		case kept && !narrows(offer.Assignment, next):
+		case f != nil && p.stillOffered(f, offer), f == nil && p.awaitsDriver(offer) && !p.listsPool(offer.Assignment):
 			losses = append(losses, offer)
 		}
 	}
@@ -29,7 +29,7 @@ func (p *planner) findLosses(c *card) []Offer {
 }
 
 // narrows reports whether a pod that could have a unit under one claim cannot count on as much under the next.
-func narrows(was, next device.Claim) bool {
+func narrows(was, next device.PoolAssignment) bool {
 	sameMode := was.Mode == next.Mode || was.Mode == v1alpha1.ModeVFIO && next.Mode == v1alpha1.ModeVirtualMachine
 	// The first replicas change the unit's ID, and end its exclusive use.
 	keepsIDs := was.Replicas == next.Replicas || was.Replicas > 0 && next.Replicas > was.Replicas
@@ -46,7 +46,7 @@ func (p *planner) stillOffered(f *device.Function, offer Offer) bool {
 	if f.Parent == nil {
 		_, divided := p.partsUnder(p.old, f)
 		_, rebound := p.originals[f.Ref()].Settings[device.SettingDriver]
-		parkedByHand := offer.Claim.Mode == v1alpha1.ModeContainer && f.Driver != "" && !f.OnHostDriver() && !rebound
+		parkedByHand := offer.Assignment.Mode == v1alpha1.ModeContainer && f.Driver != "" && !f.OnHostDriver() && !rebound
 		if divided || parkedByHand {
 			return false
 		}
@@ -65,7 +65,7 @@ func (p *planner) awaitsDriver(offer Offer) bool {
 }
 
 // listsPool reports whether any policy still has a pool that would offer units as a claim did.
-func (p *planner) listsPool(claim device.Claim) bool {
+func (p *planner) listsPool(claim device.PoolAssignment) bool {
 	return slices.ContainsFunc(p.entries, func(e *entry) bool { return e.ResourceName == claim.Resource && e.api() == claim.API })
 }
 
@@ -73,7 +73,7 @@ func (p *planner) listsPool(claim device.Claim) bool {
 func (p *planner) chargeLosses(c *card) {
 	for _, offer := range c.losses {
 		c.needsSlot = true
-		c.policies.add(offer.Claim.Policy)
+		c.policies.add(offer.Assignment.Policy)
 		if next, kept := p.wanted.claims[offer.Ref]; kept {
 			c.policies.add(next.Policy)
 		}
@@ -84,10 +84,10 @@ func (p *planner) chargeLosses(c *card) {
 // displacers returns the other policies that cost a pool its unit without claiming that unit: by taking
 // the pool's name, or by excluding the unit, which the default policy then leaves out.
 func (p *planner) displacers(offer Offer) (policies []string) {
-	if winner := p.displaced[poolOf(offer.Claim)]; winner != "" {
+	if winner := p.displaced[poolOf(offer.Assignment)]; winner != "" {
 		policies = append(policies, winner)
 	}
-	if !p.isDefault(offer.Claim.Policy) {
+	if !p.isDefault(offer.Assignment.Policy) {
 		return policies
 	}
 	lineage := p.lineage(p.byAddress[offer.Ref.Device()])
@@ -110,11 +110,11 @@ func (p *planner) describeLosses(cards []*card) []string {
 	counts := map[move]int{}
 	for _, c := range cards {
 		for _, offer := range c.losses {
-			m := move{from: offer.Claim.Resource}
+			m := move{from: offer.Assignment.Resource}
 			if next, kept := p.wanted.claims[offer.Ref]; kept && len(c.possible) == 0 {
-				m.to = offeredAs(offer.Claim, next)
+				m.to = offeredAs(offer.Assignment, next)
 			}
-			counts[m] += max(1, offer.Claim.Replicas)
+			counts[m] += max(1, offer.Assignment.Replicas)
 		}
 	}
 	var phrases []string
@@ -129,7 +129,7 @@ func (p *planner) describeLosses(cards []*card) []string {
 }
 
 // offeredAs says how the next claim on a unit differs from the last.
-func offeredAs(was, next device.Claim) string {
+func offeredAs(was, next device.PoolAssignment) string {
 	switch {
 	case was.Resource != next.Resource:
 		return "as " + next.Resource
@@ -159,8 +159,8 @@ func (p *planner) holdersOfLosses(c *card) []v1alpha1.Holder {
 // countOffered notes what each pool has on offer before the plan, also for the pools that are to vanish.
 func (p *planner) countOffered(c *card) {
 	for _, offer := range c.offers {
-		if f := p.byRef[offer.Ref]; f != nil && !p.dormant(offer) && p.unhealthy(f) == "" && linkFault(f, offer.Claim) == "" {
-			p.pools.get(offer.Claim.Resource).Before += max(1, offer.Claim.Replicas)
+		if f := p.byRef[offer.Ref]; f != nil && !p.dormant(offer) && p.unhealthy(f) == "" && linkFault(f, offer.Assignment) == "" {
+			p.pools.get(offer.Assignment.Resource).Before += max(1, offer.Assignment.Replicas)
 		}
 	}
 }

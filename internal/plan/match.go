@@ -24,7 +24,7 @@ type identity struct {
 func (p *planner) lineage(f *device.Function) []identity {
 	id := identity{Function: f, driver: f.Driver, interfaces: f.Net.Interfaces, altNames: f.Net.AltNames, linkType: f.Net.LinkType}
 	if id.driver == "" { // A GPU stays in its pool while its driver is away.
-		id.driver = p.Memory.Offers[f.Address].Driver
+		id.driver = p.State.Offers[f.Address].Driver
 	}
 	original := p.originals[f.Ref()]
 	if saved, ok := original.Settings[device.SettingDriver]; ok {

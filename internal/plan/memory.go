@@ -7,8 +7,8 @@ import (
 	"riser.io/riser/internal/device"
 )
 
-// Memory is what one plan hands to the next, through the journal. Its JSON is a stored format.
-type Memory struct {
+// State is what one plan hands to the next, through the journal. Its JSON is a stored format.
+type State struct {
 	// Originals holds what Riser found before it changed a function.
 	Originals map[device.Ref]Original `json:"originals,omitempty"`
 	// Quarantines are by the name that the admin gave.
@@ -52,8 +52,8 @@ type Saved struct {
 
 // Offer is a unit that is offered to the kubelet, or was and is still held.
 type Offer struct {
-	Ref   device.Ref   `json:"ref"`
-	Claim device.Claim `json:"claim"`
+	Ref        device.Ref            `json:"ref"`
+	Assignment device.PoolAssignment `json:"claim"`
 	// ID, Vendor and Driver are set for a slice, and for a GPU that is offered to containers.
 	ID     string          `json:"id,omitempty"`
 	Vendor v1alpha1.Vendor `json:"vendor,omitempty"`
@@ -73,7 +73,7 @@ type Offer struct {
 type unitName struct{ resource, id string }
 
 func (o Offer) name(address string) unitName {
-	return unitName{o.Claim.Resource, cmp.Or(o.ID, address)}
+	return unitName{o.Assignment.Resource, cmp.Or(o.ID, address)}
 }
 
 // Change is a disruptive change, from when it is first asked for until it is done or dropped.
@@ -113,7 +113,7 @@ type Assignment struct {
 	Released []v1alpha1.ReleasedPolicy `json:"released,omitempty"`
 }
 
-func (m Memory) changes() []Change {
+func (m State) changes() []Change {
 	if m.Change == nil {
 		return nil
 	}
@@ -129,9 +129,9 @@ type Reboot struct {
 }
 
 // Recall fills in, on each function that is in a pod's namespace, what was last seen of it.
-func (m Memory) Recall(inv *device.Inventory) {
+func (m State) Recall(inv *device.Inventory) {
 	for _, f := range inv.Functions() {
-		if offer, ok := m.Offers[f.Address]; ok && f.Away && offer.BootID == inv.BootID {
+		if offer, ok := m.Offers[f.Address]; ok && f.InOtherNetns && offer.BootID == inv.BootID {
 			visible := f.Net.RDMA
 			f.Net = offer.Net
 			f.Net.RDMA = cmp.Or(f.Net.RDMA, visible)

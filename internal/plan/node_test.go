@@ -105,20 +105,20 @@ func (n *node) finish() *plan.Plan {
 func (n *node) plan() *plan.Plan {
 	var err error
 	n.in.Inventory, err = n.scanner.Scan(context.Background(), inventory.Config{
-		Spec: &n.in.Spec, Serving: plan.Serving(&n.in.Spec, n.in.Memory, n.in.Usage), Faults: n.in.Memory.FaultsByBoot(),
+		Spec: &n.in.Spec, Serving: plan.Serving(family.Vendors(), &n.in.Spec, n.in.State, n.in.Usage), Faults: n.in.State.FaultsByBoot(),
 	})
 	require.NoError(n.t, err)
-	n.in.Memory.Recall(n.in.Inventory)
+	n.in.State.Recall(n.in.Inventory)
 	n.in.ExcuseAllocated()
 	return plan.Make(n.in)
 }
 
 // remember passes a plan's memory through JSON, as the journal does.
 func (n *node) remember(p *plan.Plan) {
-	stored, err := json.Marshal(p.Memory)
+	stored, err := json.Marshal(p.State)
 	require.NoError(n.t, err)
-	n.in.Memory = plan.Memory{}
-	require.NoError(n.t, json.Unmarshal(stored, &n.in.Memory))
+	n.in.State = plan.State{}
+	require.NoError(n.t, json.Unmarshal(stored, &n.in.State))
 }
 
 // settle plans and acts until nothing more can be started. A step that fails is not tried again.
@@ -139,14 +139,14 @@ func (n *node) settle() *plan.Plan {
 }
 
 func (n *node) run(batch []device.Step) {
-	var holdup device.Holdup
+	var holdup device.BlockedSteps
 	for _, step := range batch {
 		if holdup.Blocks(step) {
 			holdup.Add(step)
 		} else if step.Action == device.ActionReboot {
 			require.NoError(n.t, n.Reboot())
 		} else if err := n.apply(step); err != nil {
-			n.in.Attempts[step.Key()] = plan.Attempt{Failure: err.Error(), Resting: true}
+			n.in.Attempts[step.Key()] = plan.Attempt{Failure: err.Error(), BackingOff: true}
 			holdup.Add(step)
 		}
 	}
@@ -156,7 +156,7 @@ func (n *node) apply(step device.Step) error {
 	switch {
 	case step.Action == device.ActionSwitchDriver:
 		return gpufamily.Allow(n.Files(), v1alpha1.Vendor(step.Device()), step.Value)
-	case step.Setting.OfGPU():
+	case step.Spec.DividesGPU():
 		return n.scanner.Session(step.Function).Apply(context.Background(), step)
 	default:
 		return family.All().Apply(context.Background(), n.machine, step)

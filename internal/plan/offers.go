@@ -40,12 +40,12 @@ func (p *planner) offer(c *card) {
 }
 
 // usable is false for a GPU that containers cannot have as it is, for want of a driver or because it is sliced.
-func usable(f *device.Function, claim device.Claim) bool {
+func usable(f *device.Function, claim device.PoolAssignment) bool {
 	return f.Kind != v1alpha1.KindGPU || claim.Mode.Passthrough() || f.GPU != nil && !f.GPU.Divided
 }
 
 // free reports whether offering f under a claim could not give it to two users at once.
-func (p *planner) free(f *device.Function, claim device.Claim) bool {
+func (p *planner) free(f *device.Function, claim device.PoolAssignment) bool {
 	if f.InUse != "" || p.pools.get(claim.Resource).withheld {
 		return false
 	}
@@ -83,20 +83,20 @@ func (p *planner) free(f *device.Function, claim device.Claim) bool {
 }
 
 // strangers returns who has a unit that is new to its pool to themselves, unknown to the kubelet.
-func (p *planner) strangers(f *device.Function, claim device.Claim) []v1alpha1.Holder {
-	if offer, known := p.Memory.Offers[f.Address]; known && !offer.Withdrawn || p.allocated(f.Address, claim) {
+func (p *planner) strangers(f *device.Function, claim device.PoolAssignment) []v1alpha1.Holder {
+	if offer, known := p.State.Offers[f.Address]; known && !offer.Withdrawn || p.allocated(f.Address, claim) {
 		return nil
 	}
 	if claim.Mode.Passthrough() {
-		p.out.Newcomers = append(p.out.Newcomers, f)
-	} else if !f.Away {
+		p.out.NewVFIOUnits = append(p.out.NewVFIOUnits, f)
+	} else if !f.InOtherNetns {
 		return nil
 	}
 	return p.holders(device.Step{}, f, p.wanted)
 }
 
 // ids returns the kubelet's names for a unit: one, or one for each replica.
-func ids(f *device.Function, claim device.Claim) []string {
+func ids(f *device.Function, claim device.PoolAssignment) []string {
 	if claim.Replicas == 0 {
 		return []string{f.ID(claim.Mode)}
 	}
@@ -107,13 +107,13 @@ func ids(f *device.Function, claim device.Claim) []string {
 	return replicas
 }
 
-func (p *planner) serve(f *device.Function, claim device.Claim) {
-	before, known := p.Memory.Offers[f.Address]
-	if f.Fault != "" && (!known || before.Withdrawn) {
+func (p *planner) serve(f *device.Function, claim device.PoolAssignment) {
+	before, known := p.State.Offers[f.Address]
+	if f.ReadError != "" && (!known || before.Withdrawn) {
 		return
 	}
 	// A pod that got the unit now would keep it at the wrong MTU.
-	if claim.Mode == v1alpha1.ModeContainer && claim.MTU != 0 && len(f.Net.Interfaces) == 0 && !f.Away && f.Fault == "" {
+	if claim.Mode == v1alpha1.ModeContainer && claim.MTU != 0 && len(f.Net.Interfaces) == 0 && !f.InOtherNetns && f.ReadError == "" {
 		p.refuse(p.cardOf(f), about(problem(v1alpha1.ReasonConfiguring,
 			"Riser is waiting for each VF of %s to get its network interface, to set the MTU. If this lasts, see the node's kernel log (dmesg).",
 			f.Ref().Device()), claim.Policy))
@@ -132,18 +132,18 @@ func (p *planner) serve(f *device.Function, claim device.Claim) {
 	for _, unit.ID = range ids(f, claim) {
 		pool.Units = append(pool.Units, unit)
 	}
-	offer := Offer{Ref: f.Ref(), Claim: claim, BootID: p.Inventory.BootID, Net: f.Net, Model: before.Model}
-	if dev := cmp.Or(f.Parent, f); dev.Fault == "" {
+	offer := Offer{Ref: f.Ref(), Assignment: claim, BootID: p.Inventory.BootID, Net: f.Net, Model: before.Model}
+	if dev := cmp.Or(f.Parent, f); dev.ReadError == "" {
 		offer.Model = modelOf(dev)
 	}
 	if f.GPU != nil && (f.IsSlice() || claim.Mode == v1alpha1.ModeContainer) {
 		offer.ID, offer.Vendor, offer.Driver = f.GPU.ID, p.driverOf(f).Vendor, f.Driver
 	}
-	p.out.Memory.Offers[f.Address] = offer
+	p.out.State.Offers[f.Address] = offer
 }
 
-func (p *planner) unit(f *device.Function, claim device.Claim) (device.Unit, error) {
-	access, err := p.families.Access(f, claim, p.Inventory.Host)
+func (p *planner) unit(f *device.Function, claim device.PoolAssignment) (device.Unit, error) {
+	access, err := p.Families.Access(f, claim, p.Inventory.Host)
 	id := f.ID(claim.Mode)
 	unit := device.Unit{
 		ID: id, Device: id, Parent: f.Ref().Device(), PCIeRoot: f.PCIeRoot, API: claim.API, Access: access,
@@ -166,15 +166,15 @@ func (p *planner) unit(f *device.Function, claim device.Claim) (device.Unit, err
 // they are held, or are to come back after a reboot or with their driver.
 func (p *planner) retireOffers() {
 	served := map[unitName]bool{}
-	for address, offer := range p.out.Memory.Offers {
+	for address, offer := range p.out.State.Offers {
 		served[offer.name(address)] = true
 	}
-	for _, id := range slices.Sorted(maps.Keys(p.Memory.Offers)) {
-		if _, offered := p.out.Memory.Offers[id]; offered {
+	for _, id := range slices.Sorted(maps.Keys(p.State.Offers)) {
+		if _, offered := p.out.State.Offers[id]; offered {
 			continue
 		}
-		offer, f := p.Memory.Offers[id], p.byAddress[id]
-		held := p.Usage.Unknown != "" || p.allocated(id, offer.Claim) || f != nil && f.Away
+		offer, f := p.State.Offers[id], p.byAddress[id]
+		held := p.Usage.Unknown != "" || p.allocated(id, offer.Assignment) || f != nil && f.InOtherNetns
 		returning := p.returning(offer)
 		if !held && !returning {
 			continue
@@ -183,13 +183,13 @@ func (p *planner) retireOffers() {
 		if served[offer.name(id)] {
 			offer.ID = "" // A driver has moved it to another unit, and the kubelet goes by that one.
 		}
-		p.out.Memory.Offers[id] = offer
+		p.out.State.Offers[id] = offer
 		p.out.Poll = p.out.Poll || offer.Withdrawn
-		if f == nil || offer.BootID != p.Inventory.BootID || !usable(f, offer.Claim) {
+		if f == nil || offer.BootID != p.Inventory.BootID || !usable(f, offer.Assignment) {
 			continue
 		}
-		if unit, err := p.unit(f, offer.Claim); err == nil {
-			pool := p.pools.get(offer.Claim.Resource)
+		if unit, err := p.unit(f, offer.Assignment); err == nil {
+			pool := p.pools.get(offer.Assignment.Resource)
 			pool.Retired = append(pool.Retired, unit)
 		}
 	}
@@ -205,7 +205,7 @@ func (p *planner) returning(offer Offer) bool {
 		c := p.cardOf(dev)
 		return !p.withdrawn[dev.Ref()] && (c.course == &c.toOld || !c.loses(offer.Ref))
 	default:
-		return p.dormant(offer) && p.cardOf(dev).course.claims[offer.Ref] == offer.Claim
+		return p.dormant(offer) && p.cardOf(dev).course.claims[offer.Ref] == offer.Assignment
 	}
 }
 

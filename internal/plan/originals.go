@@ -12,12 +12,12 @@ import (
 // has since been replaced, or is absent.
 func (p *planner) applicableOriginals() map[device.Ref]Original {
 	originals := map[device.Ref]Original{}
-	for ref, original := range p.Memory.Originals {
+	for ref, original := range p.State.Originals {
 		if p.byAddress[ref.Device()] == nil {
 			p.keepForItsReturn(ref, original)
 		}
 		f := p.byRef[ref]
-		if p.cardAt[ref.Device()] == nil || f != nil && f.Fault == "" && (f.Vendor != original.Vendor || f.DeviceID != original.DeviceID) {
+		if p.cardAt[ref.Device()] == nil || f != nil && f.ReadError == "" && (f.Vendor != original.Vendor || f.DeviceID != original.DeviceID) {
 			continue
 		}
 		if p.swapped(ref) {
@@ -43,7 +43,7 @@ func (p *planner) fingerprint(ref device.Ref) string {
 
 // swapped reports whether a function's record is of another card than the one that is in its slot now.
 func (p *planner) swapped(ref device.Ref) bool {
-	was, is := p.Memory.Originals[ref].Fingerprint, p.fingerprint(ref)
+	was, is := p.State.Originals[ref].Fingerprint, p.fingerprint(ref)
 	return was != "" && is != "" && was != is
 }
 
@@ -53,7 +53,7 @@ func (p *planner) keepForItsReturn(ref device.Ref, original Original) {
 	original.Settings = maps.Clone(original.Settings)
 	maps.DeleteFunc(original.Settings, func(_ device.Setting, saved Saved) bool { return !p.assigned(saved.Policy) })
 	if len(original.Settings) > 0 {
-		p.out.Memory.Originals[ref] = original
+		p.out.State.Originals[ref] = original
 	}
 }
 
@@ -87,7 +87,7 @@ func (p *planner) updateOriginals(c *card) {
 			}
 		}
 		if original.Settings = kept; len(kept) > 0 {
-			p.out.Memory.Originals[ref] = original
+			p.out.State.Originals[ref] = original
 		}
 	}
 
@@ -120,13 +120,14 @@ func (p *planner) originalsOn(c *card) []device.Ref {
 
 // undecided reports whether it is too early to say that a setting is back as it was found.
 func (p *planner) undecided(c *card, at settingOf, outstanding map[settingOf]bool) bool {
-	if len(c.running) > 0 || p.byAddress[at.ref.Device()].Fault != "" {
+	if len(c.running) > 0 || p.byAddress[at.ref.Device()].ReadError != "" {
 		return true
 	}
 	f := p.byRef[at.ref]
 	if f == nil {
 		return false
 	}
+	ofGPU, traits := p.Vendors.Spec(at.setting).DividesGPU(), p.Vendors.TraitsOf(f)
 	switch {
 	case at.setting == device.SettingDriverConfig:
 		return p.Spec.Installation(p.driverOf(f).Vendor).Installed != ""
@@ -134,35 +135,37 @@ func (p *planner) undecided(c *card, at settingOf, outstanding map[settingOf]boo
 		return true // The VF is due to go, but another policy may keep it first.
 	case at.setting == device.SettingDriver && p.foundNoDriver(f) && p.driverOf(f).Allowed != "":
 		return true // Riser's driver may be loaded already, and then takes no GPU by itself.
-	case at.setting.OfGPU() && p.driverGone(f) && p.assigned(p.originals[at.ref].Settings[device.SettingMemory].Policy):
+	case ofGPU && p.driverGone(f) && slices.ContainsFunc(traits.Settings, func(s device.SettingSpec) bool {
+		return s.OutlastsDriver && p.assigned(p.originals[at.ref].Settings[s.Name].Policy)
+	}):
 		return true // A memory mode outlasts the driver, and the next one will find it.
-	case at.setting.OfGPU() && (p.driverGone(f) || f.Driver == device.DriverGIM):
+	case ofGPU && (p.driverGone(f) || traits.VFDriver != nil && f.Driver == traits.VFDriver.Module):
 		return false // Nothing is left that could read the setting, or put it back.
-	case at.setting.OfGPU() && f.GPU == nil && !f.OnVFIO():
+	case ofGPU && f.GPU == nil && !f.OnVFIO():
 		p.findings.add(p.noDriver(f))
 		return true
-	case at.setting.OfGPU() && slices.ContainsFunc(c.course.steps, func(s device.Step) bool { return s.Setting == device.SettingMemory }):
+	case ofGPU && slices.ContainsFunc(c.course.steps, func(s device.Step) bool { return s.Spec.Scope == device.ScopeFabric }):
 		return true
-	case at.setting.OfGPU() && f.GPU != nil && slices.ContainsFunc(c.course.steps, func(s device.Step) bool { return s.Function == f && parksAgain(s) }):
+	case ofGPU && f.GPU != nil && slices.ContainsFunc(c.course.steps, func(s device.Step) bool { return s.Function == f && parksAgain(s) }):
 		return false // This is the last that can be read of it.
 	}
 	driver := settingOf{at.ref, device.SettingDriver}
 	_, rebound := c.course.governed[driver]
 	_, known := f.Current(at.setting)
-	return f.Fault != "" || outstanding[driver] || !known && (rebound || f.Away)
+	return f.ReadError != "" || outstanding[driver] || !known && (rebound || f.InOtherNetns)
 }
 
 // dividedBy returns the policy for which Riser changed the number of VFs on a VF's card, if the
 // card had VFs before.
 func (p *planner) dividedBy(vf device.Ref) (policy string, divided bool) {
-	saved, divided := p.out.Memory.Originals[device.Ref(vf.Device())].Settings[device.SettingNumVFs]
+	saved, divided := p.out.State.Originals[device.Ref(vf.Device())].Settings[device.SettingNumVFs]
 	return saved.Policy, divided && saved.Value != "0" && string(vf) != vf.Device()
 }
 
 // repairs returns the keys of the steps that undo someone else's edit to a card that was being served.
 func (p *planner) repairs(c *card) set[string] {
 	served := func(f *device.Function) bool {
-		offer := p.Memory.Offers[f.Address]
+		offer := p.State.Offers[f.Address]
 		return offer.BootID == p.Inventory.BootID && !offer.Suspended && !p.swapped(device.Ref(f.Ref().Device()))
 	}
 	if slices.ContainsFunc(c.toOld.units, served) {
@@ -183,7 +186,7 @@ func (p *planner) saveBefore(step device.Step, repair bool) {
 		p.save(f, step.Setting, step.Value, step.Policy)
 		return
 	}
-	_, again := p.out.Memory.Originals[f.Ref()].Settings[step.Setting]
+	_, again := p.out.State.Originals[f.Ref()].Settings[step.Setting]
 	if step.Setting == device.SettingDriver && p.leftUnbound(f) {
 		if step.Action == device.ActionBindDriver {
 			return // That is where it was found.
@@ -193,10 +196,17 @@ func (p *planner) saveBefore(step device.Step, repair bool) {
 	p.saveCurrent(f, step.Policy, step.Setting)
 	switch {
 	case again:
-	case step.Setting.OfGPU():
-		p.saveCurrent(f, step.Policy, device.SettingCompute, device.SettingMemory)
+	case step.Spec.DividesGPU():
+		for _, s := range p.Vendors.TraitsOf(f).Settings {
+			p.saveCurrent(f, step.Policy, s.Name)
+		}
 	case step.Setting == device.SettingDriver:
-		p.saveCurrent(f, step.Policy, device.SettingOverride, device.SettingMTU, device.SettingMIG, device.SettingVGPU, device.SettingCompute)
+		p.saveCurrent(f, step.Policy, device.SettingOverride, device.SettingMTU)
+		for _, s := range p.Vendors.TraitsOf(f).Settings {
+			if !s.OutlastsDriver {
+				p.saveCurrent(f, step.Policy, s.Name)
+			}
+		}
 		p.saveMAC(f, step.Policy)
 		if f.Parent == nil {
 			p.saveCurrent(f, step.Policy, device.SettingLink)
@@ -227,13 +237,19 @@ func (p *planner) saveAtStart(step device.Step) {
 		// A driver that comes or goes makes every GPU whole, also one that someone else has divided.
 		for _, gpu := range step.Affects {
 			if gpu.Parent == nil && gpu.GPU != nil && gpu.GPU.Divided {
-				p.saveCurrent(gpu, step.Policy, device.SettingMIG, device.SettingCompute, device.SettingMemory)
-				p.saveParts(gpu, device.SettingMIG)
+				for _, s := range p.Vendors.TraitsOf(gpu).Settings {
+					if !s.ForVMs {
+						p.saveCurrent(gpu, step.Policy, s.Name)
+						p.saveParts(gpu, s.Name)
+					}
+				}
 			}
 		}
 	case step.Restoring:
 	case step.Setting == device.SettingDriver:
-		p.saveParts(step.Function, device.SettingMIG)
+		for _, s := range p.Vendors.TraitsOf(step.Function).Settings {
+			p.saveParts(step.Function, s.Name)
+		}
 	default:
 		p.saveParts(step.Function, step.Setting)
 	}
@@ -241,13 +257,13 @@ func (p *planner) saveAtStart(step device.Step) {
 
 // saveParts adds a function's parts to the record of a setting, unless that has them.
 func (p *planner) saveParts(f *device.Function, setting device.Setting) {
-	settings := p.out.Memory.Originals[f.Ref()].Settings
+	settings := p.out.State.Originals[f.Ref()].Settings
 	saved, recorded := settings[setting]
 	if !recorded || saved.Parts != nil {
 		return
 	}
 	if current, _ := f.Current(setting); current == saved.Value {
-		saved.Parts = f.Parts(setting)
+		saved.Parts = f.Parts(p.Vendors.Spec(setting))
 	} else if setting == device.SettingNumVFs && saved.Value != "0" {
 		saved.Parts = &device.Parts{PlainVFs: true}
 	}
@@ -277,16 +293,16 @@ func (p *planner) save(f *device.Function, setting device.Setting, value, policy
 	if f.Predicted {
 		return
 	}
-	original, ok := p.out.Memory.Originals[f.Ref()]
+	original, ok := p.out.State.Originals[f.Ref()]
 	if !ok {
 		original = Original{
 			Vendor: f.Vendor, DeviceID: f.DeviceID, Interfaces: f.Net.Interfaces, AltNames: f.Net.AltNames, LinkType: f.Net.LinkType,
-			Fingerprint: p.fingerprint(f.Ref()), Driver: p.Memory.Offers[f.Address].Driver, Settings: map[device.Setting]Saved{},
+			Fingerprint: p.fingerprint(f.Ref()), Driver: p.State.Offers[f.Address].Driver, Settings: map[device.Setting]Saved{},
 		}
 		if f.OnHostDriver() {
 			original.Driver = f.Driver
 		}
-		p.out.Memory.Originals[f.Ref()] = original
+		p.out.State.Originals[f.Ref()] = original
 	}
 	if _, saved := original.Settings[setting]; !saved {
 		original.Settings[setting] = Saved{Value: value, Policy: policy}

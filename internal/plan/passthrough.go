@@ -9,7 +9,7 @@ import (
 )
 
 // describePassthrough adds a unit, which need not exist yet, to what its pool tells a VM.
-func (p *planner) describePassthrough(f *device.Function, claim device.Claim) {
+func (p *planner) describePassthrough(f *device.Function, claim device.PoolAssignment) {
 	if !claim.Mode.Passthrough() {
 		return
 	}
@@ -17,7 +17,7 @@ func (p *planner) describePassthrough(f *device.Function, claim device.Claim) {
 	pool.Passthrough = cmp.Or(pool.Passthrough, &v1alpha1.PassthroughStatus{})
 	status := pool.Passthrough
 	status.LargestBARMiB = max(status.LargestBARMiB, f.LargestBARMiB)
-	if f.IsSlice() && f.Parent.GPU.NVIDIA != nil && f.Parent.GPU.NVIDIA.Mediated {
+	if mediated := p.Vendors.TraitsOf(f).Mediated; mediated != nil && f.IsSlice() && mediated(f.Parent.GPU) {
 		status.MediatedTypes = withSorted(status.MediatedTypes, f.GPU.Profile)
 	} else if f.Vendor != "" && f.DeviceID != "" {
 		status.PCIIDs = withSorted(status.PCIIDs, f.Vendor+":"+f.DeviceID)

@@ -20,7 +20,6 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/family"
 )
 
 // Input is all that a plan depends on. Only Inventory and Spec are required, and none of it is modified.
@@ -29,7 +28,7 @@ type Input struct {
 	Spec      v1alpha1.DeviceNodeSpec
 	// Generation is the spec's. It goes into a change's hash, so that no grant can be used twice.
 	Generation int64
-	Memory     Memory
+	State      State
 	Usage      Usage
 
 	// Running are the steps of the batches that have not returned.
@@ -75,8 +74,8 @@ func (h Holder) Obstructs(step device.Step) bool {
 type Attempt struct {
 	// Failure says why it failed, if it did.
 	Failure string
-	// Resting is true until it is time to try again.
-	Resting bool
+	// BackingOff is true until it is time to try again.
+	BackingOff bool
 }
 
 // Plan is where a node is going, and what it can do about that now.
@@ -99,8 +98,8 @@ type Plan struct {
 	Active []device.Step
 	// Batches are those of them to start now. A batch runs in order, and beside the other batches.
 	Batches [][]device.Step
-	// Newcomers are the VFIO units that are about to be offered, unless a process has them open.
-	Newcomers []*device.Function
+	// NewVFIOUnits are the VFIO units that are about to be offered, unless a process has them open.
+	NewVFIOUnits []*device.Function
 	// Pending says what is under way or waited for.
 	Pending []v1alpha1.Problem
 	// Poll is true if the plan waits for something that raises no event, such as a pod's end.
@@ -111,8 +110,8 @@ type Plan struct {
 	Queued []v1alpha1.Change
 	// Policies are those that the node acts on, or has yet to clean up after.
 	Policies []string
-	// Memory must be journalled before anything else in the plan is acted on.
-	Memory Memory
+	// State must be journalled before anything else in the plan is acted on.
+	State State
 }
 
 // Pool is one resource name on one node.
@@ -194,8 +193,8 @@ func (p *planner) run() {
 // planner is the working state of one call of Make.
 type planner struct {
 	Input
-	families device.Families
-	vendors  device.Vendors
+	Families device.Families
+	Vendors  device.Vendors
 	topology
 	// holds and foreign are Usage.Holders and Usage.ForeignDevices, by address.
 	holds   map[string][]hold
@@ -234,16 +233,16 @@ type planner struct {
 func newPlanner(in Input) *planner {
 	p := &planner{
 		Input:     in,
-		families:  family.All(),
-		vendors:   family.Vendors(),
+		Families:  in.Inventory.Families,
+		Vendors:   in.Inventory.Vendors,
 		owners:    map[device.Ref]*entry{},
 		displaced: map[PoolName]string{},
 		released:  map[string]v1alpha1.ReleasedPolicy{},
 		offered:   set[device.Ref]{},
-		topology:  newTopology(in.Inventory),
+		topology:  newTopology(in.Inventory, in.Inventory.Vendors),
 		policies:  map[string]*v1alpha1.AssignedPolicy{},
 		wanted:    newLayout(),
-		out: &Plan{Labels: map[string]string{}, Memory: Memory{
+		out: &Plan{Labels: map[string]string{}, State: State{
 			Originals: map[device.Ref]Original{},
 			Divisions: map[string]device.Division{},
 			Offers:    map[string]Offer{},
@@ -293,15 +292,15 @@ func (p *planner) finish() *Plan {
 	for name := range p.policies {
 		policies.add(name)
 	}
-	for _, original := range out.Memory.Originals {
+	for _, original := range out.State.Originals {
 		for _, saved := range original.Settings {
 			policies.add(saved.Policy)
 		}
 	}
-	for _, offer := range out.Memory.Offers {
-		policies.add(offer.Claim.Policy)
+	for _, offer := range out.State.Offers {
+		policies.add(offer.Assignment.Policy)
 	}
-	for _, change := range out.Memory.changes() {
+	for _, change := range out.State.changes() {
 		policies.add(slices.DeleteFunc(slices.Clone(change.Policies), p.retained)...)
 	}
 	out.Policies = policies.sorted()

@@ -125,7 +125,7 @@ func (p *planner) reportQueue() {
 		report := p.describeChange(queued.Change, now)
 		report.Phase, report.Intact = v1alpha1.ChangeWaiting, true
 		if queued.replaces {
-			report.Replaces = p.Memory.Change.Hash
+			report.Replaces = p.State.Change.Hash
 		}
 		p.out.Queued, p.out.Poll = append(p.out.Queued, report), true
 	}
@@ -157,12 +157,12 @@ func (p *planner) describeChange(change *Change, now progress) v1alpha1.Change {
 // recordChanges puts the changes in the plan and its memory. If none is under way, the first that is queued takes its place.
 func (p *planner) recordChanges() {
 	out := p.out
-	out.Memory.Change = p.change
+	out.State.Change = p.change
 	for _, queued := range p.queue {
-		out.Memory.Queued = append(out.Memory.Queued, *queued.Change)
+		out.State.Queued = append(out.State.Queued, *queued.Change)
 	}
 	if p.change == nil && len(p.queue) > 0 {
-		out.Memory.Change, out.Memory.Queued = &out.Memory.Queued[0], out.Memory.Queued[1:]
+		out.State.Change, out.State.Queued = &out.State.Queued[0], out.State.Queued[1:]
 		out.Change, out.Queued = &out.Queued[0], out.Queued[1:]
 		out.Change.Replaces = ""
 	}

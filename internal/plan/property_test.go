@@ -105,7 +105,7 @@ func (h *history) round(t *rapid.T) {
 
 // requireNoLossWithoutASlot checks that a unit which was on offer in this boot stays so, unless the change has its slot.
 func (h *history) requireNoLossWithoutASlot(t *rapid.T, p *plan.Plan) {
-	change, slot := h.in.Memory.Change, h.in.Spec.Slot
+	change, slot := h.in.State.Change, h.in.Spec.Slot
 	hasSlot := change != nil && (change.Begun || slot != nil && slot.Change == change.Hash)
 	if h.rebooted || hasSlot {
 		h.rebooted = false

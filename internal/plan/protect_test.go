@@ -8,6 +8,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/lab/simhost"
 	"riser.io/riser/internal/plan"
 )
@@ -128,7 +129,7 @@ func TestPoolsThatCannotBeHad(t *testing.T) {
 }
 
 func TestANodeIsLimitedInUnits(t *testing.T) {
-	inv := &device.Inventory{}
+	inv := &device.Inventory{Families: family.All(), Vendors: family.Vendors()}
 	for bus := range 3 {
 		inv.Devices = append(inv.Devices, &device.Function{
 			Address: fmt.Sprintf("0000:%d0:00.0", bus+1), Kind: v1alpha1.KindNIC, SRIOV: &device.SRIOV{TotalVFs: 1024},

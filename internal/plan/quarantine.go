@@ -20,7 +20,7 @@ type Quarantine struct {
 // merely lacks it may be that of a new DeviceNode. It returns the names and addresses to keep out of
 // service: a name that stands for nothing now, as when its slice has gone, gives way to its device.
 func (p *planner) rememberQuarantines() (inForce []string) {
-	names := slices.DeleteFunc(slices.Collect(maps.Keys(p.Memory.Quarantines)), func(name string) bool {
+	names := slices.DeleteFunc(slices.Collect(maps.Keys(p.State.Quarantines)), func(name string) bool {
 		return slices.Contains(p.Spec.Unquarantined, name)
 	})
 	names = append(names, p.Spec.Quarantined...)
@@ -29,11 +29,11 @@ func (p *planner) rememberQuarantines() (inForce []string) {
 	}
 	slices.Sort(names)
 	functions := p.Inventory.Functions()
-	p.out.Memory.Quarantines = map[string]Quarantine{}
+	p.out.State.Quarantines = map[string]Quarantine{}
 	for _, name := range slices.Compact(names) {
-		address, effective := p.Memory.Quarantines[name].Device, name
+		address, effective := p.State.Quarantines[name].Device, name
 		i := slices.IndexFunc(functions, func(f *device.Function) bool { return listed([]string{name}, f) })
-		_, faulty := p.Memory.Faults[device.NormalAddress(name)]
+		_, faulty := p.State.Faults[device.NormalAddress(name)]
 		switch {
 		case i >= 0:
 			address = device.Ref(functions[i].Address).Device()
@@ -42,7 +42,7 @@ func (p *planner) rememberQuarantines() (inForce []string) {
 		case faulty: // It has fallen off the bus.
 			address = device.NormalAddress(name)
 		}
-		p.out.Memory.Quarantines[name] = Quarantine{Device: address}
+		p.out.State.Quarantines[name] = Quarantine{Device: address}
 		inForce = append(inForce, effective)
 	}
 	return inForce
@@ -50,7 +50,7 @@ func (p *planner) rememberQuarantines() (inForce []string) {
 
 // checkQuarantine reports a name that matches nothing, since the device that was meant stays in service.
 func (p *planner) checkQuarantine() {
-	quarantines := p.out.Memory.Quarantines
+	quarantines := p.out.State.Quarantines
 	for _, name := range slices.Sorted(maps.Keys(quarantines)) {
 		if quarantines[name].Device == "" && !p.out.Partial {
 			quarantines[name] = Quarantine{Unmatched: true}

@@ -58,11 +58,11 @@ func (p *planner) noIOMMU(e *entry, f *device.Function) v1alpha1.Problem {
 }
 
 func (p *planner) rebootedInVain() bool {
-	return p.Memory.Reboot != nil && p.Memory.Reboot.BootID != p.Inventory.BootID
+	return p.State.Reboot != nil && p.State.Reboot.BootID != p.Inventory.BootID
 }
 
 func (p *planner) rebooting() bool {
-	return p.reboot.step != nil && p.out.Memory.Reboot != nil
+	return p.reboot.step != nil && p.out.State.Reboot != nil
 }
 
 // considerReboot adds a reboot if it would bring the IOMMU, has not been tried, and every policy
@@ -72,11 +72,11 @@ func (p *planner) considerReboot() {
 		// The devices that the reboot was for may only be late, and must not bring a second one.
 		wantsVFIO := slices.ContainsFunc(p.entries, func(e *entry) bool { return e.Mode.Passthrough() })
 		if wantsVFIO && p.rebootedInVain() && !p.Inventory.Host.IOMMU.Enabled {
-			p.out.Memory.Reboot = p.Memory.Reboot
+			p.out.State.Reboot = p.State.Reboot
 		}
 		return
 	}
-	p.out.Memory.Reboot = p.Memory.Reboot
+	p.out.State.Reboot = p.State.Reboot
 	iommu := p.Inventory.Host.IOMMU
 	withheld := slices.ContainsFunc(p.pools.ordered, func(pool *pool) bool { return pool.withheld })
 	// On OpenShift a reboot is the Machine Config Operator's to make.
@@ -84,15 +84,16 @@ func (p *planner) considerReboot() {
 		return
 	}
 	step := device.Step{Action: device.ActionReboot, Goal: device.Goal{Value: iommu.MissingArgument}, Disruptive: true}
+	step.Spec.Failure = v1alpha1.ReasonRebootFailed
 	policies := maps.Clone(p.reboot.wantedBy)
 	for _, f := range p.Inventory.Functions() {
 		claim, claimed := p.wanted.claims[f.Ref()]
-		offer, offered := p.Memory.Offers[f.Address]
+		offer, offered := p.State.Offers[f.Address]
 		if claimed {
 			policies.add(claim.Policy)
 		}
 		if offered {
-			policies.add(offer.Claim.Policy)
+			policies.add(offer.Assignment.Policy)
 		}
 		if claimed || offered || slices.ContainsFunc(p.holds[f.Address], func(h hold) bool { return h.Resource != "" }) {
 			step.Affects = append(step.Affects, f)
@@ -115,11 +116,11 @@ func (p *planner) scheduleReboot() {
 		return
 	}
 	p.reboot.failed = p.reportFailure(*step)
-	busy := len(p.Running) > 0 || len(p.out.Batches) > 0 || p.Attempts[step.Key()].Resting
+	busy := len(p.Running) > 0 || len(p.out.Batches) > 0 || p.Attempts[step.Key()].BackingOff
 	if !p.drainedForReboot() || busy || p.Usage.Unknown != "" || p.awaitsApproval(p.change) || len(p.holdersOf(p.wanted, *step)) > 0 {
 		return
 	}
-	p.out.Memory.Reboot = &Reboot{Argument: step.Value, BootID: p.Inventory.BootID}
+	p.out.State.Reboot = &Reboot{Argument: step.Value, BootID: p.Inventory.BootID}
 	p.out.Batches = append(p.out.Batches, []device.Step{*step})
 }
 
@@ -137,6 +138,6 @@ func (p *planner) rebootProgress() progress {
 		return progress{steps: steps, disruptive: steps, open: true, needsSlot: true, failed: p.reboot.failed}
 	}
 	// A reboot that did not bring the IOMMU is a failed change, which keeps its slot.
-	inVain := p.out.Memory.Reboot != nil && p.rebootedInVain()
+	inVain := p.out.State.Reboot != nil && p.rebootedInVain()
 	return progress{open: inVain, failed: inVain}
 }

@@ -73,7 +73,7 @@ func (p *planner) initiators(c *card) set[string] {
 	}
 	for _, offer := range c.losses {
 		if !p.takenByAnother(offer) {
-			policies.add(offer.Claim.Policy)
+			policies.add(offer.Assignment.Policy)
 		}
 		policies.add(p.displacers(offer)...)
 	}

@@ -34,7 +34,7 @@ func (p *planner) requests() []*request {
 			r.targets[dev.Address] = target
 		}
 		for _, offer := range c.losses {
-			if next := p.wanted.claims[offer.Ref]; next.Resource == offer.Claim.Resource {
+			if next := p.wanted.claims[offer.Ref]; next.Resource == offer.Assignment.Resource {
 				r.links.add(next.Resource)
 			}
 		}
@@ -96,7 +96,7 @@ func grouped(requests []*request) []*request {
 
 // target digests a card's wanted layout. Unlike its steps, that stays the same as they are taken.
 func (p *planner) target(c *card) string {
-	divisions, claims := map[string]device.Division{}, map[device.Ref]device.Claim{}
+	divisions, claims := map[string]device.Division{}, map[device.Ref]device.PoolAssignment{}
 	for _, dev := range c.devices {
 		divisions[dev.Address] = p.wanted.divisions[dev.Address]
 	}

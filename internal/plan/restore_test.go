@@ -75,8 +75,8 @@ func TestTheRecordOfAnAbsentCardEndsWithItsPolicyOrItsSlot(t *testing.T) {
 			n, _ := handMadeVFs(t)
 			n.want(vfsOnPort0(4)).settleWithSlots()
 			require.NoError(t, n.Unplug(port0))
-			require.Contains(t, n.settle().Memory.Originals, device.Ref(port0))
-			require.Empty(t, end(n).Memory.Originals)
+			require.Contains(t, n.settle().State.Originals, device.Ref(port0))
+			require.Empty(t, end(n).State.Originals)
 		})
 	}
 }
@@ -155,7 +155,7 @@ func TestARestoreOfVFSettingsThatFailsIsReportedAndTriedAgain(t *testing.T) {
 func TestARecordWithoutVFSettingsStillRestoresTheCount(t *testing.T) {
 	n, _ := handMadeVFs(t)
 	n.want(vfsOnPort0(4)).settleWithSlots()
-	n.in.Memory.Originals[port0].Settings[device.SettingNumVFs] = plan.Saved{Value: "2", Policy: "p"}
+	n.in.State.Originals[port0].Settings[device.SettingNumVFs] = plan.Saved{Value: "2", Policy: "p"}
 	require.Empty(t, steps(n.plan()))
 	require.Empty(t, n.want().settleWithSlots().Policies)
 	require.Len(t, n.state(port0).VFs, 2)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
@@ -23,7 +24,7 @@ func (p *planner) schedule(c *card) {
 	}
 	for _, dev := range c.devices {
 		if division, ok := c.course.divisions[dev.Address]; ok {
-			p.out.Memory.Divisions[dev.Address] = division
+			p.out.State.Divisions[dev.Address] = division
 		}
 	}
 
@@ -42,7 +43,7 @@ func (p *planner) schedule(c *card) {
 	batch := without(c.active, func(step device.Step) bool {
 		// What cannot be read yet cannot be journalled, and is left to the next plan.
 		_, known := step.Function.Current(step.Setting)
-		return !known || p.Attempts[step.Key()].Resting || p.driverMustWait(step) || p.hiveMayGrow(step) ||
+		return !known || p.Attempts[step.Key()].BackingOff || p.driverMustWait(step) || p.hiveMayGrow(step) ||
 			c.awaitsReadBack(step) || len(p.holdersOf(c.course.layout, step)) > 0
 	})
 	if len(batch) > 0 {
@@ -56,20 +57,7 @@ func (p *planner) reportFailure(step device.Step) bool {
 	if failure == "" {
 		return false
 	}
-	reason := v1alpha1.ReasonConfigurationFailed
-	switch step.Action {
-	case device.ActionSetNumVFs:
-		reason = v1alpha1.ReasonVFCreationFailed
-	case device.ActionBindVFIO:
-		reason = v1alpha1.ReasonVFIOBindFailed
-	case device.ActionSetMIG, device.ActionSetVGPUs, device.ActionSetCompute, device.ActionSetMemory:
-		reason = v1alpha1.ReasonPartitionFailed
-	case device.ActionSwitchDriver:
-		reason = v1alpha1.ReasonDriverFailed
-	case device.ActionReboot:
-		reason = v1alpha1.ReasonRebootFailed
-	default:
-	}
+	reason := cmp.Or(step.Spec.Failure, v1alpha1.ReasonConfigurationFailed)
 	p.findings.add(about(problem(reason, "Failed to %s: %s.", step, failure), p.waitingFor(step)...))
 	return true
 }
@@ -108,7 +96,7 @@ func (p *planner) waitingFor(steps ...device.Step) []string {
 		for _, f := range step.Affects {
 			policies.add(p.wanted.claims[f.Ref()].Policy)
 		}
-		if step.Setting.Divides() && p.cardOf(step.Function) != nil {
+		if step.Spec.Divides() && p.cardOf(step.Function) != nil {
 			policies.add(p.policiesOn(p.cardOf(step.Function))...)
 		}
 	}

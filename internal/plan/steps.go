@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strconv"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -36,8 +35,8 @@ func (p *planner) differ(c *card, l layout) difference {
 		parts, _ := p.partsUnder(l, dev)
 		for _, vf := range parts {
 			vfWant := p.want(l, vf)
-			if vfWant.Claim != nil {
-				want.VFs = append(want.VFs, *vfWant.Claim)
+			if vfWant.Assignment != nil {
+				want.VFs = append(want.VFs, *vfWant.Assignment)
 			}
 			p.addSteps(&d, vf, vfWant)
 		}
@@ -53,7 +52,7 @@ func (p *planner) want(l layout, f *device.Function) device.Want {
 		want.Original[setting] = saved.Value
 	}
 	if claim, ok := l.claims[f.Ref()]; ok {
-		want.Claim = &claim
+		want.Assignment = &claim
 		return want
 	}
 	for _, sibling := range p.siblings(f) {
@@ -66,10 +65,10 @@ func (p *planner) want(l layout, f *device.Function) device.Want {
 
 // addSteps adds what takes f to its goals, and each setting that has no goal back to what was found.
 func (p *planner) addSteps(d *difference, f *device.Function, want device.Want) {
-	if want.Claim != nil {
+	if want.Assignment != nil {
 		d.units = append(d.units, f)
 	}
-	goals := append(p.families.Goals(f, want), driverGoals(d.layout, f)...)
+	goals := append(p.Families.Goals(f, want), driverGoals(d.layout, f)...)
 	for _, goal := range goals {
 		d.governed[settingOf{f.Ref(), goal.Setting}] = goal.Policy
 		// The override belongs to a driver that is not the one found.
@@ -92,7 +91,8 @@ func (p *planner) addSteps(d *difference, f *device.Function, want device.Want) 
 
 	after := *f // f, as the steps so far will have left it
 	for i, goal := range goals {
-		step := device.Step{Action: goal.Action(), Function: f, Goal: goal, Restoring: i >= wanted}
+		step := p.Vendors.Step(f, goal)
+		step.Restoring = i >= wanted
 		step.Version = p.driverVersion(step)
 		if step.Restoring {
 			step.Parts = settings[goal.Setting].Parts
@@ -106,7 +106,7 @@ func (p *planner) addSteps(d *difference, f *device.Function, want device.Want) 
 				after.Override = goal.Value
 			}
 		}
-		step.Affects, step.Cuts = p.reach(step)
+		step.Affects, step.TakesFromHost = p.reach(step)
 		d.steps = append(d.steps, step)
 	}
 }
@@ -114,7 +114,7 @@ func (p *planner) addSteps(d *difference, f *device.Function, want device.Want) 
 // keepsMACFrom returns the policy, if any, for whose sake f must not get its hand-set address back
 // yet: a unit's address is its pod's to choose, and a VF that Riser has made has Riser's.
 func (p *planner) keepsMACFrom(l layout, f *device.Function, want device.Want) string {
-	if claim := cmp.Or(want.Claim, want.Companion); claim != nil {
+	if claim := cmp.Or(want.Assignment, want.Companion); claim != nil {
 		return claim.Policy
 	}
 	card := device.Ref(f.Ref().Device())
@@ -137,8 +137,8 @@ func (p *planner) needed(step device.Step, after *device.Function, want device.W
 	case !f.HasParts(step.Parts):
 		return true
 	case current == step.Value:
-		if step.Setting == device.SettingMIG || step.Setting == device.SettingMemory {
-			return f.GPU.Unfinished
+		if step.Spec.DividesGPU() {
+			return f.GPU.Pending == step.Setting
 		}
 		return step.Setting == device.SettingNumVFs && f.SRIOV.Unfinished
 	case step.Setting == device.SettingMAC:
@@ -146,7 +146,7 @@ func (p *planner) needed(step device.Step, after *device.Function, want device.W
 	case step.Setting == device.SettingLink && step.Value == device.LinkDown:
 		// The host has come to rely on the link, so it is no longer Riser's to take down.
 		return !slices.ContainsFunc(withVFs(f), func(f *device.Function) bool { return f.InUse != "" })
-	case step.Setting == device.SettingMTU && want.Claim != nil && p.heldAsClaimed(f, *want.Claim):
+	case step.Setting == device.SettingMTU && want.Assignment != nil && p.heldAsClaimed(f, *want.Assignment):
 		// A pod or its CNI plugin may set the MTU of its own VF. That is put right when it has gone.
 		p.out.Poll = true
 		return false
@@ -164,13 +164,13 @@ func (p *planner) reach(step device.Step) (affects, cuts []*device.Function) {
 		return nil, nil
 	case step.Action == device.ActionSwitchDriver:
 		return p.driven(f), nil
-	case step.Setting == device.SettingMemory:
+	case step.Spec.Scope == device.ScopeFabric:
 		cuts = append(p.hive(f), f)
 		for _, member := range cuts {
 			affects = append(affects, member.WithParts()...)
 		}
 		return affects, cuts
-	case step.Setting.OfGPU():
+	case step.Spec.DividesGPU():
 		return f.WithParts(), nil
 	case step.Setting == device.SettingNumVFs && f.Kind == v1alpha1.KindNIC && len(f.VFs) == 0 && !p.isUnit(f):
 		// A card's first VFs take nothing from those who use the card itself.
@@ -191,47 +191,16 @@ func (p *planner) reach(step device.Step) (affects, cuts []*device.Function) {
 
 // isUnit reports whether f is on offer, or allocated, under anyone's name.
 func (p *planner) isUnit(f *device.Function) bool {
-	_, offered := p.Memory.Offers[f.Address]
+	_, offered := p.State.Offers[f.Address]
 	return offered || p.foreign[f.Address] != "" || slices.ContainsFunc(p.holds[f.Address], func(h hold) bool { return h.Resource != "" })
 }
 
 // rank orders a card's steps. A function needs its host driver for anything else to be set, and
 // a card's link and MTU must be up to what its VFs get for as long as they have it.
 func rank(step device.Step) int {
-	const (
-		hostDriver = iota
-		raise
-		divide
-		lower
-		otherDriver
-		override
-		stages
-	)
-	var stage int
-	current, _ := step.Function.Current(step.Setting)
-	switch step.Setting {
-	case device.SettingDriver:
-		if stage = hostDriver; !device.IsHostDriver(step.Value) {
-			stage = otherDriver
-		}
-	case device.SettingMAC: // Some drivers take one only while the link is down.
-		stage = hostDriver
-	case device.SettingOverride:
-		stage = override
-	case device.SettingMemory: // It resets the compute partition.
-		stage = raise
-	case device.SettingNumVFs, device.SettingMIG, device.SettingVGPU, device.SettingCompute, device.SettingDriverConfig:
-		stage = divide
-	default:
-		from, _ := strconv.Atoi(current)
-		to, _ := strconv.Atoi(step.Value)
-		if stage = raise; to < from || step.Value == device.LinkDown {
-			stage = lower
-		}
-	}
+	const stages = int(device.OrderOverride) + 1
 	if step.Function.Parent != nil {
-		// The steps of the VFs come, in the same order, right after the card is divided.
-		return divide*(stages+1) + 1 + stage
+		return int(device.OrderDividing)*(stages+1) + 1 + int(step.Order())
 	}
-	return stage * (stages + 1)
+	return int(step.Order()) * (stages + 1)
 }

@@ -51,7 +51,7 @@ type card struct {
 	active []device.Step
 
 	// predicted has the claims of the units that each device will offer, and served counts those that it offers now.
-	predicted map[string][]device.Claim
+	predicted map[string][]device.PoolAssignment
 	served    map[string]int
 	// awaited hold a unit that is to join another pool.
 	awaited []v1alpha1.Holder
@@ -59,7 +59,8 @@ type card struct {
 
 // topology indexes an inventory.
 type topology struct {
-	cards []*card
+	vendors device.Vendors
+	cards   []*card
 	// cardAt finds a card by the address of any of its devices.
 	cardAt    map[string]*card
 	byRef     map[device.Ref]*device.Function
@@ -69,8 +70,9 @@ type topology struct {
 	hives  map[string][]*device.Function
 }
 
-func newTopology(inv *device.Inventory) topology {
+func newTopology(inv *device.Inventory, vendors device.Vendors) topology {
 	t := topology{
+		vendors:   vendors,
 		cardAt:    map[string]*card{},
 		byRef:     map[device.Ref]*device.Function{},
 		byAddress: map[string]*device.Function{},
@@ -91,7 +93,7 @@ func newTopology(inv *device.Inventory) topology {
 		if t.cardAt[f.Address] == nil && !f.Bridge() {
 			c := &card{
 				key: f.Address, policies: set[string]{}, refusedFor: set[string]{}, troubled: set[string]{}, dormant: set[string]{},
-				predicted: map[string][]device.Claim{}, served: map[string]int{},
+				predicted: map[string][]device.PoolAssignment{}, served: map[string]int{},
 			}
 			t.cards = append(t.cards, c)
 			t.gather(c, f)
@@ -105,7 +107,7 @@ func (t topology) index(f *device.Function) {
 	if f.IOMMUGroup != nil && !f.Bridge() {
 		t.groups[*f.IOMMUGroup] = append(t.groups[*f.IOMMUGroup], f)
 	}
-	if hive := hiveOf(f); hive != "" {
+	if hive := t.hiveOf(f); hive != "" {
 		t.hives[hive] = append(t.hives[hive], f)
 	}
 }

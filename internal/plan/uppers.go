@@ -7,7 +7,7 @@ import "slices"
 // host's namespace, and give the pod a macvlan or the like on top of it.
 func (in Input) ExcuseAllocated() {
 	for _, f := range in.Inventory.Functions() {
-		_, offered := in.Memory.Offers[f.Address]
+		_, offered := in.State.Offers[f.Address]
 		mayBeAllocated := offered && in.Usage.Unknown != ""
 		allocated := slices.ContainsFunc(in.Usage.Holders[f.Address], func(h Holder) bool { return h.Resource != "" })
 		if f.UsedByPod && (allocated || mayBeAllocated) {

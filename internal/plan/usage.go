@@ -11,7 +11,7 @@ import (
 // noteOtherUsers withholds each pool that another plugin serves, or whose held IDs cannot all
 // be placed: any of its units might then be one that is held.
 func (p *planner) noteOtherUsers() {
-	if p.Usage.Unknown != "" && (len(p.entries) > 0 || len(p.originals) > 0 || len(p.Memory.Offers) > 0) {
+	if p.Usage.Unknown != "" && (len(p.entries) > 0 || len(p.originals) > 0 || len(p.State.Offers) > 0) {
 		p.out.Poll = true
 		p.findings.add(problem(v1alpha1.ReasonKubeletUnreachable,
 			"Nothing is changed until the kubelet says which devices are held: %s. Check the kubelet, and the chart's kubeletDir.", p.Usage.Unknown))

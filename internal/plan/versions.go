@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 )
 
@@ -14,12 +13,5 @@ func (p *planner) driverVersion(step device.Step) string {
 	if step.Value == "" {
 		return driver.Version
 	}
-	switch policy := p.Spec.DriverPolicy(driver.Vendor); {
-	case policy == nil:
-		return ""
-	case driver.Vendor == v1alpha1.VendorAMD:
-		return policy.Drivers.AMD.Version
-	default:
-		return policy.Drivers.NVIDIA.Version
-	}
+	return p.managed(driver.Vendor).Version
 }

@@ -77,7 +77,7 @@ func TestVGPUsOfAnUnknownNameAreNotRebuilt(t *testing.T) {
 	ids := offered(n.want(vgpus("type: H100-20C")).settle())["x"]
 	current, err := n.Files().ReadFile(pci.Path(ids[0], "nvidia/current_vgpu_type"))
 	require.NoError(t, errors.Join(err, n.Files().Remove("/var/run/riser/vgpu-types-"+simhost.H100Address(0))))
-	n.in.Memory = plan.Memory{}
+	n.in.State = plan.State{}
 	typeID, writes := strings.TrimSpace(string(current)), len(n.Writes())
 
 	requireProblem(t, n.settle(), v1alpha1.ReasonUnsupportedDevice, `Ask for the type "`+typeID+`"`)

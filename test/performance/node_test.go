@@ -172,7 +172,7 @@ func BenchmarkDiscoverAndPlan(b *testing.B) {
 				require.NoError(b, err)
 				p := plan.Make(in)
 				require.Len(b, p.Pools[0].Units, vfs)
-				in.Memory = p.Memory
+				in.State = p.State
 			}
 		})
 	}

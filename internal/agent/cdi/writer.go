@@ -70,7 +70,7 @@ func (w *Writer) Prune(pools []plan.Pool, before, after map[string]plan.Offer) e
 		}
 	}
 	for id, offer := range before {
-		if resource := offer.Claim.Resource; after[id].Claim.Resource != resource {
+		if resource := offer.Assignment.Resource; after[id].Assignment.Resource != resource {
 			errs = append(errs, w.root.Remove(infoPath(resource, id)), w.root.Remove(infoPath(resource, id)+host.TempSuffix))
 		}
 	}

@@ -49,7 +49,7 @@ func TestPruneRemovesOnlyRisersOwnFiles(t *testing.T) {
 	require.NoError(t, err)
 	require.JSONEq(t, `{"type": "pci", "version": "1.1.0", "pci": {"pci-address": "0000:04:00.2", "pf-pci-address": "0000:04:00.0"}}`, string(info))
 
-	require.NoError(t, w.Prune(nil, map[string]plan.Offer{id: {Claim: device.Claim{Resource: "example.com/a"}}}, nil))
+	require.NoError(t, w.Prune(nil, map[string]plan.Offer{id: {Assignment: device.PoolAssignment{Resource: "example.com/a"}}}, nil))
 	for dir, want := range map[string]string{cdi.Dir: "nvidia.yaml", cdi.InfoDir: "intel.com-a-device.json"} {
 		names, err := root.ReadDir(dir)
 		require.NoError(t, err)

@@ -44,8 +44,8 @@ func (f *Finder) addClaims(state *kubeletState, claims map[types.UID]dra.Claim) 
 func (v View) HoldClaimable(offers map[string]plan.Offer) {
 	unknown := v1alpha1.Holder{Description: "an unknown ResourceClaim"}
 	for address, offer := range offers {
-		if offer.Claim.API == v1alpha1.APIDRA {
-			v.Usage.Holders[address] = append(v.Usage.Holders[address], plan.Holder{Holder: unknown, Resource: offer.Claim.Resource, API: v1alpha1.APIDRA})
+		if offer.Assignment.API == v1alpha1.APIDRA {
+			v.Usage.Holders[address] = append(v.Usage.Holders[address], plan.Holder{Holder: unknown, Resource: offer.Assignment.Resource, API: v1alpha1.APIDRA})
 		}
 	}
 }

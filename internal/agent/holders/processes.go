@@ -55,7 +55,7 @@ func (p *ProcessFinder) Find(functions []*device.Function) map[string][]plan.Hol
 		group.Go(func() error {
 			listed[i], errs[i] = timelimit.Call(p.readLimit, f.Address, func() (listing, error) {
 				files, err := deviceFiles(p.host, f)
-				return listing{f.Address, files, f.Fault == "" && f.OnVFIO() && enabled(p.host, f)}, err
+				return listing{f.Address, files, f.ReadError == "" && f.OnVFIO() && enabled(p.host, f)}, err
 			})
 			return nil
 		})
@@ -139,7 +139,7 @@ func withoutGroup(openers map[string][]string) []string {
 
 // deviceFiles returns the files under /dev through which a process can use a function.
 func deviceFiles(r host.Reader, f *device.Function) ([]string, error) {
-	if f.Fault != "" {
+	if f.ReadError != "" {
 		return nil, nil // Nothing is done to it, and reading it may block.
 	}
 	if f.IsSlice() {

@@ -33,8 +33,8 @@ type Journal struct {
 	// Machine is the one that wrote it. Version 1 does not say.
 	Machine Machine `json:"machine,omitzero"`
 	// Spec is the last that the operator gave, or nil if there has been none.
-	Spec   *v1alpha1.DeviceNodeSpec `json:"spec,omitempty"`
-	Memory plan.Memory              `json:"memory,omitzero"`
+	Spec  *v1alpha1.DeviceNodeSpec `json:"spec,omitempty"`
+	State plan.State               `json:"memory,omitzero"`
 }
 
 type file struct {
@@ -92,7 +92,7 @@ func (j *Journal) write(root host.Files, path string) error {
 }
 
 func (j *Journal) empty() bool {
-	m := j.Memory
+	m := j.State
 	return (j.Spec == nil || len(j.Spec.Policies) == 0) && len(m.Originals)+len(m.Offers)+len(m.Quarantines) == 0 && m.Change == nil
 }
 

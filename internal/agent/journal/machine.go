@@ -67,7 +67,7 @@ func (j *Journal) Origin(this Machine, bootID string, node *v1alpha1.DeviceNode)
 }
 
 func (j *Journal) mentionsBoot(bootID string) bool {
-	for _, offer := range j.Memory.Offers {
+	for _, offer := range j.State.Offers {
 		if offer.BootID == bootID {
 			return true
 		}

@@ -42,7 +42,7 @@ func TestWhoseAJournalIs(t *testing.T) {
 	} {
 		j := journal.Journal{
 			Machine: tc.writer, Spec: assigning("default", "vfs").Spec,
-			Memory: plan.Memory{Offers: map[string]plan.Offer{"0000:04:00.2": {BootID: tc.boot}}},
+			State: plan.State{Offers: map[string]plan.Offer{"0000:04:00.2": {BootID: tc.boot}}},
 		}
 		require.Equal(t, tc.want, j.Origin(journal.Machine{UUID: "this", NodeName: "a"}, "now", tc.node), name)
 	}

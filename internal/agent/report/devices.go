@@ -17,7 +17,7 @@ import (
 )
 
 // Hardware returns the part of a status that describes the machine. memory may be the zero value.
-func Hardware(inv *device.Inventory, memory plan.Memory) v1alpha1.DeviceNodeStatus {
+func Hardware(inv *device.Inventory, memory plan.State) v1alpha1.DeviceNodeStatus {
 	status := v1alpha1.DeviceNodeStatus{Host: inv.Host, Drivers: driversOf(inv, memory), Agent: v1alpha1.AgentStatus{BootID: inv.BootID}}
 	for _, f := range inv.Devices {
 		if dev := describe(f, memory); !chipset(f) || dev.Pool != "" || len(dev.Original) > 0 {
@@ -34,7 +34,7 @@ func chipset(f *device.Function) bool {
 	return f.Bridge() || f.Driver == "" && slices.ContainsFunc(classes, func(class string) bool { return strings.HasPrefix(f.Class, class) })
 }
 
-func describe(f *device.Function, memory plan.Memory) v1alpha1.Device {
+func describe(f *device.Function, memory plan.State) v1alpha1.Device {
 	dev := v1alpha1.Device{
 		Address: f.Address, Kind: f.Kind, Class: f.Class, Vendor: f.Vendor,
 		NUMANode: f.NUMANode, PCIeRoot: f.PCIeRoot, IOMMUGroup: f.IOMMUGroup,
@@ -57,19 +57,19 @@ func describe(f *device.Function, memory plan.Memory) v1alpha1.Device {
 }
 
 // interfaces falls back on the names that a function had before Riser rebound it, by which it still matches.
-func interfaces(f *device.Function, memory plan.Memory) []string {
+func interfaces(f *device.Function, memory plan.State) []string {
 	if len(f.Net.Interfaces) > 0 {
 		return f.Net.Interfaces
 	}
 	return memory.Originals[f.Ref()].Interfaces
 }
 
-func state(f *device.Function, memory plan.Memory) v1alpha1.DeviceState {
+func state(f *device.Function, memory plan.State) v1alpha1.DeviceState {
 	original := memory.Originals[f.Ref()]
 	s := v1alpha1.DeviceState{
 		DeviceID: f.DeviceID, Product: f.Product, Driver: f.Driver, DriverOverride: f.Override,
 		LinkType: cmp.Or(f.Net.LinkType, original.LinkType), MTU: int32(f.Net.MTU), MaxMTU: int32(f.Net.MaxMTU),
-		RDMA: f.Net.RDMA != nil, InUse: f.InUse, Fault: f.Fault,
+		RDMA: f.Net.RDMA != nil, InUse: f.InUse, Fault: f.ReadError,
 	}
 	if f.GPU != nil {
 		s.GPU = &f.GPU.GPUStatus
@@ -81,7 +81,7 @@ func state(f *device.Function, memory plan.Memory) v1alpha1.DeviceState {
 		s.DeviceID, s.Product, s.Driver = "", "", ""
 	}
 	if offer, ok := memory.Offers[f.Address]; ok {
-		s.Pool, s.Policy, s.Terms = offer.Claim.Resource, offer.Claim.Policy, termsOf(offer)
+		s.Pool, s.Policy, s.Terms = offer.Assignment.Resource, offer.Assignment.Policy, termsOf(offer)
 	}
 	if former := cmp.Or(original.Driver, memory.Offers[f.Address].Driver); former != f.Driver {
 		s.FormerDriver = former
@@ -96,7 +96,7 @@ func state(f *device.Function, memory plan.Memory) v1alpha1.DeviceState {
 }
 
 // ranges folds runs of like VFs.
-func ranges(vfs []*device.Function, memory plan.Memory) []v1alpha1.VFRange {
+func ranges(vfs []*device.Function, memory plan.State) []v1alpha1.VFRange {
 	var all []v1alpha1.VFRange
 	var first int
 	for i, vf := range vfs {

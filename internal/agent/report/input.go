@@ -7,6 +7,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/plan"
 )
 
@@ -14,17 +15,19 @@ import (
 // caller, as a status does not say who holds what.
 func Input(status *v1alpha1.DeviceNodeStatus) plan.Input {
 	in := plan.Input{
-		Inventory: &device.Inventory{BootID: status.Agent.BootID, Host: status.Host, Drivers: status.Drivers},
-		Memory: plan.Memory{
+		Inventory: &device.Inventory{
+			Families: family.All(), Vendors: family.Vendors(), BootID: status.Agent.BootID, Host: status.Host, Drivers: status.Drivers,
+		},
+		State: plan.State{
 			Originals: map[device.Ref]plan.Original{},
 			Divisions: map[string]device.Division{},
 			Offers:    map[string]plan.Offer{},
 		},
 	}
 	restoreDrivers(&in)
-	in.Memory.Quarantines = map[string]plan.Quarantine{}
+	in.State.Quarantines = map[string]plan.Quarantine{}
 	for _, q := range status.Quarantined {
-		in.Memory.Quarantines[q.Name] = plan.Quarantine{Device: q.Device, Unmatched: q.Unmatched}
+		in.State.Quarantines[q.Name] = plan.Quarantine{Device: q.Device, Unmatched: q.Unmatched}
 	}
 	for _, dev := range status.Devices {
 		f := &device.Function{
@@ -79,7 +82,7 @@ func unfold(in *plan.Input, pf *device.Function, run v1alpha1.VFRange) {
 
 // restore fills in a function from its state, and the memory of it.
 func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
-	f.DeviceID, f.Product, f.Driver, f.InUse, f.Fault = s.DeviceID, s.Product, s.Driver, s.InUse, s.Fault
+	f.DeviceID, f.Product, f.Driver, f.InUse, f.ReadError = s.DeviceID, s.Product, s.Driver, s.InUse, s.Fault
 	f.Override = s.DriverOverride
 	f.Net.LinkType, f.Net.MTU, f.Net.MaxMTU = s.LinkType, int(s.MTU), int(s.MaxMTU)
 	if s.RDMA {
@@ -102,7 +105,7 @@ func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 			}
 			original.Settings[device.Setting(saved.Setting)] = found
 		}
-		in.Memory.Originals[f.Ref()] = original
+		in.State.Originals[f.Ref()] = original
 	}
 	if s.Pool != "" {
 		restoreOffer(in, f, s.Pool, s.Policy, s.Terms, cmp.Or(s.FormerDriver, f.Driver))

@@ -19,7 +19,7 @@ func fromAfar(t *testing.T, machine host.Machine, address string) *device.Functi
 	t.Helper()
 	inv, err := inventory.Discover(t.Context(), machine)
 	require.NoError(t, err)
-	devices := report.Input(new(report.Hardware(inv, plan.Memory{}))).Inventory.Devices
+	devices := report.Input(new(report.Hardware(inv, plan.State{}))).Inventory.Devices
 	return devices[slices.IndexFunc(devices, func(f *device.Function) bool { return f.Address == address })]
 }
 

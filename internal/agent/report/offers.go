@@ -15,7 +15,7 @@ import (
 // This file carries the layout in force into a status and back. A plan can name a loss only if it knows that layout whole.
 
 func termsOf(offer plan.Offer) v1alpha1.OfferTerms {
-	claim := offer.Claim
+	claim := offer.Assignment
 	terms := v1alpha1.OfferTerms{
 		API: claim.API, Replicas: int32(claim.Replicas), MTU: int32(claim.MTU), RDMA: claim.RDMA, VhostNet: claim.VhostNet,
 		ExcludeTopology: claim.ExcludeTopology, IgnoreLink: claim.IgnoreLink, Named: claim.Named,
@@ -36,20 +36,20 @@ func termsOf(offer plan.Offer) v1alpha1.OfferTerms {
 func restoreOffer(in *plan.Input, f *device.Function, pool, policy string, terms v1alpha1.OfferTerms, driver string) {
 	offer := plan.Offer{
 		Ref: f.Ref(), BootID: in.Inventory.BootID, Withdrawn: terms.State == v1alpha1.OfferWithdrawn, Suspended: terms.State == v1alpha1.OfferSuspended,
-		Claim: device.Claim{
+		Assignment: device.PoolAssignment{
 			Policy: policy, Resource: pool, Mode: cmp.Or(terms.Mode, v1alpha1.ModeContainer), API: terms.API, Replicas: int(terms.Replicas), MTU: int(terms.MTU),
 			RDMA: terms.RDMA, VhostNet: terms.VhostNet, ExcludeTopology: terms.ExcludeTopology, IgnoreLink: terms.IgnoreLink, Named: terms.Named,
 		},
 	}
-	needsDriver := f.IsSlice() || offer.Claim.Mode == v1alpha1.ModeContainer
+	needsDriver := f.IsSlice() || offer.Assignment.Mode == v1alpha1.ModeContainer
 	if vendor := family.Vendors().Of(f); vendor != nil && needsDriver {
 		offer.Vendor, offer.Driver = vendor.Name(), driver
 	}
-	in.Memory.Offers[f.Address] = offer
+	in.State.Offers[f.Address] = offer
 }
 
 // missingParts returns the offers of a device's VFs or slices that do not exist now.
-func missingParts(f *device.Function, memory plan.Memory) []v1alpha1.MissingPart {
+func missingParts(f *device.Function, memory plan.State) []v1alpha1.MissingPart {
 	exists := map[string]bool{}
 	for _, part := range f.WithParts() {
 		exists[part.Address] = true
@@ -58,7 +58,7 @@ func missingParts(f *device.Function, memory plan.Memory) []v1alpha1.MissingPart
 	for address, offer := range memory.Offers {
 		if text, isPart := strings.CutPrefix(string(offer.Ref), f.Address+"#"); isPart && !exists[address] {
 			index, _ := strconv.Atoi(text)
-			missing = append(missing, v1alpha1.MissingPart{Index: int32(index), Pool: offer.Claim.Resource, Policy: offer.Claim.Policy, Terms: termsOf(offer)})
+			missing = append(missing, v1alpha1.MissingPart{Index: int32(index), Pool: offer.Assignment.Resource, Policy: offer.Assignment.Policy, Terms: termsOf(offer)})
 		}
 	}
 	slices.SortFunc(missing, func(a, b v1alpha1.MissingPart) int {
@@ -74,7 +74,7 @@ func restoreMissingParts(in *plan.Input, f *device.Function, parts []v1alpha1.Mi
 	}
 }
 
-func driversOf(inv *device.Inventory, memory plan.Memory) []v1alpha1.DriverStatus {
+func driversOf(inv *device.Inventory, memory plan.State) []v1alpha1.DriverStatus {
 	drivers := slices.Clone(inv.Drivers)
 	for i, driver := range drivers {
 		drivers[i].Policy = memory.Originals[device.Ref(driver.Vendor)].Settings[device.SettingDriverConfig].Policy
@@ -86,14 +86,14 @@ func driversOf(inv *device.Inventory, memory plan.Memory) []v1alpha1.DriverStatu
 func restoreDrivers(in *plan.Input) {
 	for _, driver := range in.Inventory.Drivers {
 		if f := device.DriverFunction(driver); driver.Policy != "" {
-			in.Memory.Originals[f.Ref()] = plan.Original{
+			in.State.Originals[f.Ref()] = plan.Original{
 				Vendor: f.Vendor, Settings: map[device.Setting]plan.Saved{device.SettingDriverConfig: {Policy: driver.Policy}},
 			}
 		}
 	}
 }
 
-func divisionOf(f *device.Function, memory plan.Memory) *v1alpha1.Division {
+func divisionOf(f *device.Function, memory plan.State) *v1alpha1.Division {
 	division, divided := memory.Divisions[f.Address]
 	if !divided {
 		return nil
@@ -106,7 +106,7 @@ func divisionOf(f *device.Function, memory plan.Memory) *v1alpha1.Division {
 
 func restoreDivision(in *plan.Input, f *device.Function, division *v1alpha1.Division) {
 	if division != nil {
-		in.Memory.Divisions[f.Address] = device.Division{
+		in.State.Divisions[f.Address] = device.Division{
 			Resource: division.Pool, Policy: division.Policy, NumVFs: int(division.NumVFs), Named: division.Named,
 			Settings: convertKeys[device.Setting](division.Settings),
 		}

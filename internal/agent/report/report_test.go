@@ -32,10 +32,10 @@ func served(t *testing.T) (v1alpha1.DeviceNodeStatus, plan.Input) {
 	inv, err := inventory.Discover(t.Context(), machine)
 	require.NoError(t, err)
 
-	p := plan.Make(plan.Input{Inventory: inv, Spec: spec(4), Memory: plan.Memory{Originals: map[device.Ref]plan.Original{
+	p := plan.Make(plan.Input{Inventory: inv, Spec: spec(4), State: plan.State{Originals: map[device.Ref]plan.Original{
 		port: {Vendor: "15b3", DeviceID: "1017", Settings: map[device.Setting]plan.Saved{device.SettingNumVFs: {Value: "0", Policy: "p"}}},
 	}}})
-	return report.Status(inv, p), plan.Input{Inventory: inv, Memory: p.Memory}
+	return report.Status(inv, p), plan.Input{Inventory: inv, State: p.State}
 }
 
 func TestLikeVFsAreReportedAsARange(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 // Status returns what an agent reports once it has acted on a plan. Its own problems come first.
 func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alpha1.DeviceNodeStatus {
-	status := Hardware(inv, p.Memory)
+	status := Hardware(inv, p.State)
 	status.Policies, status.Overrides, status.Change, status.Labels = p.Policies, p.Overrides, p.Change, p.Labels
 
 	status.QueuedChanges = p.Queued
@@ -22,7 +22,7 @@ func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alph
 
 	status.Faults = p.Faults[:min(len(p.Faults), v1alpha1.MaxProblems)]
 
-	status.Quarantined = quarantines(p.Memory)
+	status.Quarantined = quarantines(p.State)
 
 	var counts []string
 	for _, pool := range p.Pools {
@@ -36,7 +36,7 @@ func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alph
 	return status
 }
 
-func quarantines(memory plan.Memory) []v1alpha1.Quarantine {
+func quarantines(memory plan.State) []v1alpha1.Quarantine {
 	var listed []v1alpha1.Quarantine
 	for _, name := range slices.Sorted(maps.Keys(memory.Quarantines)) {
 		q := memory.Quarantines[name]

@@ -74,9 +74,9 @@ func (r *Resetter) Track(in plan.Input, p *plan.Plan) error {
 			continue
 		}
 		// A pod keeps its VF over a reboot, but cannot have started before the VF is offered again.
-		last, wasOffered := in.Memory.Offers[vf.Address]
+		last, wasOffered := in.State.Offers[vf.Address]
 		rebooted := wasOffered && last.BootID != in.Inventory.BootID
-		held := vf.Away || len(in.Usage.Holders[vf.Address]) > 0
+		held := vf.InOtherNetns || len(in.Usage.Holders[vf.Address]) > 0
 		switch {
 		case held && !rebooted:
 			r.found[vf.Address] = nil
@@ -90,8 +90,8 @@ func (r *Resetter) Track(in plan.Input, p *plan.Plan) error {
 // offeredVFs returns those whose card has an interface on the host. A shared VF has no moment between holders.
 func offeredVFs(inv *device.Inventory, p *plan.Plan) []*device.Function {
 	return slices.DeleteFunc(slices.Clone(inv.Functions()), func(f *device.Function) bool {
-		offer := p.Memory.Offers[f.Address]
-		onOffer := offer.BootID == inv.BootID && !offer.Withdrawn && offer.Claim.Replicas == 0
+		offer := p.State.Offers[f.Address]
+		onOffer := offer.BootID == inv.BootID && !offer.Withdrawn && offer.Assignment.Replicas == 0
 		return !onOffer || f.Parent == nil || f.Parent.SRIOV == nil || len(f.Parent.Net.Interfaces) == 0
 	})
 }
@@ -99,7 +99,7 @@ func offeredVFs(inv *device.Inventory, p *plan.Plan) []*device.Function {
 // lastingVFs has the addresses that are in a pool or on their way to another, and are not being made anew.
 func lastingVFs(in plan.Input, p *plan.Plan) map[string]bool {
 	lasting := map[string]bool{}
-	for address := range p.Memory.Offers {
+	for address := range p.State.Offers {
 		lasting[address] = true
 	}
 	for _, step := range slices.Concat(p.Steps, in.Running) {

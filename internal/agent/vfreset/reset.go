@@ -76,5 +76,5 @@ func (r *Resetter) held(address string) (bool, error) {
 	vf := inventory.Read(r.machine, address)
 	uppers, err := r.machine.UppersElsewhere()
 	stacked := slices.ContainsFunc(vf.Net.Interfaces, func(name string) bool { return uppers[name] != "" })
-	return vf.Away || stacked || len(r.processes.Find([]*device.Function{&vf})[address]) > 0, err
+	return vf.InOtherNetns || stacked || len(r.processes.Find([]*device.Function{&vf})[address]) > 0, err
 }

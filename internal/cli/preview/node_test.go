@@ -71,10 +71,10 @@ func (n *node) grant() *node {
 func (n *node) settle() *node {
 	for range 10 {
 		var err error
-		n.in.Inventory, err = n.scanner.Scan(n.t.Context(), inventory.Config{Spec: &n.in.Spec, Serving: plan.Serving(&n.in.Spec, n.in.Memory, n.in.Usage)})
+		n.in.Inventory, err = n.scanner.Scan(n.t.Context(), inventory.Config{Spec: &n.in.Spec, Serving: plan.Serving(family.Vendors(), &n.in.Spec, n.in.State, n.in.Usage)})
 		require.NoError(n.t, err)
 		n.plan = plan.Make(n.in)
-		if n.in.Memory = n.plan.Memory; len(n.plan.Batches) == 0 {
+		if n.in.State = n.plan.State; len(n.plan.Batches) == 0 {
 			return n
 		}
 		for _, batch := range n.plan.Batches {
@@ -91,7 +91,7 @@ func (n *node) take(step device.Step) error {
 	switch {
 	case step.Action == device.ActionSwitchDriver:
 		return gpu.Allow(n.Files(), v1alpha1.Vendor(step.Device()), step.Value)
-	case step.Setting.OfGPU():
+	case step.Spec.DividesGPU():
 		return n.scanner.Session(step.Function).Apply(n.t.Context(), step)
 	default:
 		return family.All().Apply(n.t.Context(), n.machine, step)

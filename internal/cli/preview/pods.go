@@ -38,7 +38,7 @@ func (r Report) AddPod(pod *corev1.Pod) bool {
 	}
 	node := r.Nodes[i]
 	reboots := slices.ContainsFunc(changesOf(node.Plan), func(change v1alpha1.Change) bool { return change.Reboot })
-	holds := slices.ContainsFunc(slices.Collect(maps.Values(node.input.Memory.Offers)), func(offer plan.Offer) bool { return mayHold(pod, offer.Claim) })
+	holds := slices.ContainsFunc(slices.Collect(maps.Values(node.input.State.Offers)), func(offer plan.Offer) bool { return mayHold(pod, offer.Assignment) })
 	if reboots || holds {
 		node.pods = append(node.pods, pod.DeepCopy())
 	}
@@ -47,7 +47,7 @@ func (r Report) AddPod(pod *corev1.Pod) bool {
 
 // mayHold reports whether a pod asks for units of the kind that a claim describes. The API does not
 // say which it has, so it counts as the holder of them all.
-func mayHold(pod *corev1.Pod, claim device.Claim) bool {
+func mayHold(pod *corev1.Pod, claim device.PoolAssignment) bool {
 	claims := claim.API == v1alpha1.APIDRA && len(pod.Spec.ResourceClaims) > 0
 	return claims || requests(pod, claim.Resource)
 }
@@ -74,11 +74,11 @@ func (r Report) JudgePods(instances Instances) {
 func (n *Node) replanWithHolders() {
 	in := n.input
 	in.Usage.Holders = map[string][]plan.Holder{}
-	for address, offer := range in.Memory.Offers {
+	for address, offer := range in.State.Offers {
 		for _, pod := range n.pods {
-			if mayHold(pod, offer.Claim) {
+			if mayHold(pod, offer.Assignment) {
 				in.Usage.Holders[address] = append(in.Usage.Holders[address], plan.Holder{
-					Holder: v1alpha1.Holder{Namespace: pod.Namespace, Pod: pod.Name}, Resource: offer.Claim.Resource, API: offer.Claim.API,
+					Holder: v1alpha1.Holder{Namespace: pod.Namespace, Pod: pod.Name}, Resource: offer.Assignment.Resource, API: offer.Assignment.API,
 				})
 			}
 		}
@@ -89,10 +89,10 @@ func (n *Node) replanWithHolders() {
 }
 
 func (n *Node) judgePods(instances Instances) {
-	offers := slices.Collect(maps.Values(n.input.Memory.Offers))
+	offers := slices.Collect(maps.Values(n.input.State.Offers))
 	for _, pod := range n.pods {
 		// A pod that has only claims may have them all on another driver, and so hold nothing.
-		requestsUnits := slices.ContainsFunc(offers, func(offer plan.Offer) bool { return requests(pod, offer.Claim.Resource) })
+		requestsUnits := slices.ContainsFunc(offers, func(offer plan.Offer) bool { return requests(pod, offer.Assignment.Resource) })
 		name := pod.Namespace + "/" + pod.Name
 		var evicted, awaited bool
 		var guard *checks.Guard
@@ -126,8 +126,8 @@ func (n *Node) judgePods(instances Instances) {
 func (n *Node) delaysAStep(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(n.Plan.Steps, func(step device.Step) bool {
 		return slices.ContainsFunc(step.Affects, func(f *device.Function) bool {
-			offer, offered := n.input.Memory.Offers[f.Address]
-			return offered && mayHold(pod, offer.Claim)
+			offer, offered := n.input.State.Offers[f.Address]
+			return offered && mayHold(pod, offer.Assignment)
 		})
 	})
 }

@@ -67,8 +67,8 @@ func (n *Node) wantedAPI(resource string) (v1alpha1.API, bool) {
 }
 
 func (n *Node) offersThroughAnother(resource string, api v1alpha1.API) bool {
-	for _, offer := range n.input.Memory.Offers {
-		if offer.Claim.Resource == resource && !offer.Withdrawn && cmp.Or(offer.Claim.API, v1alpha1.APIDevicePlugin) != api {
+	for _, offer := range n.input.State.Offers {
+		if offer.Assignment.Resource == resource && !offer.Withdrawn && cmp.Or(offer.Assignment.API, v1alpha1.APIDevicePlugin) != api {
 			return true
 		}
 	}

@@ -82,8 +82,9 @@ func (b *bench) survey() device.Survey {
 
 // step returns one for a GPU, for which all GPUs have been drained.
 func (b *bench) step(address string, setting device.Setting, value string) device.Step {
-	goal := device.Goal{Setting: setting, Value: value}
-	return device.Step{Action: goal.Action(), Function: &device.Function{Address: address}, Goal: goal, Affects: functions(b.t, b.site.Machine)}
+	step := device.Vendors{amd.Vendor{}}.Step(&device.Function{Address: address}, device.Goal{Setting: setting, Value: value})
+	step.Affects = functions(b.t, b.site.Machine)
+	return step
 }
 
 func (b *bench) set(address string, setting device.Setting, value string) error {

@@ -25,10 +25,10 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 		return ctx.Err()
 	}
 	switch step.Action {
-	case device.ActionSetCompute:
+	case ActionSetCompute:
 		defer s.change(step.Function.Address)()
 		return setCompute(m, step.Function.Address, step.Value)
-	case device.ActionSetMemory:
+	case ActionSetMemory:
 		return s.setMemory(ctx, m, step)
 	case device.ActionSwitchDriver:
 		if s.rest > minRest { // A GPU that does not bind must not put off the node's own driver.

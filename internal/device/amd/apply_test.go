@@ -10,24 +10,25 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/amd"
 	"riser.io/riser/internal/lab/simhost"
 )
 
 func TestAComputeModeIsWrittenOnceAndReadBack(t *testing.T) {
 	b := start(t, mi300x(1))
-	require.NoError(t, b.set(gpu0, device.SettingCompute, "CPX"))
-	require.NoError(t, b.set(gpu0, device.SettingCompute, "CPX"))
+	require.NoError(t, b.set(gpu0, amd.SettingCompute, "CPX"))
+	require.NoError(t, b.set(gpu0, amd.SettingCompute, "CPX"))
 	require.Len(t, b.Writes(), 1)
-	require.ErrorContains(t, b.set(gpu0, device.SettingCompute, "TPX"), "refused TPX with the memory mode NPS1")
+	require.ErrorContains(t, b.set(gpu0, amd.SettingCompute, "TPX"), "refused TPX with the memory mode NPS1")
 
 	user, err := b.Spawn("rocminfo", "")
 	require.NoError(t, err)
 	require.NoError(t, user.Open(b.survey().GPUs[gpu0].Slices[5].Files[0]))
-	require.ErrorIs(t, b.set(gpu0, device.SettingCompute, "SPX"), syscall.EBUSY)
+	require.ErrorIs(t, b.set(gpu0, amd.SettingCompute, "SPX"), syscall.EBUSY)
 	require.Equal(t, []*simhost.Process{user}, b.Writes()[2].Disturbed)
 
 	b.Intercept(func(simhost.Write, func() error) error { return nil })
-	require.ErrorContains(t, b.set(gpu0, device.SettingCompute, "SPX"), `accepted the write, but the compute mode is "CPX"`)
+	require.ErrorContains(t, b.set(gpu0, amd.SettingCompute, "SPX"), `accepted the write, but the compute mode is "CPX"`)
 
 	require.NoError(t, b.Reboot())
 	require.Equal(t, "SPX/NPS1", b.Partition(gpu0))
@@ -39,7 +40,7 @@ func TestAMemoryModeReloadsItsHiveOnceAndNoOther(t *testing.T) {
 	b := start(t, simhost.AMDServer(gpus...))
 	require.NoError(t, b.SetComputePartition(gpu1, "CPX"))
 
-	step := b.step(gpu0, device.SettingMemory, "NPS4")
+	step := b.step(gpu0, amd.SettingMemory, "NPS4")
 	step.Affects = step.Affects[:1]
 	require.ErrorContains(t, b.session.Apply(t.Context(), step), gpu1+" has joined the XGMI hive")
 	require.Empty(t, b.Writes())
@@ -49,10 +50,10 @@ func TestAMemoryModeReloadsItsHiveOnceAndNoOther(t *testing.T) {
 		assert.Equal(t, before, b.survey(), "a reload must not look like a loss")
 		return apply()
 	})
-	require.NoError(t, b.set(gpu0, device.SettingMemory, "NPS4"))
+	require.NoError(t, b.set(gpu0, amd.SettingMemory, "NPS4"))
 	remove()
 	writes := b.Writes()
-	require.NoError(t, b.set(gpu1, device.SettingMemory, "NPS4"))
+	require.NoError(t, b.set(gpu1, amd.SettingMemory, "NPS4"))
 	require.Equal(t, writes, b.Writes())
 	require.False(t, slices.ContainsFunc(writes, func(w simhost.Write) bool { return w.Device == gpu2 }))
 	require.Equal(t, []string{"QPX/NPS4", "CPX/NPS4", "SPX/NPS1"}, []string{b.Partition(gpu0), b.Partition(gpu1), b.Partition(gpu2)})
@@ -74,7 +75,7 @@ func TestAReloadThatFailsLeavesNoGPUUnboundThatCanBeBound(t *testing.T) {
 					return syscall.EIO
 				}
 			})
-			require.ErrorContains(t, b.set(gpu1, device.SettingMemory, "NPS4"), want)
+			require.ErrorContains(t, b.set(gpu1, amd.SettingMemory, "NPS4"), want)
 			require.NotEmpty(t, b.Partition(gpu0))
 			require.NotEmpty(t, b.Partition(gpu2))
 		})
@@ -96,7 +97,7 @@ func TestAnUnbindInAReloadIsJudgedByTheHost(t *testing.T) {
 					return nil
 				}
 			})
-			err, want := b.set(gpu1, device.SettingMemory, "NPS4"), "SPX/NPS1"
+			err, want := b.set(gpu1, amd.SettingMemory, "NPS4"), "SPX/NPS1"
 			if takesEffect {
 				require.NoError(t, err)
 				want = "QPX/NPS4"
@@ -121,7 +122,7 @@ func TestTheNextAgentFinishesAReloadThatWasCutShort(t *testing.T) {
 			}
 			return err
 		})
-		session, step := b.session, b.step(gpu0, device.SettingMemory, "NPS4")
+		session, step := b.session, b.step(gpu0, amd.SettingMemory, "NPS4")
 		go func() { ended <- session.Apply(t.Context(), step) }()
 		<-dead
 		remove()
@@ -132,7 +133,7 @@ func TestTheNextAgentFinishesAReloadThatWasCutShort(t *testing.T) {
 		require.True(t, found.Driver.Ready)
 		require.Len(t, found.GPUs, 2)
 		for _, address := range []string{gpu0, gpu1} {
-			require.NoError(t, b.set(address, device.SettingMemory, "NPS4"))
+			require.NoError(t, b.set(address, amd.SettingMemory, "NPS4"))
 		}
 		require.Equal(t, "QPX/NPS4 QPX/NPS4", b.Partition(gpu0)+" "+b.Partition(gpu1))
 		close(over)

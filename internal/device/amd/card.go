@@ -122,9 +122,9 @@ func (c *card) describe(wanted int, spares map[string]spare) *device.GPU {
 		gpu.Fabric = fmt.Sprintf("xgmi-%016x", first.hive)
 	}
 	if c.compute != "" {
-		gpu.Settings = map[string]string{string(device.SettingCompute): c.compute}
+		gpu.Settings = map[string]string{string(SettingCompute): c.compute}
 		if c.memory != "" {
-			gpu.Settings[string(device.SettingMemory)] = c.memory
+			gpu.Settings[string(SettingMemory)] = c.memory
 		}
 	}
 	if !gpu.Divided {

@@ -12,7 +12,7 @@ import (
 
 // Divide implements device.Vendor. The first ask that a hive can meet decides its memory mode, and
 // the first on each GPU that goes with that decides the GPU's compute mode.
-func (Vendor) Divide(gpus []*device.Function, asks map[string][]device.Ask, found func(*device.Function) map[device.Setting]string) map[string]device.Decision {
+func (Vendor) Divide(gpus []*device.Function, asks map[string][]device.DivisionRequest, found func(*device.Function) map[device.Setting]string) map[string]device.Decision {
 	hives := map[string][]*member{}
 	for _, f := range gpus {
 		if f.GPU != nil {
@@ -37,7 +37,7 @@ func (Vendor) Divide(gpus []*device.Function, asks map[string][]device.Ask, foun
 type hive struct {
 	members []*member
 	// first is the ask that decided the memory mode, and memory that mode.
-	first  *device.Ask
+	first  *device.DivisionRequest
 	memory string
 }
 
@@ -45,15 +45,15 @@ type member struct {
 	*device.Function
 	found modes
 	// first is the ask that decided the compute mode.
-	first    *device.Ask
+	first    *device.DivisionRequest
 	refusals map[int]device.Refusal
 }
 
 // hear takes the asks on all members in order of precedence.
-func (h *hive) hear(asks map[string][]device.Ask) {
+func (h *hive) hear(asks map[string][]device.DivisionRequest) {
 	type hearing struct {
 		*member
-		device.Ask
+		device.DivisionRequest
 	}
 	var all []hearing
 	for _, m := range h.members {
@@ -72,9 +72,9 @@ func (h *hive) hear(asks map[string][]device.Ask) {
 			continue
 		}
 		if h.first == nil {
-			h.first, h.memory = &next.Ask, cmp.Or(next.Partition.Memory, m.found.memory)
+			h.first, h.memory = &next.DivisionRequest, cmp.Or(next.Partition.Memory, m.found.memory)
 		}
-		m.first = cmp.Or(m.first, &next.Ask)
+		m.first = cmp.Or(m.first, &next.DivisionRequest)
 	}
 }
 
@@ -83,7 +83,7 @@ func (h *hive) judge(m *member, want *v1alpha1.Partition) *device.Refusal {
 	if want == nil {
 		return &device.Refusal{Why: "only NVIDIA's GPUs have MIG. Use partition to divide an AMD GPU"}
 	}
-	if _, can := m.Current(device.SettingCompute); !can {
+	if _, can := m.Current(SettingCompute); !can {
 		return &device.Refusal{Why: "it has no partition modes. Use a pool without partition for it"}
 	}
 	memory := cmp.Or(want.Memory, h.memory, m.found.memory)
@@ -167,11 +167,11 @@ func (h *hive) decision(m *member) device.Decision {
 		}
 	}
 	if h.first.Partition.Memory != "" {
-		decide(device.SettingMemory, h.memory)
+		decide(SettingMemory, h.memory)
 	}
 	// A compute mode that nobody asks for cannot stay as it was found if the memory mode rules it out.
 	if compute := h.compute(m); compute != m.found.compute || m.first != nil && m.first.Partition.Compute != "" {
-		decide(device.SettingCompute, compute)
+		decide(SettingCompute, compute)
 	}
 	return decision
 }

@@ -17,17 +17,17 @@ import (
 )
 
 // ask is for modes such as "CPX/NPS4" or "/NPS2".
-func ask(rank int, modes string) device.Ask {
+func ask(rank int, modes string) device.DivisionRequest {
 	compute, memory, _ := strings.Cut(modes, "/")
-	return device.Ask{Rank: rank, Partition: &v1alpha1.Partition{Compute: compute, Memory: memory}}
+	return device.DivisionRequest{Rank: rank, Partition: &v1alpha1.Partition{Compute: compute, Memory: memory}}
 }
 
 func asBooted(*device.Function) map[device.Setting]string {
-	return map[device.Setting]string{device.SettingCompute: "SPX", device.SettingMemory: "NPS1"}
+	return map[device.Setting]string{amd.SettingCompute: "SPX", amd.SettingMemory: "NPS1"}
 }
 
 func summary(d device.Decision) string {
-	text := fmt.Appendf(nil, "%s/%s by %d", d.Settings[device.SettingCompute], d.Settings[device.SettingMemory], d.Rank)
+	text := fmt.Appendf(nil, "%s/%s by %d", d.Settings[amd.SettingCompute], d.Settings[amd.SettingMemory], d.Rank)
 	for rank, refusal := range d.Refusals {
 		if refusal.Winner != nil {
 			text = fmt.Appendf(text, "; %d loses to %d", rank, *refusal.Winner)
@@ -41,7 +41,7 @@ func summary(d device.Decision) string {
 func TestTheFirstAskDecidesAGPUAndItsHive(t *testing.T) {
 	b := start(t, simhost.AMDServer(append(simhost.MI300X(2), simhost.MI210(3)[2])...))
 	b.survey()
-	type asks = map[string][]device.Ask
+	type asks = map[string][]device.DivisionRequest
 	type want = map[string]string
 	for name, test := range map[string]struct {
 		asks asks
@@ -94,13 +94,13 @@ func TestWhateverIsDecidedCanBeAppliedAndIsAsPredicted(t *testing.T) {
 	b.survey()
 	// Each case starts from where the last one left the hive.
 	property.Check(t, func(t *rapid.T) {
-		asks := map[string][]device.Ask{}
+		asks := map[string][]device.DivisionRequest{}
 		for rank, mode := range rapid.SliceOfN(modes, 1, 3).Draw(t, "modes") {
 			address := rapid.SampledFrom([]string{gpu0, gpu1}).Draw(t, "address")
 			asks[address] = append(asks[address], ask(rank, mode))
 		}
 		decisions, predicted := vendor.Divide(b.gpus, asks, asBooted), map[string]device.Prediction{}
-		for _, setting := range []device.Setting{device.SettingMemory, device.SettingCompute} {
+		for _, setting := range []device.Setting{amd.SettingMemory, amd.SettingCompute} {
 			for _, f := range b.gpus {
 				settings := asBooted(f)
 				maps.Copy(settings, decisions[f.Address].Settings)

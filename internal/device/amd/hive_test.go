@@ -26,13 +26,13 @@ func TestARevertedMemoryModeDoesNotComeWithTheNextReload(t *testing.T) {
 	b := start(t, mi300x(2))
 	found := b.snapshot()
 	remove := b.refuse(simhost.OpUnbind, gpu0)
-	require.Error(t, b.set(gpu0, device.SettingMemory, "NPS4"))
+	require.Error(t, b.set(gpu0, amd.SettingMemory, "NPS4"))
 	remove()
 	b.restart()
-	require.True(t, b.survey().GPUs[gpu1].Unfinished)
+	require.EqualValues(t, "memoryPartition", b.survey().GPUs[gpu1].Pending)
 
-	require.NoError(t, b.set(gpu1, device.SettingMemory, "NPS1"))
-	require.False(t, b.survey().GPUs[gpu1].Unfinished)
+	require.NoError(t, b.set(gpu1, amd.SettingMemory, "NPS1"))
+	require.Empty(t, b.survey().GPUs[gpu1].Pending)
 	require.Empty(t, found.Diff(b.snapshot()))
 	require.NoError(t, errors.Join(b.UnloadAMDGPU(), b.LoadAMDGPU("6.12.12")))
 	require.Equal(t, "SPX/NPS1", b.Partition(gpu0))
@@ -45,17 +45,17 @@ func TestAMemoryModeIsRefusedWhileAGPUThatMayBeInTheHiveIsOffTheDriver(t *testin
 			require.NoError(t, errors.Join(b.Rebind(gpu1, driver), b.Rebind(gpu2, driver)))
 			b.survey()
 			divide := func(modes string) string {
-				return summary(amd.Vendor{}.Divide(b.gpus, map[string][]device.Ask{gpu0: {ask(0, modes)}}, asBooted)[gpu0])
+				return summary(amd.Vendor{}.Divide(b.gpus, map[string][]device.DivisionRequest{gpu0: {ask(0, modes)}}, asBooted)[gpu0])
 			}
 			require.Contains(t, divide("CPX/NPS4"), gpu1+" may be in its XGMI hive")
 			require.Equal(t, "CPX/NPS1 by 0", divide("CPX/NPS1"))
-			require.ErrorContains(t, b.set(gpu0, device.SettingMemory, "NPS4"), gpu1+" may be in its XGMI hive")
+			require.ErrorContains(t, b.set(gpu0, amd.SettingMemory, "NPS4"), gpu1+" may be in its XGMI hive")
 			require.Empty(t, b.Writes())
 
 			require.NoError(t, b.Rebind(gpu1, "amdgpu"))
 			b.survey()
 			require.Equal(t, "CPX/NPS4 by 0", divide("CPX/NPS4"), "a GPU of another model is in no hive of this one's")
-			require.NoError(t, b.set(gpu0, device.SettingMemory, "NPS4"))
+			require.NoError(t, b.set(gpu0, amd.SettingMemory, "NPS4"))
 		})
 	}
 }
@@ -67,7 +67,7 @@ func TestNoGPUIsServedThatALateBindWouldReset(t *testing.T) {
 	b := start(t, simhost.AMDServer(gpus...))
 	b.survey()
 	remove := b.refuse(simhost.OpBind, gpu1)
-	require.Error(t, b.set(gpu0, device.SettingMemory, "NPS4"))
+	require.Error(t, b.set(gpu0, amd.SettingMemory, "NPS4"))
 
 	found := b.survey()
 	require.NotContains(t, found.GPUs, gpu0)

@@ -27,11 +27,11 @@ type modes struct{ compute, memory string }
 
 // modesOf takes the modes from settings. A GPU that lacks one is whole in that respect.
 func modesOf(settings map[device.Setting]string) modes {
-	return modes{cmp.Or(settings[device.SettingCompute], spx), cmp.Or(settings[device.SettingMemory], nps1)}
+	return modes{cmp.Or(settings[SettingCompute], spx), cmp.Or(settings[SettingMemory], nps1)}
 }
 
 func currentModes(gpu *device.GPU) modes {
-	return modes{cmp.Or(gpu.Settings[string(device.SettingCompute)], spx), cmp.Or(gpu.Settings[string(device.SettingMemory)], nps1)}
+	return modes{cmp.Or(gpu.Settings[string(SettingCompute)], spx), cmp.Or(gpu.Settings[string(SettingMemory)], nps1)}
 }
 
 // partitions returns how many a compute mode makes of a GPU with so many compute dies.
@@ -89,8 +89,8 @@ func (Vendor) Slices(f *device.Function, settings map[device.Setting]string) dev
 		return device.Prediction{Unknown: true}
 	}
 	now := currentModes(f.GPU)
-	memory := cmp.Or(settings[device.SettingMemory], now.memory)
-	compute := cmp.Or(settings[device.SettingCompute], computeAfter(f.GPU, memory, now.compute))
+	memory := cmp.Or(settings[SettingMemory], now.memory)
+	compute := cmp.Or(settings[SettingCompute], computeAfter(f.GPU, memory, now.compute))
 	if compute == spx {
 		return device.Prediction{}
 	}

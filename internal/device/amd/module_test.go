@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/amd"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/simhost"
 )
@@ -73,7 +73,7 @@ func TestAHiveIsNeverUnboundFromADriverThatCannotBindItAgain(t *testing.T) {
 			}
 			b := start(t, simhost.AMDServer(gpus...))
 			b.useOldDriver(test.files)
-			err := b.set(gpu0, device.SettingMemory, "NPS4")
+			err := b.set(gpu0, amd.SettingMemory, "NPS4")
 			if test.refusal != "" {
 				require.ErrorContains(t, err, test.refusal)
 				require.Empty(t, b.Writes())
@@ -92,7 +92,7 @@ func TestTheNextAgentLoadsAModuleThatWasLeftUnloaded(t *testing.T) {
 	b := start(t, mi300x(8))
 	m := b.useOldDriver(nil)
 	m.loadErr = syscall.EINTR
-	require.ErrorContains(t, b.set(gpu0, device.SettingMemory, "NPS4"), "loading the module")
+	require.ErrorContains(t, b.set(gpu0, amd.SettingMemory, "NPS4"), "loading the module")
 	require.Empty(t, b.Partition(gpu0))
 
 	m.loadErr = nil

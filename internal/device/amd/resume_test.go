@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/amd"
 	"riser.io/riser/internal/lab/simhost"
 )
 
@@ -46,8 +47,8 @@ func TestAGPUThatAReloadFailedToBindIsBoundLater(t *testing.T) {
 			gpus[2].AMDGPU.Hive++
 			b := start(t, simhost.AMDServer(gpus...))
 			b.failTwice(simhost.OpBind, gpu1, err)
-			require.ErrorContains(t, b.set(gpu0, device.SettingMemory, "NPS4"), "binding "+gpu1)
-			require.NoError(t, b.set(gpu2, device.SettingMemory, "NPS4"), "another hive must not suffer")
+			require.ErrorContains(t, b.set(gpu0, amd.SettingMemory, "NPS4"), "binding "+gpu1)
+			require.NoError(t, b.set(gpu2, amd.SettingMemory, "NPS4"), "another hive must not suffer")
 
 			b.surveyUntil(3)
 			require.Equal(t, "QPX/NPS4", b.Partition(gpu1))
@@ -71,7 +72,7 @@ func TestABindIsTriedAgainAfterARestAndHoldsUpNoSurvey(t *testing.T) {
 		return apply()
 	})
 	began := time.Now()
-	require.Error(t, b.set(gpu0, device.SettingMemory, "NPS4"))
+	require.Error(t, b.set(gpu0, amd.SettingMemory, "NPS4"))
 	require.Eventually(t, func() bool {
 		b.survey()
 		return tries.Load() == 2

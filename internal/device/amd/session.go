@@ -83,7 +83,7 @@ func (s *session) outdated(config device.SurveyConfig) device.Survey {
 func (s *session) boundSinceInventory(gpus []*device.Function) bool {
 	changing, _ := s.activity()
 	return s.site.Machine != nil && slices.ContainsFunc(gpus, func(f *device.Function) bool {
-		return f.Driver == "" && f.Fault == "" && !slices.Contains(changing, f.Address) && s.site.Reader.Exists(pci.Path(f.Address, "driver"))
+		return f.Driver == "" && f.ReadError == "" && !slices.Contains(changing, f.Address) && s.site.Reader.Exists(pci.Path(f.Address, "driver"))
 	})
 }
 

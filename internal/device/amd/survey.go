@@ -61,7 +61,9 @@ func (s *session) survey(gpus []*device.Function, config device.SurveyConfig) de
 		s.judge(found, c, cards, unsettled, config)
 		if gpu := found.described[c.address]; gpu != nil {
 			gpu.AMD.AbsentPeers = absentPeers(c, gpus, slices.Concat(reloaded, changing))
-			gpu.Unfinished = requestPending(s.site.Reader, c.address, c.memory)
+			if requestPending(s.site.Reader, c.address, c.memory) {
+				gpu.Pending = SettingMemory
+			}
 		}
 	}
 	if err := keepIDs(s.site, found.described, config.Serving); err != nil {
@@ -77,9 +79,9 @@ func (s *session) readCards(found *findings, gpus []*device.Function, changing, 
 	var cards []*card
 	for _, f := range gpus {
 		switch {
-		case f.Fault != "" || slices.Contains(changing, f.Address):
+		case f.ReadError != "" || slices.Contains(changing, f.Address):
 			s.repeat(found, f.Address, config)
-			if f.Fault == "" && s.last.GPUs[f.Address] == nil {
+			if f.ReadError == "" && s.last.GPUs[f.Address] == nil {
 				found.note(f.Address, unbound)
 			}
 		case f.Driver == driverName && slices.Contains(reloaded, f.Address):

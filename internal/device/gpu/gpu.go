@@ -30,8 +30,8 @@ func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
 			goals = append(goals, device.Goal{Setting: setting, Value: d.Settings[setting], Policy: policy})
 		}
 	}
-	if want.Claim != nil && want.Claim.Mode == v1alpha1.ModeContainer {
-		policy = want.Claim.Policy
+	if want.Assignment != nil && want.Assignment.Mode == v1alpha1.ModeContainer {
+		policy = want.Assignment.Policy
 	}
 	switch {
 	case policy == "":
@@ -44,7 +44,7 @@ func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
 }
 
 // Access gives a container what the vendor's survey found that it needs.
-func (Family) Access(f *device.Function, claim device.Claim, _ v1alpha1.HostStatus) (device.Access, error) {
+func (Family) Access(f *device.Function, claim device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
 	if f.GPU == nil || claim.Mode.Passthrough() && !f.IsSlice() {
 		return device.Access{}, nil
 	}

@@ -96,7 +96,7 @@ func (s *Scanner) scan(ctx context.Context, config Config) (*device.Inventory, e
 	s.markUsed(functions)
 	s.addLinks(functions)
 
-	inv := &device.Inventory{Devices: adoptVFs(functions), Faults: map[string]device.Fault{}}
+	inv := &device.Inventory{Families: family.All(), Vendors: family.Vendors(), Devices: adoptVFs(functions), Faults: map[string]device.Fault{}}
 	if inv.Host, err = s.latestHost(functions); err != nil {
 		return nil, err
 	}
@@ -142,7 +142,7 @@ func (s *Scanner) readHost(functions []*device.Function) v1alpha1.HostStatus {
 func Read(r host.Reader, address string) device.Function {
 	f := device.Function{Address: address}
 	if err := family.All().Discover(r, &f); err != nil {
-		f.Fault = err.Error()
+		f.ReadError = err.Error()
 	}
 	return f
 }

@@ -146,14 +146,14 @@ func TestAFunctionThatBlocksIsGivenUpOn(t *testing.T) {
 		return inv
 	}
 	healthy := func(address string) func() bool {
-		return func() bool { return find(t, scan(), address).Fault == "" }
+		return func() bool { return find(t, scan(), address).ReadError == "" }
 	}
 	require.Eventually(t, healthy(port0), time.Minute, time.Millisecond)
 
 	release, err := h.BlockReads("/sys/bus/pci/devices/" + port0)
 	require.NoError(t, err)
 	stuck := find(t, scan(), port0)
-	require.Contains(t, stuck.Fault, "does not return")
+	require.Contains(t, stuck.ReadError, "does not return")
 	require.Equal(t, "mlx5_core", stuck.Driver, "what was last known stands in")
 	require.Eventually(t, healthy(port1), time.Minute, time.Millisecond)
 

@@ -74,7 +74,7 @@ func (s *Scanner) addLinks(functions []*device.Function) {
 		}
 		first := f.Net.Interfaces[0]
 		f.Net.MaxMTU, f.Net.PermanentAddress = s.network.links[first].MaxMTU, s.network.links[first].PermanentAddress
-		if f.SRIOV != nil && f.Fault == "" {
+		if f.SRIOV != nil && f.ReadError == "" {
 			f.SRIOV.VFStates = nic.VFStates(s.network.links[first].PermanentAddress, f.Net.LinkType, s.network.vfs[first])
 		}
 	}

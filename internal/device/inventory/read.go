@@ -35,8 +35,8 @@ func (s *Scanner) readAll(ctx context.Context, addresses []string) []*device.Fun
 		if blocked[i] != nil {
 			stuck[f.Address] = blocked[i]
 		}
-		if last, ok := s.known[f.Address]; ok && f.Fault != "" {
-			last.Fault = f.Fault
+		if last, ok := s.known[f.Address]; ok && f.ReadError != "" {
+			last.ReadError = f.ReadError
 			*f = last
 		}
 		known[f.Address] = *f
@@ -44,11 +44,11 @@ func (s *Scanner) readAll(ctx context.Context, addresses []string) []*device.Fun
 	s.known, s.stuck = known, stuck
 
 	// A function with nothing to read was removed after it was listed.
-	return slices.DeleteFunc(functions, func(f *device.Function) bool { return f.Fault == "" && f.Vendor == "" })
+	return slices.DeleteFunc(functions, func(f *device.Function) bool { return f.ReadError == "" && f.Vendor == "" })
 }
 
 func (s *Scanner) readOne(ctx context.Context, address string) (f *device.Function, blocked <-chan device.Function) {
-	silent := &device.Function{Address: address, Kind: v1alpha1.KindOther, Fault: notAnswering}
+	silent := &device.Function{Address: address, Kind: v1alpha1.KindOther, ReadError: notAnswering}
 	if earlier, ok := s.stuck[address]; ok {
 		select {
 		case <-earlier:

@@ -127,7 +127,7 @@ func addSurvey(inv *device.Inventory, f *device.Function, found device.Survey, a
 		return
 	}
 	if !answered {
-		f.Fault = cmp.Or(f.Fault, "its driver does not answer")
+		f.ReadError = cmp.Or(f.ReadError, "its driver does not answer")
 	}
 	f.SetGPU(found.GPUs[f.Address])
 }

@@ -54,7 +54,7 @@ func readInterfaces(r host.Reader, f *device.Function) error {
 	}
 	if len(names) == 0 {
 		// Sysfs hides another namespace's interfaces, but not the directory that they are in.
-		f.Away = device.IsHostDriver(f.Driver)
+		f.InOtherNetns = device.IsHostDriver(f.Driver)
 		return nil
 	}
 	if len(names) > 1 {

@@ -33,7 +33,7 @@ func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
 }
 
 func unitGoals(f *device.Function, want device.Want) []device.Goal {
-	claim := want.Claim
+	claim := want.Assignment
 	if claim == nil || claim.Mode != v1alpha1.ModeContainer {
 		return nil
 	}
@@ -55,7 +55,7 @@ func cardMTU(f *device.Function, want device.Want) []device.Goal {
 	if len(want.VFs) == 0 {
 		return nil
 	}
-	largest := slices.MaxFunc(want.VFs, func(a, b device.Claim) int { return a.MTU - b.MTU })
+	largest := slices.MaxFunc(want.VFs, func(a, b device.PoolAssignment) int { return a.MTU - b.MTU })
 	text, known := want.Found(f, device.SettingMTU)
 	if found, _ := strconv.Atoi(text); !known || largest.MTU <= found {
 		return nil
@@ -73,7 +73,7 @@ func cardLink(f *device.Function, want device.Want) []device.Goal {
 }
 
 // Access adds the nodes of RDMA and vhost-net, where the pool asks for them.
-func (Family) Access(f *device.Function, claim device.Claim, machine v1alpha1.HostStatus) (device.Access, error) {
+func (Family) Access(f *device.Function, claim device.PoolAssignment, machine v1alpha1.HostStatus) (device.Access, error) {
 	access := device.Access{Info: map[string]map[string]string{}}
 	switch rdma := f.Net.RDMA; {
 	case !claim.RDMA:
@@ -86,7 +86,7 @@ func (Family) Access(f *device.Function, claim device.Claim, machine v1alpha1.Ho
 			section[strings.TrimRight(path.Base(node), "0123456789")] = node
 		}
 		access.Nodes, access.Info["rdma"] = slices.Clone(rdma.Nodes), section
-	case f.OnHostDriver() && !f.Away:
+	case f.OnHostDriver() && !f.InOtherNetns:
 		return access, errors.New("it has no RDMA device. Load its RDMA driver and ib_uverbs, or remove rdma from the pool")
 	}
 	if claim.VhostNet {

@@ -15,9 +15,9 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 	ctx, done := s.bind(ctx)
 	defer done()
 	switch step.Action {
-	case device.ActionSetMIG:
+	case ActionSetMIG:
 		return s.divide(ctx, step)
-	case device.ActionSetVGPUs:
+	case ActionSetVGPUs:
 		return setVGPUs(s.site.Machine, step.Function.Address, step.Value)
 	case device.ActionSwitchDriver:
 		return s.switchDriver(ctx, step.Value != "")
@@ -84,7 +84,7 @@ func (s *session) borrow(ctx context.Context) (client *nvml.Client, giveBack fun
 	}, nil
 }
 
-// setMIG gives a GPU a value of device.SettingMIG, and reads it back.
+// setMIG gives a GPU a value of SettingMIG, and reads it back.
 func setMIG(ctx context.Context, client *nvml.Client, address, value string) error {
 	gpu, err := readGPU(ctx, client, address)
 	if err != nil || settingOf(*gpu.MIG) == value && gpu.MIG.PendingEnabled == gpu.MIG.Enabled {

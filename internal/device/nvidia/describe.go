@@ -31,8 +31,10 @@ func describe(gpus []nvml.GPU, known map[string][]v1alpha1.MIGProfile) map[strin
 		if gpu.MIG != nil {
 			whole.Divided, whole.NVIDIA.MIGProfiles = gpu.MIG.Enabled, known[gpu.Name]
 			whole.Instances = instancesOf(gpu.MIG.Layout)
-			whole.Unfinished = gpu.MIG.PendingEnabled != gpu.MIG.Enabled
-			whole.Settings = map[string]string{string(device.SettingMIG): settingOf(*gpu.MIG)}
+			if gpu.MIG.PendingEnabled != gpu.MIG.Enabled {
+				whole.Pending = SettingMIG
+			}
+			whole.Settings = map[string]string{string(SettingMIG): settingOf(*gpu.MIG)}
 		}
 		for _, slice := range slicesOf(gpu) {
 			whole.Slices = append(whole.Slices, describeSlice(slice, whole))

@@ -10,10 +10,10 @@ import (
 )
 
 // Divide gives each GPU the slices of its asks, in order, for as long as they fit. No GPU follows another.
-func (Vendor) Divide(gpus []*device.Function, asks map[string][]device.Ask, _ func(*device.Function) map[device.Setting]string) map[string]device.Decision {
+func (Vendor) Divide(gpus []*device.Function, asks map[string][]device.DivisionRequest, _ func(*device.Function) map[device.Setting]string) map[string]device.Decision {
 	decisions := map[string]device.Decision{}
 	for _, f := range gpus {
-		switch _, virtual := f.Current(device.SettingVGPU); {
+		switch _, virtual := f.Current(SettingVGPU); {
 		case len(asks[f.Address]) == 0:
 		case virtual:
 			decisions[f.Address] = divideVGPUs(f, asks[f.Address])
@@ -24,9 +24,9 @@ func (Vendor) Divide(gpus []*device.Function, asks map[string][]device.Ask, _ fu
 	return decisions
 }
 
-func divide(f *device.Function, asks []device.Ask) device.Decision {
+func divide(f *device.Function, asks []device.DivisionRequest) device.Decision {
 	decision := device.Decision{Refusals: map[int]device.Refusal{}}
-	current, capable := f.Current(device.SettingMIG)
+	current, capable := f.Current(SettingMIG)
 	offered := details(f).MIGProfiles
 	var chosen []string
 	for _, ask := range asks {
@@ -54,7 +54,7 @@ func divide(f *device.Function, asks []device.Ask) device.Decision {
 		if decision.Settings == nil {
 			decision.Rank = ask.Rank
 		}
-		decision.Settings = map[device.Setting]string{device.SettingMIG: migValue(chosen)}
+		decision.Settings = map[device.Setting]string{SettingMIG: migValue(chosen)}
 	}
 	return decision
 }
@@ -97,12 +97,12 @@ func room(offered []v1alpha1.MIGProfile, chosen []string, profile string) int {
 
 // Slices reads the slices off the vGPU or the MIG setting.
 func (Vendor) Slices(f *device.Function, settings map[device.Setting]string) device.Prediction {
-	if _, virtual := f.Current(device.SettingVGPU); virtual {
-		return predictVGPUs(settings[device.SettingVGPU])
+	if _, virtual := f.Current(SettingVGPU); virtual {
+		return predictVGPUs(settings[SettingVGPU])
 	}
-	value, set := settings[device.SettingMIG]
+	value, set := settings[SettingMIG]
 	if !set {
-		value, _ = f.Current(device.SettingMIG)
+		value, _ = f.Current(SettingMIG)
 	}
 	return device.Prediction{
 		Divided:  value != "" && value != migOff,

@@ -32,23 +32,23 @@ func h100Profiles() []v1alpha1.MIGProfile {
 func migGPU(setting string, profiles []v1alpha1.MIGProfile) *device.Function {
 	status := v1alpha1.GPUStatus{NVIDIA: &v1alpha1.NVIDIAGPU{MIGProfiles: profiles}}
 	if setting != "" {
-		status.Settings = map[string]string{string(device.SettingMIG): setting}
+		status.Settings = map[string]string{string(SettingMIG): setting}
 	}
 	return &device.Function{Address: "0000:13:00.0", GPU: &device.GPU{GPUStatus: status}}
 }
 
 // decide takes asks such as "3g.40gb" and "1g.10gb*2", in order of rank.
 func decide(gpu *device.Function, asked ...string) device.Decision {
-	var asks []device.Ask
+	var asks []device.DivisionRequest
 	for rank, text := range asked {
 		profile, times, _ := strings.Cut(text, "*")
 		mig := &v1alpha1.MIG{Profile: profile}
 		if count, err := strconv.Atoi(times); err == nil {
 			mig.Count = new(int32(count))
 		}
-		asks = append(asks, device.Ask{MIG: mig, Rank: rank})
+		asks = append(asks, device.DivisionRequest{MIG: mig, Rank: rank})
 	}
-	return Vendor{}.Divide([]*device.Function{gpu}, map[string][]device.Ask{gpu.Address: asks}, nil)[gpu.Address]
+	return Vendor{}.Divide([]*device.Function{gpu}, map[string][]device.DivisionRequest{gpu.Address: asks}, nil)[gpu.Address]
 }
 
 func TestPoolsShareACardInOrderWhileTheyFit(t *testing.T) {
@@ -72,7 +72,7 @@ func TestPoolsShareACardInOrderWhileTheyFit(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			decision := decide(migGPU(migOff, h100Profiles()), test.asks...)
-			require.Equal(t, test.want, decision.Settings[device.SettingMIG])
+			require.Equal(t, test.want, decision.Settings[SettingMIG])
 			require.False(t, decision.Partial)
 			if test.why == "" {
 				require.Empty(t, decision.Refusals)
@@ -89,7 +89,7 @@ func TestMIGIsTurnedOnToLearnTheProfiles(t *testing.T) {
 	gpu := migGPU(migOff, nil)
 	decision := decide(gpu, "1g.10gb")
 	require.True(t, decision.Partial)
-	require.Equal(t, migOn, decision.Settings[device.SettingMIG])
+	require.Equal(t, migOn, decision.Settings[SettingMIG])
 	require.Equal(t, device.Prediction{Divided: true, Unknown: true}, Vendor{}.Slices(gpu, decision.Settings))
 
 	decision = decide(migGPU("", nil), "1g.10gb")
@@ -120,7 +120,7 @@ func TestEveryDecisionHasAPlacementThatTheHardwareAllows(t *testing.T) {
 		require.LessOrEqual(t, engines, 7)
 
 		// So a GPU that has been divided needs no further step.
-		if value, divided := settings[device.SettingMIG]; divided {
+		if value, divided := settings[SettingMIG]; divided {
 			require.Equal(t, settings, decide(migGPU(value, h100Profiles()), asks...).Settings)
 		}
 	})

@@ -42,7 +42,7 @@ func (Vendor) Labels(driver v1alpha1.DriverStatus, members []device.Member) map[
 
 	l.set("mig.strategy", "single")
 	l.set("mig.capable", strconv.FormatBool(slices.ContainsFunc(members, func(m device.Member) bool {
-		_, capable := card(m).Current(device.SettingMIG)
+		_, capable := card(m).Current(SettingMIG)
 		return capable
 	})))
 	byProfile := map[string][]device.Member{}
@@ -71,7 +71,7 @@ func (Vendor) Labels(driver v1alpha1.DriverStatus, members []device.Member) map[
 
 // plain reports whether pods ask for a member as nvidia.com/gpu.
 func plain(m device.Member) bool {
-	return strings.TrimSuffix(m.Claim.Resource, sharedSuffix) == gpuResource
+	return strings.TrimSuffix(m.Assignment.Resource, sharedSuffix) == gpuResource
 }
 
 // card returns the whole GPU that a member is, or is a slice of.
@@ -123,7 +123,7 @@ func product(m device.Member) string {
 	if m.IsSlice() {
 		suffix = "-MIG-" + strings.ReplaceAll(m.GPU.Profile, "+", ".")
 	}
-	if m.Claim.Replicas > 1 && !strings.HasSuffix(m.Claim.Resource, sharedSuffix) {
+	if m.Assignment.Replicas > 1 && !strings.HasSuffix(m.Assignment.Resource, sharedSuffix) {
 		suffix += "-SHARED"
 	}
 	return labelValue(name, validation.LabelValueMaxLength-len(suffix)) + suffix
@@ -157,9 +157,9 @@ func (l labels) describe(prefix string, group []device.Member) {
 	m := group[0]
 	l.set(prefix+".product", product(m))
 	l.set(prefix+".count", strconv.Itoa(len(group)))
-	l.set(prefix+".replicas", strconv.Itoa(cmp.Or(m.Claim.Replicas, 1)))
+	l.set(prefix+".replicas", strconv.Itoa(cmp.Or(m.Assignment.Replicas, 1)))
 	l.set(prefix+".sharing-strategy", "none")
-	if m.Claim.Replicas > 1 {
+	if m.Assignment.Replicas > 1 {
 		l.set(prefix+".sharing-strategy", "time-slicing")
 	}
 	if m.GPU != nil && m.GPU.MemoryMiB > 0 {

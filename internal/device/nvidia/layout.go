@@ -10,7 +10,7 @@ import (
 	"riser.io/riser/internal/device/nvidia/nvml"
 )
 
-// The values of device.SettingMIG that name no slices. Any other is a sorted list of profiles,
+// The values of SettingMIG that name no slices. Any other is a sorted list of profiles,
 // such as "1g.10gb,1g.10gb,3g.40gb". Placement is left out, as no pod can tell one from another.
 const (
 	migOff = "off"

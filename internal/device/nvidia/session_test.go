@@ -11,6 +11,7 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/nvidia"
 	"riser.io/riser/internal/lab/fakenvml"
 	"riser.io/riser/internal/lab/simhost"
 )
@@ -141,11 +142,11 @@ func TestMIGLayoutsAreSetAndReadBack(t *testing.T) {
 	address := simhost.H100Address(0)
 	require.NoError(t, r.NVIDIA().Divide(address, fakenvml.Instance{Profile: "3g.40gb", Start: 0}, fakenvml.Instance{Profile: "1g.10gb", Start: 6}))
 	first := r.ready().GPUs[address].Slices[0].ID
-	require.NoError(t, r.apply(device.ActionSetMIG, "1g.10gb,3g.40gb"))
+	require.NoError(t, r.apply(nvidia.ActionSetMIG, "1g.10gb,3g.40gb"))
 	require.Equal(t, first, r.ready().GPUs[address].Slices[0].ID, "slices that are as asked stay, wherever they lie")
 
 	for value, count := range map[string]int{"1g.10gb,1g.10gb,2g.20gb,3g.40gb": 4, "3g.40gb,4g.40gb": 2, "on": 0, "off": 0} {
-		require.NoError(t, r.apply(device.ActionSetMIG, value))
+		require.NoError(t, r.apply(nvidia.ActionSetMIG, value))
 		survey := r.ready()
 		gpu := survey.GPUs[address]
 		require.Empty(t, survey.Faults)
@@ -160,10 +161,10 @@ func TestMIGLayoutsAreSetAndReadBack(t *testing.T) {
 			require.True(t, r.Files().Exists("/dev/char/"+number.String()))
 		}
 	}
-	require.ErrorContains(t, r.apply(device.ActionSetMIG, "4g.40gb,4g.40gb"), "no room")
-	require.NoError(t, r.apply(device.ActionSetMIG, "off"))
+	require.ErrorContains(t, r.apply(nvidia.ActionSetMIG, "4g.40gb,4g.40gb"), "no room")
+	require.NoError(t, r.apply(nvidia.ActionSetMIG, "off"))
 	r.NVIDIA().RequireReset(address)
-	require.ErrorContains(t, r.apply(device.ActionSetMIG, "7g.80gb"), "Reboot the node")
+	require.ErrorContains(t, r.apply(nvidia.ActionSetMIG, "7g.80gb"), "Reboot the node")
 }
 
 func TestAReleasedDriverStaysClosed(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// setVGPUs replaces a GPU's vGPUs by those of a value of device.SettingVGPU, and reads them back.
+// setVGPUs replaces a GPU's vGPUs by those of a value of SettingVGPU, and reads them back.
 func setVGPUs(m host.Machine, address, value string) error {
 	c := readVGPUs(m, address)
 	if c.setting() == value {

@@ -13,7 +13,7 @@ import (
 	"riser.io/riser/internal/device"
 )
 
-// A value of device.SettingVGPU is noVGPUs, or a sorted list such as "NVIDIA A10-4Q=6". In a goal,
+// A value of SettingVGPU is noVGPUs, or a sorted list such as "NVIDIA A10-4Q=6". In a goal,
 // a count may be asManyAsFit.
 const (
 	noVGPUs     = "none"
@@ -45,15 +45,15 @@ func vgpuCounts(value string) iter.Seq2[string, int] {
 }
 
 // divideVGPUs gives a GPU the vGPUs of its first ask that can be met. A GPU has one type at a time.
-func divideVGPUs(f *device.Function, asks []device.Ask) device.Decision {
+func divideVGPUs(f *device.Function, asks []device.DivisionRequest) device.Decision {
 	decision := device.Decision{Refusals: map[int]device.Refusal{}}
 	for _, ask := range asks {
 		value, why := vgpusFor(f, ask.VGPU)
-		switch decided := decision.Settings[device.SettingVGPU]; {
+		switch decided := decision.Settings[SettingVGPU]; {
 		case why != "":
 			decision.Refusals[ask.Rank] = device.Refusal{Why: why}
 		case decided == "":
-			decision.Settings, decision.Rank = map[device.Setting]string{device.SettingVGPU: value}, ask.Rank
+			decision.Settings, decision.Rank = map[device.Setting]string{SettingVGPU: value}, ask.Rank
 		case decided != value:
 			decision.Refusals[ask.Rank] = device.Refusal{Winner: new(decision.Rank), Why: "it has the vGPUs " + decided + ". Match other GPUs"}
 		}

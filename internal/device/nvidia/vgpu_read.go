@@ -132,8 +132,8 @@ func (c *vgpuCard) describe() *device.GPU {
 		details.VGPUTypes = append(details.VGPUTypes, kind)
 	}
 	gpu := &device.GPU{GPUStatus: v1alpha1.GPUStatus{
-		ID: c.address, Divided: true, Settings: map[string]string{string(device.SettingVGPU): c.setting()}, NVIDIA: details,
-	}}
+		ID: c.address, Divided: true, Settings: map[string]string{string(SettingVGPU): c.setting()}, NVIDIA: details,
+	}, OwnsVFs: true}
 	for _, v := range c.vgpus {
 		node := path.Join(path.Dir(vfio.ContainerNode), v.group)
 		gpu.Slices = append(gpu.Slices, &device.GPU{

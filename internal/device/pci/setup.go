@@ -22,7 +22,7 @@ func (Family) Goals(_ *device.Function, want device.Want) []device.Goal {
 }
 
 // Access tells a container the function's address.
-func (Family) Access(f *device.Function, claim device.Claim, _ v1alpha1.HostStatus) (device.Access, error) {
+func (Family) Access(f *device.Function, claim device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
 	if f.IsSlice() || f.Kind == v1alpha1.KindGPU && claim.Mode == v1alpha1.ModeContainer {
 		return device.Access{}, nil
 	}

@@ -30,7 +30,7 @@ func (Family) Discover(r host.Reader, f *device.Function) error {
 // Goals asks for VFIO on a unit and on the rest of its IOMMU group, without which the kernel
 // does not let anyone use the group.
 func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
-	claim := cmp.Or(want.Claim, want.Companion)
+	claim := cmp.Or(want.Assignment, want.Companion)
 	if claim == nil || !claim.Mode.Passthrough() || f.IsSlice() {
 		return nil
 	}
@@ -42,7 +42,7 @@ func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
 }
 
 // Access gives a container the unit's group, and no other.
-func (Family) Access(f *device.Function, claim device.Claim, _ v1alpha1.HostStatus) (device.Access, error) {
+func (Family) Access(f *device.Function, claim device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
 	if !claim.Mode.Passthrough() || !f.OnVFIO() {
 		return device.Access{}, nil
 	}

@@ -11,6 +11,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/link"
 	"riser.io/riser/internal/agent/report"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/lab/simhost"
 	"riser.io/riser/internal/plan"
@@ -42,9 +43,9 @@ func makeReports(ctx context.Context, dir string, spec *v1alpha1.DeviceNodeSpec)
 	defer scanner.Close()
 	in := plan.Input{Spec: *spec}
 	look := func(status *v1alpha1.DeviceNodeStatus) (err error) {
-		if in.Inventory, err = scanner.Scan(ctx, inventory.Config{Spec: spec, Serving: plan.Serving(spec, in.Memory, in.Usage)}); err == nil {
+		if in.Inventory, err = scanner.Scan(ctx, inventory.Config{Spec: spec, Serving: plan.Serving(family.Vendors(), spec, in.State, in.Usage)}); err == nil {
 			p := plan.Make(in)
-			*status, in.Memory = report.Status(in.Inventory, p), p.Memory
+			*status, in.State = report.Status(in.Inventory, p), p.State
 		}
 		return err
 	}

@@ -1,15 +1,15 @@
 package device
 
-// Holdup remembers which of a card's steps were not taken, so as to hold back those that build
+// BlockedSteps remembers which of a card's steps were not taken, so as to hold back those that build
 // on them. Steps are independent if they are on two VFs, or on devices that neither step affects.
 // The zero value holds nothing back.
-type Holdup struct {
+type BlockedSteps struct {
 	// held has the functions whose own steps must wait, and partly the devices that have such a VF.
 	held, partly map[Ref]bool
 }
 
 // Add notes that a step was not taken.
-func (h *Holdup) Add(step Step) {
+func (h *BlockedSteps) Add(step Step) {
 	if h.held == nil {
 		h.held, h.partly = map[Ref]bool{}, map[Ref]bool{}
 	}
@@ -19,7 +19,7 @@ func (h *Holdup) Add(step Step) {
 }
 
 // Blocks reports whether a step must wait for an earlier one that was not taken.
-func (h *Holdup) Blocks(step Step) bool {
+func (h *BlockedSteps) Blocks(step Step) bool {
 	for _, f := range step.Touches() {
 		if h.held[f.Ref()] || h.partly[f.Ref()] || h.held[Ref(f.Ref().Device())] {
 			return true

@@ -1,0 +1,158 @@
+package device
+
+import (
+	"strconv"
+	"time"
+
+	"riser.io/riser/api/v1alpha1"
+)
+
+// Setting is one thing about a function that Riser may change, and later put back. Its values
+// are text, as they are in sysfs.
+type Setting string
+
+// The settings that Linux gives every function. A vendor declares its own in Traits.
+const (
+	SettingDriver   Setting = "driver"
+	SettingOverride Setting = "driverOverride"
+	SettingNumVFs   Setting = "numVFs"
+	SettingMTU      Setting = "mtu"
+	SettingLink     Setting = "link"
+	// SettingMAC is an address that was set on an interface. No pool has a goal for it, but a rebind loses it.
+	SettingMAC Setting = "mac"
+
+	// SettingDriverConfig is the digest of the configuration of a vendor's driver that the node allows.
+	SettingDriverConfig Setting = "driverConfig"
+)
+
+// Values of settings.
+const (
+	// DriverVFIO is the driver that hands a function to user space.
+	DriverVFIO = "vfio-pci"
+	// DriverDefault stands for whichever driver the kernel picks.
+	DriverDefault = "(default)"
+
+	LinkUp   = "up"
+	LinkDown = "down"
+)
+
+// SettingSpec is a row of the table from which the planner and the agent know how to treat a setting.
+type SettingSpec struct {
+	Name Setting
+	// Action is what a plan calls a step on the setting.
+	Action Action
+	// Title stands before a device's name in a message, as in "the MTU of".
+	Title string
+	Order Order
+	Scope Scope
+	// Timeout is how long a step may take before it is reported as stuck.
+	Timeout time.Duration
+	// Failure is the reason that a failed step is reported with.
+	Failure v1alpha1.Reason
+
+	// OutlastsDriver is true if the value stays while the GPU is off its driver.
+	OutlastsDriver bool
+	// ForVMs is true if the slices that the setting makes are for virtual machines.
+	ForVMs bool
+	// Placed is true if those slices have places on the GPU, which Restore gives back too.
+	Placed bool
+
+	// Vendor is the one whose session takes the steps. Vendors.Spec fills it in.
+	Vendor v1alpha1.Vendor
+}
+
+// Scope says what a change of a setting reaches.
+type Scope int
+
+// The scopes.
+const (
+	// ScopeFunction leaves the function's VFs or slices in place.
+	ScopeFunction Scope = iota
+	// ScopeCard makes the function's VFs or slices anew.
+	ScopeCard
+	// ScopeFabric does that to every GPU of the function's fabric, and resets their other settings.
+	ScopeFabric
+)
+
+// Order places a step among those on one function. A function needs its host driver for anything else
+// to be set, and a card's link and MTU must be up to what its VFs get for as long as they have it.
+type Order int
+
+// The orders, from first to last.
+const (
+	OrderHostDriver Order = iota
+	OrderBeforeDividing
+	OrderDividing
+	OrderAfterDividing
+	OrderOtherDriver
+	OrderOverride
+)
+
+// The timeouts of steps.
+const (
+	SysfsTimeout = 20 * time.Second
+	// ResetTimeout is for a step that can reset GPUs.
+	ResetTimeout = 3 * time.Minute
+)
+
+var linuxSettings = []SettingSpec{
+	{Name: SettingDriver, Action: ActionBindDriver, Order: OrderHostDriver},
+	{Name: SettingOverride, Action: ActionSetOverride, Title: "the driver override of", Order: OrderOverride},
+	{
+		Name: SettingNumVFs, Action: ActionSetNumVFs, Title: "the number of VFs on", Order: OrderDividing, Scope: ScopeCard,
+		Failure: v1alpha1.ReasonVFCreationFailed,
+	},
+	{Name: SettingMTU, Action: ActionSetMTU, Title: "the MTU of", Order: OrderBeforeDividing},
+	{Name: SettingLink, Action: ActionSetLink, Title: "the link of", Order: OrderBeforeDividing},
+	// Some drivers take an address only while the link is down.
+	{Name: SettingMAC, Action: ActionSetMAC, Title: "the MAC address of", Order: OrderHostDriver},
+	{Name: SettingDriverConfig, Action: ActionSwitchDriver, Timeout: ResetTimeout, Failure: v1alpha1.ReasonDriverFailed},
+}
+
+// Divides reports whether the setting decides which VFs or slices a function has.
+func (s SettingSpec) Divides() bool { return s.Scope != ScopeFunction }
+
+// DividesGPU reports whether the setting is one by which a vendor slices a GPU.
+func (s SettingSpec) DividesGPU() bool { return s.Divides() && s.Vendor != "" }
+
+// Current returns a setting's value, and whether it is known.
+func (f *Function) Current(setting Setting) (value string, known bool) {
+	switch setting {
+	case SettingDriver:
+		return f.Driver, !f.Predicted
+	case SettingOverride:
+		return f.Override, !f.Predicted
+	case SettingNumVFs:
+		return strconv.Itoa(f.NumVFs()), f.SRIOV != nil
+	case SettingMTU:
+		return strconv.Itoa(f.Net.MTU), f.Net.MTU != 0
+	case SettingMAC:
+		return f.Net.MAC, len(f.Net.Interfaces) > 0
+	case SettingLink:
+		if f.Net.LinkUp != nil && *f.Net.LinkUp {
+			return LinkUp, true
+		}
+		return LinkDown, f.Net.LinkUp != nil
+	default:
+		if f.GPU != nil {
+			value, known = f.GPU.Settings[string(setting)]
+		}
+		return value, known
+	}
+}
+
+// Knows reports whether the function shows a value for a setting.
+func (f *Function) Knows(setting Setting) bool {
+	_, known := f.Current(setting)
+	return known
+}
+
+// Has reports whether the function's settings are these.
+func (f *Function) Has(settings map[Setting]string) bool {
+	for setting, value := range settings {
+		if current, _ := f.Current(setting); current != value {
+			return false
+		}
+	}
+	return true
+}

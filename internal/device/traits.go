@@ -1,0 +1,102 @@
+package device
+
+import (
+	"slices"
+
+	"riser.io/riser/api/v1alpha1"
+)
+
+// Traits are the plain facts about a vendor. All but PCIID may be left out.
+type Traits struct {
+	// PCIID is the vendor's ID, as four lower-case hex digits.
+	PCIID string
+	// Settings are those by which its GPUs are divided. No other vendor's setting may have one of their names.
+	Settings []SettingSpec
+	// Fabric is its word for GPUs that share a setting of ScopeFabric.
+	Fabric string
+	// UnusableDrivers are kernel drivers that take its GPUs, and are of no use to containers.
+	UnusableDrivers []string
+	// UsesHostPaths is true if a policy's hostPaths say where its driver's files are.
+	UsesHostPaths bool
+	// VFDriver is its driver, if any, that makes a GPU's VFs as it loads and takes no write to sriov_numvfs.
+	VFDriver *VFDriver
+	// Driver describes the driver that a policy asks Riser to install. It is called only if the policy asks for one.
+	Driver func(*v1alpha1.Drivers) ManagedDriver
+	// Mediated reports whether VMs get a GPU's slices as mediated devices.
+	Mediated func(*GPU) bool
+}
+
+// VFDriver is a driver that decides the number of a GPU's VFs.
+type VFDriver struct {
+	// Module is the kernel's name for it, and Title the one for people.
+	Module, Title string
+	// Advice says how to get another number.
+	Advice string
+}
+
+// ManagedDriver is what the planner must know of a driver that Riser installs.
+type ManagedDriver struct {
+	Version string
+	// ForVMs is true if containers cannot use the GPUs under it. If the vendor has a VFDriver, this is it.
+	ForVMs bool
+}
+
+// Vendors are all those that Riser knows.
+type Vendors []Vendor
+
+// Of returns the vendor of a GPU or of a DriverFunction, or nil.
+func (all Vendors) Of(f *Function) Vendor {
+	for _, vendor := range all {
+		if f.Vendor == vendor.Traits().PCIID && f.Kind == v1alpha1.KindGPU {
+			return vendor
+		}
+	}
+	return all.Named(v1alpha1.Vendor(f.Address))
+}
+
+// Named returns the vendor with a name, or nil.
+func (all Vendors) Named(name v1alpha1.Vendor) Vendor {
+	if i := slices.IndexFunc(all, func(vendor Vendor) bool { return vendor.Name() == name }); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+// TraitsOf returns the traits of a GPU's vendor. They are empty for any other function.
+func (all Vendors) TraitsOf(f *Function) *Traits {
+	if vendor := all.Of(f); vendor != nil {
+		return vendor.Traits()
+	}
+	return &Traits{}
+}
+
+// Spec looks a setting up, among those of Linux and of the vendors.
+func (all Vendors) Spec(setting Setting) SettingSpec {
+	isIt := func(spec SettingSpec) bool { return spec.Name == setting }
+	if i := slices.IndexFunc(linuxSettings, isIt); i >= 0 {
+		return linuxSettings[i]
+	}
+	for _, vendor := range all {
+		if i := slices.IndexFunc(vendor.Traits().Settings, isIt); i >= 0 {
+			spec := vendor.Traits().Settings[i]
+			spec.Vendor = vendor.Name()
+			return spec
+		}
+	}
+	return SettingSpec{Name: setting}
+}
+
+// Step returns the step that takes a function to a goal.
+func (all Vendors) Step(f *Function, goal Goal) Step {
+	step := Step{Function: f, Goal: goal, Spec: all.Spec(goal.Setting)}
+	step.Action = step.Spec.Action
+	if goal.Setting == SettingDriver {
+		switch goal.Value {
+		case "":
+			step.Action = ActionUnbind
+		case DriverVFIO:
+			step.Action, step.Spec.Failure = ActionBindVFIO, v1alpha1.ReasonVFIOBindFailed
+		}
+	}
+	return step
+}
