@@ -15,7 +15,7 @@ import (
 )
 
 // SelfSigned returns a certificate for a host name or an address, and its key, in PEM. The
-// certificate is its own authority. Its key is elliptic, as one of RSA takes a good part of a second to make.
+// certificate is its own authority. The key is ECDSA, as an RSA key takes a good part of a second to make.
 func SelfSigned(host string, now time.Time, lifetime time.Duration) (certificate, key []byte, err error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

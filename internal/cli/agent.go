@@ -46,7 +46,7 @@ func AgentCommand(open func(root string) (host.Machine, error)) *cobra.Command {
 			}
 			slog.SetDefault(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 			klog.SetSlogLogger(slog.Default())
-			collectSooner()
+			lowerGCPercent()
 			return agent.Run(cmd.Context(), config, machine, opts)
 		},
 	}

@@ -88,11 +88,11 @@ func (c *cluster) approveChanges(ctx context.Context, out io.Writer, node *v1alp
 			printLine(out, "  Drains the whole node, and reboots it.")
 		}
 		for _, holder := range change.Holders {
-			fate := "Waits for"
+			verb := "Waits for"
 			if change.Drain == v1alpha1.DrainEvict && holder.IsPod() && !holder.WaitOnly {
-				fate = "May evict"
+				verb = "May evict"
 			}
-			printLine(out, "  %s %s, which holds %s.", fate, holder, holder.Device)
+			printLine(out, "  %s %s, which holds %s.", verb, holder, holder.Device)
 		}
 	}
 	err := annotate(ctx, c.client, node, func(now *v1alpha1.DeviceNode) (fleet.Fields, error) {
@@ -150,7 +150,7 @@ func (c *cluster) approvePolicy(ctx context.Context, out io.Writer, name string)
 	return nil
 }
 
-// approveGeneration shows how a policy stands, approves it as it is, so that it leaves the held nodes, and writes off its lost nodes.
+// approveGeneration shows a policy's state and approves its generation. The policy then leaves the held nodes, and frees the slots of its lost nodes.
 func (c *cluster) approveGeneration(ctx context.Context, out io.Writer, policy *v1alpha1.DevicePolicy, held []string) error {
 	printLine(out, "Policy %s, generation %d", policy.Name, policy.Generation)
 	if ready := meta.FindStatusCondition(policy.Status.Conditions, v1alpha1.ConditionReady); ready != nil {
@@ -185,14 +185,14 @@ func (c *cluster) approveGeneration(ctx context.Context, out io.Writer, policy *
 func (c *cluster) getNamed(ctx context.Context, q query, name string, object client.Object) error {
 	err := c.client.Get(ctx, client.ObjectKey{Name: name}, object)
 	if apierrors.IsNotFound(err) {
-		return fmt.Errorf("none of the %s at %s is named %s: see `riser status`", q.what, c.server, name)
+		return fmt.Errorf("none of the %s at %s is named %s: see `riser status`", q.plural, c.server, name)
 	} else if err != nil {
 		return c.explain(q, err)
 	}
 	return nil
 }
 
-// annotate writes annotations to an object that was shown. If it has changed since, they are made anew from what it is now.
+// annotate writes annotations to an object that was shown. After a conflict, the annotations are computed again from the current object.
 func annotate[T any, P interface {
 	*T
 	client.Object

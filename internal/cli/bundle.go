@@ -28,7 +28,7 @@ import (
 const (
 	// bundleNodes is how many of the nodes that are not ready a bundle describes, unless some are named.
 	bundleNodes = 20
-	// bundleLogLines is how much of each container's log it takes.
+	// bundleLogLines is how much of each container's log a bundle holds.
 	bundleLogLines = 5000
 )
 

@@ -14,11 +14,11 @@ import (
 )
 
 // No pattern finds every password, so a bundle leaves out each value in which one can be typed or quoted.
-const leftOut = "REDACTED"
+const redacted = "REDACTED"
 
-// ownWords are the reasons whose messages only describe a node's hardware and Riser's objects. The others
+// safeReasons are the reasons whose messages only describe a node's hardware and Riser's objects. The others
 // can quote a driver's output, an API server, a webhook or a tenant.
-var ownWords = sets.New(
+var safeReasons = sets.New(
 	v1alpha1.ReasonNoMatchingNodes, v1alpha1.ReasonNoMatchingDevices, v1alpha1.ReasonTooFewNodes, v1alpha1.ReasonTooManyPolicies,
 	v1alpha1.ReasonLostPrecedence, v1alpha1.ReasonUnhealthyDevices, v1alpha1.ReasonNodeNotReady, v1alpha1.ReasonWaitingForSlot,
 	v1alpha1.ReasonDevicePluginPending, v1alpha1.ReasonResourceSlicePending, v1alpha1.ReasonVFIOBindingPending, v1alpha1.ReasonDeviceHeld,
@@ -30,8 +30,8 @@ var ownWords = sets.New(
 	v1alpha1.ReasonPoolNotFound, v1alpha1.ReasonPoolMismatch, v1alpha1.ReasonPolicyConflict, v1alpha1.ReasonEditHeld,
 )
 
-// ownAnnotations hold only hashes, devices and resource names.
-var ownAnnotations = sets.New(v1alpha1.AnnotationApprove, v1alpha1.AnnotationWithdrawn, v1alpha1.AnnotationQuarantine, v1alpha1.AnnotationClearFault)
+// safeAnnotations hold only hashes, devices and resource names.
+var safeAnnotations = sets.New(v1alpha1.AnnotationApprove, v1alpha1.AnnotationWithdrawn, v1alpha1.AnnotationQuarantine, v1alpha1.AnnotationClearFault)
 
 // redact returns an object's fields without their free-form values.
 func redact(object client.Object) (map[string]any, error) {
@@ -47,13 +47,13 @@ func redact(object client.Object) (map[string]any, error) {
 	return fields, err
 }
 
-// podOutline keeps what says where a pod runs, from which images, and how it fares.
+// podOutline keeps what says where a pod runs, from which images, and its status.
 func podOutline(pod *corev1.Pod) *corev1.Pod {
 	outline := func(containers []corev1.Container) (outlines []corev1.Container) {
 		for _, c := range containers {
 			kept := corev1.Container{Name: c.Name, Image: c.Image, Resources: c.Resources}
 			for _, variable := range c.Env {
-				kept.Env = append(kept.Env, corev1.EnvVar{Name: variable.Name, Value: leftOut})
+				kept.Env = append(kept.Env, corev1.EnvVar{Name: variable.Name, Value: redacted})
 			}
 			outlines = append(outlines, kept)
 		}
@@ -76,7 +76,7 @@ func redactField(name string, value any) {
 		for key, inner := range value {
 			switch {
 			case freeForm(name, key, value):
-				value[key] = leftOut
+				value[key] = redacted
 			case key == "moduleParameters":
 				redactParameters(inner)
 			default:
@@ -90,7 +90,7 @@ func redactField(name string, value any) {
 func freeForm(parent, key string, object map[string]any) bool {
 	switch {
 	case parent == "annotations":
-		return !ownAnnotations.Has(key)
+		return !safeAnnotations.Has(key)
 	case parent == "ipam", parent == "plugins":
 		return key != "type"
 	case parent == "build":
@@ -98,7 +98,7 @@ func freeForm(parent, key string, object map[string]any) bool {
 	case key == "message":
 		reason, _ := object["reason"].(string)
 		ofHardware := slices.Contains([]string{"pools", "faults", "overrides"}, parent)
-		return !ofHardware && !ownWords.Has(v1alpha1.Reason(reason))
+		return !ofHardware && !safeReasons.Has(v1alpha1.Reason(reason))
 	default:
 		return false
 	}
@@ -115,7 +115,7 @@ func redactParameters(parameters any) {
 		for i, parameter := range parameters {
 			text, _ := parameter.(string)
 			name, _, _ := strings.Cut(text, "=")
-			parameters[i] = name + "=" + leftOut
+			parameters[i] = name + "=" + redacted
 		}
 	}
 }
@@ -123,8 +123,8 @@ func redactParameters(parameters any) {
 var (
 	logAttribute = regexp.MustCompile(`([^\s="]+)=("(?:[^"\\]|\\.)*"|\S*)`)
 	stackLine    = regexp.MustCompile(`^(goroutine \d+ \[[\w ,]+\]:|\t\S+\.go:\d+( \+0x[0-9a-f]+)?)\n?$`)
-	// ownAttributes are those of a log line that hold a fixed text or a name. An error can quote anything.
-	ownAttributes = sets.New("time", "level", "msg", "logger", "controller", "controllerKind", "namespace", "name",
+	// safeAttributes are the keys of a log line that hold a fixed text or a name. An error can quote anything.
+	safeAttributes = sets.New("time", "level", "msg", "logger", "controller", "controllerKind", "namespace", "name",
 		"node", "policy", "pod", "claim", "device", "step", "reason", "while", "retryIn")
 )
 
@@ -138,15 +138,15 @@ func redactLog(text string) []byte {
 		case strings.HasPrefix(line, "time="):
 			var attributes []string
 			for _, attribute := range logAttribute.FindAllStringSubmatch(line, -1) {
-				if ownAttributes.Has(attribute[1]) {
+				if safeAttributes.Has(attribute[1]) {
 					attributes = append(attributes, attribute[0])
 				} else {
-					attributes = append(attributes, attribute[1]+"="+leftOut)
+					attributes = append(attributes, attribute[1]+"="+redacted)
 				}
 			}
 			kept = append(kept, strings.Join(attributes, " ")+"\n"...)
 		default:
-			kept = append(kept, leftOut+"\n"...)
+			kept = append(kept, redacted+"\n"...)
 		}
 	}
 	return kept

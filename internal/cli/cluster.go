@@ -28,7 +28,7 @@ const pageSize = 500
 // addKubeconfigFlags adds kubectl's flags for choosing a cluster and a user.
 func addKubeconfigFlags(flags *pflag.FlagSet) clientcmd.ClientConfig {
 	rules, overrides := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}
-	rules.MigrationRules = nil // They would write to the user's home.
+	rules.MigrationRules = nil // A migration would write to the user's home.
 	flags.StringVar(&rules.ExplicitPath, clientcmd.RecommendedConfigPathFlag, "", "Path to the kubeconfig file to use")
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	names.ClusterOverrideFlags.APIServer.ShortName = "s"
@@ -81,8 +81,8 @@ func connect(kubeconfig clientcmd.ClientConfig) (*cluster, error) {
 
 // query is some objects of one kind.
 type query struct {
-	// what is the kind's plural.
-	what string
+	// plural names the kind in messages.
+	plural string
 	// empty is a list of the kind, which stays empty.
 	empty   client.ObjectList
 	options []client.ListOption
@@ -132,10 +132,10 @@ func (c *cluster) explain(q query, err error) error {
 	case unreachable:
 		return fmt.Errorf("cannot reach the API server at %s (%w): check the kubeconfig and its context", c.server, transport.Err)
 	case apierrors.IsNotFound(err):
-		return fmt.Errorf("the cluster at %s has no %s: install Riser's Helm chart, or choose another cluster with --context", c.server, q.what)
+		return fmt.Errorf("the cluster at %s has no %s: install Riser's Helm chart, or choose another cluster with --context", c.server, q.plural)
 	case apierrors.IsUnauthorized(err):
 		return fmt.Errorf("the API server at %s does not accept your credentials: log in again", c.server)
 	default:
-		return fmt.Errorf("reading %s from %s: %w", q.what, c.server, err)
+		return fmt.Errorf("reading %s from %s: %w", q.plural, c.server, err)
 	}
 }

@@ -16,10 +16,14 @@ var highlights = map[int]*regexp.Regexp{
 	33: regexp.MustCompile(`(?m)^ +\?\?|\bin use\b`),
 }
 
-// wantsColour reports whether w is a terminal, whose user has not asked for none.
-func wantsColour(w io.Writer) bool {
+func isTerminal(w io.Writer) bool {
 	file, isFile := w.(*os.File)
-	return isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return isFile && term.IsTerminal(int(file.Fd()))
+}
+
+// wantsColour reports whether w is a terminal whose user has not turned colour off.
+func wantsColour(w io.Writer) bool {
+	return isTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
 // colour runs on a finished page, so that its codes upset no column.

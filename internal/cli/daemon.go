@@ -17,8 +17,8 @@ func addMetricsFlags(flags *pflag.FlagSet, options *metrics.Options) {
 	flags.BoolVar(&options.Open, "metrics-open", false, "serve them to anyone over HTTP, and not over HTTPS to those who may get /metrics")
 }
 
-// collectSooner trades a little processor time for memory, unless GOGC says otherwise.
-func collectSooner() {
+// lowerGCPercent trades a little processor time for memory, unless GOGC says otherwise.
+func lowerGCPercent() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50)
 	}

@@ -80,7 +80,7 @@ func (f *format) print(w io.Writer, r result) error {
 	return err
 }
 
-// escapeControls escapes the control characters that JSON lets through: DEL and those after it.
+// escapeControls escapes the control characters that JSON lets through: DEL and U+0080 to U+009F.
 func escapeControls(encoded string) string {
 	var b strings.Builder
 	for _, r := range encoded {

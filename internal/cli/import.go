@@ -37,19 +37,20 @@ The exit status is 2 if one of those changes behaviour. Nothing is written to a 
 	cmd.Flags().StringVar(&options.SRIOVPrefix, "sriov-prefix", "", "the SR-IOV operator's resource prefix; by default that of its pods, or else openshift.io")
 	kubeconfig, output := addKubeconfigFlags(cmd.Flags()), addFormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, more []string) error {
-		if len(*files) == 0 && (!*fromCluster || len(more) > 0) {
+		onlyCluster := *fromCluster && len(more) == 0
+		if len(*files) == 0 && !onlyCluster {
 			return errors.New("name what to import, with -f FILE or --from-cluster")
 		}
 		if problems := validation.IsDNS1123Subdomain(options.SRIOVPrefix); len(problems) > 0 && cmd.Flags().Changed("sriov-prefix") {
 			return fmt.Errorf("--sriov-prefix %q must be a domain, such as openshift.io", options.SRIOVPrefix)
 		}
 		imported, err := interruptible(cmd.Context(), func() (convert.Result, error) {
-			documents, mistakes := manifest.ReadAny(slices.Concat(*files, more), stdin(cmd))
+			documents, mistakes := manifest.ReadAny(slices.Concat(*files, more), cmd.InOrStdin())
 			if len(mistakes) > 0 {
 				return convert.Result{}, mistakes
 			}
 			if *fromCluster {
-				live, err := readOthers(cmd.Context(), kubeconfig)
+				live, err := readForeignConfig(cmd.Context(), kubeconfig)
 				if err != nil {
 					return convert.Result{}, err
 				}
@@ -63,25 +64,6 @@ The exit status is 2 if one of those changes behaviour. Nothing is written to a 
 		return printImport(cmd, *output, imported)
 	}
 	return cmd
-}
-
-// interruptible stops waiting for work when ctx ends. Neither a parser nor the opening of a pipe can be cut short.
-func interruptible[T any](ctx context.Context, work func() (T, error)) (T, error) {
-	var (
-		value, none T
-		done        = make(chan error, 1)
-	)
-	go func() {
-		var err error
-		value, err = work()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return none, context.Cause(ctx)
-	}
 }
 
 func printImport(cmd *cobra.Command, output format, imported convert.Result) error {
@@ -104,8 +86,8 @@ func printImport(cmd *cobra.Command, output format, imported convert.Result) err
 	return err
 }
 
-// readOthers returns the objects of whichever of the other tools a cluster has.
-func readOthers(ctx context.Context, kubeconfig clientcmd.ClientConfig) (documents []manifest.Document, err error) {
+// readForeignConfig returns the objects that configure the other tools in a cluster.
+func readForeignConfig(ctx context.Context, kubeconfig clientcmd.ClientConfig) (documents []manifest.Document, err error) {
 	c, err := connect(kubeconfig)
 	if err != nil {
 		return nil, err
@@ -114,7 +96,7 @@ func readOthers(ctx context.Context, kubeconfig clientcmd.ClientConfig) (documen
 		return nil, err
 	}
 	read := func(kind schema.GroupKind, options ...client.ListOption) error {
-		q := query{what: kind.Kind + " objects", options: options}
+		q := query{plural: kind.Kind + " objects", options: options}
 		mapping, err := c.client.RESTMapper().RESTMapping(kind)
 		if meta.IsNoMatchError(err) {
 			return nil
@@ -127,7 +109,7 @@ func readOthers(ctx context.Context, kubeconfig clientcmd.ClientConfig) (documen
 		var mistakes manifest.FileErrors
 		_, err = c.list(ctx, q, func(object client.Object) {
 			object.SetManagedFields(nil)
-			text, _ := json.Marshal(object) // It was JSON a moment ago.
+			text, _ := json.Marshal(object) // The object was decoded from JSON, so encoding cannot fail.
 			parsed, wrong := manifest.ParseAny(path.Join(kind.Kind, object.GetNamespace(), object.GetName()), string(text))
 			documents, mistakes = append(documents, parsed...), append(mistakes, wrong...)
 		})

@@ -67,7 +67,7 @@ func checkIOMMU(iommu v1alpha1.IOMMUStatus, r host.Reader) []string {
 	}
 }
 
-// checkDrivers minds only the kinds that pools are usually made of, and every device that does not answer.
+// checkDrivers reports each device that cannot be read, and each GPU, NIC or accelerator that has no driver.
 func checkDrivers(devices []v1alpha1.Device) [][]string {
 	var rows [][]string
 	var unbound []string

@@ -20,7 +20,7 @@ type branch struct {
 	children []*branch
 }
 
-// child returns the branch with that label, which it adds in order if need be.
+// child returns the branch with a label, and adds it in order if it is missing.
 func (b *branch) child(label string) *branch {
 	i, found := slices.BinarySearchFunc(b.children, label, func(c *branch, label string) int { return cmp.Compare(c.label, label) })
 	if !found {
@@ -30,7 +30,7 @@ func (b *branch) child(label string) *branch {
 }
 
 func drawTree(p *page, node *v1alpha1.DeviceNode, r host.Reader) {
-	p.line("%s: %s", node.Name, census(node.Status.Devices))
+	p.line("%s: %s", node.Name, countByKind(node.Status.Devices))
 	var tree branch
 	for _, dev := range node.Status.Devices {
 		b := tree.child(cmp.Or(dev.PCIeRoot, "pci"))
@@ -116,8 +116,8 @@ func product(name string, state v1alpha1.DeviceState, notes []string) string {
 	return strings.TrimSpace(name + " (" + strings.Join(notes, "; ") + ")")
 }
 
-// census counts the functions of each kind, VFs included.
-func census(devices []v1alpha1.Device) string {
+// countByKind counts the functions of each kind, VFs included.
+func countByKind(devices []v1alpha1.Device) string {
 	functions := map[v1alpha1.DeviceKind]int{}
 	for _, dev := range devices {
 		functions[dev.Kind]++

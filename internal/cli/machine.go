@@ -22,7 +22,7 @@ type machine struct {
 	name      string
 	reader    host.Reader
 	inventory *device.Inventory
-	// journal is that of the machine's agent, or else empty.
+	// journal is the agent's, and is empty if no agent has run here.
 	journal journal.Journal
 }
 
@@ -45,8 +45,8 @@ func readMachine(ctx context.Context, root string, stderr io.Writer) (*machine, 
 	return m, nil
 }
 
-// admitUnknownUse says if a capture cannot tell whether the host uses what the policies ask for. Steps on such devices are then not certain.
-func (m *machine) admitUnknownUse(report preview.Report, policies []v1alpha1.DevicePolicy, stderr io.Writer) {
+// warnOfUnknownUse warns if a capture cannot tell whether the host uses what the policies ask for, and marks the plan as partial.
+func (m *machine) warnOfUnknownUse(report preview.Report, policies []v1alpha1.DevicePolicy, stderr io.Writer) {
 	mayBeTheHosts := func(pool v1alpha1.Pool) bool { return pool.Match.Kind != v1alpha1.KindGPU }
 	concerned := slices.ContainsFunc(policies, func(p v1alpha1.DevicePolicy) bool { return slices.ContainsFunc(p.Spec.Pools, mayBeTheHosts) })
 	if why := unknownUse(m.reader); why != "" && concerned {
@@ -68,10 +68,10 @@ func openMachine(root string) (host.Reader, error) {
 	}
 }
 
-// machineName is the name that the kubelet would register, or else that of the capture's directory.
+// machineName is the name that the kubelet would register, or else the name of the capture's directory.
 func machineName(r host.Reader, root string) string {
 	for _, file := range []string{"/proc/sys/kernel/hostname", "/etc/hostname"} {
-		text, _ := host.Attribute(r, file) // The next source serves if this one cannot be read.
+		text, _ := host.Attribute(r, file) // If the file cannot be read, the next source gives the name.
 		if words := strings.Fields(text); len(words) == 1 {
 			return strings.ToLower(words[0])
 		}

@@ -38,7 +38,7 @@ func OperatorCommand() *cobra.Command {
 			opts.Log = logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			log.SetLogger(opts.Log)
 			klog.SetLogger(opts.Log)
-			collectSooner()
+			lowerGCPercent()
 			return operator.Run(cmd.Context(), config, opts)
 		},
 	}

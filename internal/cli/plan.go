@@ -67,7 +67,9 @@ func planCommand() *cobra.Command {
 }
 
 func loadPolicies(cmd *cobra.Command, paths []string) ([]v1alpha1.DevicePolicy, error) {
-	loaded, err := manifest.LoadPolicies(cmd.Context(), paths, stdin(cmd))
+	loaded, err := interruptible(cmd.Context(), func() (manifest.Policies, error) {
+		return manifest.LoadPolicies(cmd.Context(), paths, cmd.InOrStdin())
+	})
 	for _, doc := range loaded.Skipped {
 		printLine(cmd.ErrOrStderr(), "%s: skipped %s %q, which is not a DevicePolicy", doc.Position(), doc.Kind, doc.Name)
 	}
@@ -80,6 +82,6 @@ func planMachine(ctx context.Context, root string, policies []v1alpha1.DevicePol
 		return preview.Report{}, err
 	}
 	report := preview.Machine(m.name, m.inventory, m.journal, policies)
-	m.admitUnknownUse(report, policies, stderr)
+	m.warnOfUnknownUse(report, policies, stderr)
 	return report, nil
 }

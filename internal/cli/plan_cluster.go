@@ -36,7 +36,7 @@ func planCluster(ctx context.Context, kubeconfig clientcmd.ClientConfig, edit pr
 		return preview.Report{}, err
 	}
 	if report.MovesToDRA() {
-		// A user who may not ask is told that it is not known.
+		// A user who may not ask the cluster is told that the answer is unknown.
 		served, err := deviceclass.ServesPlainRequests(ctx, c.client, snapshot.Classes)
 		if err != nil && !apierrors.IsForbidden(err) {
 			return preview.Report{}, err

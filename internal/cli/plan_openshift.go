@@ -28,12 +28,12 @@ func (c *cluster) planMachineConfigs(ctx context.Context, snapshot preview.Snaps
 	return preview.MachineConfigs(snapshot, edit, configs, pools)
 }
 
-// listIfServed returns nothing for a kind that the cluster lacks, as one with a hosted control plane lacks MachineConfigs.
+// listIfServed returns nothing for a kind that the cluster lacks, such as MachineConfigs under a hosted control plane.
 func (c *cluster) listIfServed(ctx context.Context, kind schema.GroupVersionKind) ([]unstructured.Unstructured, error) {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
 	if err := c.client.List(ctx, list); err != nil && !apierrors.IsNotFound(err) {
-		return nil, c.explain(query{what: kind.Kind + "s"}, err)
+		return nil, c.explain(query{plural: kind.Kind + "s"}, err)
 	}
 	return list.Items, nil
 }

@@ -17,7 +17,7 @@ const maxPodLines = 20
 func drawPlan(p *page, report preview.Report) {
 	var plans []string
 	groups := map[string][]*preview.Node{}
-	var changing, disrupted, evictions, troubled int
+	var changing, disrupted, evictions, withProblems int
 	for _, node := range report.Nodes {
 		var own page
 		drawNodePlan(&own, node)
@@ -30,7 +30,7 @@ func drawPlan(p *page, report preview.Report) {
 			changing++
 		}
 		disrupted += min(len(node.Changes), 1)
-		troubled += min(len(node.Problems), 1)
+		withProblems += min(len(node.Problems), 1)
 		evictions += len(node.Evictions)
 	}
 	for _, plan := range plans {
@@ -39,7 +39,7 @@ func drawPlan(p *page, report preview.Report) {
 	}
 	drawMachineConfigs(p, report)
 	p.line("%s: %d to change, %d of them disruptively; %s may be evicted; %d with problems.",
-		count(len(report.Nodes), "node"), changing, disrupted, count(evictions, "pod"), troubled)
+		count(len(report.Nodes), "node"), changing, disrupted, count(evictions, "pod"), withProblems)
 }
 
 func drawGroup(p *page, nodes []*preview.Node) {
@@ -58,7 +58,7 @@ func drawGroup(p *page, nodes []*preview.Node) {
 	drawPods(p, "Waits for", nodes, func(n *preview.Node) []string { return oneLine(n.Awaited) })
 }
 
-// drawNodePlan draws the part of a plan that like nodes share.
+// drawNodePlan draws the part of a plan that similar nodes share.
 func drawNodePlan(p *page, node *preview.Node) {
 	section := func(title string, rows [][]string) {
 		if len(rows) > 0 {

@@ -3,10 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
-	"os"
 	"time"
-
-	"golang.org/x/term"
 )
 
 const clearScreen = "\x1b[H\x1b[2J"
@@ -22,8 +19,7 @@ type screen struct {
 }
 
 func newScreen(stdout, stderr io.Writer, f *format) *screen {
-	file, isFile := stdout.(*os.File)
-	return &screen{stdout: stdout, stderr: stderr, format: f, redraws: *f == formatText && isFile && term.IsTerminal(int(file.Fd()))}
+	return &screen{stdout: stdout, stderr: stderr, format: f, redraws: *f == formatText && isTerminal(stdout)}
 }
 
 func (s *screen) show(r result, stale error) error {
@@ -32,13 +28,15 @@ func (s *screen) show(r result, stale error) error {
 		return err
 	}
 	recovered, lost := s.stale && stale == nil, !s.stale && stale != nil
-	drawn := frame != s.frame || recovered && s.redraws
+	erasesWarning := recovered && s.redraws
+	drawn := frame != s.frame || erasesWarning
 	if drawn {
 		if _, err := fmt.Fprint(s.stdout, s.separator(), frame); err != nil {
 			return err
 		}
 	}
-	if lost || stale != nil && drawn {
+	drawnStale := drawn && stale != nil
+	if lost || drawnStale {
 		printLine(s.stderr, "This status is out of date, and riser keeps trying: %v", stale)
 	} else if recovered && !s.redraws {
 		printLine(s.stderr, "The status is current again.")

@@ -8,7 +8,7 @@ import (
 // exposure is the nodes on which pods can take GPUs without asking for them.
 type exposure struct {
 	Names []string `json:"names"`
-	// Message is that of the first node.
+	// Message is the first node's.
 	Message string `json:"message"`
 }
 

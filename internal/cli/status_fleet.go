@@ -12,8 +12,8 @@ import (
 	"riser.io/riser/api/v1alpha1"
 )
 
-// reasonUnjudged stands in for the reason of an object on which the operator has yet to report.
-const reasonUnjudged = "OperatorPending"
+// reasonOperatorPending is shown for an object on which the operator has yet to report.
+const reasonOperatorPending = "OperatorPending"
 
 // fleetStatus is the output of riser status.
 type fleetStatus struct {
@@ -40,7 +40,7 @@ type policyStatus struct {
 
 type poolTotal struct {
 	ResourceName string `json:"resourceName"`
-	// Nodes counts those that have a unit of the pool.
+	// Nodes counts the nodes that have a unit of the pool.
 	Nodes     int `json:"nodes"`
 	Count     int `json:"count"`
 	Unhealthy int `json:"unhealthy"`
@@ -50,7 +50,7 @@ type poolTotal struct {
 type nodeGroup struct {
 	Reason string   `json:"reason"`
 	Names  []string `json:"names"`
-	// Message is that of the first node.
+	// Message is the first node's.
 	Message string `json:"message"`
 }
 
@@ -81,15 +81,15 @@ func ofType[T client.Object](objects []client.Object) []T {
 	return found
 }
 
-func unjudged() *metav1.Condition {
-	return &metav1.Condition{Reason: reasonUnjudged, Message: "The operator has not seen this version yet. If this lasts, see the log of riser-operator."}
+func operatorPending() *metav1.Condition {
+	return &metav1.Condition{Reason: reasonOperatorPending, Message: "The operator has not seen this version yet. If this lasts, see the log of riser-operator."}
 }
 
 func summarisePolicy(policy *v1alpha1.DevicePolicy) policyStatus {
 	s := policy.Status
 	ready := meta.FindStatusCondition(s.Conditions, v1alpha1.ConditionReady)
 	if ready == nil || s.ObservedGeneration != policy.Generation {
-		ready, s.ReadyNodes = unjudged(), 0
+		ready, s.ReadyNodes = operatorPending(), 0
 	}
 	status := policyStatus{
 		Name: policy.Name, Ready: ready.Status == metav1.ConditionTrue, Reason: ready.Reason, Message: ready.Message,
@@ -127,7 +127,7 @@ func totalPools(nodes []*v1alpha1.DeviceNode) []poolTotal {
 func groupByReason(nodes []*v1alpha1.DeviceNode) []nodeGroup {
 	groups := []nodeGroup{}
 	for _, node := range nodes {
-		ready := cmp.Or(meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReady), unjudged())
+		ready := cmp.Or(meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReady), operatorPending())
 		i := slices.IndexFunc(groups, func(g nodeGroup) bool { return g.Reason == ready.Reason })
 		if i < 0 {
 			i, groups = len(groups), append(groups, nodeGroup{Reason: ready.Reason, Message: ready.Message})
@@ -138,7 +138,7 @@ func groupByReason(nodes []*v1alpha1.DeviceNode) []nodeGroup {
 		switch reason := v1alpha1.Reason(g.Reason); {
 		case reason == v1alpha1.ReasonReady:
 			return 0
-		case reason.Progressing(), reason == reasonUnjudged:
+		case reason.Progressing(), reason == reasonOperatorPending:
 			return 1
 		default:
 			return 2

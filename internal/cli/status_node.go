@@ -37,7 +37,7 @@ type nodeStatus struct {
 	QueuedChanges []v1alpha1.Change `json:"queuedChanges,omitempty"`
 }
 
-// nodeView judges the node from the objects themselves, so it is right even while the operator is down.
+// nodeView judges the node from the objects themselves, so the verdict is right even while the operator is down.
 func nodeView(name string) (view, error) {
 	agents, err := labels.Parse(checks.AgentSelector)
 	if err != nil {

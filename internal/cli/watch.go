@@ -8,6 +8,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -19,7 +20,7 @@ const (
 	reconnectInterval = 2 * time.Second
 )
 
-// mirror is a live copy of the objects of a query. Unlike an informer, it tells when it is stale.
+// mirror is a live copy of the objects of a query. An informer would not tell when the copy is stale.
 type mirror struct {
 	mu sync.Mutex
 	// objects is nil until the first list has returned.
@@ -36,12 +37,11 @@ func (c *cluster) follow(ctx context.Context, q query, m *mirror, changed func()
 		m.mu.Unlock()
 		changed()
 	}
-	for ctx.Err() == nil {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := c.listAndWatch(ctx, q, m, update); err != nil {
 			update(func() { m.err = err })
 		}
-		pause(ctx, reconnectInterval)
-	}
+	}, reconnectInterval)
 }
 
 func (c *cluster) listAndWatch(ctx context.Context, q query, m *mirror, update func(func())) error {
@@ -72,7 +72,7 @@ func (c *cluster) listAndWatch(ctx context.Context, q query, m *mirror, update f
 	return nil
 }
 
-// watch shows a view whenever it changes, until ctx ends. An error ends it only before the first frame.
+// watch shows a view whenever it changes, until ctx ends. After the first frame, a lost connection only marks the view as stale.
 func (c *cluster) watch(ctx context.Context, v view, s *screen) error {
 	var followers sync.WaitGroup
 	defer followers.Wait()
@@ -112,7 +112,7 @@ func (c *cluster) watch(ctx context.Context, v view, s *screen) error {
 		if err := s.show(r, stale); err != nil {
 			return err
 		}
-		pause(ctx, frameInterval)
+		time.Sleep(frameInterval)
 	}
 }
 
@@ -130,11 +130,4 @@ func snapshot(mirrors []mirror) (objects []client.Object, complete bool, stale e
 		m.mu.Unlock()
 	}
 	return objects, complete, stale
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -175,7 +175,7 @@ func (im *importer) open(doc manifest.Document) field {
 	return s.root()
 }
 
-// sortConfig files a configuration under its program, and reports whether it is any one's.
+// sortConfig files a configuration under its program, and reports whether the program is known.
 func (im *importer) sortConfig(c config) bool {
 	has := func(key string) bool {
 		for name := range c.entries() {
@@ -271,10 +271,10 @@ func (im *importer) validOutputs(ctx context.Context) (valid []json.RawMessage) 
 	return valid
 }
 
-// namespace returns that of the field's object.
+// namespace returns the namespace of the field's object.
 func (f field) namespace() string { return f.root().get("metadata.namespace").text() }
 
-// ConfigMaps returns the names of those that the documents' tools would read.
+// ConfigMaps returns the names of the ConfigMaps that the documents' tools would read.
 func ConfigMaps(documents []manifest.Document) []string {
 	im, names := newImporter(documents, Options{}), sets.New("sriovdp-config")
 	for _, spec := range im.objects[clusterPolicyKind] {

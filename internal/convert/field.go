@@ -14,7 +14,7 @@ import (
 	"riser.io/riser/internal/manifest"
 )
 
-// field is a place in a source, which may be absent. Reading one marks it as dealt with, so that
+// field is a place in a source, which may be absent. Reading a field marks it as dealt with, so that
 // whatever no converter has asked for can be reported at the end.
 type field struct {
 	*source
@@ -45,7 +45,8 @@ func (f field) get(path string) field {
 	for key := range strings.SplitSeq(path, ".") {
 		next := field{f.source, nil, strings.TrimPrefix(f.path+"."+key, "."), f.line}
 		for name, value := range f.entries() {
-			if name == key || f.foldCase && strings.EqualFold(name, key) {
+			inAnotherCase := f.foldCase && strings.EqualFold(name, key)
+			if name == key || inAnotherCase {
 				next, f.asked[value.node] = value, !value.present()
 			}
 		}
@@ -187,6 +188,7 @@ func saysAnything(node *yaml.Node) bool {
 		return len(node.Content) > 0
 	default:
 		value, isFlag := manifest.Boolean(node)
-		return (value || !isFlag) && node.ShortTag() != "!!null" && !slices.Contains([]string{"", "0", "0s"}, node.Value)
+		isFalse := isFlag && !value
+		return !isFalse && node.ShortTag() != "!!null" && !slices.Contains([]string{"", "0", "0s"}, node.Value)
 	}
 }

@@ -48,7 +48,7 @@ func (op *gpuOperator) driverNodes() *metav1.LabelSelector {
 }
 
 // driver reads the fields that a NVIDIADriver shares with a ClusterPolicy's driver and vgpuManager.
-// It returns nil if they name no version.
+// The result is nil if the fields name no version.
 func (op *gpuOperator) driver(spec field, module v1alpha1.DriverModule) *v1alpha1.Drivers {
 	driver := &v1alpha1.NVIDIADriver{
 		Source: v1alpha1.SourceContainer, Module: module, Version: spec.get("version").text(),

@@ -118,7 +118,8 @@ func (c pluginChoice) pools(layout migChoice) []v1alpha1.Pool {
 	pools, mixed := slices.Clone(layout.pools), c.strategy == "mixed"
 	for i := range pools {
 		// The plugin's strategy "single" refuses a node that has slices of two profiles.
-		mixed = mixed || i > 0 && slices.Equal(pools[i].Match.DeviceIDs, pools[i-1].Match.DeviceIDs)
+		secondProfile := i > 0 && slices.Equal(pools[i].Match.DeviceIDs, pools[i-1].Match.DeviceIDs)
+		mixed = mixed || secondProfile
 	}
 	switch {
 	case len(pools) > 0 && c.strategy == "none":
@@ -151,7 +152,8 @@ func (op *gpuOperator) pluginChoices() (choices map[string]pluginChoice, byDefau
 	named := op.spec.get("devicePlugin.config.name")
 	choices, byDefault = map[string]pluginChoice{}, op.spec.get("devicePlugin.config.default").text()
 	for _, c := range op.pluginConfigs {
-		if _, taken := choices[c.key]; taken || named.text() != "" && c.configMap != "" && c.configMap != named.text() {
+		inAnotherConfigMap := named.text() != "" && c.configMap != "" && c.configMap != named.text()
+		if _, taken := choices[c.key]; taken || inAnotherConfigMap {
 			c.lose("left out, as another configuration of the device plugin has its place")
 			continue
 		}
@@ -203,7 +205,7 @@ func readPlugin(config field, choice pluginChoice) pluginChoice {
 	return choice
 }
 
-// migChoices are by the value of labelMIGConfig. One that makes no slices is the same as none.
+// migChoices are by the value of labelMIGConfig. A choice that makes no slices is the same as none.
 func (op *gpuOperator) migChoices() (choices map[string]migChoice, byDefault string) {
 	manager := op.spec.get("migManager")
 	byDefault = manager.get("config.default").text()

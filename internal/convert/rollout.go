@@ -22,8 +22,8 @@ func nvidiaRollout(policy field, automatic bool) v1alpha1.Rollout {
 	// The operator falls back on its drain for the pods that podDeletion refuses.
 	drainsEveryPod := policy.get("drain.enable").flag(false) && !policy.get("drain.podSelector").set()
 	allows := func(setting string) bool {
-		byDeletion, byDrain := policy.get("podDeletion."+setting).flag(false), policy.get("drain."+setting).flag(false)
-		return byDeletion || (drainsEveryPod && byDrain)
+		byDrain := policy.get("drain."+setting).flag(false) && drainsEveryPod
+		return policy.get("podDeletion."+setting).flag(false) || byDrain
 	}
 	if allows("force") {
 		rollout.AlsoEvict = append(rollout.AlsoEvict, v1alpha1.BarePods)

@@ -49,7 +49,7 @@ type pluginRun struct {
 	prefix string
 }
 
-// pluginRuns returns one for each DaemonSet that mounts a configuration or, without any, one on every node.
+// pluginRuns returns a run for each DaemonSet that mounts a configuration or, if none does, one run on every node.
 func (im *importer) pluginRuns(c config) (runs []pluginRun) {
 	for _, w := range im.mountedBy[c.configMap] {
 		w.used = true

@@ -100,7 +100,8 @@ func (im *importer) sriovPolicy(spec field) *sriovPolicy {
 	if link := spec.get("linkType"); link.text() != "" {
 		infiniBand := strings.EqualFold(link.choice("eth", "ETH", "ib", "IB"), "ib")
 		pool.Match.LinkTypes = []v1alpha1.LinkType{map[bool]v1alpha1.LinkType{false: v1alpha1.LinkEthernet, true: v1alpha1.LinkInfiniBand}[infiniBand]}
-		pool.RDMA = pool.RDMA || infiniBand && pool.Mode == ""
+		impliesRDMA := infiniBand && pool.Mode == ""
+		pool.RDMA = pool.RDMA || impliesRDMA
 		link.mention("Riser matches ports of this type, and does not switch a port's firmware to it")
 	}
 	if spec.get("externallyManaged").flag(false) {

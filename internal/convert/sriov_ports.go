@@ -12,8 +12,8 @@ import (
 	"riser.io/riser/api/v1alpha1"
 )
 
-// maxRivals bounds the pools that one is compared with on a port. No node can have more policies.
-const maxRivals = 256
+// maxOverlapping bounds how many pools are compared on a port. No node can have more policies.
+const maxOverlapping = 256
 
 // portUser is a pool that names a port.
 type portUser struct {
@@ -78,28 +78,28 @@ func (p *port) group() {
 	}
 }
 
-// rivals returns the pools that can meet one of p's on a port of one node, by rising precedence. That pool is among them.
-func (index ports) rivals(p *sriovPolicy, pool v1alpha1.Pool) (rivals []portUser) {
+// overlapping returns the pools that can share a port of one node with p's pool, by rising precedence. The result includes that pool.
+func (index ports) overlapping(p *sriovPolicy, pool v1alpha1.Pool) (users []portUser) {
 	for _, name := range slices.Concat(pool.Match.Interfaces, pool.Match.Addresses) {
 		port := index[name]
 		near, unlabelled := port.all, []portUser(nil)
 		if value, has := p.labels()[port.label]; has {
 			near, unlabelled = port.byValue[value], port.unlabelled
 		}
-		if len(near)+len(unlabelled) > maxRivals {
-			port.all[0].from.about().lose("more than %d policies can name %s on one node, so their VFs were not compared. Check numVFs and vfs by hand", maxRivals, name)
+		if len(near)+len(unlabelled) > maxOverlapping {
+			port.all[0].from.about().lose("more than %d policies can name %s on one node, so their VFs were not compared. Check numVFs and vfs by hand", maxOverlapping, name)
 			continue
 		}
 		for _, other := range slices.Concat(near, unlabelled) {
 			if !labels.Conflicts(p.labels(), other.labels()) {
-				rivals = append(rivals, other)
+				users = append(users, other)
 			}
 		}
 	}
-	slices.SortFunc(rivals, func(a, b portUser) int {
+	slices.SortFunc(users, func(a, b portUser) int {
 		return cmp.Or(cmp.Compare(a.spec.Priority, b.spec.Priority), cmp.Compare(a.index, b.index))
 	})
-	return slices.Compact(rivals)
+	return slices.Compact(users)
 }
 
 // splitSharedPorts gives each port a pool of its own where another policy asks one of them for
@@ -109,7 +109,7 @@ func (p *sriovPolicy) splitSharedPorts(index ports) {
 	for _, pool := range p.spec.Pools {
 		disputes := func(other portUser) bool { return !ptr.Equal(pool.SRIOV.NumVFs, other.sriov.NumVFs) }
 		names := *portsOf(&pool.Match)
-		if len(names) > maxPools || !slices.ContainsFunc(index.rivals(p, pool), disputes) {
+		if len(names) > maxPools || !slices.ContainsFunc(index.overlapping(p, pool), disputes) {
 			pools = append(pools, pool)
 			continue
 		}
@@ -132,7 +132,7 @@ func portsOf(m *v1alpha1.Match) *[]string {
 // share settles the ports that a policy names together with those of lower precedence.
 func (p *sriovPolicy) share(index ports) {
 	for _, own := range p.spec.Pools {
-		for _, other := range index.rivals(p, own) {
+		for _, other := range index.overlapping(p, own) {
 			if other.spec.Priority < p.spec.Priority && own.SRIOV.NumVFs != nil && other.sriov.NumVFs != nil {
 				p.sharePort(own, other)
 			}

@@ -10,7 +10,7 @@ import (
 	"riser.io/riser/internal/manifest"
 )
 
-// DaemonSetKind is that of the objects which run device plugins. They hold what a plugin's configuration
+// DaemonSetKind is the kind that runs device plugins. A DaemonSet holds what a plugin's configuration
 // does not: its nodes and its arguments.
 var DaemonSetKind = schema.GroupKind{Group: "apps", Kind: "DaemonSet"}
 

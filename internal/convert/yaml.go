@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
-
-	"riser.io/riser/internal/manifest"
 )
 
 // YAML returns the objects as a stream of documents, with their fields in the API's own order.
@@ -17,12 +15,12 @@ func (r Result) YAML() ([]byte, error) {
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
 	for _, object := range r.Objects {
-		documents, mistakes := manifest.ParseAny("", string(object))
-		if len(mistakes) > 0 {
-			return nil, mistakes
+		var document yaml.Node
+		if err := yaml.Unmarshal(object, &document); err != nil {
+			return nil, err
 		}
-		restyle(documents[0].Root)
-		if err := encoder.Encode(documents[0].Root); err != nil {
+		restyle(&document)
+		if err := encoder.Encode(&document); err != nil {
 			return nil, err
 		}
 	}
@@ -38,8 +36,9 @@ var (
 // restyle puts each list of plain values on one line, and quotes only what could be misread.
 func restyle(node *yaml.Node) {
 	isText := node.Kind == yaml.ScalarNode && node.ShortTag() == "!!str"
+	isPlain := plainText.MatchString(node.Value) && !keyword.MatchString(node.Value)
 	switch node.Style = 0; {
-	case isText && (!plainText.MatchString(node.Value) || keyword.MatchString(node.Value)):
+	case isText && !isPlain:
 		node.Style = yaml.DoubleQuotedStyle
 	case node.Kind == yaml.SequenceNode && !slices.ContainsFunc(node.Content, func(item *yaml.Node) bool { return item.Kind != yaml.ScalarNode }):
 		node.Style = yaml.FlowStyle

@@ -1,5 +1,5 @@
-// Package dcgm gives NVIDIA's DCGM exporter the driver's libraries. Its pod has no GPU allocated,
-// so no CDI spec is applied to it.
+// Package dcgm gives NVIDIA's DCGM exporter the driver's libraries. The exporter's pod has no GPU
+// allocated, so no CDI spec applies to the pod.
 package dcgm
 
 import (
@@ -20,7 +20,7 @@ import (
 
 const nvml = "libnvidia-ml.so.1"
 
-// soname returns the name under which DCGM loads one of the driver's files, or "" if it does not.
+// soname returns the name under which DCGM loads one of the driver's files, or "" if DCGM does not load it.
 func soname(file string) string {
 	switch library, _, _ := strings.Cut(path.Base(file), ".so."); library {
 	case "libnvidia-ml", "libcuda":
@@ -33,7 +33,7 @@ func soname(file string) string {
 }
 
 // CopyLibraries copies into dir the libraries that DCGM loads, from wherever the agent's CDI specs
-// say that the host has them. The host's own directory would not do: it holds a libc as well.
+// say that the host has them. The host's own directory cannot be mounted instead, as it holds a libc as well.
 func CopyLibraries(root *host.Root, dir string) error {
 	libraries, err := find(root)
 	if err != nil {
@@ -86,7 +86,7 @@ func find(root *host.Root) (map[string]string, error) {
 func is32Bit(root *host.Root, file string) bool {
 	f, err := open(root, file)
 	if err != nil {
-		return false // Copying it will say why.
+		return false // copyFile reports this error.
 	}
 	defer f.Close()
 	const elf32 = "\x7fELF\x01"

@@ -17,12 +17,12 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// verdictLife is how long the API server's word on a token stands, and so how long a revoked one
+// verdictTTL is how long the review of a token is cached, and so how long a revoked token
 // still works. The API server remembers a token for as long itself.
-const verdictLife = 10 * time.Second
+const verdictTTL = 10 * time.Second
 
-// guard has the API server say whose a token is, and whether they may read metrics. The library
-// that does this would bring much of the API server's own code onto every node.
+// guard authenticates a scrape with a TokenReview, and authorizes it with a SubjectAccessReview. The
+// filter of controller-runtime would bring much of the API server's own code onto every node.
 type guard struct {
 	next   http.Handler
 	tokens authenticationclient.TokenReviewInterface
@@ -32,7 +32,7 @@ type guard struct {
 }
 
 func newGuard(config *rest.Config, next http.Handler) (http.Handler, error) {
-	// Anyone who reaches the port can cause a review, so these have a rate of their own.
+	// Anyone who reaches the port can cause a review, so reviews have a rate limit of their own.
 	config = rest.CopyConfig(config)
 	config.QPS, config.Burst = 5, 10
 	authentication, err := authenticationclient.NewForConfig(config)
@@ -71,7 +71,7 @@ func (g *guard) verdict(ctx context.Context, token string) int {
 		slog.Warn("Cannot check a scrape's token", "error", err)
 		return http.StatusServiceUnavailable
 	}
-	g.verdicts.Add(key, status, verdictLife)
+	g.verdicts.Add(key, status, verdictTTL)
 	return status
 }
 

@@ -13,7 +13,7 @@ import (
 // Samples collects the values of one scrape.
 type Samples struct {
 	out chan<- prometheus.Metric
-	// sent holds each series, since one that came twice would be an error.
+	// sent holds each series, since a series that came twice would fail the scrape.
 	sent map[string]bool
 }
 
@@ -23,7 +23,7 @@ type Metric struct {
 	kind prometheus.ValueType
 }
 
-// New returns a metric. It is a counter if its name ends in _total, and otherwise a gauge.
+// New returns a counter if the name ends in _total, and otherwise a gauge.
 func New(name, help string, labels ...string) Metric {
 	m := Metric{prometheus.NewDesc(name, help, labels, nil), prometheus.GaugeValue}
 	if strings.HasSuffix(name, "_total") {
@@ -32,7 +32,7 @@ func New(name, help string, labels ...string) Metric {
 	return m
 }
 
-// Add adds a value, unless its series has one.
+// Add adds a value, unless its series already has a value.
 func (s Samples) Add(m Metric, value float64, labels ...string) {
 	series := fmt.Sprintf("%p%q", m.desc, labels)
 	if sample, err := prometheus.NewConstMetric(m.desc, m.kind, value, labels...); err == nil && !s.sent[series] {
@@ -56,11 +56,11 @@ func (collect Collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// Registry returns one that has the collectors.
+// Registry returns a registry of the collectors.
 func Registry(collectors ...Collector) *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	for _, collector := range collectors {
-		registry.MustRegister(collector) // It describes nothing, so it can clash with nothing.
+		registry.MustRegister(collector) // A Collector describes no metrics, so registering cannot fail.
 	}
 	return registry
 }

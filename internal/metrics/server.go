@@ -20,7 +20,7 @@ import (
 type Options struct {
 	// Address is empty for nowhere.
 	Address string
-	// Open serves anyone, over HTTP. Otherwise it is HTTPS, for the bearers of a token that may get /metrics.
+	// Open serves anyone, over HTTP. Otherwise metrics go over HTTPS to the bearers of a token that may get /metrics.
 	Open bool
 }
 

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Limit gives up on calls that take too long. It is safe for concurrent use.
+// Limit gives up on calls that take too long, and is safe for concurrent use.
 type Limit struct {
 	timeout time.Duration
 
@@ -20,8 +20,8 @@ type Limit struct {
 // New returns a limit of timeout for each call.
 func New(timeout time.Duration) *Limit { return &Limit{timeout: timeout, stuck: map[string]int{}} }
 
-// Call returns what call does, or an error once the time is up, and leaves call running. Until that
-// has returned, every call with the same key fails at once, so that none piles up or overtakes it.
+// Call returns what call does, or an error once the time is up, and leaves call running. Until call
+// has returned, every call with the same key fails at once, so that none piles up or overtakes the stuck call.
 func Call[T any](l *Limit, key string, call func() (T, error)) (T, error) {
 	var none T
 	if l.count(key, 0) > 0 {

@@ -9,14 +9,14 @@ import (
 
 // Change is a part of a node's plan that needs one rollout slot.
 type Change struct {
-	// Policies are those whose budget the slot counts against.
+	// Policies are the policies whose budget the slot counts against.
 	Policies []string `json:"policies"`
 	Summary  string   `json:"summary"`
 	// NeedsApproval is true under drain: Manual, and for an edit that is held.
 	NeedsApproval bool `json:"needsApproval,omitempty"`
-	// PausedBy are those of the policies that have maxUnavailable: 0.
+	// PausedBy are the policies that have maxUnavailable: 0.
 	PausedBy []string `json:"pausedBy,omitempty"`
-	// WindowsOf are those of the policies that grant a slot only inside their rollout.windows.
+	// WindowsOf are the policies that grant a slot only inside their rollout.windows.
 	WindowsOf []string `json:"windowsOf,omitempty"`
 }
 
@@ -57,7 +57,7 @@ func (n *Node) approved(names []string) bool {
 	})
 }
 
-// hold notes that the node is planned for an edit which the operator keeps from it until that is approved.
+// hold notes that the node's plan is for an edit which the operator holds back until an admin approves.
 func (n *Node) hold(policy string) {
 	n.addProblem(v1alpha1.ReasonEditHeld, "The edit leaves policy %s selecting no node. %s", policy, heldAdvice)
 	n.held = append(n.held, policy)

@@ -29,8 +29,8 @@ type Snapshot struct {
 // changes with the edit. An edit that would be held is planned as it goes on once it is approved.
 func Cluster(snapshot Snapshot, edit Edit) Report {
 	present, policies := Edit{}.result(snapshot.Policies), edit.result(snapshot.Policies)
-	snapshot.vet(present)
-	snapshot.vet(policies)
+	snapshot.addFindings(present)
+	snapshot.addFindings(policies)
 	var held []string
 	for _, policy := range policies {
 		if edit.concerns(policy.Name) && slices.ContainsFunc(snapshot.Nodes, policy.Holds) {
@@ -62,8 +62,8 @@ func Cluster(snapshot Snapshot, edit Edit) Report {
 	return preview
 }
 
-// vet notes on each policy what the operator finds out about it from the rest of the cluster.
-func (s Snapshot) vet(policies fleet.Policies) {
+// addFindings notes on each policy what the operator finds out about it from the rest of the cluster.
+func (s Snapshot) addFindings(policies fleet.Policies) {
 	for i, policy := range policies {
 		policies[i].Refusal = deviceclass.Clash(policy, policies, s.Classes)
 		policies[i].SelectsNone = !slices.ContainsFunc(s.Nodes, func(state checks.State) bool { return policy.Matches(state.Node) })

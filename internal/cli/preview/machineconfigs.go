@@ -8,10 +8,10 @@ import (
 	"riser.io/riser/internal/operator/openshift"
 )
 
-// MachineConfigs returns those that Riser creates or deletes after an edit, given all that an OpenShift cluster has, and its pools.
+// MachineConfigs returns the MachineConfigs that Riser creates or deletes after an edit, given a cluster's present configs and pools.
 func MachineConfigs(snapshot Snapshot, edit Edit, configs, pools []unstructured.Unstructured) ([]openshift.ConfigChange, error) {
 	policies := edit.result(snapshot.Policies)
-	snapshot.vet(policies)
+	snapshot.addFindings(policies)
 	for i, policy := range policies {
 		policies[i].Released = policy.Deleting()
 		if edit.concerns(policy.Name) {

@@ -36,12 +36,12 @@ type Node struct {
 	Overrides []v1alpha1.Override `json:"-"`
 
 	input plan.Input
-	// policies are all of the cluster's, and selectedBy the names of those that select the node.
+	// policies are all of the cluster's, and selectedBy names the policies that select the node.
 	policies   fleet.Policies
 	selectedBy []string
 	// held are the policies whose edit the operator keeps from the node until it is approved.
 	held []string
-	// refused are those that it keeps from the node until they are corrected.
+	// refused are the policies that the operator keeps from the node until they are corrected.
 	refused []string
 	pods    []*corev1.Pod
 }
@@ -65,7 +65,7 @@ func planNode(name string, in plan.Input, present v1alpha1.DeviceNodeSpec, polic
 	return node
 }
 
-// newNode returns the preview of a node with that spec and plan.
+// newNode returns the preview of a node that has a spec and a plan.
 func newNode(name string, spec v1alpha1.DeviceNodeSpec, p *plan.Plan) *Node {
 	node := &Node{
 		Name: name, Partial: p.Partial, Plan: p, Overrides: WithoutDefault(p.Overrides, spec),
@@ -98,8 +98,8 @@ func WithoutDefault(overrides []v1alpha1.Override, spec v1alpha1.DeviceNodeSpec)
 	})
 }
 
-// prepared returns what the operator will say of each driver once it has the wanted one's image.
-// Until then the planner would show no step for it.
+// prepared returns what the operator will say of each driver once the wanted driver's image is ready.
+// Until then the planner would show no step for that driver.
 func prepared(in plan.Input) []v1alpha1.DriverInstallation {
 	var installations []v1alpha1.DriverInstallation
 	for _, driver := range in.Inventory.Drivers {

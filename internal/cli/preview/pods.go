@@ -22,7 +22,7 @@ type Blocker struct {
 	Message string `json:"message"`
 }
 
-// Instances are KubeVirt's running VMs. It is nil if they cannot be read.
+// Instances are KubeVirt's running VMs. The map is nil if they cannot be read.
 type Instances map[types.NamespacedName]*virtv1.VirtualMachineInstance
 
 // AffectsPods reports whether any node's plan depends on which pods it has.
@@ -30,7 +30,7 @@ func (r Report) AffectsPods() bool { return slices.ContainsFunc(r.Nodes, (*Node)
 
 func (n *Node) affectsPods() bool { return len(n.Steps)+len(n.Changes) > 0 }
 
-// AddPod keeps a pod for JudgePods, if it may stand in the way of its node's plan. It reports whether it did.
+// AddPod reports whether a pod may stand in the way of its node's plan, and if so keeps the pod for JudgePods.
 func (r Report) AddPod(pod *corev1.Pod) bool {
 	i, found := slices.BinarySearchFunc(r.Nodes, pod.Spec.NodeName, func(n *Node, name string) int { return cmp.Compare(n.Name, name) })
 	if !found || checks.PodEnded(pod) || !r.Nodes[i].affectsPods() {
@@ -46,7 +46,7 @@ func (r Report) AddPod(pod *corev1.Pod) bool {
 }
 
 // mayHold reports whether a pod asks for units of the kind that a claim describes. The API does not
-// say which it has, so it counts as the holder of them all.
+// say which units a pod has, so the pod counts as the holder of them all.
 func mayHold(pod *corev1.Pod, claim device.PoolAssignment) bool {
 	claims := claim.API == v1alpha1.APIDRA && len(pod.Spec.ResourceClaims) > 0
 	return claims || requests(pod, claim.Resource)
@@ -100,7 +100,7 @@ func (n *Node) judgePods(instances Instances) {
 			i := slices.IndexFunc(change.Holders, func(h v1alpha1.Holder) bool { return h.Namespace == pod.Namespace && h.Pod == pod.Name })
 			holds := i >= 0
 			evictsHolder := holds && !change.Holders[i].WaitOnly && change.Drain == v1alpha1.DrainEvict
-			// The drain mode is for holders only. A reboot drains the others under any.
+			// The drain mode is for holders only. A reboot drains the other pods in every mode.
 			mayStandBy := !holds || !requestsUnits
 			evictsBystander := mayStandBy && change.Reboot && checks.StoppedByReboot(pod)
 			switch {
@@ -122,7 +122,7 @@ func (n *Node) judgePods(instances Instances) {
 	}
 }
 
-// delaysAStep reports whether a pod may hold a unit that a step affects, also one that needs no slot.
+// delaysAStep reports whether a pod may hold a unit that a step affects, even if the step needs no slot.
 func (n *Node) delaysAStep(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(n.Plan.Steps, func(step device.Step) bool {
 		return slices.ContainsFunc(step.Affects, func(f *device.Function) bool {
@@ -132,7 +132,7 @@ func (n *Node) delaysAStep(pod *corev1.Pod) bool {
 	})
 }
 
-// guardOf is the operator's rule. A VM of which nothing is known may be one that it evicts.
+// guardOf applies the operator's rule. A VM of which nothing is known counts as one that may be evicted.
 func guardOf(pod *corev1.Pod, instances Instances, alsoEvict []v1alpha1.FragilePods) *checks.Guard {
 	if instances == nil {
 		alsoEvict = append(slices.Clone(alsoEvict), v1alpha1.VirtualMachines)

@@ -14,11 +14,11 @@ type Pool struct {
 	// Before is how many healthy units are advertised now, and Count how many will be once the steps are done.
 	Before int `json:"before"`
 	Count  int `json:"count"`
-	// Otherwise is what the node is on its way to under the present policies, if that is neither of those.
+	// Otherwise is what the node is on its way to under the present policies, if that is neither Before nor Count.
 	Otherwise *int `json:"otherwise,omitempty"`
 	// WithHostDriver is what Count would be if the host has a driver of its own, once Riser's is removed.
 	WithHostDriver int `json:"withHostDriver,omitempty"`
-	// API is set if the pool moves to another.
+	// API is set if the pool moves to another API.
 	API v1alpha1.API `json:"api,omitempty"`
 }
 
@@ -54,7 +54,7 @@ func poolNamed(p *plan.Plan, resource string) plan.Pool {
 	return plan.Pool{}
 }
 
-// wantedAPI returns the API of the node's first pool of that name, and whether it is to have one.
+// wantedAPI returns the API of the node's first pool of that name, and whether the spec has such a pool.
 func (n *Node) wantedAPI(resource string) (v1alpha1.API, bool) {
 	for _, policy := range n.input.Spec.Policies {
 		for _, pool := range policy.Pools {

@@ -1,5 +1,5 @@
-// Package preview works out what applying or deleting some policies would do, for riser plan. It is
-// pure: it runs the operator's assignment and the agent's planner on what it is given about each node.
+// Package preview works out what applying or deleting some policies would do, for riser plan. The package
+// does no I/O: it runs the operator's assignment and the agent's planner on a snapshot of each node.
 package preview
 
 import (
@@ -16,9 +16,9 @@ import (
 // Report is the preview of all nodes. Its JSON is a public contract, in which no list is null.
 type Report struct {
 	Nodes []*Node `json:"nodes"`
-	// MachineConfigs are those that come or go on OpenShift, and so reboot nodes.
+	// MachineConfigs are created or deleted on OpenShift, and so reboot nodes.
 	MachineConfigs []openshift.ConfigChange `json:"machineConfigs,omitempty"`
-	// MachineConfigsUnknown is true if the user may not read what it takes to tell.
+	// MachineConfigsUnknown is true if the user may not list MachineConfigs or their pools.
 	MachineConfigsUnknown bool `json:"machineConfigsUnknown,omitempty"`
 }
 
@@ -42,7 +42,7 @@ func Machine(name string, inventory *device.Inventory, j journal.Journal, given 
 	return report
 }
 
-// HasProblems reports whether any node has one.
+// HasProblems reports whether any node has a problem.
 func (r Report) HasProblems() bool {
 	return slices.ContainsFunc(r.Nodes, func(n *Node) bool { return len(n.Problems) > 0 })
 }

@@ -44,8 +44,8 @@ func (n *Node) fills(policy, resource string) bool {
 	})
 }
 
-// explains reports whether one of the planner's problems may be why a pool is empty: one that
-// names it, or that names no pool at all.
+// explains reports whether one of the planner's problems may be why a pool is empty: a problem that
+// names the pool, or that names no pool at all.
 func (n *Node) explains(resource string) bool {
 	return slices.ContainsFunc(n.Plan.Problems, func(problem v1alpha1.Problem) bool {
 		return names(problem, resource) || !slices.ContainsFunc(n.Pools, func(p Pool) bool { return names(problem, p.ResourceName) })
@@ -72,8 +72,8 @@ func (r Report) MovesToDRA() bool {
 	})
 }
 
-// FindStrandedRequests reports those pools, for a cluster that maps no resource name to a DeviceClass.
-// certain is false if the cluster could not be asked about that.
+// FindStrandedRequests reports the pools that move to DRA, in a cluster that maps no resource name to a DeviceClass.
+// certain is false if the cluster could not be asked whether it does.
 func (r Report) FindStrandedRequests(certain bool) {
 	for _, node := range r.Nodes {
 		for _, pool := range node.Pools {
