@@ -38,7 +38,7 @@ func otherKind(doc Document) metav1.Object {
 	}
 }
 
-// admit does to doc what the API server would. What it leaves in into is whole only if it adds no mistake.
+// admit does to doc what the API server would. The object in into is complete only if no mistake was added.
 func admit(ctx context.Context, doc Document, into metav1.Object, mistakes *FileErrors) {
 	schema, err := schemas[doc.Kind]()
 	if err != nil {

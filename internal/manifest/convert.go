@@ -10,8 +10,8 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
 )
 
-// converter turns one document into JSON's types by following a schema. It reports what only the
-// text can explain, such as a missing quote, and leaves those values out.
+// converter turns one document into JSON's types by following a schema. The converter reports what
+// only the text can explain, such as a missing quote, and leaves those values out.
 type converter struct {
 	file     string
 	mistakes *FileErrors
@@ -26,7 +26,7 @@ type converter struct {
 type place struct {
 	line int
 	node *yaml.Node
-	// schema describes the field, and doc is its description or that of the list it is in.
+	// schema describes the field, and doc is the description of the field or of its list.
 	schema *schema.Structural
 	doc    string
 }
@@ -36,7 +36,7 @@ func (c *converter) refuse(path, format string, args ...any) {
 	c.explained[path] = true
 }
 
-// convert returns the value at p, or nil for one that is to be left out.
+// convert returns the value at p, or nil if the value is to be left out.
 func (c *converter) convert(path string, p place) any {
 	c.places[path] = p
 	switch p.schema.Type {

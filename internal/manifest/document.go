@@ -11,7 +11,7 @@ import (
 type Document struct {
 	File                   string
 	APIVersion, Kind, Name string
-	// Root is the object's mapping. It holds no alias, no merge key and no key twice.
+	// Root is the object's mapping, which holds no alias, no merge key and no key twice.
 	Root *yaml.Node
 }
 
@@ -27,16 +27,11 @@ func Boolean(node *yaml.Node) (value, ok bool) {
 }
 
 func (r *reader) decode(file string, data []byte) {
-	text, mistake := toText(file, data)
-	if mistake != nil {
-		r.mistakes = append(r.mistakes, *mistake)
-		return
-	}
-	roots, mistake := parse(file, text)
+	roots, mistake := parse(file, data)
 	if mistake != nil {
 		r.mistakes = append(r.mistakes, *mistake)
 	}
-	e := expander{file: file, mistakes: &r.mistakes, sizes: map[*yaml.Node]int{}}
+	e := expander{file: file, sizes: map[*yaml.Node]int{}}
 	for _, root := range roots {
 		if _, mistake := e.expand(root, "", 0); mistake != nil {
 			r.mistakes = append(r.mistakes, *mistake)
@@ -52,7 +47,7 @@ func (r *reader) decode(file string, data []byte) {
 	}
 }
 
-// object adds a document, or the items of a list. The type in doc is the one to assume.
+// object adds a document, or the items of a list. An object without a type gets the type in doc.
 func (r *reader) object(doc Document) {
 	if isNull(doc.Root) {
 		return
@@ -73,6 +68,7 @@ func (r *reader) object(doc Document) {
 	}
 
 	itemKind, isList := strings.CutSuffix(doc.Kind, "List")
+	mayHoldPolicies := itemKind == "" || itemKind == policyKind
 	switch items := lookup(doc.Root, "items"); {
 	case isList && items.Kind == yaml.SequenceNode:
 		for _, root := range items.Content {
@@ -83,7 +79,7 @@ func (r *reader) object(doc Document) {
 			}
 			r.object(next)
 		}
-	case isList && (itemKind == "" || itemKind == policyKind):
+	case isList && mayHoldPolicies:
 		r.mistakes.add(doc.Position("items"), "items", "a %s must have its objects in a list named items", doc.Kind)
 	default:
 		r.documents = append(r.documents, doc)

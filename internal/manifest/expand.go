@@ -1,21 +1,28 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
+	"maps"
+	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-// maxDepth bounds the nesting of a document.
-const maxDepth = 100
+const (
+	// maxDepth bounds the nesting of a document.
+	maxDepth = 100
+	// maxFields bounds one mapping, since the YAML library compares each of its keys with every other.
+	maxFields = 1000
+)
 
 // expander rewrites one file's trees so that they hold no alias, no merge key and no key twice.
 // An alias comes to share its anchor's node, so the work is linear whatever the aliases amount to.
+// The YAML library's own limit counts nodes and not bytes, so it would let a long text be repeated.
 type expander struct {
-	file     string
-	mistakes *FileErrors
-
+	file string
 	// sizes has the expanded size of each anchor that is complete, roughly in bytes.
 	sizes map[*yaml.Node]int
 	// repeated is the sum of the sizes of all aliases.
@@ -24,19 +31,16 @@ type expander struct {
 
 // expand rewrites node in place, and returns its size. After a mistake the tree is of no use.
 func (e *expander) expand(node *yaml.Node, path string, depth int) (int, *Mistake) {
-	refuse := func(format string, args ...any) (int, *Mistake) {
-		return 0, &Mistake{Position: Position{e.file, node.Line}, Field: excerpt(path), Message: fmt.Sprintf(format, args...)}
-	}
 	if depth > maxDepth {
-		return refuse("nested deeper than the limit of %d levels", maxDepth)
+		return 0, e.mistake(node.Line, path, "nested deeper than the limit of %d levels", maxDepth)
 	}
 	if node.Kind == yaml.AliasNode {
 		size, complete := e.sizes[node.Alias]
 		if !complete {
-			return refuse("the alias *%s is inside its own anchor; write the value out", excerpt(node.Value))
+			return 0, e.mistake(node.Line, path, "the alias *%s is inside its own anchor; write the value out", excerpt(node.Value))
 		}
 		if e.repeated += size; e.repeated > MaxFileSize {
-			return refuse("the aliases up to here repeat more than the limit of %d MiB a file; use fewer", MaxFileSize>>20)
+			return 0, e.mistake(node.Line, path, "the aliases up to here repeat more than the limit of %d MiB a file; use fewer", MaxFileSize>>20)
 		}
 		*node = *node.Alias
 		return size, nil
@@ -57,7 +61,9 @@ func (e *expander) expand(node *yaml.Node, path string, depth int) (int, *Mistak
 		size += contentSize
 	}
 	if node.Kind == yaml.MappingNode {
-		e.flatten(node, path)
+		if mistake := e.flatten(node, path); mistake != nil {
+			return 0, mistake
+		}
 	}
 	if node.Anchor != "" {
 		e.sizes[node] = size
@@ -65,40 +71,49 @@ func (e *expander) expand(node *yaml.Node, path string, depth int) (int, *Mistak
 	return size, nil
 }
 
-// flatten leaves each key of a mapping once: its own keys, then those that it merges.
-func (e *expander) flatten(mapping *yaml.Node, path string) {
-	var content, sources []*yaml.Node
-	lines := map[string]int{}
-	for key, value := range fields(mapping) {
-		first, seen := lines[key.Value]
-		switch at := (Position{e.file, key.Line}); {
-		case key.Kind != yaml.ScalarNode:
-			e.mistakes.add(at, path, "a key must be text; if this is a template, render it first")
-		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
-			sources = append(sources, value.Content...)
-		case key.Tag == "!!merge":
-			sources = append(sources, value)
-		case seen && path == "":
-			e.mistakes.add(at, child(path, key.Value), `already set on line %d; put a line "---" between two objects`, first)
-		case seen:
-			e.mistakes.add(at, child(path, key.Value), "already set on line %d; remove one of the two", first)
-		default:
-			lines[key.Value] = key.Line
-			content = append(content, key, value)
+// flatten has the YAML library check a mapping's keys and resolve its merges. The mapping's own
+// fields keep their order and their lines, and the merged fields follow.
+func (e *expander) flatten(mapping *yaml.Node, path string) *Mistake {
+	var all map[string]yaml.Node
+	if len(mapping.Content) <= 2*maxFields {
+		if err := mapping.Decode(&all); err != nil {
+			line, cause := splitError(err)
+			return e.mistake(cmp.Or(line, mapping.Line), path, "%s", explainKeys(cause, path))
 		}
 	}
-	for _, source := range sources {
-		if source.Kind != yaml.MappingNode {
-			e.mistakes.add(Position{e.file, source.Line}, child(path, "<<"), "only fields can be merged, not %s", describe(source))
+	if max(len(mapping.Content)/2, len(all)) > maxFields {
+		return e.mistake(mapping.Line, path, "has more than the limit of %d fields; split it", maxFields)
+	}
+	var content []*yaml.Node
+	for key, value := range fields(mapping) {
+		if key.Tag != "!!merge" {
+			content = append(content, key, value)
+			delete(all, key.Value)
 		}
-		for key, value := range fields(source) {
-			if _, seen := lines[key.Value]; !seen {
-				lines[key.Value] = key.Line
-				content = append(content, key, value)
-			}
-		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		content = append(content, &yaml.Node{Kind: yaml.ScalarNode, Value: name, Line: all[name].Line}, new(all[name]))
 	}
 	mapping.Content = content
+	return nil
+}
+
+// explainKeys adds the fix to what the YAML library finds wrong with the keys of the mapping at path.
+func explainKeys(cause, path string) string {
+	switch twice := strings.Contains(cause, "already defined"); {
+	case twice && path == "":
+		return cause + `; put a line "---" between two objects`
+	case twice:
+		return cause + "; remove one of the two"
+	case strings.Contains(cause, "merge"):
+		return "only fields can be merged with <<"
+	default:
+		return "a key must be text; if this is a template, render it first"
+	}
+}
+
+func (e *expander) mistake(line int, path, format string, args ...any) *Mistake {
+	return &Mistake{Position: Position{e.file, line}, Field: excerpt(path), Message: fmt.Sprintf(format, args...)}
 }
 
 // fields yields the keys and values of a mapping, and nothing for any other node.
@@ -112,8 +127,8 @@ func fields(node *yaml.Node) iter.Seq2[*yaml.Node, *yaml.Node] {
 	}
 }
 
-// lookup returns the value at a path of keys. For an absent one it returns a null, on the line
-// of the last mapping that it reached.
+// lookup returns the value at a path of keys. An absent value is a null, on the line
+// of the last mapping of the path that exists.
 func lookup(node *yaml.Node, path ...string) *yaml.Node {
 	if len(path) == 0 {
 		return node

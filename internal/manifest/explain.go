@@ -20,7 +20,7 @@ func (c *converter) report(err *field.Error, message func(*field.Error, place) s
 			break
 		}
 	}
-	// A field that is absent is reported where the nearest one around it is.
+	// An absent field is reported at the nearest enclosing field.
 	path := err.Field
 	for c.places[path].node == nil {
 		path = parent(path)

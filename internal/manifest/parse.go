@@ -8,76 +8,86 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
+
+const saveAsUTF8 = "save the file as text in UTF-8"
 
 var (
-	jsonStart     = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"`)
+	yamlError     = regexp.MustCompile(`^(?:yaml: )?(?:unmarshal errors:\s*)?(?:line (\d+): )?(.*)`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)'`)
-	yamlError     = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	// notText matches the first control character or invalid byte, or else the end.
+	notText = regexp.MustCompile(`[^\P{Cc}\t\r\n]|\x{FFFD}|$`)
 )
 
-// parse returns the tree of each document, up to the first mistake of syntax.
-func parse(file, text string) ([]*yaml.Node, *Mistake) {
-	if !jsonStart.MatchString(text) {
-		return parseYAML(file, text)
+// parse returns the tree of each document, up to the first mistake of syntax. JSON is read as the YAML that it is.
+func parse(file string, data []byte) ([]*yaml.Node, *Mistake) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
+	// Files that were joined into one keep their byte order marks.
+	text := strings.ReplaceAll(string(data), "\n\ufeff", "\n")
+	if err != nil {
+		return nil, &Mistake{Position: Position{file, lastLine(text)}, Message: "is neither UTF-8 nor UTF-16 with a byte order mark; " + saveAsUTF8}
 	}
-	roots, mistake := parseJSON(file, text)
-	if mistake != nil {
-		// YAML can start in the same way, and allows comments, "---" and trailing commas.
-		if roots, mistake := parseYAML(file, text); mistake == nil {
-			return roots, nil
-		}
-	}
-	return roots, mistake
-}
-
-func parseYAML(file, text string) ([]*yaml.Node, *Mistake) {
 	var roots []*yaml.Node
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	for {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return roots, nil
 		} else if err != nil {
-			return roots, explainSyntax(file, text, err)
+			line, cause := splitError(err)
+			line, fix := findFix(text, max(line, 1), cause) // The parser leaves the first line's number out.
+			return roots, &Mistake{Position: Position{file, line}, Message: "not valid YAML (" + excerpt(cause) + "); " + fix}
 		}
 		roots = append(roots, document.Content...)
 	}
 }
 
-// explainSyntax adds the likely fix to the parser's error, which is only text.
-func explainSyntax(file, text string, err error) *Mistake {
-	parts := yamlError.FindStringSubmatch(err.Error())
-	named, _ := strconv.Atoi(parts[1])
-	line, cause := max(named, 1), parts[2] // The parser leaves the first line's number out.
-	mistake := func(line int, fix string) *Mistake {
-		return &Mistake{Position: Position{File: file, Line: line}, Message: "not valid YAML (" + excerpt(cause) + "); " + fix}
-	}
+func lastLine(text string) int { return strings.Count(text, "\n") + 1 }
 
+// splitError takes apart an error of the YAML library, which is only text. The line is 0 if the error names none.
+func splitError(err error) (line int, cause string) {
+	parts := yamlError.FindStringSubmatch(err.Error())
+	line, _ = strconv.Atoi(parts[1])
+	return line, parts[2]
+}
+
+// findFix returns the line that is likely at fault for a mistake of syntax, and what to do about it.
+func findFix(text string, line int, cause string) (int, string) {
 	const quoteGlob = "quote a value that starts with *"
-	if anchor := unknownAnchor.FindStringSubmatch(cause); anchor != nil {
+	switch anchor := unknownAnchor.FindStringSubmatch(cause); {
+	case anchor != nil:
 		before, _, _ := strings.Cut(text, "*"+anchor[1])
-		return mistake(strings.Count(before, "\n")+1, quoteGlob)
+		return lastLine(before), quoteGlob
+	case strings.Contains(cause, "control characters"), strings.Contains(cause, "UTF-8"):
+		return lastLine(text[:notText.FindStringIndex(text)[0]]), saveAsUTF8
+	case strings.Contains(cause, "escape"):
+		return line, "write the character itself in place of the backslash's escape, or use single quotes"
 	}
 	// The parser may notice a line or two late, or name the line before.
 	lines := strings.Split(text, "\n")
-	for _, n := range []int{line - 2, line - 1, line, line + 1} {
-		if n >= 1 && n <= len(lines) {
-			if fix := fixForLine(lines[n-1]); fix != "" {
-				return mistake(n, fix)
-			}
+	for n := max(line-2, 1); n <= min(line+1, len(lines)); n++ {
+		if fix := fixForLine(lines[n-1], cause); fix != "" {
+			return n, fix
 		}
 	}
-	if strings.Contains(cause, "alphabetic or numeric") {
-		return mistake(line, quoteGlob)
+	switch {
+	case strings.Contains(cause, "alphabetic or numeric"):
+		return line, quoteGlob
+	case strings.Contains(cause, "<document start>"):
+		return line, `put a line "---" between two objects, or check the indentation`
+	default:
+		return line, "check the indentation, commas, quotes and brackets from there on"
 	}
-	return mistake(line, "check the indentation, quotes and brackets from there on")
 }
 
 // fixForLine knows what editors, web pages and templates leave in a line.
-func fixForLine(line string) string {
-	switch content := strings.TrimLeft(line, " "); {
-	case strings.HasPrefix(content, "\t"):
+func fixForLine(line, cause string) string {
+	// JSON may be indented with tabs, so a tab is at fault only if the parser stopped at a character.
+	mayBeATab := strings.Contains(cause, "character")
+	switch content := strings.TrimLeft(line, " \t"); {
+	case mayBeATab && strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
 		return "indent with spaces, not tabs"
 	case strings.HasPrefix(content, "```"):
 		return "remove the Markdown fences"

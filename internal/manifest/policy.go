@@ -19,7 +19,7 @@ func apiVersion() string { return v1alpha1.GroupVersion.String() }
 type Policies struct {
 	// Items are valid, have their defaults, and differ in name.
 	Items []v1alpha1.DevicePolicy
-	// Skipped are the objects of other kinds. Those of Riser's have been checked too.
+	// Skipped are the objects of other kinds. Riser's own kinds among them have been checked too.
 	Skipped []Document
 }
 
@@ -70,8 +70,8 @@ func meansPolicy(doc Document) bool {
 	if strings.EqualFold(group, v1alpha1.GroupVersion.Group) {
 		return doc.Kind != nodeKind && otherKind(doc) == nil
 	}
-	return strings.EqualFold(doc.Kind, policyKind) ||
-		closest(doc.Kind, policyKind) != "" && closest(doc.APIVersion, apiVersion()) != ""
+	misspelt := closest(doc.Kind, policyKind) != "" && closest(doc.APIVersion, apiVersion()) != ""
+	return strings.EqualFold(doc.Kind, policyKind) || misspelt
 }
 
 // checkType reports a wrong apiVersion or kind, and whether the rest is worth checking as a policy.

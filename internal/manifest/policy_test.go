@@ -118,7 +118,7 @@ func textMistakes() []rule {
 		{name: "indented too little", text: nic("numVFs: 8"), want: "6: spec.pools[0].numVFs: unknown field; indent it under sriov"},
 		{name: "indented too much", text: nic("sriov: {rdma: true}"), want: "6: spec.pools[0].sriov.rdma: unknown field; it belongs beside sriov, not under it"},
 		{name: "a pod's selector", text: spec("nodeSelector: {pool: a}"), want: "6: spec.nodeSelector.pool: unknown field; the fields here are matchExpressions, matchLabels"},
-		{name: "key twice", text: spec("priority: 1\n  priority: 2"), want: "7: spec.priority: already set on line 6; remove one of the two"},
+		{name: "key twice", text: spec("priority: 1\n  priority: 2"), want: `7: spec: mapping key "priority" already defined at line 6; remove one of the two`},
 	}
 }
 

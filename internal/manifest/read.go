@@ -23,7 +23,7 @@ const Stdin = "-"
 const stdinName = "standard input"
 
 // Read returns the documents in files, in directories and on standard input. Along with any
-// mistakes, it returns the documents that it could make out.
+// mistakes, Read returns the documents that could be parsed.
 func Read(paths []string, stdin io.Reader) ([]Document, FileErrors) {
 	return new(reader).read(paths, stdin)
 }
@@ -61,7 +61,7 @@ type reader struct {
 	mistakes  FileErrors
 }
 
-// directory reads the files that kubectl would, but for hidden ones, which editors leave behind.
+// directory reads the files that kubectl would, except hidden files, which editors leave behind.
 func (r *reader) directory(dir string) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {

@@ -13,17 +13,20 @@ var octal = regexp.MustCompile(`^[-+]?0[0-7]{2,}$`)
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
 
-// resolve returns what kubectl reads a scalar as: a bool, a float64 or a string. It follows
+// resolve returns what kubectl reads a scalar as: a bool, a float64 or a string. kubectl follows
 // YAML 1.1, in which yes, no, on and off are booleans.
 func resolve(node *yaml.Node) any {
 	var (
 		number  float64
 		boolean bool
 	)
-	switch tag := node.ShortTag(); {
-	case (tag == "!!int" || tag == "!!float") && node.Decode(&number) == nil:
+	tag := node.ShortTag()
+	isNumber, isPlainWord := tag == "!!int" || tag == "!!float", tag == "!!str" && node.Style == 0
+	mayBeBoolean := tag == "!!bool" || isPlainWord
+	switch {
+	case isNumber && node.Decode(&number) == nil:
 		return number
-	case (tag == "!!bool" || tag == "!!str" && node.Style == 0) && node.Decode(&boolean) == nil:
+	case mayBeBoolean && node.Decode(&boolean) == nil:
 		return boolean
 	default:
 		return node.Value

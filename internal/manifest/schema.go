@@ -63,7 +63,7 @@ func loadSchema(file string) (*crdSchema, error) {
 	}, nil
 }
 
-// admit fills in an object's defaults. It returns what breaks OpenAPI, and what breaks CEL rules.
+// admit fills in an object's defaults, and returns what breaks OpenAPI and what breaks CEL rules.
 func (s *crdSchema) admit(ctx context.Context, object map[string]any) (openAPI, rules field.ErrorList) {
 	defaulting.Default(object, s.structural)
 	rules, _ = s.rules.Validate(ctx, nil, s.structural, object, nil, celconfig.RuntimeCELCostBudget)
