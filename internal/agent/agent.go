@@ -55,6 +55,8 @@ type Options struct {
 	// HealthSocket is where Probe finds the agent, in its own container. It may be empty.
 	HealthSocket string
 	Metrics      metrics.Options
+	// Vendors are those whose GPUs can go to containers.
+	Vendors device.Vendors
 }
 
 type agent struct {
@@ -101,7 +103,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	}
 	a.files = cdi.NewWriter(a.disk)
 	a.served.Store(&served{inventory: &device.Inventory{}})
-	a.scanner = inventory.NewScanner(machine, inventory.DefaultPatience, a.wake)
+	a.scanner = inventory.NewScanner(machine, options.Vendors, inventory.DefaultPatience, a.wake)
 	a.runner = newRunner(machine, a.processes, a.scanner.Session, a.wake)
 	a.vfs = vfreset.New(machine, a.disk, a.processes)
 	a.plugins = deviceplugin.NewServer(a.disk, deviceplugin.Hooks{Allocating: a.allocating, Disconnected: a.wake})

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/metrics"
 	"riser.io/riser/internal/plan"
@@ -83,7 +82,7 @@ func (a *agent) collectGPUs(ctx context.Context, samples metrics.Samples) error 
 			gpuTemperature: readings.Temperature, gpuPower: readings.Power,
 		} {
 			if value != nil {
-				samples.Add(metric, *value, a.NodeName, string(family.Vendors().Of(f).Name()), f.Address)
+				samples.Add(metric, *value, a.NodeName, string(a.Vendors.Of(f).Name()), f.Address)
 			}
 		}
 	}

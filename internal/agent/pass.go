@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/plan"
 )
@@ -37,8 +37,8 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	// Before discovery, so that no step counts as done whose effect it may have missed.
 	in.Running, in.Attempts = a.runner.state(in.Generation)
 	scan := inventory.Config{
-		Spec: next.Spec, Serving: plan.Serving(family.Vendors(), next.Spec, next.State, a.usage),
-		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(),
+		Spec: next.Spec, Serving: plan.Serving(a.Vendors, next.Spec, next.State, a.usage),
+		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(a.Vendors),
 	}
 	inv, scanErr := a.scanner.Scan(ctx, scan)
 	if ctx.Err() != nil {
@@ -50,7 +50,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		a.reportFailure(node, lastStatus(node), v1alpha1.ReasonDiscoveryFailed, scanErr)
 		return true
 	}
-	in.Inventory = inv
+	in.Inventory, in.Now = inv, time.Now().UTC().Truncate(time.Second)
 	in.State.Recall(inv)
 	claims, claimsErr := a.dra.Claims()
 	view := a.finder.Find(ctx, resourceNames(next.Spec), claims)
@@ -65,7 +65,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	if in.Usage = view.Usage; in.Usage.Unknown == "" {
 		a.usage = in.Usage
 	}
-	if !maps.Equal(scan.Serving, plan.Serving(family.Vendors(), next.Spec, next.State, a.usage)) {
+	if !maps.Equal(scan.Serving, plan.Serving(a.Vendors, next.Spec, next.State, a.usage)) {
 		a.wake() // Another plugin has come or gone, so the GPUs were surveyed in the wrong way.
 		return false
 	}
@@ -86,7 +86,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	failed := a.act(ctx, r, problems)
 	faulty := slices.ContainsFunc(inv.Functions(), func(f *device.Function) bool { return f.ReadError != "" })
 	// Once the last of a vendor's GPUs has been given back, one more scan removes its files.
-	tidy := !maps.Equal(scan.Serving, plan.Serving(family.Vendors(), next.Spec, p.State, a.usage))
+	tidy := !maps.Equal(scan.Serving, plan.Serving(a.Vendors, next.Spec, p.State, a.usage))
 	return p.Poll || faulty || tidy || failed
 }
 

@@ -13,7 +13,6 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
 )
@@ -87,7 +86,7 @@ func (r *runner) state(generation int64) ([]device.Step, map[string]plan.Attempt
 }
 
 // blockedVendors returns those whose GPUs nobody watches, because a step that has released them is overdue.
-func (r *runner) blockedVendors() map[v1alpha1.Vendor]bool {
+func (r *runner) blockedVendors(vendors device.Vendors) map[v1alpha1.Vendor]bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	blocked := map[v1alpha1.Vendor]bool{}
@@ -96,7 +95,7 @@ func (r *runner) blockedVendors() map[v1alpha1.Vendor]bool {
 			if !r.tries[step.Key()].overdue || step.Action == device.ActionReboot || step.Spec.DividesGPU() {
 				continue
 			}
-			if vendor := family.Vendors().Of(step.Function); vendor != nil {
+			if vendor := vendors.Of(step.Function); vendor != nil {
 				blocked[vendor.Name()] = true
 			}
 		}

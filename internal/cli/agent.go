@@ -12,13 +12,14 @@ import (
 	"k8s.io/klog/v2"
 
 	"riser.io/riser/internal/agent"
+	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/host"
 )
 
 // AgentCommand returns the command that runs a node's agent on the machine that open finds at a root.
-func AgentCommand(open func(root string) (host.Machine, error)) *cobra.Command {
+func AgentCommand(open func(root string) (host.Machine, error), vendors device.Vendors) *cobra.Command {
 	var kubeconfig, root string
-	var opts agent.Options
+	opts := agent.Options{Vendors: vendors}
 	cmd := &cobra.Command{
 		Use:   "agent --node-name NAME --pod-uid UID",
 		Short: "Run a node's agent (the chart does this)",
@@ -44,7 +45,7 @@ func AgentCommand(open func(root string) (host.Machine, error)) *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("--host-root: %w", err)
 			}
-			slog.SetDefault(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
+			slog.SetDefault(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)).With("node", opts.NodeName))
 			klog.SetSlogLogger(slog.Default())
 			lowerGCPercent()
 			return agent.Run(cmd.Context(), config, machine, opts)

@@ -15,6 +15,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/controlplane"
@@ -99,7 +100,7 @@ func (c *testCluster) addPolicy(text string) *v1alpha1.DevicePolicy {
 func discover(t *testing.T, h *simhost.Host) *device.Inventory {
 	machine, err := host.OpenCapture(h.Dir())
 	must(t, err)
-	inv, err := inventory.Discover(t.Context(), machine)
+	inv, err := inventory.Discover(t.Context(), machine, family.Vendors())
 	must(t, err)
 	return inv
 }

@@ -13,6 +13,7 @@ import (
 	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/cli/preview"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/host"
 )
@@ -33,7 +34,7 @@ func readMachine(ctx context.Context, root string, stderr io.Writer) (*machine, 
 		return nil, err
 	}
 	m := &machine{name: machineName(reader, root), reader: reader}
-	if m.inventory, err = inventory.Discover(ctx, reader); err != nil {
+	if m.inventory, err = inventory.Discover(ctx, reader, family.Vendors()); err != nil {
 		return nil, fmt.Errorf("discovering the devices under %s: %w", root, err)
 	}
 	if j, err := journal.Load(reader); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/host"
 )
 
@@ -68,7 +69,7 @@ func rootCommand(program string) *cobra.Command {
 		bundleCommand(),
 		versionCommand(),
 		OperatorCommand(),
-		AgentCommand(host.Local),
+		AgentCommand(host.Local, family.Vendors()),
 		librariesCommand(),
 	)
 	return root

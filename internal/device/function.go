@@ -24,8 +24,6 @@ type Inventory struct {
 	Devices []*Function
 	// Drivers has an entry for each vendor whose GPUs the machine has.
 	Drivers []v1alpha1.DriverStatus
-	// Faults are those that the vendors report, by address.
-	Faults map[string]Fault
 	// Awaited are files of which a change, or the coming, calls for another scan.
 	Awaited []string
 }
@@ -77,8 +75,8 @@ type Function struct {
 
 	// GPU is set while its vendor's driver can say what it is.
 	GPU *GPU
-	// Unhealthy says why it must not be allocated, though it may be changed.
-	Unhealthy string
+	// Faults are those that its vendor reports. A faulty function may be changed, but not allocated.
+	Faults []Fault
 
 	// InUse says how the host itself depends on the function, such as "eth0 carries a route".
 	InUse string

@@ -23,14 +23,6 @@ type GPU struct {
 	Pending Setting
 }
 
-// Fault is a GPU's hardware trouble. The journal stores it.
-type Fault struct {
-	// Key tells it from an earlier or later fault of the same GPU.
-	Key string `json:"key"`
-	// Message is a phrase, and the way out: "it reported XID 79. Reset it, or reboot the node".
-	Message string `json:"message"`
-}
-
 // DriverFunction returns a stand-in for a vendor's driver, so that installing one is a step on a
 // function like any other. Its address is the vendor's name.
 func DriverFunction(driver v1alpha1.DriverStatus) *Function {

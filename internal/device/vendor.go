@@ -129,7 +129,7 @@ type SurveyConfig struct {
 	Health    v1alpha1.Health
 	// Faults are those that earlier surveys reported in this boot, by address. They outlive the
 	// agent. A survey reports one again for as long as the GPU has not recovered.
-	Faults map[string]Fault
+	Faults map[string][]Fault
 }
 
 // Survey is what a vendor found.
@@ -139,7 +139,7 @@ type Survey struct {
 	// GPUs are by address. One that is lost, or not on the vendor's driver, is left out.
 	GPUs map[string]*GPU
 	// Faults are by address, and include lost GPUs.
-	Faults map[string]Fault
+	Faults map[string][]Fault
 	// Outdated is true if the survey itself has given GPUs a driver, so that they must be discovered anew.
 	Outdated bool
 	// Awaited are files of which a change, or the coming, may make the driver ready.

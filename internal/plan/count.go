@@ -75,7 +75,7 @@ func (p *planner) counts(c *card, f *device.Function, claim device.PoolAssignmen
 	case err != nil:
 		p.refuse(c, about(missingFiles(f, claim, err), claim.Policy))
 	case unit.Unhealthy != "":
-		p.reportFault(f, claim.Resource, unit.Unhealthy)
+		p.reportFaults(f, claim.Resource, p.unitFaults(f, claim)...)
 	default:
 		return f.InUse == "" && !p.pools.get(claim.Resource).withheld
 	}
@@ -88,9 +88,8 @@ func missingFiles(f *device.Function, claim device.PoolAssignment, err error) v1
 
 // missingGPU says why a GPU's driver does not show it, and reports whether that is likely to pass.
 func (p *planner) missingGPU(c *card, f *device.Function, policy, resource string) (likely bool) {
-	if f.Unhealthy != "" {
-		p.pools.get(resource).Lost++
-		p.reportFault(f, resource, f.Unhealthy)
+	if len(f.Faults) > 0 {
+		p.reportLost(f, resource)
 		return false
 	}
 	p.out.Partial = true

@@ -5,11 +5,13 @@ import (
 	"maps"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 )
 
-// Fault is a GPU's fault as the journal holds it.
+// Fault is a device's fault as the journal holds it.
 type Fault struct {
 	device.Fault
 	BootID string `json:"bootID"`
@@ -19,37 +21,48 @@ type Fault struct {
 	VanishedFrom string `json:"vanishedFrom,omitempty"`
 }
 
-// FaultsByBoot returns the faults in the form that a scan takes them.
-func (m State) FaultsByBoot() map[string]map[string]device.Fault {
-	byBoot := map[string]map[string]device.Fault{}
-	for address, fault := range m.Faults {
-		if fault.VanishedFrom != "" {
-			continue
+// FaultsByBoot returns the vendors' faults in the form that a scan takes them.
+func (m State) FaultsByBoot() map[string]map[string][]device.Fault {
+	byBoot := map[string]map[string][]device.Fault{}
+	for address, faults := range m.Faults {
+		for _, fault := range faults {
+			if byBoot[fault.BootID] == nil {
+				byBoot[fault.BootID] = map[string][]device.Fault{}
+			}
+			if fault.FromDriver() {
+				byBoot[fault.BootID][address] = append(byBoot[fault.BootID][address], fault.Fault)
+			}
 		}
-		if byBoot[fault.BootID] == nil {
-			byBoot[fault.BootID] = map[string]device.Fault{}
-		}
-		byBoot[fault.BootID][address] = fault.Fault
 	}
 	return byBoot
 }
 
-// rememberFaults journals what the vendors report, so that a restart of the agent does not heal a GPU.
-// From here on, the spec's quarantine is the one in force.
+// rememberFaults journals every fault, so that a restart of the agent neither heals a GPU nor moves a
+// fault's time. From here on, the spec's quarantine is the one in force.
 func (p *planner) rememberFaults() {
 	p.Spec.Quarantined = p.rememberQuarantines()
-	for address, fault := range p.Inventory.Faults {
-		before, f := p.State.Faults[address], p.byAddress[address]
-		cleared := before.Cleared && before.Key == fault.Key && before.BootID == p.Inventory.BootID
-		p.out.State.Faults[address] = Fault{
-			Fault: fault, BootID: p.Inventory.BootID,
-			Cleared: cleared || slices.ContainsFunc(f.WithParts(), func(part *device.Function) bool { return listed(p.Spec.Cleared, part) }),
+	for _, f := range p.Inventory.Functions() {
+		for _, fault := range slices.Concat(p.ownFaults(f), carrierFault(f)) {
+			p.out.State.Faults[f.Address] = append(p.out.State.Faults[f.Address], p.faultRecord(f, fault))
 		}
 	}
 }
 
+// faultRecord gives a fault of f the time at which it was first seen, and says whether it is cleared.
+func (p *planner) faultRecord(f *device.Function, fault device.Fault) Fault {
+	var before Fault
+	journalled := p.State.Faults[f.Address]
+	if i := slices.IndexFunc(journalled, func(earlier Fault) bool { return fault.Continues(earlier.Fault) }); i >= 0 {
+		before = journalled[i]
+	}
+	fault.Since = cmp.Or(fault.Since, before.Since, p.Now)
+	wasCleared := before.Cleared && before.BootID == p.Inventory.BootID
+	clearing := fault.FromDriver() && slices.ContainsFunc(f.WithParts(), func(part *device.Function) bool { return listed(p.Spec.Cleared, part) })
+	return Fault{Fault: fault, BootID: p.Inventory.BootID, Cleared: wasCleared || clearing}
+}
+
 // reportVanished counts against its pool each GPU that was on offer and is gone from the PCI bus.
-// That ends when it is back or cleared, when its pool goes, or with a reboot.
+// That ends when the GPU is back or cleared, when its pool goes, or with a reboot.
 func (p *planner) reportVanished() {
 	from := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(p.State.Offers)) {
@@ -57,18 +70,22 @@ func (p *planner) reportVanished() {
 			from[offer.Ref.Device()] = offer.Assignment.Resource
 		}
 	}
-	for address, fault := range p.State.Faults {
-		if fault.VanishedFrom != "" && fault.BootID == p.Inventory.BootID {
-			from[address] = fault.VanishedFrom
+	for address, faults := range p.State.Faults {
+		for _, fault := range faults {
+			if fault.Code == device.FaultOffBus && fault.BootID == p.Inventory.BootID {
+				from[address] = fault.VanishedFrom
+			}
 		}
 	}
 	for _, address := range slices.Sorted(maps.Keys(from)) {
 		gone, resource := &device.Function{Address: address}, from[address]
 		wanted := slices.ContainsFunc(p.entries, func(e *entry) bool { return e.ResourceName == resource })
 		if p.byAddress[address] == nil && wanted && !listed(p.Spec.Cleared, gone) {
-			p.out.State.Faults[address] = Fault{BootID: p.Inventory.BootID, VanishedFrom: resource}
+			record := p.faultRecord(gone, device.Fault{Code: device.FaultOffBus, Recovery: v1alpha1.RecoveryReboot})
+			record.VanishedFrom = resource
+			p.out.State.Faults[address] = []Fault{record}
 			p.pools.get(resource).Lost++
-			p.reportFault(gone, resource, "it is gone from the PCI bus. Reboot the node, and if that does not help, check the hardware")
+			p.reportFaults(gone, resource, record.Fault)
 		}
 	}
 }
@@ -80,35 +97,75 @@ func listed(names []string, f *device.Function) bool {
 	})
 }
 
+// ownFaults returns the faults of f itself, cleared or not, but for a missing carrier.
+func (p *planner) ownFaults(f *device.Function) []device.Fault {
+	faults := append(p.quarantine(f), f.Faults...)
+	if f.ReadError != "" && !f.IsSlice() { // A slice's read error is its GPU's.
+		faults = append(faults, device.Fault{Code: device.FaultUnresponsive, Detail: f.ReadError, Recovery: v1alpha1.RecoveryNone})
+	}
+	return faults
+}
+
+func carrierFault(port *device.Function) []device.Fault {
+	if !port.Net.NoCarrier || len(port.Net.Interfaces) == 0 {
+		return nil
+	}
+	return []device.Fault{{Code: device.FaultNoCarrier, Detail: port.Net.Interfaces[0], Recovery: v1alpha1.RecoveryNone}}
+}
+
+// faults returns the faults that count against f, with those of the card that f is a part of.
+func (p *planner) faults(f *device.Function) (faults []device.Fault) {
+	for _, fault := range p.ownFaults(f) {
+		if record := p.faultRecord(f, fault); !record.Cleared {
+			faults = append(faults, record.Fault)
+		}
+	}
+	// A VF that can be read keeps working while its card cannot be.
+	sharesCardsFaults := f.Parent != nil && f.Parent.ReadError == ""
+	if sharesCardsFaults || f.IsSlice() {
+		faults = append(faults, p.faults(f.Parent)...)
+	}
+	return faults
+}
+
+// unitFaults is faults, and a missing carrier unless the unit's pool ignores the link.
+func (p *planner) unitFaults(f *device.Function, assignment device.PoolAssignment) []device.Fault {
+	faults, port := p.faults(f), cmp.Or(f.Parent, f)
+	for _, fault := range carrierFault(port) {
+		if !assignment.IgnoreLink {
+			faults = append(faults, p.faultRecord(port, fault).Fault)
+		}
+	}
+	return faults
+}
+
 // unhealthy says why f must not be allocated, or returns "".
-func (p *planner) unhealthy(f *device.Function) string {
-	if why := p.quarantined(f); why != "" {
-		return why
+func (p *planner) unhealthy(f *device.Function) string { return firstMessage(p.faults(f)) }
+
+func firstMessage(faults []device.Fault) string {
+	if len(faults) == 0 {
+		return ""
 	}
-	why := f.ReadError
-	if !p.out.State.Faults[f.Address].Cleared {
-		why = cmp.Or(f.Unhealthy, why)
-	}
-	if why == "" && f.Parent != nil && (f.IsSlice() || f.Parent.ReadError == "") {
-		return p.unhealthy(f.Parent)
-	}
-	return why
+	return faults[0].String()
 }
 
-// linkFault says why a NIC's unit can carry no traffic, or returns "".
-func linkFault(f *device.Function, claim device.PoolAssignment) string {
-	if port := cmp.Or(f.Parent, f); port.Net.NoCarrier && !claim.IgnoreLink {
-		return "its port " + port.Net.Interfaces[0] + " has no carrier. Check the cable and the switch, or set linkHealth: false in the pool"
+// reportLost counts a faulty GPU that its driver does not show against a pool. Clearing does not bring such a GPU back.
+func (p *planner) reportLost(f *device.Function, resource string) {
+	p.pools.get(resource).Lost++
+	for _, fault := range f.Faults {
+		p.reportFaults(f, resource, p.faultRecord(f, fault).Fault)
 	}
-	return ""
 }
 
-// reportFault says once for each card and pool why it has unhealthy units.
-func (p *planner) reportFault(f *device.Function, resource, why string) {
-	if f.IsSlice() {
-		f = f.Parent
-	}
-	if fault := (v1alpha1.DeviceFault{Device: f.String(), ResourceName: resource, Message: why + "."}); !slices.Contains(p.out.Faults, fault) {
-		p.out.Faults = append(p.out.Faults, fault)
+// reportFaults lists each fault once for a card and a pool.
+func (p *planner) reportFaults(f *device.Function, resource string, faults ...device.Fault) {
+	for _, fault := range faults {
+		reported := v1alpha1.DeviceFault{
+			Device: f.Whole().String(), ResourceName: resource,
+			Code: fault.Code, Since: metav1.NewTime(fault.Since), Recovery: fault.Recovery, Message: fault.String() + ".",
+		}
+		if !slices.Contains(p.out.Faults, reported) {
+			p.out.Faults = append(p.out.Faults, reported)
+		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/report"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/lab/simhost"
 	"riser.io/riser/internal/plan"
@@ -41,12 +42,12 @@ func TestHostPathsThatShowNoDriverTakeNoGPUOffOffer(t *testing.T) {
 			require.Len(t, offered(p)["x"], 1)
 			require.False(t, p.Partial)
 
-			preview := report.Input(new(report.Status(n.in.Inventory, p)))
+			preview := report.Input(new(report.Status(n.in.Inventory, p)), family.Vendors())
 			preview.Spec = n.want(withPaths(test.bad)).in.Spec
 
 			restart := func() {
 				require.NoError(t, n.scanner.Close())
-				n.scanner = inventory.NewScanner(n.machine, inventory.DefaultPatience, func() {})
+				n.scanner = inventory.NewScanner(n.machine, family.Vendors(), inventory.DefaultPatience, func() {})
 			}
 			for _, event := range []func(){func() {}, restart, func() { require.NoError(t, n.Reboot()); restart() }} {
 				event()

@@ -159,7 +159,7 @@ func (p *planner) holdersOfLosses(c *card) []v1alpha1.Holder {
 // countOffered notes what each pool has on offer before the plan, also for the pools that are to vanish.
 func (p *planner) countOffered(c *card) {
 	for _, offer := range c.offers {
-		if f := p.byRef[offer.Ref]; f != nil && !p.dormant(offer) && p.unhealthy(f) == "" && linkFault(f, offer.Assignment) == "" {
+		if f := p.byRef[offer.Ref]; f != nil && !p.dormant(offer) && len(p.unitFaults(f, offer.Assignment)) == 0 {
 			p.pools.get(offer.Assignment.Resource).Before += max(1, offer.Assignment.Replicas)
 		}
 	}

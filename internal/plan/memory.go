@@ -18,7 +18,7 @@ type State struct {
 	// Offers are the units that the kubelet has been told of, by address.
 	Offers map[string]Offer `json:"offers,omitempty"`
 	// Faults are by address.
-	Faults map[string]Fault `json:"faults,omitempty"`
+	Faults map[string][]Fault `json:"deviceFaults,omitempty"`
 	// Change is the one that has begun, or else the first that is asked for. Queued are the others.
 	Change *Change  `json:"change,omitempty"`
 	Queued []Change `json:"queued,omitempty"`

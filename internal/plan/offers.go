@@ -147,7 +147,7 @@ func (p *planner) unit(f *device.Function, claim device.PoolAssignment) (device.
 	id := f.ID(claim.Mode)
 	unit := device.Unit{
 		ID: id, Device: id, Parent: f.Ref().Device(), PCIeRoot: f.PCIeRoot, API: claim.API, Access: access,
-		Unhealthy: cmp.Or(p.unhealthy(f), linkFault(f, claim)),
+		Unhealthy: firstMessage(p.unitFaults(f, claim)),
 		Hardware:  device.Hardware{Address: device.Ref(f.Address).Device(), Kind: f.Kind, Vendor: f.Vendor, DeviceID: f.DeviceID, Product: f.Product},
 	}
 	if f.GPU != nil {

@@ -17,6 +17,7 @@ package plan
 
 import (
 	"slices"
+	"time"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -30,6 +31,8 @@ type Input struct {
 	Generation int64
 	State      State
 	Usage      Usage
+	// Now dates the faults that are new.
+	Now time.Time
 
 	// Running are the steps of the batches that have not returned.
 	Running []device.Step
@@ -246,7 +249,7 @@ func newPlanner(in Input) *planner {
 			Originals: map[device.Ref]Original{},
 			Divisions: map[string]device.Division{},
 			Offers:    map[string]Offer{},
-			Faults:    map[string]Fault{},
+			Faults:    map[string][]Fault{},
 		}},
 	}
 	for i := range in.Spec.Policies {

@@ -61,12 +61,12 @@ func (p *planner) checkQuarantine() {
 	}
 }
 
-// quarantined says how to end f's quarantine, or returns "" if it has none.
-func (p *planner) quarantined(f *device.Function) string {
+// quarantine returns f's quarantine as a fault, or nothing.
+func (p *planner) quarantine(f *device.Function) []device.Fault {
 	for _, name := range p.Spec.Quarantined {
 		if listed([]string{name}, f) {
-			return "it is quarantined. To put it back, annotate the DeviceNode with " + v1alpha1.AnnotationRelease + "=" + name
+			return []device.Fault{{Code: device.FaultQuarantined, Detail: name, Recovery: v1alpha1.RecoveryNone}}
 		}
 	}
-	return ""
+	return nil
 }

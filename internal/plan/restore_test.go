@@ -13,6 +13,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/fakenvml"
 	"riser.io/riser/internal/lab/simhost"
@@ -105,7 +106,7 @@ func TestVFsThatHadNoAddressDoNotKeepRisers(t *testing.T) {
 	p := n.want(vfsOnPort0(2)).settleWithSlots()
 	status := report.Status(n.in.Inventory, p)
 
-	fromAfar := report.Input(&status)
+	fromAfar := report.Input(&status, family.Vendors())
 	fromAfar.Spec = v1alpha1.DeviceNodeSpec{Policies: []v1alpha1.AssignedPolicy{policy("p", onPort0("x", "sriov: {}"))}}
 	require.Contains(t, steps(plan.Make(fromAfar)), "set the number of VFs on "+port0+" to 2", "a preview must show that they are made anew")
 	n.requireAsFound(found)

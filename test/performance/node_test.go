@@ -16,6 +16,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/deviceplugin"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/lab/bench"
 	"riser.io/riser/internal/lab/cluster"
@@ -164,7 +165,7 @@ func BenchmarkDiscoverAndPlan(b *testing.B) {
 			h, machine := simhost.Start(b, hardware)
 			var policy v1alpha1.DevicePolicy
 			require.NoError(b, errors.Join(withVFs(hardware)(h), yaml.Unmarshal([]byte(allVFs), &policy.Spec)))
-			scanner := inventory.NewScanner(machine, inventory.DefaultPatience, func() {})
+			scanner := inventory.NewScanner(machine, family.Vendors(), inventory.DefaultPatience, func() {})
 			in := plan.Input{Spec: v1alpha1.DeviceNodeSpec{Policies: []v1alpha1.AssignedPolicy{policy.Assignment()}}}
 			for b.Loop() {
 				var err error

@@ -25,7 +25,7 @@ const (
 )
 
 // version goes up whenever an older agent would misread, or drop, something that is stored.
-// Version 2 only adds optional fields to version 1.
+// migrate.go reads the earlier versions.
 const version = 2
 
 // Journal is the agent's durable state.

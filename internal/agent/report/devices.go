@@ -74,8 +74,11 @@ func state(f *device.Function, memory plan.State) v1alpha1.DeviceState {
 	if f.GPU != nil {
 		s.GPU = &f.GPU.GPUStatus
 	}
-	if !memory.Faults[f.Address].Cleared {
-		s.Unhealthy = f.Unhealthy
+	for _, fault := range f.Faults {
+		clears := func(record plan.Fault) bool { return record.Cleared && fault.Continues(record.Fault) }
+		if !slices.ContainsFunc(memory.Faults[f.Address], clears) {
+			s.Unhealthy = cmp.Or(s.Unhealthy, fault.String())
+		}
 	}
 	if f.IsSlice() { // These are its GPU's.
 		s.DeviceID, s.Product, s.Driver = "", "", ""

@@ -13,10 +13,10 @@ import (
 
 // Input returns the inventory and memory that a status describes. It leaves Usage to the
 // caller, as a status does not say who holds what.
-func Input(status *v1alpha1.DeviceNodeStatus) plan.Input {
+func Input(status *v1alpha1.DeviceNodeStatus, vendors device.Vendors) plan.Input {
 	in := plan.Input{
 		Inventory: &device.Inventory{
-			Families: family.All(), Vendors: family.Vendors(), BootID: status.Agent.BootID, Host: status.Host, Drivers: status.Drivers,
+			Families: family.All(), Vendors: vendors, BootID: status.Agent.BootID, Host: status.Host, Drivers: status.Drivers,
 		},
 		State: plan.State{
 			Originals: map[device.Ref]plan.Original{},
@@ -88,7 +88,10 @@ func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 	if s.RDMA {
 		f.Net.RDMA = &device.RDMA{}
 	}
-	if f.Unhealthy = s.Unhealthy; s.GPU != nil {
+	if s.Unhealthy != "" {
+		f.Faults = []device.Fault{{Detail: s.Unhealthy}} // A preview needs only to know that there is a fault.
+	}
+	if s.GPU != nil {
 		f.GPU = &device.GPU{GPUStatus: *s.GPU}
 	}
 	f.GroupNode = f.OnVFIO() && f.IOMMUGroup != nil

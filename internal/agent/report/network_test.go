@@ -8,6 +8,7 @@ import (
 
 	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/simhost"
@@ -17,9 +18,9 @@ import (
 // fromAfar returns a device as `riser plan` sees it, by way of the node's status.
 func fromAfar(t *testing.T, machine host.Machine, address string) *device.Function {
 	t.Helper()
-	inv, err := inventory.Discover(t.Context(), machine)
+	inv, err := inventory.Discover(t.Context(), machine, family.Vendors())
 	require.NoError(t, err)
-	devices := report.Input(new(report.Hardware(inv, plan.State{}))).Inventory.Devices
+	devices := report.Input(new(report.Hardware(inv, plan.State{})), family.Vendors()).Inventory.Devices
 	return devices[slices.IndexFunc(devices, func(f *device.Function) bool { return f.Address == address })]
 }
 

@@ -8,7 +8,6 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/plan"
 )
 
@@ -42,7 +41,7 @@ func restoreOffer(in *plan.Input, f *device.Function, pool, policy string, terms
 		},
 	}
 	needsDriver := f.IsSlice() || offer.Assignment.Mode == v1alpha1.ModeContainer
-	if vendor := family.Vendors().Of(f); vendor != nil && needsDriver {
+	if vendor := in.Inventory.Vendors.Of(f); vendor != nil && needsDriver {
 		offer.Vendor, offer.Driver = vendor.Name(), driver
 	}
 	in.State.Offers[f.Address] = offer

@@ -8,6 +8,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/lab/simhost"
 	"riser.io/riser/internal/plan"
@@ -29,7 +30,7 @@ func served(t *testing.T) (v1alpha1.DeviceNodeStatus, plan.Input) {
 	require.NoError(t, h.SetNumVFs(port, 4))
 	require.NoError(t, h.SetLinkUp("enp4s0f0np0", true))
 	require.NoError(t, h.Rebind("0000:04:00.5", "vfio-pci"))
-	inv, err := inventory.Discover(t.Context(), machine)
+	inv, err := inventory.Discover(t.Context(), machine, family.Vendors())
 	require.NoError(t, err)
 
 	p := plan.Make(plan.Input{Inventory: inv, Spec: spec(4), State: plan.State{Originals: map[device.Ref]plan.Original{
@@ -72,7 +73,7 @@ func TestAPlanFromAStatusAgreesWithTheAgents(t *testing.T) {
 	status, onNode := served(t)
 	for _, next := range []v1alpha1.DeviceNodeSpec{spec(4), spec(8), {}} {
 		wantSteps, wantCounts := outcome(onNode, next)
-		steps, counts := outcome(report.Input(&status), next)
+		steps, counts := outcome(report.Input(&status, family.Vendors()), next)
 		require.Equal(t, wantSteps, steps)
 		require.Equal(t, wantCounts, counts)
 	}

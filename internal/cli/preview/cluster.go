@@ -10,6 +10,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/report"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/operator/assign"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/deviceclass"
@@ -104,7 +105,7 @@ func planReported(state checks.State, present, spec v1alpha1.DeviceNodeSpec, pol
 		node.addProblem(v1alpha1.ReasonAgentPending, "No agent has reported the node's devices. See `riser status NODE` for what is missing.")
 		return node
 	}
-	in := report.Input(&state.DeviceNode.Status)
+	in := report.Input(&state.DeviceNode.Status, family.Vendors())
 	in.Spec = spec
 	node := planNode(state.Node.Name, in, present, policies)
 	for _, pool := range node.Pools {

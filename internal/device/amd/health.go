@@ -8,52 +8,41 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/host"
 )
 
-// The kinds of fault, as their keys begin.
-const (
-	lostKey = "lost "
-	rasKey  = "ras "
-)
-
 // resetting reports whether a read failed because the driver is resetting the GPU, or recovering it.
 func resetting(err error) bool { return errors.Is(err, syscall.EPERM) || errors.Is(err, syscall.EBUSY) }
 
-func isLost(fault device.Fault) bool { return strings.HasPrefix(fault.Key, lostKey) }
+func hasCode(faults []device.Fault, code v1alpha1.FaultCode) bool {
+	return slices.ContainsFunc(faults, func(fault device.Fault) bool { return fault.Code == code })
+}
 
-// lost returns the fault of a GPU that is out of reach. It keeps its key until the GPU is back.
-func lost(earlier device.Fault, how string) device.Fault {
-	fault := device.Fault{Key: earlier.Key, Message: how + ". Reboot the node, and if that does not help, check the hardware"}
-	if !isLost(earlier) {
-		fault.Key = lostKey + time.Now().UTC().Format(time.RFC3339Nano)
-	}
-	return fault
+// lost returns the fault of a GPU that is out of reach.
+func lost(how string) []device.Fault {
+	return []device.Fault{{Code: device.FaultLost, Detail: how, Recovery: v1alpha1.RecoveryReboot}}
 }
 
 // readRAS returns the fault of a GPU that has counted an uncorrectable error. While a counter
 // cannot be read, as during the reset that such an error brings, an earlier fault stands.
-func readRAS(r host.Reader, address string, earlier device.Fault) (fault device.Fault, faulty bool) {
+func readRAS(r host.Reader, address string, earlier []device.Fault) []device.Fault {
 	counts, complete := readCounters(r, address)
-	if !complete && strings.HasPrefix(earlier.Key, rasKey) {
-		return earlier, true
+	if !complete && hasCode(earlier, device.FaultRAS) {
+		return earlier
 	}
 	if len(counts) == 0 {
-		return device.Fault{}, false
+		return nil
 	}
 	var blocks []string
+	var total uint64
 	for _, block := range slices.Sorted(maps.Keys(counts)) {
-		blocks = append(blocks, fmt.Sprintf("%s=%d", block, counts[block]))
+		blocks, total = append(blocks, fmt.Sprintf("%s=%d", block, counts[block])), total+counts[block]
 	}
-	list := strings.Join(blocks, ", ")
-	return device.Fault{
-		Key:     rasKey + list,
-		Message: "it counted uncorrectable errors (" + list + "). Reboot the node, and if they come back, replace the GPU",
-	}, true
+	return []device.Fault{{Code: device.FaultRAS, Detail: strings.Join(blocks, ", "), Count: total, Recovery: v1alpha1.RecoveryReboot}}
 }
 
 // readCounters returns the uncorrectable errors of each block that has any.

@@ -1,6 +1,7 @@
 package amd_test
 
 import (
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -38,7 +39,7 @@ func TestAnUncorrectableErrorIsAFaultUntilTheGPURecovers(t *testing.T) {
 	require.NoError(t, b.RaiseRASError(gpu0, "umc"))
 	first := b.survey()
 	require.Len(t, first.Faults, 1)
-	require.Contains(t, first.Faults[gpu0].Message, "uncorrectable errors (umc=1)")
+	require.Contains(t, fmt.Sprint(first.Faults[gpu0]), "uncorrectable errors (umc=1)")
 
 	inReset = true
 	require.Equal(t, first, b.survey())
@@ -47,7 +48,7 @@ func TestAnUncorrectableErrorIsAFaultUntilTheGPURecovers(t *testing.T) {
 
 	inReset = false
 	require.NoError(t, b.RaiseRASError(gpu0, "umc"))
-	require.NotEqual(t, first.Faults[gpu0].Key, b.survey().Faults[gpu0].Key)
+	require.False(t, b.survey().Faults[gpu0][0].Continues(first.Faults[gpu0][0]))
 
 	require.NoError(t, b.Rebind(gpu0, "amdgpu"))
 	require.Empty(t, b.survey().Faults)
@@ -87,7 +88,7 @@ func TestALostGPUIsAFaultUntilItIsBack(t *testing.T) {
 	unlisted = true
 	first := b.survey()
 	require.NotContains(t, first.GPUs, gpu1)
-	require.Contains(t, first.Faults[gpu1].Message, "KFD no longer lists it")
+	require.Contains(t, fmt.Sprint(first.Faults[gpu1]), "KFD no longer lists it")
 	b.meddle(trouble)
 	require.Equal(t, first.Faults, b.survey().Faults)
 
@@ -96,8 +97,9 @@ func TestALostGPUIsAFaultUntilItIsBack(t *testing.T) {
 
 	readErr = syscall.ENODEV
 	second := b.survey().Faults[gpu1]
-	require.Contains(t, second.Message, "no such device")
-	require.NotEqual(t, first.Faults[gpu1].Key, second.Key)
+	require.Len(t, second, 1)
+	require.Equal(t, device.FaultLost, second[0].Code)
+	require.Contains(t, second[0].String(), "no such device")
 }
 
 func TestCountersArePolledOnlyWhileServing(t *testing.T) {

@@ -34,7 +34,7 @@ func (found *findings) message() string {
 
 func (s *session) survey(gpus []*device.Function, config device.SurveyConfig) device.Survey {
 	found := &findings{notes: map[string][]string{}, described: map[string]*device.GPU{}, Survey: device.Survey{
-		Driver: s.readDriver(), GPUs: map[string]*device.GPU{}, Faults: map[string]device.Fault{},
+		Driver: s.readDriver(), GPUs: map[string]*device.GPU{}, Faults: map[string][]device.Fault{},
 	}}
 	// After a reboot the initramfs may have loaded the kernel's own, which KMM cannot unload from under a pod.
 	if config.Managed && found.Driver.Ready && !s.site.Reader.Exists(gimDir) && !outOfTree(s.site.Reader) {
@@ -113,7 +113,7 @@ func (s *session) refreshTopology(cards []*card) {
 
 // judge adds a card to the findings, or says what is wrong with it.
 func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool, config device.SurveyConfig) {
-	last, earlier := s.last.GPUs[c.address], s.earlierFault(c.address, config)
+	last, earlier := s.last.GPUs[c.address], s.earlierFaults(c.address, config)
 	missing := len(c.nodes) == 0 || len(c.nodes) < c.wantedNodes(cards)
 	switch {
 	case last != nil && (resetting(c.err) || missing && unsettled):
@@ -125,8 +125,8 @@ func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool,
 		wanted := c.wantedNodes(cards)
 		found.described[c.address] = c.describe(wanted, s.topology.spares)
 		found.GPUs[c.address] = found.described[c.address]
-		if fault, ok := readRAS(s.site.Reader, c.address, earlier); ok {
-			found.Faults[c.address] = fault
+		if faults := readRAS(s.site.Reader, c.address, earlier); faults != nil {
+			found.Faults[c.address] = faults
 		}
 		if missing {
 			found.note(c.address, fmt.Sprintf("KFD lists only %d of %d partitions. Linux before 6.12 has 64 DRM minors, and other displays take some: "+
@@ -135,12 +135,12 @@ func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool,
 	case s.site.Machine != nil && !onDriver(s.site.Reader, c.address):
 		// It was unbound after the inventory was taken, and the next survey says so.
 	case c.err != nil:
-		found.Faults[c.address] = lost(earlier, "reading its partition modes fails with "+c.err.Error())
+		found.Faults[c.address] = lost("reading its partition modes fails with " + c.err.Error())
 	case s.topology.err != nil:
 		s.repeat(found, c.address, config)
 		found.note(c.address, "reading KFD's topology failed: "+s.topology.err.Error()+". It shows a GPU only to those who may open it")
-	case last != nil || isLost(earlier):
-		found.Faults[c.address] = lost(earlier, "KFD no longer lists it")
+	case last != nil || hasCode(earlier, device.FaultLost):
+		found.Faults[c.address] = lost("KFD no longer lists it")
 	default:
 		found.note(c.address, "on amdgpu, but not listed by KFD, which leaves out a GPU that it cannot compute on. "+pci.SeeKernelLog)
 	}
@@ -151,14 +151,14 @@ func (s *session) repeat(found *findings, address string, config device.SurveyCo
 	if gpu := s.last.GPUs[address]; gpu != nil {
 		found.GPUs[address] = gpu
 	}
-	if fault := s.earlierFault(address, config); fault.Key != "" {
-		found.Faults[address] = fault
+	if faults := s.earlierFaults(address, config); faults != nil {
+		found.Faults[address] = faults
 	}
 }
 
-func (s *session) earlierFault(address string, config device.SurveyConfig) device.Fault {
-	if fault, ok := s.last.Faults[address]; ok {
-		return fault
+func (s *session) earlierFaults(address string, config device.SurveyConfig) []device.Fault {
+	if faults, ok := s.last.Faults[address]; ok {
+		return faults
 	}
 	return config.Faults[address]
 }

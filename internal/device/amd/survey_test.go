@@ -14,6 +14,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/amd"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/property"
@@ -105,7 +106,7 @@ func TestCapturesOfRealMachinesGiveTheirRightAnswers(t *testing.T) {
 
 			// First with KFD alone, and then with PCI entries that have no driver links.
 			for range 2 {
-				inv, err := inventory.Discover(t.Context(), capture)
+				inv, err := inventory.Discover(t.Context(), capture, family.Vendors())
 				require.NoError(t, err)
 				require.Equal(t, []v1alpha1.DriverStatus{{Vendor: v1alpha1.VendorAMD, Ready: true}}, inv.Drivers)
 				hives, ids := map[string]int{}, map[string]bool{}

@@ -27,6 +27,7 @@ const DefaultPatience = 3 * time.Second
 // Scanner reads one machine, again and again. It is not safe for concurrent use.
 type Scanner struct {
 	host     host.Reader
+	vendors  device.Vendors
 	patience time.Duration
 	// limited is for the reads that do not run in a goroutine of their own.
 	limited host.Reader
@@ -49,21 +50,21 @@ type Scanner struct {
 
 // NewScanner returns a scanner that gives up on a function after patience. A vendor's driver
 // calls changed when another scan is due.
-func NewScanner(r host.Reader, patience time.Duration, changed func()) *Scanner {
-	s := &Scanner{host: r, patience: patience, products: productNames{}, surveyors: map[v1alpha1.Vendor]*surveyor{}}
+func NewScanner(r host.Reader, vendors device.Vendors, patience time.Duration, changed func()) *Scanner {
+	s := &Scanner{host: r, vendors: vendors, patience: patience, products: productNames{}, surveyors: map[v1alpha1.Vendor]*surveyor{}}
 	s.limited, s.hostLimit = host.LimitReader(r, patience), timelimit.New(surveyPatience*patience)
 	s.addressBits = sync.OnceValue(func() int32 { return readAddressBits(r) })
 	s.network.err = errors.New("netlink does not answer")
 	machine, _ := r.(host.Machine)
-	for _, vendor := range family.Vendors() {
+	for _, vendor := range vendors {
 		s.surveyors[vendor.Name()] = &surveyor{Session: vendor.Open(device.Site{Reader: r, Machine: machine, Changed: changed})}
 	}
 	return s
 }
 
 // Discover reads a machine once, and changes nothing on it.
-func Discover(ctx context.Context, r host.Reader) (*device.Inventory, error) {
-	s := NewScanner(r, DefaultPatience, func() {})
+func Discover(ctx context.Context, r host.Reader, vendors device.Vendors) (*device.Inventory, error) {
+	s := NewScanner(r, vendors, DefaultPatience, func() {})
 	inv, err := s.Scan(ctx, Config{})
 	return inv, errors.Join(err, s.Close())
 }
@@ -96,7 +97,7 @@ func (s *Scanner) scan(ctx context.Context, config Config) (*device.Inventory, e
 	s.markUsed(functions)
 	s.addLinks(functions)
 
-	inv := &device.Inventory{Families: family.All(), Vendors: family.Vendors(), Devices: adoptVFs(functions), Faults: map[string]device.Fault{}}
+	inv := &device.Inventory{Families: family.All(), Vendors: s.vendors, Devices: adoptVFs(functions)}
 	if inv.Host, err = s.latestHost(functions); err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/simhost"
@@ -29,7 +30,7 @@ func find(t *testing.T, inv *device.Inventory, address string) *device.Function 
 
 func discover(t *testing.T, r host.Reader) *device.Inventory {
 	t.Helper()
-	inv, err := inventory.Discover(t.Context(), r)
+	inv, err := inventory.Discover(t.Context(), r, family.Vendors())
 	require.NoError(t, err)
 	return inv
 }
@@ -122,7 +123,7 @@ func TestTheLastRoutesStandInWhileNetlinkBlocks(t *testing.T) {
 	netlink := lockedNetlink{machine, make(chan struct{}, 1)}
 	defer close(netlink.answers)
 	netlink.answers <- struct{}{}
-	scanner := inventory.NewScanner(netlink, inventory.DefaultPatience, func() {})
+	scanner := inventory.NewScanner(netlink, family.Vendors(), inventory.DefaultPatience, func() {})
 	for range 3 {
 		inv, err := scanner.Scan(t.Context(), inventory.Config{})
 		require.NoError(t, err)
@@ -139,7 +140,7 @@ func TestACardsOwnInterfaceComesBeforeItsRepresentors(t *testing.T) {
 
 func TestAFunctionThatBlocksIsGivenUpOn(t *testing.T) {
 	h, machine := simhost.Start(t, simhost.Server(simhost.ConnectX5()...))
-	scanner := inventory.NewScanner(machine, time.Second, func() {})
+	scanner := inventory.NewScanner(machine, family.Vendors(), time.Second, func() {})
 	scan := func() *device.Inventory {
 		inv, err := scanner.Scan(t.Context(), inventory.Config{})
 		require.NoError(t, err)

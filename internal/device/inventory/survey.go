@@ -10,7 +10,6 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/gpu"
 )
 
@@ -24,7 +23,7 @@ type Config struct {
 	// Serving holds the vendors of whose GPUs Riser serves or has changed some.
 	Serving map[v1alpha1.Vendor]bool
 	// Faults are the journalled ones, by boot ID and then by address.
-	Faults map[string]map[string]device.Fault
+	Faults map[string]map[string][]device.Fault
 	// Blocked holds the vendors whose sessions have let go of their GPUs for a step that is overdue.
 	// Their surveys repeat the last one, which would hide a new fault for as long as that lasts.
 	Blocked map[v1alpha1.Vendor]bool
@@ -65,7 +64,7 @@ type surveyor struct {
 // Session returns the session with the vendor of a GPU or of a driver, or nil. Unlike the
 // scanner's other methods, it may be called from any goroutine.
 func (s *Scanner) Session(f *device.Function) device.Session {
-	if vendor := family.Vendors().Of(f); vendor != nil {
+	if vendor := s.vendors.Of(f); vendor != nil {
 		return s.surveyors[vendor.Name()]
 	}
 	return nil
@@ -83,7 +82,7 @@ func (s *Scanner) Close() error {
 // survey adds to an inventory what each vendor says of its GPUs.
 func (s *Scanner) survey(ctx context.Context, inv *device.Inventory, config Config) error {
 	var errs []error
-	for _, vendor := range family.Vendors() {
+	for _, vendor := range s.vendors {
 		name := vendor.Name()
 		gpus := slices.DeleteFunc(inv.Functions(), func(f *device.Function) bool { return device.Vendors{vendor}.Of(f) == nil })
 		allowed, err := gpu.Allowed(s.limited, name)
@@ -113,16 +112,14 @@ func (s *Scanner) survey(ctx context.Context, inv *device.Inventory, config Conf
 		}
 		inv.Drivers, inv.Awaited = append(inv.Drivers, found.Driver), append(inv.Awaited, found.Awaited...)
 		for _, f := range gpus {
-			addSurvey(inv, f, found, answered)
+			addSurvey(f, found, answered)
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func addSurvey(inv *device.Inventory, f *device.Function, found device.Survey, answered bool) {
-	if fault, ok := found.Faults[f.Address]; ok {
-		inv.Faults[f.Address], f.Unhealthy = fault, fault.Message
-	}
+func addSurvey(f *device.Function, found device.Survey, answered bool) {
+	f.Faults = found.Faults[f.Address]
 	if found.GPUs[f.Address] == nil || !f.OnHostDriver() {
 		return
 	}

@@ -13,6 +13,7 @@ import (
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/nvidia/nvml"
 	"riser.io/riser/internal/host"
@@ -134,10 +135,9 @@ func (c *connection) grant(ctx context.Context, gpus map[string]*device.GPU, ldc
 			edits = &fresh
 		}
 		if edits == nil {
-			// The least message wins, so that a GPU's fault is the same in every survey.
-			message := fmt.Sprintf("its files for containers cannot be listed (%s). Check the driver's installation", made.Failures[unit.ID])
-			if other, ok := faults[address]; !ok || message < other.Message {
-				faults[address] = device.Fault{Key: "cdi", Message: message}
+			// The least detail wins, so that a GPU's fault is the same in every survey.
+			if other, ok := faults[address]; !ok || made.Failures[unit.ID] < other.Detail {
+				faults[address] = device.Fault{Code: device.FaultDriverFiles, Detail: made.Failures[unit.ID], Recovery: v1alpha1.RecoveryNone}
 			}
 		}
 		kept[editsKey(unit)], unit.Access = edits, device.Access{Edits: edits, Common: c.common}

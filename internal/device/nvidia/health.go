@@ -1,7 +1,6 @@
 package nvidia
 
 import (
-	"fmt"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
@@ -13,63 +12,58 @@ import (
 type symptoms struct {
 	health       v1alpha1.Health
 	survey       nvml.Survey
-	xids         map[string]xidFault
+	xids         map[string]device.Fault
 	containedECC map[string]uint64
 }
 
-// judge returns the fault, if any, of the GPU at each address.
-func (s symptoms) judge(addresses []string) map[string]device.Fault {
-	faults := map[string]device.Fault{}
+// judge returns the faults of the GPUs at some addresses.
+func (s symptoms) judge(addresses []string) map[string][]device.Fault {
+	faults := map[string][]device.Fault{}
 	for _, address := range addresses {
-		if fault := s.faultOf(address); fault.Key != "" {
-			faults[address] = fault
+		if i := slices.IndexFunc(s.survey.GPUs, func(gpu nvml.GPU) bool { return gpu.Address == address }); i < 0 {
+			faults[address] = s.faultsOfLost(address)
+		} else if found := s.faultsOf(s.survey.GPUs[i]); len(found) > 0 {
+			faults[address] = found
 		}
 	}
 	return faults
 }
 
-func (s symptoms) faultOf(address string) device.Fault {
-	xid, reported := s.xids[address]
-	i := slices.IndexFunc(s.survey.GPUs, func(gpu nvml.GPU) bool { return gpu.Address == address })
-	switch {
-	case i < 0 && reported:
-		xid.acknowledged = true
-		return xid.fault()
-	case i < 0:
-		return s.lost(address)
+func (s symptoms) faultsOf(gpu nvml.GPU) (faults []device.Fault) {
+	recovery := v1alpha1.RecoveryReset
+	if gpu.Recovery == nvml.RecoveryReboot {
+		recovery = v1alpha1.RecoveryReboot
 	}
-
-	gpu := s.survey.GPUs[i]
-	asks := gpu.Recovery != "" && gpu.Recovery != nvml.RecoveryNone
-	recovered := xid.acknowledged && gpu.Recovery == nvml.RecoveryNone
-	xid.acknowledged = xid.acknowledged || asks
-	switch {
-	case reported && !recovered:
-		return xid.fault()
-	case gpu.UncorrectableECC > s.containedECC[address]:
-		return device.Fault{
-			Key:     fmt.Sprint("ecc ", gpu.UncorrectableECC),
-			Message: fmt.Sprintf("its count of uncorrectable ECC errors is %d. Reset it, or reboot the node", gpu.UncorrectableECC),
-		}
-	// This catches an XID that came while nobody listened. It could be one that an admin's own list ignores.
-	case asks && s.health.IgnoredXIDs == nil:
-		return device.Fault{
-			Key:     "recovery " + string(gpu.Recovery),
-			Message: fmt.Sprintf("its driver asks for the recovery action %s. Reset it, or reboot the node", gpu.Recovery),
-		}
-	case gpu.Fabric.State == nvml.FabricFailed:
-		return device.Fault{Key: "fabric", Message: fmt.Sprintf("it could not register with Fabric Manager (%s). See that service's log", gpu.Fabric.Error)}
-	default:
-		return device.Fault{}
+	xid, reported := s.xids[gpu.Address]
+	needsRecovery := gpu.Recovery != "" && gpu.Recovery != nvml.RecoveryNone
+	recovered := xid.Acknowledged && gpu.Recovery == nvml.RecoveryNone
+	if reported && !recovered {
+		xid.Acknowledged, xid.Recovery = xid.Acknowledged || needsRecovery, recovery
+		faults = append(faults, xid)
 	}
+	if gpu.UncorrectableECC > s.containedECC[gpu.Address] {
+		faults = append(faults, device.Fault{Code: device.FaultECC, Count: gpu.UncorrectableECC, Recovery: recovery})
+	}
+	// The recovery action stands in for an XID that came while nobody listened, unless an admin's own list may ignore that XID.
+	if needsRecovery && !reported && s.health.IgnoredXIDs == nil {
+		faults = append(faults, device.Fault{Code: device.FaultRecoveryAction, Action: string(gpu.Recovery), Recovery: recovery})
+	}
+	if gpu.Fabric.State == nvml.FabricFailed {
+		faults = append(faults, device.Fault{Code: device.FaultFabric, Detail: gpu.Fabric.Error, Recovery: v1alpha1.RecoveryNone})
+	}
+	return faults
 }
 
-func (s symptoms) lost(address string) device.Fault {
+func (s symptoms) faultsOfLost(address string) (faults []device.Fault) {
+	if xid, reported := s.xids[address]; reported {
+		xid.Acknowledged, xid.Recovery = true, v1alpha1.RecoveryReboot
+		faults = append(faults, xid)
+	}
 	why := "it is lost: the driver cannot reach it"
 	for _, failure := range s.survey.Failures {
 		if failure.Address == address && !failure.Lost {
 			why = "the driver cannot read it: " + failure.Message
 		}
 	}
-	return device.Fault{Key: "lost", Message: why + ". See the kernel's log, and reboot the node"}
+	return append(faults, device.Fault{Code: device.FaultLost, Detail: why, Recovery: v1alpha1.RecoveryReboot})
 }

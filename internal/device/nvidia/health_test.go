@@ -1,11 +1,13 @@
 package nvidia_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/lab/fakenvml"
 	"riser.io/riser/internal/lab/simhost"
@@ -27,10 +29,10 @@ func TestFaultsLastUntilTheGPURecovers(t *testing.T) {
 			r.ready()
 			r.NVIDIA().InjectXID(well, 31)
 			injure(r.NVIDIA())
-			fault := r.await(func(survey device.Survey) bool { return strings.Contains(survey.Faults[sick].Message, message) }).Faults[sick]
+			fault := r.await(func(survey device.Survey) bool { return strings.Contains(fmt.Sprint(survey.Faults[sick]), message) }).Faults[sick]
 
 			r.restart()
-			require.Equal(t, map[string]device.Fault{sick: fault}, r.ready().Faults)
+			require.Equal(t, map[string][]device.Fault{sick: fault}, r.ready().Faults)
 			r.NVIDIA().Recover(sick)
 			r.await(faulty(0))
 		})
@@ -45,7 +47,7 @@ func TestAContainedMemoryErrorIsNoFault(t *testing.T) {
 	r.NVIDIA().InjectXID(contained, 94)
 	r.NVIDIA().InjectXID(other, 79) // XIDs arrive in order, so this one shows that the first has.
 	r.await(func(survey device.Survey) bool {
-		return len(survey.Faults) == 1 && strings.Contains(survey.Faults[other].Message, "XID 79")
+		return len(survey.Faults) == 1 && strings.Contains(fmt.Sprint(survey.Faults[other]), "XID 79")
 	})
 	r.restart()
 	require.NotContains(t, r.ready().Faults, contained)
@@ -56,7 +58,7 @@ func TestAContainedMemoryErrorIsNoFault(t *testing.T) {
 func TestAnXIDThatNobodyHeardIsFoundLater(t *testing.T) {
 	r := newRig(t, 1, simhost.LayoutUbuntu)
 	r.NVIDIA().InjectXID(simhost.H100Address(0), 119)
-	require.Contains(t, r.ready().Faults[simhost.H100Address(0)].Message, "recovery action Reset")
+	require.Contains(t, fmt.Sprint(r.ready().Faults[simhost.H100Address(0)]), "recovery action Reset")
 }
 
 func TestAnXIDThatAsksForNothingLastsUntilTheDriverIsReloaded(t *testing.T) {
@@ -82,8 +84,8 @@ func TestTheNoticeOfARecoveryActionDoesNotHideItsCause(t *testing.T) {
 	r.NVIDIA().InjectXID(sick, 119)
 	r.NVIDIA().InjectXID(sick, 154)
 	r.NVIDIA().InjectXID(other, 79)
-	last := r.await(func(survey device.Survey) bool { return strings.Contains(survey.Faults[other].Message, "XID 79") })
-	require.Contains(t, last.Faults[sick].Message, "XID 119")
+	last := r.await(func(survey device.Survey) bool { return strings.Contains(fmt.Sprint(survey.Faults[other]), "XID 79") })
+	require.Contains(t, fmt.Sprint(last.Faults[sick]), "XID 119")
 }
 
 func TestAMemoryErrorThatIsCountedBeforeItsXIDIsExcusedAtOnce(t *testing.T) {
@@ -114,4 +116,22 @@ func TestAGPUThatWasLostBeforeTheAgentStartedCostsOnlyItself(t *testing.T) {
 	survey := r.ready()
 	require.Len(t, survey.Faults, 1)
 	require.NotNil(t, survey.GPUs[simhost.H100Address(1)].Access.Edits)
+}
+
+func TestAnXIDHidesNoOtherFault(t *testing.T) {
+	r := newRig(t, 2, simhost.LayoutUbuntu)
+	sick := simhost.H100Address(0)
+	r.ready()
+	r.NVIDIA().InjectXID(sick, 79)
+	r.NVIDIA().InjectECC(sick, 2)
+	r.NVIDIA().SetFabric(fakenvml.FabricFailed, sick)
+	faults := r.await(func(survey device.Survey) bool {
+		return len(survey.Faults[sick]) == 3 && survey.Faults[sick][0].Acknowledged
+	}).Faults[sick]
+	require.Equal(t, []device.Fault{
+		{Code: device.FaultXID, Number: 79, DriverVersion: version, Since: faults[0].Since, Acknowledged: true, Recovery: v1alpha1.RecoveryReboot},
+		{Code: device.FaultECC, Count: 2, Recovery: v1alpha1.RecoveryReboot},
+		{Code: device.FaultFabric, Detail: faults[2].Detail, Recovery: v1alpha1.RecoveryNone},
+	}, faults)
+	require.NotZero(t, faults[0].Since)
 }

@@ -49,7 +49,7 @@ func (s *session) serve(ctx context.Context, bound []string, config device.Surve
 }
 
 // conclude turns what the child says into a survey, but for the GPUs' Access.
-func (s *session) conclude(read nvml.Survey, bound []string, xids map[string]xidFault, config device.SurveyConfig) device.Survey {
+func (s *session) conclude(read nvml.Survey, bound []string, xids map[string]device.Fault, config device.SurveyConfig) device.Survey {
 	return device.Survey{
 		Driver: driverStatus(s.site.Reader, read.DriverVersion, read.CUDAVersion),
 		GPUs:   describe(read.GPUs, s.ledger.Profiles),
@@ -84,8 +84,9 @@ func (s *session) furnish(ctx context.Context, gpus []nvml.GPU, survey *device.S
 	if err != nil {
 		return err
 	}
-	maps.Copy(faults, survey.Faults)
-	survey.Faults = faults
+	for address, fault := range faults {
+		survey.Faults[address] = append(survey.Faults[address], fault)
+	}
 	return nil
 }
 

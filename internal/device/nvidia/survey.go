@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
@@ -156,14 +155,15 @@ func (s *session) surveyKernel(bound []string, config device.SurveyConfig) (devi
 }
 
 // standingFaults returns the faults that hold while the GPUs cannot be read. Only the driver's going ends those.
-func (s *session) standingFaults(config device.SurveyConfig) map[string]device.Fault {
-	version := loadedVersion(s.site.Reader)
-	xids, faults := s.xids.open(config, version), map[string]device.Fault{}
-	if version != "" {
-		maps.Copy(faults, config.Faults)
+func (s *session) standingFaults(config device.SurveyConfig) map[string][]device.Fault {
+	version, faults := loadedVersion(s.site.Reader), map[string][]device.Fault{}
+	for address, xid := range s.xids.open(config, version) {
+		faults[address] = []device.Fault{xid}
 	}
-	for address, xid := range xids {
-		faults[address] = xid.fault()
+	for address, journalled := range config.Faults {
+		if others := slices.DeleteFunc(slices.Clone(journalled), isXID); version != "" && len(others) > 0 {
+			faults[address] = append(faults[address], others...)
+		}
 	}
 	return faults
 }

@@ -1,7 +1,6 @@
 package nvidia
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -28,38 +27,13 @@ func ignores(health v1alpha1.Health, code int) bool {
 	return slices.Contains(health.IgnoredXIDs, int32(code))
 }
 
-// xidFault is the one kind of fault that cannot be read off the GPU again. So its key, which the
-// journal keeps, holds all that is needed to tell when it is over.
-type xidFault struct {
-	code int
-	// driver is the version that reported it, and time when, in nanoseconds.
-	driver string
-	time   int64
-	// acknowledged is true once the driver has asked for a reset or a reboot. Only then does its
-	// ceasing to ask mean that the GPU has recovered.
-	acknowledged bool
-}
-
-const xidKeyFormat = "xid %d %q %d %t"
-
-func parseXIDFault(key string) (f xidFault, ok bool) {
-	_, err := fmt.Sscanf(key, xidKeyFormat, &f.code, &f.driver, &f.time, &f.acknowledged)
-	return f, err == nil
-}
-
-func (f xidFault) fault() device.Fault {
-	return device.Fault{
-		Key:     fmt.Sprintf(xidKeyFormat, f.code, f.driver, f.time, f.acknowledged),
-		Message: fmt.Sprintf("it reported XID %d. Reset it, or reboot the node", f.code),
-	}
-}
-
-// xidInbox holds XIDs from when they arrive until the agent has journalled them.
+// xidInbox holds XIDs from when they arrive until the agent has journalled them. Unlike other
+// faults, an XID cannot be read off the GPU again.
 type xidInbox struct {
 	mu     sync.Mutex
 	health v1alpha1.Health
 	// faults has each GPU's latest, and contained the GPUs that have reported an ignored memory error.
-	faults    map[string]xidFault
+	faults    map[string]device.Fault
 	contained []string
 }
 
@@ -74,30 +48,36 @@ func (in *xidInbox) receive(xid nvml.XID, driver string) bool {
 		return xid.Code == xidContainedECC
 	}
 	in.faults = orEmpty(in.faults)
-	in.faults[xid.Address] = xidFault{code: xid.Code, driver: driver, time: time.Now().UnixNano()}
+	in.faults[xid.Address] = device.Fault{
+		Code: device.FaultXID, Number: xid.Code, DriverVersion: driver, Since: time.Now().UTC(), Recovery: v1alpha1.RecoveryReset,
+	}
 	return true
 }
 
 // open returns each GPU's latest XID fault, whether journalled or not, and follows config from now on.
-func (in *xidInbox) open(config device.SurveyConfig, driver string) map[string]xidFault {
+func (in *xidInbox) open(config device.SurveyConfig, driver string) map[string]device.Fault {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	in.health = config.Health
-	faults := map[string]xidFault{}
-	for address, fault := range config.Faults {
-		if journalled, ok := parseXIDFault(fault.Key); ok {
-			faults[address] = journalled
-			if in.faults[address].time == journalled.time {
+	faults := map[string]device.Fault{}
+	for address, journalled := range config.Faults {
+		if i := slices.IndexFunc(journalled, isXID); i >= 0 {
+			faults[address] = journalled[i]
+			if in.faults[address].Continues(journalled[i]) {
 				delete(in.faults, address)
 			}
 		}
 	}
-	over := func(_ string, f xidFault) bool { return f.driver != driver || ignores(config.Health, f.code) }
+	over := func(_ string, f device.Fault) bool {
+		return f.DriverVersion != driver || ignores(config.Health, f.Number)
+	}
 	maps.DeleteFunc(in.faults, over)
 	maps.DeleteFunc(faults, over)
 	maps.Copy(faults, in.faults)
 	return faults
 }
+
+func isXID(fault device.Fault) bool { return fault.Code == device.FaultXID }
 
 // takeContained returns the GPUs that have reported an ignored memory error since the last call.
 func (in *xidInbox) takeContained() []string {

@@ -39,7 +39,7 @@ func makeReports(ctx context.Context, dir string, spec *v1alpha1.DeviceNodeSpec)
 	if err != nil {
 		return r, err
 	}
-	scanner := inventory.NewScanner(machine, time.Minute, func() {})
+	scanner := inventory.NewScanner(machine, family.Vendors(), time.Minute, func() {})
 	defer scanner.Close()
 	in := plan.Input{Spec: *spec}
 	look := func(status *v1alpha1.DeviceNodeStatus) (err error) {

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"riser.io/riser/internal/cli"
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/lab/controlplane"
 	"riser.io/riser/internal/lab/kubelet"
 	"riser.io/riser/internal/lab/process"
@@ -25,8 +27,8 @@ const simulated = "simulated-"
 
 // Commands returns the hidden subcommands as which a cluster runs its own executable: Riser's
 // operator, and its agent wired to a simulated host.
-func Commands() []*cobra.Command {
-	agent := cli.AgentCommand(simhost.Open)
+func Commands(moreVendors ...device.Vendor) []*cobra.Command {
+	agent := cli.AgentCommand(simhost.Open, append(family.Vendors(), moreVendors...))
 	agent.Use = simulated + agent.Use
 	commands := []*cobra.Command{cli.OperatorCommand(), agent}
 	for _, command := range commands {
