@@ -72,6 +72,9 @@ func startOperator(t *testing.T, options ...func(*operator.Options)) *instance {
 	o := &instance{}
 	config, err := plane.ServiceAccountConfig(t.Context(), namespace, "riser-operator", nil)
 	must(t, err)
+	progress := newProgress()
+	operators.Store(progress, nil)
+	config.Wrap(progress.follow)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(r *http.Request) (*http.Response, error) {
 			if o.cutOff.Load() {
@@ -92,6 +95,7 @@ func startOperator(t *testing.T, options ...func(*operator.Options)) *instance {
 
 	opts := operator.Options{Namespace: namespace, HealthAddress: "0", LeaseDuration: 15 * time.Second, Clock: o}
 	opts.Log = funcr.New(func(_, line string) {
+		progress.logged(line)
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		if strings.Contains(line, `"error"=`) {
@@ -107,6 +111,7 @@ func startOperator(t *testing.T, options ...func(*operator.Options)) *instance {
 	go func() { done <- operator.Run(ctx, config, opts) }()
 	o.stop = sync.OnceFunc(func() {
 		cancel()
+		operators.Delete(progress)
 		if err := <-done; err != nil && !o.cutOff.Load() {
 			t.Errorf("the operator ended with: %v", err)
 		}
@@ -176,16 +181,6 @@ func eventually(t *testing.T, expectations ...expectation) {
 		if time.Now().After(deadline) {
 			t.Fatal(err)
 		}
-	}
-}
-
-// stays waits until the expectations are met, and checks that they remain so for a while.
-func stays(t *testing.T, expectations ...expectation) {
-	t.Helper()
-	eventually(t, expectations...)
-	for range 10 {
-		time.Sleep(100 * time.Millisecond)
-		must(t, all(expectations))
 	}
 }
 

@@ -80,6 +80,8 @@ func newNode(t *testing.T, name string, s script, taints ...corev1.Taint) *node 
 	own := &client.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name), Raw: &metav1.ListOptions{ResourceVersion: "0"}}
 	changes, err := admin.Watch(t.Context(), &v1alpha1.DeviceNodeList{}, own)
 	must(t, err)
+	agents.Store(n, nil)
+	t.Cleanup(func() { agents.Delete(n) })
 	var agent sync.WaitGroup
 	t.Cleanup(agent.Wait)
 	agent.Go(func() {
