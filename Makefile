@@ -8,6 +8,11 @@ IMAGE ?= riser.io/riser:$(shell sed -n 's/^appVersion: "\(.*\)"/\1/p' charts/ris
 ARCH ?= amd64
 PUSH ?= false
 NODES ?= 1000
+VULNDB ?= https://vuln.go.dev
+
+# "make lint" vets every package, so the tests need not. A failure prints the seed of its order, for -shuffle=SEED.
+TEST := go test -vet=off -shuffle=on -timeout 30m
+CLUSTER_TIER := ./test/... ./cmd/riser-lab
 
 LAB := go run ./cmd/riser-lab
 # Not through the lab, which does not compile while the generated code is stale.
@@ -21,7 +26,7 @@ keep-nulls = crd=$(1)/riser.io_devicepolicies.yaml && sed \
 	-e '/^ *matchLabels:$$/{p;s/matchLabels:/  nullable: true/;n;p;s/additionalProperties:/  nullable: true/;}' \
 	"$$crd" >"$$crd.new" && mv "$$crd.new" "$$crd"
 
-.PHONY: help build image dist demo test test-kernel soak test-guards bench bench-node programs lint generate check-generated
+.PHONY: help build image dist demo test test-unit test-cluster test-kernel soak test-guards bench bench-node programs lint vulncheck generate check-generated
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,8 +44,14 @@ dist: image ## Also build the command line for Linux and macOS, the chart, insta
 demo: ## Show a policy taking a simulated node from bare to a running pod
 	$(LAB) demo
 
-test: programs ## Run the unit and cluster tiers
-	go test -timeout 30m ./...
+test: test-unit test-cluster ## Run the unit and cluster tiers
+
+# The race detector needs cgo. The packages are listed without cgo, which leaves out riser-nvml: the tests build their own.
+test-unit: programs ## Run the unit tier, under the race detector
+	packages=$$(go list ./... | grep -vxF "$$(go list $(CLUSTER_TIER))") && $(CGO) $(TEST) -race $$packages
+
+test-cluster: programs ## Run the cluster tier
+	$(TEST) $(CLUSTER_TIER)
 
 test-kernel: ## Run the kernel tier in QEMU (Debian 12 on amd64)
 	go test -tags kernel -count 1 -timeout 60m -v ./test/kernel
@@ -70,6 +81,11 @@ lint: ## Run go vet and the linters, which hold the import rules
 	$(CGO) go vet ./cmd/riser-nvml
 	linter=$$($(LAB) program golangci-lint) && "$$linter" run --allow-serial-runners && \
 	$(CGO) "$$linter" run --allow-serial-runners ./cmd/riser-nvml
+
+vulncheck: ## Look for known vulnerabilities in what the product calls (VULNDB=URL of a mirror)
+	@curl --fail --silent --show-error --location --max-time 30 --output /dev/null '$(VULNDB)/index/db.json' || \
+	{ echo 'Nothing was checked: the vulnerability database at $(VULNDB) cannot be reached. Set VULNDB to a mirror of it.' >&2; exit 1; }
+	checker=$$($(LAB) program govulncheck) && $(CGO) "$$checker" -db '$(VULNDB)' ./cmd/riser ./cmd/riser-nvml
 
 generate: ## Regenerate the CRDs, the deep-copy code and the API reference from api/
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=charts/riser/crds

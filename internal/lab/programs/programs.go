@@ -30,6 +30,7 @@ const (
 	Ctr               Program = "ctr"
 	ControllerGen     Program = "controller-gen"
 	GolangciLint      Program = "golangci-lint"
+	Govulncheck       Program = "govulncheck"
 	Prometheus        Program = "prometheus"
 	Promtool          Program = "promtool"
 )
@@ -38,7 +39,7 @@ const (
 func All() []Program {
 	return []Program{
 		Etcd, APIServer, ControllerManager, Scheduler, Kubectl, Kubelet, Helm,
-		Containerd, ContainerdShim, Ctr, ControllerGen, GolangciLint,
+		Containerd, ContainerdShim, Ctr, ControllerGen, GolangciLint, Govulncheck,
 	}
 }
 
@@ -82,6 +83,8 @@ func sourceOf(program Program, kubernetes string, conda bool) (source, error) {
 		}, nil
 	case ControllerGen:
 		return goPackage{module: "controller-gen", path: "sigs.k8s.io/controller-tools/cmd/controller-gen"}, nil
+	case Govulncheck:
+		return goPackage{module: "govulncheck", path: "golang.org/x/vuln/cmd/govulncheck"}, nil
 	case Helm:
 		if conda {
 			return condaPackage{"kubernetes-helm", "4.2.0"}, nil
