@@ -37,7 +37,6 @@ func texts(device resourcev1.Device) map[string]string {
 	return found
 }
 
-// S7.
 func TestTheExampleGivesEightPodsAlignedPairsAndANinthNone(t *testing.T) {
 	s := parallel(t)
 	n := s.Node(simhost.H100(8))
@@ -88,7 +87,6 @@ func TestTheExampleGivesEightPodsAlignedPairsAndANinthNone(t *testing.T) {
 	require.Equal(t, 1, len(ninth.AwaitRunning().Devices[gpu]))
 }
 
-// A4.
 func TestAPoolMovesToDRAAndBackWithoutOfferingAUnitTwice(t *testing.T) {
 	s := parallel(t)
 	n, resource := s.Node(connectX5()), own(s, "vf")

@@ -116,9 +116,8 @@ func TestRestoreWaitsForAHolderAndRetainDoesNot(t *testing.T) {
 }
 
 func TestAWithdrawnNameLeavesTheNodeForGood(t *testing.T) {
-	const grace = 2 * time.Second
 	s := parallel(t)
-	n := s.StartNode(cluster.NodeOptions{Hardware: connectX5(), Grace: grace})
+	n := s.StartNode(cluster.NodeOptions{Hardware: connectX5(), Grace: 2 * time.Second})
 	n.AwaitJoined()
 	other, err := kubelet.StartPlugin(t.Context(), n.Host, "other.example/thing", []string{"a"}, nil)
 	require.NoError(t, err)
@@ -131,15 +130,13 @@ func TestAWithdrawnNameLeavesTheNodeForGood(t *testing.T) {
 	policy.AwaitReady()
 	n.AwaitAllocatable(vfResource, 0)
 	n.AwaitCDI(1)
-	var absentSince time.Time
+	// The kubelet puts a name back for as long as it remembers the name.
+	clustertest.AwaitEqual(s, false, func() (bool, error) { return n.Kubelet.Remembers(vfResource), nil })
 	s.Await(func() error {
 		status := n.Object().Status
 		_, inCapacity := status.Capacity[vfResource]
-		if _, allocatable := status.Allocatable[vfResource]; inCapacity || allocatable || absentSince.IsZero() {
-			absentSince = time.Now()
-		}
-		if time.Since(absentSince) < 2*grace {
-			return fmt.Errorf("%s has not stayed away for longer than the kubelet puts it back", vfResource)
+		if _, allocatable := status.Allocatable[vfResource]; inCapacity || allocatable {
+			return fmt.Errorf("the Node still has %s", vfResource)
 		}
 		return nil
 	})
@@ -173,14 +170,11 @@ func TestHandEditsOnTheHostAreRepaired(t *testing.T) {
 	}
 }
 
-// It takes Riser away, and so has a cluster of its own.
+// This test takes Riser away, and so has a cluster of its own.
 func TestUninstallingDisturbsNoPod(t *testing.T) {
 	t.Parallel()
-	own, err := cluster.Start(t.Context(), cluster.Options{Dir: t.TempDir()})
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, own.Stop()) })
-	s := clustertest.New(t, own)
-	n := s.Node(connectX5())
+	s := clustertest.Alone(t)
+	own, n := s.Cluster, s.Node(connectX5())
 	policy := s.Policy("vf", vfs(2, "deletionPolicy: Retain"))
 	policy.AwaitReady()
 	holder := holderOn(n)

@@ -108,7 +108,6 @@ func TestTheWebhooksOutageBlocksOnlyPodsWithRisersNetworks(t *testing.T) {
 	s.Await(admitted)
 }
 
-// S6.
 func TestALostCarrierCostsOnlyThatPortsVFs(t *testing.T) {
 	s := parallel(t)
 	n := s.Node(connectX5())

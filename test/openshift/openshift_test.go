@@ -56,9 +56,8 @@ func useProxy(s *clustertest.Scenario) {
 		"{spec: {trustedCA: {name: corporate}}, status: {httpsProxy: 'http://proxy.example:3128'}}")
 }
 
-// A6.
 func TestTheHostsConfigurationChangesOnlyThroughItsPool(t *testing.T) {
-	s := clustertest.New(t, lab)
+	s := beginEmpty(t)
 	useProxy(s)
 	hardware := simhost.Server(simhost.MI300X(1)...)
 	hardware.KernelArguments = ""
@@ -118,7 +117,7 @@ func TestARetainedMachineConfigStaysSoThatNoNodeReboots(t *testing.T) {
 		"edited":  func(p *clustertest.Policy) { p.Update(spec) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := clustertest.New(t, lab)
+			s := beginEmpty(t)
 			owned := func() ([]string, error) { return machineConfigs(t), nil }
 			policy := s.Policy("vfio", spec+"machineConfigPool: worker")
 			clustertest.AwaitEqual(s, []string{"99-worker-riser-iommu"}, owned)
@@ -134,7 +133,7 @@ func TestARetainedMachineConfigStaysSoThatNoNodeReboots(t *testing.T) {
 }
 
 func TestNVIDIAsDriverIsBuiltWithTheToolkitOfEachRHCOS(t *testing.T) {
-	s := clustertest.New(t, lab)
+	s := beginEmpty(t)
 	useProxy(s)
 	hardware := simhost.H100(1)
 	hardware.NVIDIA = nil

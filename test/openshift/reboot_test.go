@@ -24,14 +24,20 @@ const (
 	neighbour = "pools: [{resourceName: amd.com/gpu, match: {kind: GPU, addresses: ['0000:95:00.0']}}]\n"
 )
 
-// begin starts a scenario with one node, once no policy or MachineConfig of an earlier test is left.
-func begin(t *testing.T) (*clustertest.Scenario, *clustertest.Node) {
+// beginEmpty starts a scenario once no policy or MachineConfig of an earlier test is left.
+func beginEmpty(t *testing.T) *clustertest.Scenario {
 	s := clustertest.New(t, lab)
 	clustertest.AwaitEqual(s, 0, func() (int, error) {
 		var policies v1alpha1.DevicePolicyList
 		err := lab.Client.List(t.Context(), &policies)
 		return len(policies.Items) + len(machineConfigs(t)), err
 	})
+	return s
+}
+
+// begin is beginEmpty with one node.
+func begin(t *testing.T) (*clustertest.Scenario, *clustertest.Node) {
+	s := beginEmpty(t)
 	return s, s.Node(simhost.AMDServer(simhost.MI210(2)...))
 }
 

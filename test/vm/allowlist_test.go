@@ -11,27 +11,27 @@ import (
 	"riser.io/riser/internal/lab/cluster/clustertest"
 )
 
-// This test comes first, and so sees KubeVirt arrive.
+// The shared cluster has KubeVirt from the start, so this test has a cluster of its own.
 func TestKubeVirtIsMissedAndNoticed(t *testing.T) {
-	s := clustertest.New(t, lab)
+	t.Parallel()
+	s := clustertest.Alone(t)
 	s.Node(instincts(1))
 	policy, pool := s.Policy("gpus", wholeGPUs), newPool(s, "hostDevices: [{deviceName: "+gpus+"}]")
 	policy.AwaitNotReady(v1alpha1.ReasonKubeVirtMissing)
 	s.AwaitNotReady(pool, v1alpha1.ReasonKubeVirtMissing)
 
-	s.Check(lab.Install(t.Context(), cluster.KubeVirt))
+	s.Check(s.Cluster.Install(t.Context(), cluster.KubeVirt))
 	policy.AwaitReady()
 	awaitPermitted(t, s, gpus+" 1002:74A1 true")
 	s.AwaitReady(pool)
-	s.Check(lab.Client.Delete(t.Context(), pool))
+	s.Check(s.Cluster.Client.Delete(t.Context(), pool))
 	policy.Delete()
 	policy.AwaitGone()
-	permitted, err := lab.PermittedDevices(t.Context())
+	permitted, err := s.Cluster.PermittedDevices(t.Context())
 	require.NoError(t, err)
 	require.Nil(t, permitted, "an empty list would permit nothing")
 }
 
-// K4.
 func TestTheAllowListKeepsOthersEntries(t *testing.T) {
 	s := begin(t)
 	s.Node(instincts(1))

@@ -17,7 +17,6 @@ import (
 	"riser.io/riser/internal/lab/simhost"
 )
 
-// N8, and the first part of K4.
 func TestOneNodeServesContainersAndVMs(t *testing.T) {
 	s := begin(t)
 	hardware := simhost.H100(4)
@@ -74,7 +73,6 @@ pools: [{resourceName: nvidia.com/H100-40C, match: {kind: GPU}, vgpu: {type: H10
 	require.Empty(t, n.Host.NVIDIAVersion())
 }
 
-// K5.
 func TestEachSRIOVInterfaceHasItsOwnNetworkAndVF(t *testing.T) {
 	s := begin(t)
 	n := s.Node(simhost.Server(simhost.ConnectX5()...))

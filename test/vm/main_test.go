@@ -25,13 +25,12 @@ import (
 var lab *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	os.Exit(clustertest.Main(m, &lab, cluster.Options{With: []cluster.Project{cluster.KMM, cluster.Multus}}))
+	os.Exit(clustertest.Main(m, &lab, cluster.Options{With: []cluster.Project{cluster.KMM, cluster.KubeVirt, cluster.Multus}}))
 }
 
-// begin starts a scenario, with KubeVirt and with no policy of an earlier test left.
+// begin starts a scenario once no policy of an earlier test is left.
 func begin(t *testing.T) *clustertest.Scenario {
 	s := clustertest.New(t, lab)
-	s.Check(lab.Install(t.Context(), cluster.KubeVirt))
 	clustertest.AwaitEqual(s, 0, func() (int, error) {
 		var policies v1alpha1.DevicePolicyList
 		err := lab.Client.List(t.Context(), &policies)
@@ -77,7 +76,7 @@ func received(t *testing.T, n *clustertest.Node, vm *virtv1.VirtualMachine) kube
 
 func awaitPermitted(t *testing.T, s *clustertest.Scenario, entries ...string) {
 	t.Helper()
-	clustertest.AwaitEqual(s, entries, func() ([]string, error) { return lab.PermittedDevices(t.Context()) })
+	clustertest.AwaitEqual(s, entries, func() ([]string, error) { return s.Cluster.PermittedDevices(t.Context()) })
 }
 
 // configure patches KubeVirt's spec.configuration, until the test ends.

@@ -179,7 +179,6 @@ func TestTheExampleGoesFromGIMToATenantsNodesAndReplacesThemInTurn(t *testing.T)
 	n.AwaitAsFound()
 }
 
-// K8.
 func TestAVMIsDrainedBeforeItLeavesItsHost(t *testing.T) {
 	s := begin(t)
 	guests := newTenant(t, s)

@@ -177,6 +177,17 @@ func (k *Kubelet) Devices(resource string) (healthy, unhealthy []string) {
 	return nil, nil
 }
 
+// Remembers reports whether the kubelet still writes a resource to the Node's status.
+func (k *Kubelet) Remembers(resource string) bool {
+	run := k.current()
+	if run == nil {
+		return false
+	}
+	amounts, _ := run.devices.amounts()
+	_, found := amounts[resource]
+	return found
+}
+
 // OnList calls observe with the healthy IDs of each list that a plugin sends, before the kubelet acts on it.
 func (k *Kubelet) OnList(observe func(resource string, healthy []string)) {
 	k.edit(func() { k.onList = observe })

@@ -58,6 +58,21 @@ func New(t testing.TB, c *cluster.Cluster) *Scenario {
 	return s
 }
 
+// Alone starts a scenario on a cluster of its own, for a test that the shared cluster does not suit.
+func Alone(t testing.TB) *Scenario {
+	t.Helper()
+	c, err := cluster.Start(t.Context(), cluster.Options{Dir: t.TempDir()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := c.Stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	return New(t, c)
+}
+
 // Check ends the test if any of errs is not nil.
 func (s *Scenario) Check(errs ...error) {
 	s.t.Helper()
