@@ -1,4 +1,4 @@
-// Package convert turns other tools' configuration into Riser's. It keeps the meaning where it can,
+// Package convert turns other tools' configuration into Riser's. An import keeps the meaning where it can,
 // and names every setting where it cannot.
 package convert
 
@@ -51,7 +51,7 @@ var (
 	nodePoolKind       = schema.GroupKind{Group: "hypershift.openshift.io", Kind: "NodePool"}
 )
 
-// Kinds returns those of the objects that Import reads.
+// Kinds returns the kinds that Import reads.
 func Kinds() []schema.GroupKind {
 	return []schema.GroupKind{
 		clusterPolicyKind, nvidiaDriverKind, deviceConfigKind, sriovPolicyKind, sriovOperatorKind, sriovPoolKind, sriovNetworkKind,
@@ -85,7 +85,7 @@ type objectName struct{ kind, namespace, name string }
 // config is a program's own configuration file.
 type config struct {
 	field
-	// configMap and key are empty for one that stood alone.
+	// configMap and key are empty for a configuration that was not in a ConfigMap.
 	configMap, key string
 }
 

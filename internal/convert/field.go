@@ -20,7 +20,7 @@ type field struct {
 	*source
 	node *yaml.Node
 	path string
-	// line is that of the field, or of the nearest one above it that is present.
+	// line is the field's or, if the field is absent, the nearest enclosing field's.
 	line int
 }
 

@@ -31,7 +31,7 @@ type gpuOperator struct {
 	spec field
 	// defaultWorkload is empty unless nodes can choose.
 	defaultWorkload string
-	// rollout is that of the pools' policies too, since they have a say when their driver changes.
+	// rollout goes to the pools' policies too, since they have a say when their driver changes.
 	rollout v1alpha1.Rollout
 }
 

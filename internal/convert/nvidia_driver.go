@@ -66,7 +66,7 @@ func (op *gpuOperator) driver(spec field, module v1alpha1.DriverModule) *v1alpha
 	}
 	spec.needless("Riser shapes the driver's pod by itself", "imagePullPolicy", "manager", "driverManager", "resources", "labels", "annotations", "tolerations",
 		"priorityClassName", "hostNetwork", "podSecurityContext", "startupProbe", "livenessProbe", "readinessProbe")
-	spec.get("licensingConfig.nlsEnabled").ignore() // It only says how to read the licence.
+	spec.get("licensingConfig.nlsEnabled").ignore() // The field only says how to read the licence.
 	spec.unsupported("Riser gives the driver's pod no files or variables of the user's", "env", "args", "secretEnv", "repoConfig", "certConfig",
 		"licensingConfig.secretName", "licensingConfig.configMapName", "licensingConfig.name", "virtualTopology", "virtualTopologyConfig")
 	if driver.Version == "" {

@@ -145,7 +145,7 @@ func (c pluginChoice) pools(layout migChoice) []v1alpha1.Pool {
 	return pools
 }
 
-// pluginChoices are by the value of labelPluginConfig. The choice "" is that of nodes without one, unless another is the default.
+// pluginChoices are by the value of labelPluginConfig. The choice "" is for nodes without the label, unless another choice is the default.
 func (op *gpuOperator) pluginChoices() (choices map[string]pluginChoice, byDefault string) {
 	given := op.spec.get("mig.strategy")
 	plain := pluginChoice{strategy: cmp.Or(given.choice("none", "single", "mixed"), "single"), strategyFrom: given}

@@ -28,7 +28,7 @@ func requiring(key string, operator metav1.LabelSelectorOperator, values ...stri
 	return metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: values}
 }
 
-// requiredAffinity reads a nodeAffinity, and loses one that a selector cannot say.
+// requiredAffinity reads a nodeAffinity, and reports it as lost if no selector can express it.
 func (f field) requiredAffinity() []metav1.LabelSelectorRequirement {
 	f.ignore() // What it only prefers selects no node.
 	terms := f.get("requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms").items()
@@ -65,7 +65,7 @@ func orEveryNode(selector metav1.LabelSelector) *metav1.LabelSelector {
 }
 
 // choosing returns what selects the nodes that get one of several choices by a label. The choice
-// "" is that of the nodes which name none of the others.
+// "" is for the nodes that name no other choice.
 func choosing(label, choice, byDefault string, all []string) []metav1.LabelSelectorRequirement {
 	if choice != byDefault && choice != "" {
 		return []metav1.LabelSelectorRequirement{{Key: label, Operator: metav1.LabelSelectorOpIn, Values: []string{choice}}}

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// sriovOperatorConfigMap is the one that the SR-IOV operator's own device plugin mounts.
+	// sriovOperatorConfigMap is the ConfigMap that the SR-IOV operator's own device plugin mounts.
 	sriovOperatorConfigMap = "device-plugin-config"
 	labelWorker            = "node-role.kubernetes.io/worker"
 	// maxPoolConfigs bounds the SriovNetworkPoolConfigs, each of which is compared with every policy.

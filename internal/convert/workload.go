@@ -44,7 +44,7 @@ func (w *workload) configMaps() (names []string) {
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 
-// PluginDaemonSets returns those of some DaemonSets that run a plugin which the documents configure.
+// PluginDaemonSets returns the DaemonSets that run a plugin which the documents configure.
 func PluginDaemonSets(documents, daemonSets []manifest.Document) []manifest.Document {
 	im := newImporter(slices.Concat(documents, daemonSets), Options{})
 	wanted := map[string]bool{sriovOperatorConfigMap: true}

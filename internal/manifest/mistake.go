@@ -15,7 +15,7 @@ const maxShown = 100
 // Position is a place in a user's file.
 type Position struct {
 	File string
-	// Line counts from 1. It is 0 for the file as a whole.
+	// Line counts from 1, and is 0 for the file as a whole.
 	Line int
 }
 
