@@ -99,11 +99,11 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 		reader:    host.LimitReader(machine, diskTimeout),
 		disk:      host.LimitFiles(machine.Files(), diskTimeout),
 		woken:     make(chan struct{}, 1),
-		processes: holders.NewProcessFinder(machine),
+		processes: holders.NewProcessFinder(machine, options.Vendors),
 	}
 	a.files = cdi.NewWriter(a.disk)
 	a.served.Store(&served{inventory: &device.Inventory{}})
-	a.scanner = inventory.NewScanner(machine, options.Vendors, inventory.DefaultPatience, a.wake)
+	a.scanner = inventory.NewScanner(machine, options.Vendors, inventory.DefaultTimeout, a.wake)
 	a.runner = newRunner(machine, a.processes, a.scanner.Session, a.wake)
 	a.vfs = vfreset.New(machine, a.disk, a.processes)
 	a.plugins = deviceplugin.NewServer(a.disk, deviceplugin.Hooks{Allocating: a.allocating, Disconnected: a.wake})
@@ -111,7 +111,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	config.UserAgent = "riser-agent"
 	a.dra = dra.New(a.disk, dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake, Preparing: a.vfs.Reset})
 	defer a.dra.Close()
-	a.finder = holders.NewFinder(machine, options.KubeletDir, options.PodUID, a.plugins)
+	a.finder = holders.NewFinder(machine, options.Vendors, options.KubeletDir, options.PodUID, a.plugins)
 
 	var err error
 	if a.link, err = link.New(config, options.NodeName, a.wake); err != nil {

@@ -32,14 +32,15 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 	case step.Spec.DividesGPU():
 		return session.Apply(ctx, step)
 	case step.Action == device.ActionSwitchDriver:
-		// No survey may open the driver again before it is on record as going.
+		// No scan may open the driver again before it is on record as going.
 		defer session.Release()()
 		if err := session.Apply(ctx, step); err != nil {
 			return err
 		}
 		return gpu.Allow(r.machine.Files(), v1alpha1.Vendor(step.Function.Address), step.Value)
 	default:
-		defer session.Release()()
+		// A VF's step is also one on its card, whose driver may stand behind the VF.
+		defer session.Release(step.Function.Address, step.Function.Ref().Device())()
 	}
 	return family.All().Apply(ctx, r.machine, step)
 }

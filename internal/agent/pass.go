@@ -66,7 +66,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		a.usage = in.Usage
 	}
 	if !maps.Equal(scan.Serving, plan.Serving(a.Vendors, next.Spec, next.State, a.usage)) {
-		a.wake() // Another plugin has come or gone, so the GPUs were surveyed in the wrong way.
+		a.wake() // Another plugin has come or gone, so the GPUs were scanned with the wrong goal.
 		return false
 	}
 	in.ExcuseAllocated()

@@ -1,10 +1,6 @@
 package device
 
-import (
-	"strings"
-
-	"riser.io/riser/api/v1alpha1"
-)
+import "riser.io/riser/api/v1alpha1"
 
 // Fingerprint tells a card from another of its model, or is empty while nothing shows that could.
 // The journal stores it.
@@ -12,7 +8,7 @@ func (f *Function) Fingerprint() string {
 	const ethernetLength, guidLength, locallyAdministered = 6, 8, 0x02
 	address := f.Net.PermanentAddress
 	switch {
-	case f.GPU != nil && strings.HasPrefix(f.GPU.ID, "GPU-"):
+	case f.GPU != nil && f.GPU.ID != "" && f.GPU.ID != f.Address && !f.IsSlice():
 		return f.GPU.ID
 	case len(f.Net.Interfaces) != 1 || f.InOtherNetns || f.ReadError != "":
 		return ""

@@ -1,9 +1,11 @@
 package device
 
 import (
+	"regexp"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/host"
 )
 
 // Traits are the plain facts about a vendor. All but PCIID may be left out.
@@ -24,6 +26,34 @@ type Traits struct {
 	Driver func(*v1alpha1.Drivers) ManagedDriver
 	// Mediated reports whether VMs get a GPU's slices as mediated devices.
 	Mediated func(*GPU) bool
+
+	Software Software
+	// CompleteCapture adds to the functions of a capture what the driver's own files tell of them.
+	CompleteCapture func(host.Reader, []*Function) []*Function
+	// GPUsExposed says why pods can take the vendor's GPUs without asking for them, and how to stop that, or returns "".
+	GPUsExposed func(host.Reader) string
+}
+
+// Software is how a vendor's own programs show on a node, which the agent needs in order to tell who holds a GPU.
+type Software struct {
+	// Daemons are the commands that come with the driver or watch its GPUs. They let a GPU be divided, or its driver be replaced.
+	Daemons []string
+	// Helper is the command of the session's own child, which the session stops before a step that needs that.
+	Helper string
+	// DRADriver is the name of the vendor's own DRA driver.
+	DRADriver string
+	// Resources matches the names under which the vendor's device plugin, and those that stand in for it, offer GPUs.
+	Resources *regexp.Regexp
+	// Sockets returns the names that such a plugin may give its socket for a resource.
+	Sockets func(resource string) []string
+
+	// GPUDir has an entry for each GPU on the driver, named by its address. Aliases returns the IDs and device
+	// files by which other plugins hand out such a GPU, and SliceIDPrefix starts their IDs for its slices.
+	GPUDir        string
+	Aliases       func(r host.Reader, address string) []string
+	SliceIDPrefix string
+	// The vendor's container runtime takes a list of GPUs from this variable, this directory of mounts, or this kind of CDI device.
+	ListVariable, ListMountDir, ListCDIKind string
 }
 
 // VFDriver is a driver that decides the number of a GPU's VFs.

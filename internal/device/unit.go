@@ -75,6 +75,8 @@ type Access struct {
 	Nodes []string
 	// Info is the unit's entry in the PCIDEVICE_*_INFO variable: section, then key.
 	Info map[string]map[string]string
+	// Env are variables that a device plugin sets itself, so that they hold even where CDI is off.
+	Env map[string]string
 	// Passthrough is true for a unit that KubeVirt can give to a VM.
 	Passthrough bool
 	// Mediated is true if such a unit goes by a UUID, and not by a PCI address.
@@ -89,6 +91,9 @@ func (a *Access) merge(more Access) {
 		a.Info = map[string]map[string]string{}
 	}
 	maps.Copy(a.Info, more.Info)
+	if more.Env != nil {
+		a.Env = more.Env
+	}
 	a.Passthrough, a.Mediated = a.Passthrough || more.Passthrough, a.Mediated || more.Mediated
 	a.Edits, a.Common = cmp.Or(more.Edits, a.Edits), cmp.Or(more.Common, a.Common)
 }

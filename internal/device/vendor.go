@@ -1,11 +1,6 @@
 package device
 
-import (
-	"context"
-
-	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/host"
-)
+import "riser.io/riser/api/v1alpha1"
 
 // Vendor is what Riser knows about one maker's GPUs. All but Open is pure, and uses only what a
 // DeviceNode's status also holds, so that `riser plan` can plan from afar.
@@ -67,81 +62,4 @@ type Prediction struct {
 type Member struct {
 	*Function
 	Assignment PoolAssignment
-}
-
-// Site is where a session works.
-type Site struct {
-	Reader host.Reader
-	// Machine is nil for a capture, in which nothing may be executed.
-	Machine host.Machine
-	// Changed asks for another survey. It never blocks.
-	Changed func()
-}
-
-// Session is a vendor's work on one machine. Only one Survey runs at a time, but Apply is called
-// beside it, from a goroutine for each card.
-type Session interface {
-	// Survey says how the driver and the GPUs stand. gpus are the vendor's GPU functions, on
-	// whichever driver, and must not be modified. It is called on every pass, so it must be quick
-	// while nothing changes. If it blocks, the vendor's GPUs count as unhealthy until it returns.
-	Survey(ctx context.Context, gpus []*Function, config SurveyConfig) Survey
-
-	// Apply takes a step that sets a GPU's setting, and reads it back; if it is already so, it does
-	// nothing. For SwitchDriver it lets go of the driver, and readies the host for the step's value:
-	// for Riser's own driver to be loaded or, if that is empty, to be removed.
-	Apply(ctx context.Context, step Step) error
-
-	// Measure reads a GPU that the last survey found. It may be called from any goroutine.
-	Measure(ctx context.Context, gpu *Function) (Readings, error)
-	// Release lets go of the GPUs, so that one can be unbound, until resume is called. Surveys
-	// meanwhile repeat the last one.
-	Release() (resume func())
-
-	// Close ends the session, and leaves the host as it is.
-	Close() error
-}
-
-// Readings are a GPU's measurements. One that its driver does not give is nil.
-type Readings struct {
-	// Utilization is from 0 to 1, memory in bytes, Temperature in degrees Celsius, and Power in watts.
-	Utilization, MemoryUsed, MemorySize, Temperature, Power *float64
-}
-
-// SurveyConfig is what the policies and the journal say to a survey.
-type SurveyConfig struct {
-	// Serving is true if Riser serves or installs something of this vendor's. Only then may a
-	// survey write to the host or keep the driver open. Otherwise it only looks.
-	Serving bool
-	// Tidy is true if a survey that is not Serving should remove what an earlier one wrote.
-	Tidy bool
-	// Managed is true if the driver is one that Riser installs.
-	Managed bool
-	// Wanted is true if a policy asks for such a driver, whether or not it has been installed.
-	Wanted bool
-	// Paused is true while that driver is coming or going. A survey must then let go of it, and
-	// its GPUs are ignored.
-	Paused bool
-
-	// SealedEtc is true where the host's /etc is not Riser's to write, as on OpenShift.
-	SealedEtc bool
-	// HostPaths has its defaults filled in.
-	HostPaths v1alpha1.HostPaths
-	Health    v1alpha1.Health
-	// Faults are those that earlier surveys reported in this boot, by address. They outlive the
-	// agent. A survey reports one again for as long as the GPU has not recovered.
-	Faults map[string][]Fault
-}
-
-// Survey is what a vendor found.
-type Survey struct {
-	// Driver needs neither Vendor nor Allowed.
-	Driver v1alpha1.DriverStatus
-	// GPUs are by address. One that is lost, or not on the vendor's driver, is left out.
-	GPUs map[string]*GPU
-	// Faults are by address, and include lost GPUs.
-	Faults map[string][]Fault
-	// Outdated is true if the survey itself has given GPUs a driver, so that they must be discovered anew.
-	Outdated bool
-	// Awaited are files of which a change, or the coming, may make the driver ready.
-	Awaited []string
 }

@@ -47,7 +47,7 @@ func TestHostPathsThatShowNoDriverTakeNoGPUOffOffer(t *testing.T) {
 
 			restart := func() {
 				require.NoError(t, n.scanner.Close())
-				n.scanner = inventory.NewScanner(n.machine, family.Vendors(), inventory.DefaultPatience, func() {})
+				n.scanner = inventory.NewScanner(n.machine, family.Vendors(), inventory.DefaultTimeout, func() {})
 			}
 			for _, event := range []func(){func() {}, restart, func() { require.NoError(t, n.Reboot()); restart() }} {
 				event()

@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -179,6 +180,30 @@ func TestABlockedUnbindHidesNoFaultOfAnotherGPU(t *testing.T) {
 	close(unblock)
 	vfio.AwaitReady()
 	n.AwaitOffered(nvidiaGPU, h100UUIDs(2)...)
+}
+
+func TestAnUnbindThatWaitsForAUserLeavesTheOtherGPUsWatched(t *testing.T) {
+	s := parallel(t)
+	n := s.Node(simhost.H100(3))
+	s.Policy("gpus", fmt.Sprintf("pools: [{resourceName: %s, match: {kind: GPU, addresses: [%q, %q]}}]",
+		nvidiaGPU, simhost.H100Address(1), simhost.H100Address(2))).AwaitReady()
+	user, err := n.Host.Spawn("latecomer", "")
+	s.Check(err)
+	n.Host.Intercept(func(w simhost.Write, apply func() error) error {
+		if w.Op == simhost.OpUnbind { // The agent has made its last check for holders.
+			return errors.Join(user.Open("/dev/nvidia0"), apply())
+		}
+		return apply()
+	})
+	vfio := s.Policy("vfio", fmt.Sprintf("pools: [{resourceName: example.com/h100, match: {kind: GPU, addresses: [%q]}, mode: VFIO}]", simhost.H100Address(0)))
+	vfio.AwaitNotReady(v1alpha1.ReasonVFIOBindFailed, "has not returned")
+	n.AwaitOffered(nvidiaGPU, h100UUIDs(1, 2)...)
+
+	n.Host.NVIDIA().InjectXID(simhost.H100Address(1), 79)
+	awaitNVIDIAFault(s, n, 1, "XID 79")
+	n.AwaitOffered(nvidiaGPU, h100UUIDs(2)...)
+	s.Check(user.Exit())
+	vfio.AwaitReady()
 }
 
 func TestOnlyAStuckAgentFailsItsProbe(t *testing.T) {

@@ -165,7 +165,7 @@ func BenchmarkDiscoverAndPlan(b *testing.B) {
 			h, machine := simhost.Start(b, hardware)
 			var policy v1alpha1.DevicePolicy
 			require.NoError(b, errors.Join(withVFs(hardware)(h), yaml.Unmarshal([]byte(allVFs), &policy.Spec)))
-			scanner := inventory.NewScanner(machine, family.Vendors(), inventory.DefaultPatience, func() {})
+			scanner := inventory.NewScanner(machine, family.Vendors(), inventory.DefaultTimeout, func() {})
 			in := plan.Input{Spec: v1alpha1.DeviceNodeSpec{Policies: []v1alpha1.AssignedPolicy{policy.Assignment()}}}
 			for b.Loop() {
 				var err error

@@ -2,6 +2,7 @@ package deviceplugin
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -9,7 +10,6 @@ import (
 	"google.golang.org/grpc/status"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/cdi"
 	"riser.io/riser/internal/device"
 )
@@ -125,10 +125,7 @@ func (p *plugin) allocate(ids []string) (*pluginapi.ContainerAllocateResponse, e
 			response.CdiDevices = append(response.CdiDevices, &pluginapi.CDIDevice{Name: cdi.Name(p.resource, unit.Device)})
 		}
 		named[unit.Device] = true
-		// The CDI spec does the same. Were CDI off, NVIDIA's runtime would give the container every GPU that its image names.
-		if unit.Hardware.Kind == v1alpha1.KindGPU && unit.Hardware.Vendor == device.NormalVendor("nvidia") && !unit.Access.Passthrough {
-			response.Envs["NVIDIA_VISIBLE_DEVICES"] = "void"
-		}
+		maps.Copy(response.Envs, unit.Access.Env)
 	}
 	return response, nil
 }

@@ -5,7 +5,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 )
 
@@ -22,15 +21,12 @@ func TestTheKubeletIsToldTheNUMANodeOfEachUnitThatHasOne(t *testing.T) {
 	require.Equal(t, map[string][]int64{"a": {0}, "b": {1}, "c": nil}, hints)
 }
 
-// Without CDI, NVIDIA's runtime would obey the image's NVIDIA_VISIBLE_DEVICES=all.
-func TestOnlyAContainersNVIDIAGPUVoidsTheVisibleDevices(t *testing.T) {
-	gpu := device.Hardware{Kind: v1alpha1.KindGPU, Vendor: "10de"}
+func TestAUnitsOwnVariablesAreSetWithoutCDI(t *testing.T) {
 	p := &plugin{server: &Server{hooks: Hooks{Allocating: func(string, []string) error { return nil }}}, byID: map[string]device.Unit{
-		"nvidia": {Hardware: gpu},
-		"vfio":   {Hardware: gpu, Access: device.Access{Passthrough: true}},
-		"amd":    {Hardware: device.Hardware{Kind: v1alpha1.KindGPU, Vendor: "1002"}},
+		"nvidia": {Access: device.Access{Env: map[string]string{"NVIDIA_VISIBLE_DEVICES": "void"}}},
+		"other":  {},
 	}}
-	for id, want := range map[string]string{"nvidia": "void", "vfio": "", "amd": ""} {
+	for id, want := range map[string]string{"nvidia": "void", "other": ""} {
 		response, err := p.allocate([]string{id})
 		require.NoError(t, err)
 		require.Equal(t, want, response.GetEnvs()["NVIDIA_VISIBLE_DEVICES"], id)

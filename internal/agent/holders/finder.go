@@ -1,4 +1,4 @@
-// Package holders finds out who has a hand on a node's devices: pods, by the kubelet's word;
+// Package holders finds out who uses a node's devices: pods, by the kubelet's word;
 // processes, by their open files; and other device plugins.
 package holders
 
@@ -14,6 +14,7 @@ import (
 	"riser.io/riser/internal/agent/cdi"
 	"riser.io/riser/internal/agent/deviceplugin"
 	"riser.io/riser/internal/agent/dra"
+	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
 	"riser.io/riser/internal/timelimit"
@@ -36,18 +37,20 @@ type Finder struct {
 	kubeletDir string
 	ownPod     types.UID
 	own        *deviceplugin.Server
-	// rivals holds the other plugins that were serving when the kubelet was last asked.
-	rivals map[string]rival
-	// gpus is the last answer of NVIDIA's driver.
-	gpus aliases
+	vendors    device.Vendors
+	// otherPlugins are those that were serving when the kubelet was last asked, by resource name.
+	otherPlugins map[string]otherPlugin
+	// gpusByVendor has the last answer of each vendor's driver, and gpus all of them together.
+	gpusByVendor map[v1alpha1.Vendor]aliases
+	gpus         aliases
 
 	findLimit, readLimit *timelimit.Limit
 }
 
 // NewFinder returns a finder for the agent that runs in ownPod, and whose plugins are own's.
-func NewFinder(machine host.Machine, kubeletDir string, ownPod types.UID, own *deviceplugin.Server) *Finder {
+func NewFinder(machine host.Machine, vendors device.Vendors, kubeletDir string, ownPod types.UID, own *deviceplugin.Server) *Finder {
 	return &Finder{
-		machine: machine, kubeletDir: kubeletDir, ownPod: ownPod, own: own,
+		machine: machine, kubeletDir: kubeletDir, ownPod: ownPod, own: own, vendors: vendors, gpusByVendor: map[v1alpha1.Vendor]aliases{},
 		findLimit: timelimit.New(findTimeout), readLimit: timelimit.New(readTimeout),
 	}
 }
@@ -66,7 +69,7 @@ type View struct {
 // Find returns the kubelet's view. resources are the names that Riser is to serve, and claims
 // those that it has prepared.
 func (f *Finder) Find(ctx context.Context, resources []string, claims map[types.UID]dra.Claim) View {
-	// These come first: whatever is allocated from here on is for Withdraw to notice.
+	// The allocations come first: whatever is allocated from here on is for Withdraw to notice.
 	allocations := f.own.Allocations()
 	view, err := timelimit.Call(f.findLimit, "kubelet", func() (View, error) { return f.find(ctx, resources, claims, allocations), nil })
 	if err != nil {
@@ -89,16 +92,16 @@ func (f *Finder) find(ctx context.Context, resources []string, claims map[types.
 	f.addAdmissions(state, view.Allocations)
 	view.Unused = f.addClaims(state, claims)
 
-	addresses := f.gpuAddresses()
+	f.renewAliases()
 	for id, holders := range state.holders {
-		address := addresses.of(id)
+		address := f.gpus.of(id)
 		for _, holder := range holders {
 			holder.ID = id
 			view.Usage.Holders[address] = append(view.Usage.Holders[address], holder)
 		}
 	}
 	view.Usage.ForeignGPUs = f.findGPUDrivers(ctx, state)
-	f.addRivals(ctx, &view.Usage, state, resources)
+	f.addOtherPlugins(ctx, &view.Usage, state, resources)
 	return view
 }
 

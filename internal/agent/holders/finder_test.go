@@ -15,6 +15,7 @@ import (
 	"riser.io/riser/internal/agent/deviceplugin"
 	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/kubelet"
@@ -50,7 +51,7 @@ func start(t *testing.T) *node {
 	require.NoError(t, files.Write(pool, nil))
 	require.NoError(t, n.plugins.Serve(t.Context(), pool))
 	n.await(t, name, 1)
-	n.finder = holders.NewFinder(n.machine, kubelet.Dir, "uid-agent", n.plugins)
+	n.finder = holders.NewFinder(n.machine, family.Vendors(), kubelet.Dir, "uid-agent", n.plugins)
 	return n
 }
 
@@ -156,7 +157,7 @@ func TestProcessesAreFoundByTheirOpenFiles(t *testing.T) {
 	n := start(t)
 	require.NoError(t, n.Rebind(port, "vfio-pci"))
 	functions := []*device.Function{new(inventory.Read(n.machine, port)), new(inventory.Read(n.machine, "0000:04:00.1"))}
-	require.Empty(t, holders.NewProcessFinder(n.machine).Find(functions))
+	require.Empty(t, holders.NewProcessFinder(n.machine, family.Vendors()).Find(functions))
 
 	_, err := n.Hold("qemu", port)
 	require.NoError(t, err)
@@ -164,7 +165,7 @@ func TestProcessesAreFoundByTheirOpenFiles(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, privileged.Open(functions[1].Net.RDMA.Nodes[0]))
 
-	found := holders.NewProcessFinder(n.machine).Find(functions)
+	found := holders.NewProcessFinder(n.machine, family.Vendors()).Find(functions)
 	require.Regexp(t, `^process \d+ \(qemu\)$`, found[port][0].String())
 	require.Equal(t, types.UID(uid), found["0000:04:00.1"][0].PodUID)
 }
@@ -176,7 +177,7 @@ func TestAFunctionThatCannotBeReadInTimeHasAnUnknownHolder(t *testing.T) {
 	_, err := h.BlockReads("/proc/driver/nvidia/gpus")
 	require.NoError(t, err)
 
-	found := holders.NewProcessFinder(machine).Find([]*device.Function{&gpu, &nic})
+	found := holders.NewProcessFinder(machine, family.Vendors()).Find([]*device.Function{&gpu, &nic})
 	require.Len(t, found, 1)
 	require.Contains(t, found[gpu.Address][0].Description, "an unknown holder")
 }

@@ -15,33 +15,25 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-var (
-	embeddedAddress = regexp.MustCompile(`[0-9a-f]{4,8}:[0-9a-f]{2}:[01][0-9a-f]\.[0-7]`)
-	embeddedUUID    = regexp.MustCompile(`GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
-	// gpuResource matches the names under which the vendors' own plugins, and those that stand in for them, offer GPUs.
-	gpuResource = regexp.MustCompile(`^(nvidia|amd)\.com/(v?gpu|mig-|[sdtqc]px_)`)
-)
+var embeddedAddress = regexp.MustCompile(`[0-9a-f]{4,8}:[0-9a-f]{2}:[01][0-9a-f]\.[0-7]`)
 
 // placer tells which PCI functions another plugin means, by its IDs or by what it gives a container.
-type placer struct {
-	host host.Reader
-	gpus aliases
-}
+type placer struct{ *Finder }
 
 // text returns the functions that a text names by address or by a GPU's UUID.
 func (p placer) text(text string) (addresses []string) {
 	for _, address := range embeddedAddress.FindAllString(strings.ToLower(text), -1) {
 		addresses = append(addresses, device.NormalAddress(address))
 	}
-	for _, uuid := range embeddedUUID.FindAllString(text, -1) {
-		if address := p.gpus[uuid]; address != "" {
+	for alias, address := range p.gpus {
+		if !path.IsAbs(alias) && strings.Contains(text, alias) {
 			addresses = append(addresses, address)
 		}
 	}
 	return addresses
 }
 
-// id returns the functions that a device ID names. Google's plugin calls a GPU after its file, and a share of it nvidia0/vgpu1.
+// id returns the functions that a device ID names. Google's plugin calls a GPU after its file, and a share of that GPU FILE/vgpu1.
 func (p placer) id(id string) []string {
 	name, _, _ := strings.Cut(id, "/")
 	if address := p.gpus["/dev/"+name]; address != "" {
@@ -57,16 +49,16 @@ func (p placer) file(file string) (addresses []string) {
 		return []string{p.gpus[file]}
 	case dir == "/dev/vfio/":
 		group := "/sys/kernel/iommu_groups/" + name + "/devices"
-		members, _ := host.List(p.host, group)
+		members, _ := host.List(p.machine, group)
 		for _, member := range members {
 			// The link of a mediated device leads below its card.
-			target, _ := p.host.Readlink(group + "/" + member)
+			target, _ := p.machine.Readlink(group + "/" + member)
 			if above := embeddedAddress.FindAllString(target, -1); len(above) > 0 {
 				addresses = append(addresses, above[len(above)-1])
 			}
 		}
 	case dir == "/dev/dri/":
-		return p.functions(func(address string) bool { return p.host.Exists(pci.Path(address, "drm/"+name)) })
+		return p.functions(func(address string) bool { return p.machine.Exists(pci.Path(address, "drm/"+name)) })
 	}
 	return addresses
 }
@@ -76,33 +68,44 @@ func (p placer) response(response *pluginapi.ContainerAllocateResponse) (address
 	for _, spec := range response.GetDevices() {
 		addresses = append(addresses, p.file(spec.GetHostPath())...)
 	}
-	for _, mount := range response.GetMounts() {
-		if gpu, isGPU := strings.CutPrefix(mount.GetContainerPath(), "/var/run/nvidia-container-devices/"); isGPU {
-			addresses = append(addresses, p.nvidiaGPUs(gpu)...)
-		}
-	}
 	for _, cdi := range response.GetCdiDevices() {
-		if kind, name, _ := strings.Cut(cdi.GetName(), "="); strings.HasSuffix(kind, "nvidia.com/gpu") {
-			addresses = append(addresses, p.nvidiaGPUs(name)...)
-		} else {
-			addresses = append(addresses, p.text(name)...)
-		}
+		_, name, _ := strings.Cut(cdi.GetName(), "=")
+		addresses = append(addresses, p.text(name)...)
 	}
 	for name, value := range response.GetEnvs() {
-		if name == "NVIDIA_VISIBLE_DEVICES" {
-			addresses = append(addresses, p.nvidiaGPUs(value)...)
-		} else if strings.HasPrefix(name, "PCI") && !strings.HasSuffix(name, "_INFO") {
+		if strings.HasPrefix(name, "PCI") && !strings.HasSuffix(name, "_INFO") {
 			addresses = append(addresses, p.text(value)...)
+		}
+	}
+	for _, vendor := range p.vendors {
+		for _, list := range gpuLists(vendor.Traits().Software, response) {
+			addresses = append(addresses, p.listedGPUs(vendor, list)...)
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(addresses)))
 }
 
-// nvidiaGPUs reads a list as NVIDIA's runtime does: UUIDs, indexes in the order of the addresses, or "all".
-func (p placer) nvidiaGPUs(list string) []string {
-	all, addresses := slices.Compact(slices.Sorted(maps.Values(p.gpus))), p.text(list)
+// gpuLists returns the lists of GPUs that a response has for a vendor's container runtime.
+func gpuLists(software device.Software, response *pluginapi.ContainerAllocateResponse) []string {
+	lists := []string{response.GetEnvs()[software.ListVariable]}
+	for _, mount := range response.GetMounts() {
+		if list, ok := strings.CutPrefix(mount.GetContainerPath(), software.ListMountDir); ok && software.ListMountDir != "" {
+			lists = append(lists, list)
+		}
+	}
+	for _, cdi := range response.GetCdiDevices() {
+		if kind, list, _ := strings.Cut(cdi.GetName(), "="); software.ListCDIKind != "" && strings.HasSuffix(kind, software.ListCDIKind) {
+			lists = append(lists, list)
+		}
+	}
+	return lists
+}
+
+// listedGPUs reads a list of a vendor's GPUs: UUIDs, indexes in the order of the addresses, or "all".
+func (p placer) listedGPUs(vendor device.Vendor, list string) []string {
+	all, addresses := slices.Compact(slices.Sorted(maps.Values(p.gpusByVendor[vendor.Name()]))), p.text(list)
 	for entry := range strings.SplitSeq(list, ",") {
-		gpu, _, _ := strings.Cut(entry, ":") // A MIG slice's index follows.
+		gpu, _, _ := strings.Cut(entry, ":") // A slice's index follows.
 		if index, err := strconv.Atoi(gpu); err == nil && index >= 0 && index < len(all) {
 			addresses = append(addresses, all[index])
 		} else if entry == "all" {
@@ -116,12 +119,12 @@ func (p placer) nvidiaGPUs(list string) []string {
 func (p placer) groups(ids []string) bool {
 	return !slices.ContainsFunc(ids, func(id string) bool {
 		_, err := strconv.Atoi(id)
-		return err != nil || !p.host.Exists("/dev/vfio/"+id)
+		return err != nil || !p.machine.Exists("/dev/vfio/"+id)
 	})
 }
 
-// suspects returns the functions that a plugin could mean by an ID that says nothing: those like the ones
-// that it is known to serve or, if there are none, the GPUs that its resource is named for.
+// suspects returns the functions that a plugin could mean by an ID that says nothing: those like the functions
+// that the plugin is known to serve or, if there are none, the GPUs that its resource is named for.
 func (p placer) suspects(resource string, served []string) []string {
 	if len(served) > 0 {
 		models := map[string]bool{}
@@ -130,28 +133,31 @@ func (p placer) suspects(resource string, served []string) []string {
 		}
 		return p.functions(func(address string) bool { return models[p.model(address)] })
 	}
-	name := gpuResource.FindStringSubmatch(resource)
-	if name == nil {
+	i := slices.IndexFunc(p.vendors, func(vendor device.Vendor) bool {
+		names := vendor.Traits().Software.Resources
+		return names != nil && names.MatchString(resource)
+	})
+	if i < 0 {
 		return nil
 	}
 	return p.functions(func(address string) bool {
 		class := p.attribute(address, "class")
 		isGPU := strings.HasPrefix(class, "0x03") || strings.HasPrefix(class, "0x12") // A display controller, or an accelerator.
-		return isGPU && p.attribute(address, "vendor") == "0x"+device.NormalVendor(name[1])
+		return isGPU && p.attribute(address, "vendor") == "0x"+p.vendors[i].Traits().PCIID
 	})
 }
 
 func (p placer) model(address string) string {
-	driver, _ := host.LinkName(p.host, pci.Path(address, "driver"))
+	driver, _ := host.LinkName(p.machine, pci.Path(address, "driver"))
 	return p.attribute(address, "vendor") + p.attribute(address, "device") + driver
 }
 
 func (p placer) attribute(address, name string) string {
-	value, _ := host.Attribute(p.host, pci.Path(address, name)) // Discovery reports a function that cannot be read.
+	value, _ := host.Attribute(p.machine, pci.Path(address, name)) // Discovery reports a function that cannot be read.
 	return value
 }
 
 func (p placer) functions(keep func(address string) bool) []string {
-	addresses, _ := host.List(p.host, pci.DevicesDir)
+	addresses, _ := host.List(p.machine, pci.DevicesDir)
 	return slices.DeleteFunc(addresses, func(address string) bool { return !keep(address) })
 }

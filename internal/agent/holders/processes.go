@@ -2,6 +2,7 @@ package holders
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"regexp"
@@ -11,14 +12,12 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/inventory"
-	"riser.io/riser/internal/device/nvidia"
-	"riser.io/riser/internal/device/nvidia/nvml"
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/device/vfio"
 	"riser.io/riser/internal/host"
@@ -26,22 +25,23 @@ import (
 	"riser.io/riser/internal/timelimit"
 )
 
-// vfioDevice is what a descriptor links to that was got from a VFIO group. It outlives the group's own.
+// vfioDevice is the link target of a device's descriptor from a VFIO group, which outlives the group's own descriptor.
 const vfioDevice = "anon_inode:[vfio-device]"
 
-// procTimeout bounds a look through all processes, of which a busy node has tens of thousands.
+// procTimeout bounds a search through all processes, of which a busy node has tens of thousands.
 const procTimeout = 20 * time.Second
 
 // ProcessFinder finds the processes that hold functions. What it cannot read in time has an
 // unknown holder. It is safe for concurrent use.
 type ProcessFinder struct {
 	host                 host.Reader
+	vendors              device.Vendors
 	readLimit, procLimit *timelimit.Limit
 }
 
 // NewProcessFinder returns a finder for one machine.
-func NewProcessFinder(r host.Reader) *ProcessFinder {
-	return &ProcessFinder{host: r, readLimit: timelimit.New(readTimeout), procLimit: timelimit.New(procTimeout)}
+func NewProcessFinder(r host.Reader, vendors device.Vendors) *ProcessFinder {
+	return &ProcessFinder{host: r, vendors: vendors, readLimit: timelimit.New(readTimeout), procLimit: timelimit.New(procTimeout)}
 }
 
 // Find returns, by address, the processes that have a device file of one of the functions open. It
@@ -49,18 +49,13 @@ func NewProcessFinder(r host.Reader) *ProcessFinder {
 func (p *ProcessFinder) Find(functions []*device.Function) map[string][]plan.Holder {
 	// All are read at once, so that the functions of a stuck driver cost one wait.
 	listed, errs := make([]listing, len(functions)), make([]error, len(functions))
-	var group errgroup.Group
-	group.SetLimit(64)
-	for i, f := range functions {
-		group.Go(func() error {
-			listed[i], errs[i] = timelimit.Call(p.readLimit, f.Address, func() (listing, error) {
-				files, err := deviceFiles(p.host, f)
-				return listing{f.Address, files, f.ReadError == "" && f.OnVFIO() && enabled(p.host, f)}, err
-			})
-			return nil
+	workqueue.ParallelizeUntil(context.Background(), 64, len(functions), func(i int) {
+		f := functions[i]
+		listed[i], errs[i] = timelimit.Call(p.readLimit, f.Address, func() (listing, error) {
+			files, err := deviceFiles(p.host, f, p.vendors.TraitsOf(f).Software)
+			return listing{f.Address, files, f.ReadError == "" && f.OnVFIO() && enabled(p.host, f)}, err
 		})
-	}
-	_ = group.Wait()
+	})
 
 	found := map[string][]plan.Holder{}
 	for i, f := range functions {
@@ -71,7 +66,7 @@ func (p *ProcessFinder) Find(functions []*device.Function) map[string][]plan.Hol
 	if !slices.ContainsFunc(listed, func(l listing) bool { return len(l.files) > 0 }) {
 		return found
 	}
-	holding, err := timelimit.Call(p.procLimit, "/proc", func() (map[string][]plan.Holder, error) { return holdersOf(p.host, listed) })
+	holding, err := timelimit.Call(p.procLimit, "/proc", func() (map[string][]plan.Holder, error) { return p.holdersOf(listed) })
 	for _, l := range listed {
 		holders := holding[l.address]
 		if err != nil && len(l.files) > 0 {
@@ -92,9 +87,9 @@ type listing struct {
 	enabled bool
 }
 
-// holdersOf returns those that it has found even with an error.
-func holdersOf(r host.Reader, listed []listing) (map[string][]plan.Holder, error) {
-	openers, err := openFiles(r)
+// holdersOf returns the holders that it has found even with an error.
+func (p *ProcessFinder) holdersOf(listed []listing) (map[string][]plan.Holder, error) {
+	openers, err := openFiles(p.host)
 	found := map[string][]plan.Holder{}
 	for _, l := range listed {
 		var pids []string
@@ -106,13 +101,27 @@ func holdersOf(r host.Reader, listed []listing) (map[string][]plan.Holder, error
 		}
 		var holders []plan.Holder
 		for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
-			if command, _ := host.Attribute(r, "/proc/"+pid+"/comm"); command != ownHelper {
-				holders = append(holders, describe(r, pid, command))
+			command, _ := host.Attribute(p.host, "/proc/"+pid+"/comm")
+			if helper, daemon := p.recognize(command); !helper {
+				holders = append(holders, plan.Holder{Holder: describe(p.host, pid, command), Service: daemon})
 			}
 		}
 		found[l.address] = holders
 	}
 	return found, err
+}
+
+// recognize reports whether a command is a session's own helper, or one of a vendor's daemons.
+func (p *ProcessFinder) recognize(command string) (helper, daemon bool) {
+	const longest = 15 // The kernel cuts a command's name to this length.
+	is := func(name string) bool {
+		return name != "" && slices.Contains([]string{name, name[:min(len(name), longest)]}, command)
+	}
+	for _, vendor := range p.vendors {
+		software := vendor.Traits().Software
+		helper, daemon = helper || is(software.Helper), daemon || slices.ContainsFunc(software.Daemons, is)
+	}
+	return helper, daemon
 }
 
 func unknown(why string, err error) plan.Holder {
@@ -138,9 +147,9 @@ func withoutGroup(openers map[string][]string) []string {
 }
 
 // deviceFiles returns the files under /dev through which a process can use a function.
-func deviceFiles(r host.Reader, f *device.Function) ([]string, error) {
+func deviceFiles(r host.Reader, f *device.Function, software device.Software) ([]string, error) {
 	if f.ReadError != "" {
-		return nil, nil // Nothing is done to it, and reading it may block.
+		return nil, nil // No step is taken on such a function, and reading it may block.
 	}
 	if f.IsSlice() {
 		return f.GPU.Files, nil
@@ -169,11 +178,9 @@ func deviceFiles(r host.Reader, f *device.Function) ([]string, error) {
 	if f.OnVFIO() && f.IOMMUGroup != nil {
 		files = append(files, vfio.GroupNode(*f.IOMMUGroup))
 	}
-	surveyed := f.GPU != nil && len(f.GPU.Files) > 0
-	if f.Driver == "nvidia" && !surveyed {
-		if minor, err := strconv.Atoi(nvidia.Information(r, f.Address)["Device Minor"]); err == nil {
-			files = append(files, nvml.GPUNode(minor))
-		}
+	observed := f.GPU != nil && len(f.GPU.Files) > 0
+	if !observed && f.OnHostDriver() && software.Aliases != nil {
+		files = append(files, slices.DeleteFunc(software.Aliases(r, f.Address), func(alias string) bool { return !strings.HasPrefix(alias, "/dev/") })...)
 	}
 	return files, errors.Join(errs...)
 }
@@ -208,15 +215,13 @@ func openFiles(r host.Reader) (map[string][]string, error) {
 var podCgroup = regexp.MustCompile(`pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})`)
 
 // describe names a process by its pod, if it has one.
-func describe(r host.Reader, pid, command string) plan.Holder {
-	holder := plan.Holder{Service: isService(command)}
+func describe(r host.Reader, pid, command string) v1alpha1.Holder {
 	cgroup, _ := host.Attribute(r, "/proc/"+pid+"/cgroup")
-	if m := podCgroup.FindStringSubmatch(cgroup); m != nil {
-		uid := types.UID(strings.ReplaceAll(m[1], "_", "-"))
-		name := podNames(r)[uid]
-		holder.Holder = v1alpha1.Holder{Namespace: name.Namespace, Pod: name.Name, PodUID: uid}
-	} else {
-		holder.Description = fmt.Sprintf("process %s (%s)", pid, command)
+	m := podCgroup.FindStringSubmatch(cgroup)
+	if m == nil {
+		return v1alpha1.Holder{Description: fmt.Sprintf("process %s (%s)", pid, command)}
 	}
-	return holder
+	uid := types.UID(strings.ReplaceAll(m[1], "_", "-"))
+	name := podNames(r)[uid]
+	return v1alpha1.Holder{Namespace: name.Namespace, Pod: name.Name, PodUID: uid}
 }

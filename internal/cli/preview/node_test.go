@@ -37,7 +37,7 @@ type node struct {
 func start(t *testing.T, hardware simhost.Hardware) *node {
 	t.Parallel()
 	h, machine := simhost.Start(t, hardware)
-	n := &node{Host: h, t: t, machine: machine, scanner: inventory.NewScanner(machine, family.Vendors(), inventory.DefaultPatience, func() {})}
+	n := &node{Host: h, t: t, machine: machine, scanner: inventory.NewScanner(machine, family.Vendors(), inventory.DefaultTimeout, func() {})}
 	t.Cleanup(func() { require.NoError(t, n.scanner.Close()) })
 	return n
 }

@@ -3,11 +3,16 @@
 package amd
 
 import (
+	"regexp"
+
+	"k8s.io/client-go/util/flowcontrol"
+
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 )
 
 const (
+	pciID      = "1002"
 	driverName = "amdgpu"
 	moduleDir  = "/sys/module/amdgpu/"
 	gimModule  = "gim"
@@ -25,7 +30,7 @@ const (
 )
 
 var traits = device.Traits{
-	PCIID: "1002",
+	PCIID: pciID,
 	Settings: []device.SettingSpec{{
 		Name: SettingMemory, Action: ActionSetMemory, Title: "the memory partition of", Order: device.OrderBeforeDividing,
 		Scope: device.ScopeFabric, Timeout: device.ResetTimeout, Failure: v1alpha1.ReasonPartitionFailed, OutlastsDriver: true,
@@ -33,7 +38,9 @@ var traits = device.Traits{
 		Name: SettingCompute, Action: ActionSetCompute, Title: "the compute partition of", Order: device.OrderDividing,
 		Scope: device.ScopeCard, Timeout: device.ResetTimeout, Failure: v1alpha1.ReasonPartitionFailed,
 	}},
-	Fabric: "XGMI hive",
+	Fabric:          "XGMI hive",
+	Software:        device.Software{DRADriver: "gpu.amd.com", Resources: regexp.MustCompile(`^amd\.com/(v?gpu|[sdtqc]px_)`)},
+	CompleteCapture: completeCapture,
 	VFDriver: &device.VFDriver{
 		Module: gimModule, Title: "GIM",
 		Advice: "Ask for a number that the GPU supports, in the policy that sets module: GIM or in the host's own vf_num",
@@ -65,5 +72,5 @@ func (Vendor) Fits(request device.DivisionRequest, f *device.Function) bool {
 
 // Open implements device.Vendor.
 func (Vendor) Open(site device.Site) device.Session {
-	return &session{site: site, turn: make(chan struct{}, 1)}
+	return &session{site: site, turn: make(chan struct{}, 1), backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff)}
 }

@@ -20,10 +20,11 @@ const gpu0, gpu1, gpu2 = "0000:85:00.0", "0000:95:00.0", "0000:a5:00.0"
 // bench is a session with a simulated host.
 type bench struct {
 	*simhost.Host
-	t       *testing.T
-	site    device.Site
-	session device.Session
-	config  device.SurveyConfig
+	t          *testing.T
+	site       device.Site
+	session    device.Session
+	goal       device.HostGoal
+	journalled map[string][]device.Fault
 	// changed has a value once the session has asked for a survey.
 	changed chan struct{}
 	// gpus are as of the last survey.
@@ -33,7 +34,7 @@ type bench struct {
 func start(t *testing.T, hardware simhost.Hardware) *bench {
 	t.Helper()
 	h, m := simhost.Start(t, hardware)
-	b := &bench{Host: h, t: t, config: device.SurveyConfig{Serving: true}, changed: make(chan struct{}, 1)}
+	b := &bench{Host: h, t: t, goal: device.HostGoal{Use: device.UseServe}, changed: make(chan struct{}, 1)}
 	b.site = device.Site{Reader: m, Machine: m, Changed: func() {
 		select {
 		case b.changed <- struct{}{}:
@@ -66,17 +67,28 @@ func functions(t *testing.T, r host.Reader) []*device.Function {
 	return slices.DeleteFunc(all, func(f *device.Function) bool { return f.Kind != v1alpha1.KindGPU })
 }
 
-// survey takes one, and journals its faults.
-func (b *bench) survey() device.Survey {
+// survey scans as the agent does, and journals the faults.
+func (b *bench) survey() device.Observation {
+	b.t.Helper()
+	if found := b.scan(); !found.Rescan {
+		return found
+	}
+	return b.scan()
+}
+
+func (b *bench) scan() device.Observation {
 	b.t.Helper()
 	b.gpus = functions(b.t, b.site.Machine)
-	found := b.session.Survey(b.t.Context(), b.gpus, b.config)
+	if b.goal.Use != device.UseInspect {
+		b.session.EnsureHost(b.t.Context(), b.gpus, b.goal)
+	}
+	found := b.session.Observe(b.t.Context(), b.gpus, b.goal, b.journalled)
 	for _, f := range b.gpus {
 		if gpu := found.GPUs[f.Address]; gpu != nil {
 			f.SetGPU(gpu)
 		}
 	}
-	b.config.Faults = found.Faults
+	b.journalled = found.Faults
 	return found
 }
 

@@ -26,13 +26,13 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 	}
 	switch step.Action {
 	case ActionSetCompute:
-		defer s.change(step.Function.Address)()
+		defer s.changing.Add(step.Function.Address)()
 		return setCompute(m, step.Function.Address, step.Value)
 	case ActionSetMemory:
 		return s.setMemory(ctx, m, step)
 	case device.ActionSwitchDriver:
-		if s.rest > minRest { // A GPU that does not bind must not put off the node's own driver.
-			s.retryAfter(minRest)
+		if s.backoff.Get(driverName) > minBackoff { // A GPU that does not bind must not put off the node's own driver.
+			s.retrySoon()
 		}
 		s.failure.Store(nil)
 		return switchDriver(m, step.Value != "", s.sealed.Load())
@@ -79,7 +79,7 @@ func (s *session) setMemory(ctx context.Context, m host.Machine, step device.Ste
 	for i, c := range members {
 		addresses[i] = c.address
 	}
-	defer s.change(addresses...)()
+	defer s.changing.Add(addresses...)()
 
 	// The driver ignores a request for the mode that is in force, so the only way to be rid of an
 	// earlier request is to carry it out first.
@@ -113,7 +113,7 @@ func (s *session) switchMemory(ctx context.Context, m host.Machine, address stri
 		return modes{}, errors.Join(fmt.Errorf("the driver refused: %w. %s", host.Cause(err), pci.SeeKernelLog), noteRequest(m, hive, earlier))
 	}
 	if err := reload(ctx, m, hive); err != nil {
-		s.retryAfter(minRest)
+		s.retrySoon()
 		return modes{}, fmt.Errorf("reloading amdgpu for the XGMI hive: %w", err)
 	}
 	if err := noteRequest(m, hive, ""); err != nil {
@@ -144,7 +144,8 @@ func drainedHive(r host.Reader, step device.Step) ([]*card, error) {
 	}
 	members, hive := []*card{}, cards[own].nodes[0].hive
 	for i, c := range cards {
-		if i != own && (hive == 0 || len(c.nodes) == 0 || c.nodes[0].hive != hive) {
+		sameHive := hive != 0 && len(c.nodes) > 0 && c.nodes[0].hive == hive
+		if i != own && !sameHive {
 			continue
 		}
 		if i != own && !slices.ContainsFunc(step.Affects, func(f *device.Function) bool { return f.Ref().Device() == c.address }) {

@@ -152,11 +152,11 @@ func TestTheNodesOwnDriverIsKeptOutWhileRiserInstallsOne(t *testing.T) {
 	require.False(t, b.survey().Driver.Ready)
 
 	b.allow("")
-	b.config.Wanted = true
+	b.goal.Driver = device.DriverRequested
 	require.False(t, b.survey().Driver.Ready)
 	require.Empty(t, b.Writes(), "an upgrade passes through having no driver")
 
-	b.config.Wanted = false
+	b.goal.Driver = device.DriverOwn
 	b.survey()
 	require.Len(t, b.survey().GPUs, 1)
 	now, err := b.Snapshot()

@@ -109,7 +109,7 @@ func protectFirmware(m host.Machine, managed, sealed bool) error {
 // liftStrayBlacklist removes a blacklist that no driver's record goes with, as on a machine that was
 // cloned from a node, and has the node's own amdgpu loaded.
 func liftStrayBlacklist(m host.Machine) error {
-	// The survey's configuration may be older than a step that has just allowed a driver.
+	// The scan's goal may be older than a step that has just allowed a driver.
 	if allowed, err := gpu.Allowed(m, v1alpha1.VendorAMD); allowed != "" || err != nil {
 		return err
 	}
@@ -127,7 +127,7 @@ func handBackFirmware(m host.Machine, gpus []*device.Function, sealed bool) erro
 	if sealed || ownedByMachineConfig(m) {
 		return dropSavedFirmware(m.Files())
 	}
-	// The survey's configuration may be older than a step that has just allowed a driver.
+	// The scan's goal may be older than a step that has just allowed a driver.
 	if allowed, err := gpu.Allowed(m, v1alpha1.VendorAMD); allowed != "" || err != nil {
 		return err
 	}
@@ -145,25 +145,24 @@ func handBackFirmware(m host.Machine, gpus []*device.Function, sealed bool) erro
 	return setReloading(m, append(reloading(m), unbound))
 }
 
-// handBack loads the node's own amdgpu once Riser's has gone for good, and reports whether it did.
-// If it returns an error, it leaves handBackFile for another try.
-func handBack(ctx context.Context, m host.Machine) (loaded bool, err error) {
+// handBack loads the node's own amdgpu once Riser's has gone for good. With an error, it leaves handBackFile for another try.
+func handBack(ctx context.Context, m host.Machine) error {
 	if !m.Exists(moduleDir) {
 		err := m.LoadModule(ctx, driverName)
-		loaded = m.Exists(moduleDir)
-		if mayLoadLater := ctx.Err() != nil || ownModule(m) != ""; mayLoadLater && !loaded {
-			return false, fmt.Errorf("loading the node's own amdgpu: %w", cmp.Or(err, errors.New("modprobe succeeded and loaded nothing")))
+		if mayLoadLater := ctx.Err() != nil || ownModule(m) != ""; mayLoadLater && !m.Exists(moduleDir) {
+			return fmt.Errorf("loading the node's own amdgpu: %w", cmp.Or(err, errors.New("modprobe succeeded and loaded nothing")))
 		}
 	}
-	return loaded, m.Files().Remove(handBackFile)
+	return m.Files().Remove(handBackFile)
 }
 
 // ownedByMachineConfig reports whether the node runs OpenShift's CoreOS, whose /etc is not an agent's to change.
 func ownedByMachineConfig(r host.Reader) bool {
-	release, _ := host.Attribute(r, "/etc/os-release") // CoreOS has one.
+	release, _ := host.Attribute(r, "/etc/os-release") // CoreOS always has this file.
 	for line := range strings.Lines(release) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
-		if key == "OPENSHIFT_VERSION" || key == "ID" && strings.Trim(value, `"'`) == "rhcos" {
+		isRHCOS := key == "ID" && strings.Trim(value, `"'`) == "rhcos"
+		if isRHCOS || key == "OPENSHIFT_VERSION" {
 			return true
 		}
 	}

@@ -24,7 +24,9 @@ func (b *bench) allow(config string) {
 	b.t.Helper()
 	require.NoError(b.t, b.set("amd", device.SettingDriverConfig, config))
 	require.NoError(b.t, gpu.Allow(b.Files(), v1alpha1.VendorAMD, config))
-	b.config.Managed = config != ""
+	if b.goal.Driver = device.DriverOwn; config != "" {
+		b.goal.Driver = device.DriverInstalled
+	}
 }
 
 func (b *bench) kmmLoads(version string) {
@@ -126,7 +128,7 @@ func TestKMMsFirmwareIsNotTakenForThatOfANodeWhoseOwnIsCompressed(t *testing.T) 
 
 func TestFirmwareIsNeitherSavedNorPutBackOnOpenShift(t *testing.T) {
 	for name, seal := range map[string]func(*bench){
-		"by the cluster": func(b *bench) { b.config.SealedEtc = true },
+		"by the cluster": func(b *bench) { b.goal.SealedEtc = true },
 		"by the node": func(b *bench) {
 			require.NoError(b.t, b.Files().WriteFile("/etc/os-release", []byte("ID=rhcos\n"), 0o644))
 		},

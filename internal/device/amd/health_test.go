@@ -108,20 +108,20 @@ func TestCountersArePolledOnlyWhileServing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var asked atomic.Int32
 		session := amd.Vendor{}.Open(device.Site{Reader: capture, Changed: func() { asked.Add(1) }})
-		survey := func(serving bool) {
-			session.Survey(t.Context(), functions(t, capture), device.SurveyConfig{Serving: serving})
+		survey := func(use device.HostUse) {
+			session.Observe(t.Context(), functions(t, capture), device.HostGoal{Use: use}, nil)
 		}
 		askedInAnHour := func() int32 {
 			time.Sleep(time.Hour)
 			return asked.Swap(0)
 		}
-		survey(true)
-		survey(true)
+		survey(device.UseServe)
+		survey(device.UseServe)
 		require.EqualValues(t, 1, askedInAnHour())
-		survey(true)
-		survey(false)
+		survey(device.UseServe)
+		survey(device.UseClean)
 		require.Zero(t, askedInAnHour())
-		survey(true)
+		survey(device.UseServe)
 		require.NoError(t, session.Close())
 		require.Zero(t, askedInAnHour())
 	})

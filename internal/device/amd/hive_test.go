@@ -108,7 +108,7 @@ func TestAPartitionKeepsItsIDWhenTheGPUsAreProbedInAnotherOrder(t *testing.T) {
 	}
 	require.Len(t, distinct, 16)
 
-	b.config.Serving, b.config.Tidy = false, true
+	b.goal.Use = device.UseClean
 	ids("SPX")
 	require.Empty(t, found.Diff(b.snapshot()))
 }

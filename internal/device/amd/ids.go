@@ -18,11 +18,28 @@ import (
 // to boot, but the kubelet starts a pod again with the ID that it had.
 const idsFile = "/var/lib/riser/amd-partitions.json"
 
-// keepIDs gives the partitions of these GPUs the IDs that they had before. A new partition keeps the
+// partitionIDs carries new IDs from the observation that finds them to the EnsureHost that stores them.
+type partitionIDs struct {
+	// unstored is the next content of idsFile, and err says why the last could not be written.
+	unstored []byte
+	err      error
+}
+
+func (p *partitionIDs) store(m host.Machine, use device.HostUse) {
+	p.err = nil
+	if use == device.UseClean && m.Exists(idsFile) {
+		_ = m.Files().Remove(idsFile) // The next scan tries again.
+	} else if use == device.UseServe && p.unstored != nil {
+		p.err = m.Files().WriteFile(idsFile, p.unstored, 0o644)
+	}
+	p.unstored = nil
+}
+
+// assign gives the partitions of these GPUs the IDs that they had before. A new partition keeps the
 // driver's name, by which AMD's own device plugin knows it, unless another partition has that ID.
-func keepIDs(site device.Site, gpus map[string]*device.GPU, serving bool) error {
+func (p *partitionIDs) assign(r host.Reader, gpus map[string]*device.GPU) {
 	ids := map[string]string{}
-	if stored, err := host.Attribute(site.Reader, idsFile); err != nil || json.Unmarshal([]byte(stored), &ids) != nil {
+	if stored, err := host.Attribute(r, idsFile); err != nil || json.Unmarshal([]byte(stored), &ids) != nil {
 		ids = map[string]string{} // The driver's names are all that is left to go by.
 	}
 	known, taken := len(ids), sets.New(slices.Collect(maps.Values(ids))...)
@@ -43,11 +60,9 @@ func keepIDs(site device.Site, gpus map[string]*device.GPU, serving bool) error 
 			slice.ID = ids[key]
 		}
 	}
-	if len(ids) == known || !serving || site.Machine == nil {
-		return nil
+	if len(ids) > known {
+		p.unstored, _ = json.Marshal(ids) // Plain data always encodes.
 	}
-	data, _ := json.Marshal(ids) // Plain data always encodes.
-	return site.Machine.Files().WriteFile(idsFile, data, 0o644)
 }
 
 func spareID(number uint64) string { return fmt.Sprint(sparePrefix, "_", number) }

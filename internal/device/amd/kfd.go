@@ -126,9 +126,9 @@ func listDRM(r host.Reader, dir string) []string {
 	})
 }
 
-// CompleteCapture makes up from KFD for what a capture leaves out: the GPUs' driver links, or all PCI devices.
-func CompleteCapture(r host.Reader, functions []*device.Function) []*device.Function {
-	bare, vendor := len(functions) == 0, device.NormalVendor(string(v1alpha1.VendorAMD))
+// completeCapture makes up from KFD for what a capture leaves out: the GPUs' driver links, or all PCI devices.
+func completeCapture(r host.Reader, functions []*device.Function) []*device.Function {
+	bare := len(functions) == 0
 	for _, n := range readTopology(r).nodes {
 		i := slices.IndexFunc(functions, func(f *device.Function) bool { return f.Address == n.address(0) })
 		switch {
@@ -136,7 +136,7 @@ func CompleteCapture(r host.Reader, functions []*device.Function) []*device.Func
 			functions[i].Driver = cmp.Or(functions[i].Driver, driverName)
 		case bare:
 			functions = append(functions, &device.Function{
-				Address: n.address(0), Kind: v1alpha1.KindGPU, Vendor: vendor, DeviceID: n.deviceID, Driver: driverName,
+				Address: n.address(0), Kind: v1alpha1.KindGPU, Vendor: pciID, DeviceID: n.deviceID, Driver: driverName,
 			})
 		}
 	}

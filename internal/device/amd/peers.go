@@ -29,7 +29,7 @@ func readGPUs(r host.Reader) (gpus []*device.Function) {
 	// What cannot be read is of no known model.
 	addresses, _ := host.List(r, pci.DevicesDir)
 	for _, address := range addresses {
-		if vendor, _ := host.Attribute(r, pci.Path(address, "vendor")); device.NormalID(vendor) == device.NormalVendor("amd") {
+		if vendor, _ := host.Attribute(r, pci.Path(address, "vendor")); device.NormalID(vendor) == pciID {
 			id, _ := host.Attribute(r, pci.Path(address, "device"))
 			driver, _ := host.LinkName(r, pci.Path(address, "driver"))
 			gpus = append(gpus, &device.Function{Address: address, DeviceID: device.NormalID(id), Driver: driver})

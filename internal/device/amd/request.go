@@ -40,7 +40,7 @@ func noteRequest(m host.Machine, addresses []string, mode string) error {
 func forgetMetRequests(m host.Machine) {
 	for address, mode := range requests(m) {
 		if now, err := readModes(m, address); err == nil && now.memory == mode {
-			_ = noteRequest(m, []string{address}, "") // The next survey tries again.
+			_ = noteRequest(m, []string{address}, "") // The next scan tries again.
 		}
 	}
 }

@@ -18,7 +18,7 @@ import (
 // surveyUntil surveys only when the session asks for it, until it has so many GPUs.
 func (b *bench) surveyUntil(gpus int) {
 	b.t.Helper()
-	b.config.Serving, b.config.Tidy = false, true // A session that serves asks now and then in any case.
+	b.goal.Use = device.UseClean // A session that serves asks now and then in any case.
 	for deadline := time.After(time.Minute); len(b.survey().GPUs) < gpus; {
 		select {
 		case <-b.changed:
@@ -121,7 +121,7 @@ func TestADriverThatCannotLoadIsGivenUpOnceNoPolicyIsLeft(t *testing.T) {
 	b.Intercept(func(simhost.Write, func() error) error { return syscall.ENOEXEC })
 	require.NoError(t, b.set("amd", device.SettingDriverConfig, ""))
 
-	b.config.Serving, b.config.Tidy = false, true
+	b.goal.Use = device.UseClean
 	require.Eventually(t, func() bool { return strings.Contains(b.survey().Driver.Message, "has stopped trying") }, 30*time.Second, 50*time.Millisecond)
 	require.Contains(t, b.survey().Driver.Message, syscall.ENOEXEC.Error())
 	require.Empty(t, found.Diff(b.snapshot()))
@@ -137,8 +137,8 @@ func TestADriverThatLoadsBetweenTheInventoryAndTheSurveyOutdatesBoth(t *testing.
 	require.NoError(t, b.UnloadAMDGPU())
 	unbound := functions(t, b.site.Machine)
 	require.NoError(t, b.LoadGIM("8.2.0.K", 8))
-	found := b.session.Survey(t.Context(), unbound, b.config)
-	require.True(t, found.Outdated)
+	found := b.session.Observe(t.Context(), unbound, b.goal, nil)
+	require.True(t, found.Rescan)
 	require.False(t, found.Driver.Ready)
 	require.True(t, b.survey().Driver.Ready)
 }

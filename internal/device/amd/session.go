@@ -7,12 +7,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/client-go/util/flowcontrol"
+
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/gpu"
 	"riser.io/riser/internal/device/pci"
 )
 
-// pollInterval is how often the RAS counters are read when nothing else asks for a survey. The
+// pollInterval is how often the RAS counters are read when nothing else asks for a scan. The
 // kernel announces no change in them.
 const pollInterval = 30 * time.Second
 
@@ -21,69 +24,66 @@ type session struct {
 	site device.Site
 	// turn is held while the driver is being changed. KFD refuses two partition changes at once.
 	turn chan struct{}
-	// rest is zero unless a bind or modprobe has failed, and then ends at restUntil. Both go with the turn.
-	rest      time.Duration
-	restUntil time.Time
+	// backoff has an entry for driverName after a bind or a modprobe has failed.
+	backoff *flowcontrol.Backoff
 	// failure says why the last try did not bring the node's own driver back.
 	failure atomic.Pointer[string]
-
-	// sealed is the last survey's SealedEtc.
+	// sealed is the last goal's SealedEtc.
 	sealed atomic.Bool
+	// changing has the GPUs that this session's steps change, and released those that other steps do.
+	changing, released gpu.Busy
 
-	// These belong to the running survey.
-	last     device.Survey
+	// These belong to the running scan.
+	last     device.Observation
 	topology topology
 	stamp    string
+	ids      partitionIDs
 
-	mu sync.Mutex
-	// changing are the addresses of the GPUs that the running step changes.
-	changing []string
-	// steps counts the steps that have begun.
-	steps    int
-	releases int
-	poll     *time.Timer
-	closed   bool
+	mu     sync.Mutex
+	poll   *time.Timer
+	closed bool
 }
 
-// Survey implements device.Session.
-func (s *session) Survey(ctx context.Context, gpus []*device.Function, config device.SurveyConfig) device.Survey {
-	defer s.schedulePoll(config.Serving && !config.Paused && slices.ContainsFunc(gpus, func(f *device.Function) bool { return f.Driver == driverName }))
-	s.sealed.Store(config.SealedEtc)
-	s.mu.Lock()
-	released := s.releases > 0
-	s.mu.Unlock()
+// EnsureHost implements device.Session.
+func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal device.HostGoal) {
+	s.sealed.Store(goal.SealedEtc)
+	s.ids.store(s.site.Machine, goal.Use)
+	// Resuming could bind a GPU that a step has just unbound.
+	if !goal.Driver.Changing() && s.released.Now().Running == 0 {
+		s.resume(ctx, gpus, goal)
+	}
+}
+
+// Observe implements device.Session.
+func (s *session) Observe(_ context.Context, gpus []*device.Function, goal device.HostGoal, journalled map[string][]device.Fault) device.Observation {
+	serving := goal.Use == device.UseServe && !goal.Driver.Changing()
+	defer s.schedulePoll(serving && slices.ContainsFunc(gpus, func(f *device.Function) bool { return f.Driver == driverName }))
 	switch {
-	case released:
-	case config.Paused:
-		s.last, s.stamp = device.Survey{Driver: s.readDriver(), Faults: config.Faults}, ""
-	case s.site.Machine != nil && (config.Serving || config.Tidy) && s.resume(ctx, gpus, config):
-		return s.outdated(config)
+	case s.released.Now().WholeDriver:
+		stale := s.last
+		stale.Stale, stale.Rescan = true, false
+		return stale
+	case goal.Driver.Changing():
+		s.last, s.stamp = device.Observation{Driver: s.readDriver(), Faults: journalled}, ""
 	default:
-		found := s.survey(gpus, config)
+		found := s.observe(gpus, goal, journalled)
 		if found.Driver.Ready && s.boundSinceInventory(gpus) {
-			return s.outdated(config)
+			s.site.Changed()
+			return device.Observation{Driver: v1alpha1.DriverStatus{Message: "the driver has only just been given its GPUs"}, Faults: journalled, Rescan: true}
 		}
 		s.last = found
 	}
-	if config.Tidy && !released && s.site.Machine != nil && s.site.Reader.Exists(idsFile) {
-		_ = s.site.Machine.Files().Remove(idsFile) // The next survey tries again.
-	}
-	s.last.Driver.Blacklisted = config.Wanted && blacklisted(s.site.Reader)
+	s.last.Driver.Blacklisted = goal.Driver != device.DriverOwn && blacklisted(s.site.Reader)
 	return s.last
 }
 
-// outdated is the survey for an inventory that shows GPUs without the driver which they now have.
-func (s *session) outdated(config device.SurveyConfig) device.Survey {
-	s.site.Changed()
-	return device.Survey{Driver: v1alpha1.DriverStatus{Message: "the driver has only just been given its GPUs"}, Faults: config.Faults, Outdated: true}
-}
-
-// boundSinceInventory reports whether someone else, such as KMM, has just given a GPU its driver. The
-// planner would otherwise bind that GPU anew, which under GIM destroys its VFs.
+// boundSinceInventory reports whether EnsureHost, or someone else such as KMM, has just given a GPU its
+// driver. The planner would otherwise bind that GPU anew, which under GIM destroys its VFs.
 func (s *session) boundSinceInventory(gpus []*device.Function) bool {
-	changing, _ := s.activity()
+	busy := slices.Concat(s.changing.Now().Addresses, s.released.Now().Addresses)
 	return s.site.Machine != nil && slices.ContainsFunc(gpus, func(f *device.Function) bool {
-		return f.Driver == "" && f.ReadError == "" && !slices.Contains(changing, f.Address) && s.site.Reader.Exists(pci.Path(f.Address, "driver"))
+		byStep := slices.Contains(busy, f.Address) || slices.Contains(busy, f.Ref().Device())
+		return f.Driver == "" && f.ReadError == "" && !byStep && s.site.Reader.Exists(pci.Path(f.Address, "driver"))
 	})
 }
 
@@ -99,16 +99,7 @@ func (s *session) schedulePoll(wanted bool) {
 }
 
 // Release implements device.Session.
-func (s *session) Release() (resume func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.releases++
-	return sync.OnceFunc(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.releases--
-	})
-}
+func (s *session) Release(addresses ...string) (resume func()) { return s.released.Add(addresses...) }
 
 // Close implements device.Session.
 func (s *session) Close() error {
@@ -117,24 +108,4 @@ func (s *session) Close() error {
 	s.mu.Unlock()
 	s.schedulePoll(false)
 	return nil
-}
-
-// change notes which GPUs a step is about to change, until done is called.
-func (s *session) change(addresses ...string) (done func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.changing = addresses
-	s.steps++
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.changing = nil
-	}
-}
-
-// activity says which GPUs are being changed, and how many changes have begun.
-func (s *session) activity() (changing []string, steps int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.changing, s.steps
 }

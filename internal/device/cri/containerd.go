@@ -98,7 +98,7 @@ func readContainerd(r host.Reader, main string) (files []containerdFile, failed 
 			continue
 		}
 		seen[file.path] = true
-		if err := readTOML(r, file.path, &file); host.IgnoreAbsent(err) != nil {
+		if err := ReadTOML(r, file.path, &file); host.IgnoreAbsent(err) != nil {
 			return nil, file.path, err
 		} else if err != nil {
 			continue

@@ -104,7 +104,8 @@ func (d *specDirs) check(support CDISupport) CDISupport {
 	return CDISupport{Off, fmt.Sprintf("cdi_spec_dirs in %s leaves out /var/run/cdi. Add it, and restart the runtime", d.excludedIn)}
 }
 
-func readTOML(r host.Reader, file string, into any) error {
+// ReadTOML decodes one of a machine's configuration files.
+func ReadTOML(r host.Reader, file string, into any) error {
 	data, err := r.ReadFile(file)
 	if err != nil {
 		return err

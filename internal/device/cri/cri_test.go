@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"riser.io/riser/internal/device/cri"
+	"riser.io/riser/internal/device/nvidia"
 	"riser.io/riser/internal/host"
 )
 
@@ -125,7 +126,7 @@ func TestGPUsExposed(t *testing.T) {
 		"Docker's containerd": {files{main: "disabled_plugins = ['cri']\n" + operator}, ""},
 		"CRI-O":               {files{"/etc/crio/crio.conf.d/99-nvidia.conf": "[crio.runtime]\ndefault_runtime = 'nvidia'"}, "set default_runtime to"},
 	} {
-		if got := cri.GPUsExposed(machineWith(t, test.files)); (got == "") != (test.want == "") || !strings.Contains(got, test.want) {
+		if got := (nvidia.Vendor{}).Traits().GPUsExposed(machineWith(t, test.files)); (got == "") != (test.want == "") || !strings.Contains(got, test.want) {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}

@@ -38,7 +38,7 @@ func checkCRIO(r host.Reader) (support CDISupport, configured bool) {
 func readCRIO(r host.Reader) (files []crioFile, failed string, err error) {
 	for _, path := range append([]string{crioDir + "/crio.conf"}, glob(r, crioDir+"/crio.conf.d/*")...) {
 		file := crioFile{path: path}
-		if err := readTOML(r, path, &file); host.IgnoreAbsent(err) != nil {
+		if err := ReadTOML(r, path, &file); host.IgnoreAbsent(err) != nil {
 			return nil, path, err
 		}
 		files = append(files, file)

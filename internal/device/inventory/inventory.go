@@ -2,6 +2,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/amd"
 	"riser.io/riser/internal/device/cri"
 	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/nic"
@@ -21,60 +21,56 @@ import (
 	"riser.io/riser/internal/timelimit"
 )
 
-// DefaultPatience is far longer than reading one function takes, unless its driver is stuck.
-const DefaultPatience = 3 * time.Second
+// DefaultTimeout is far longer than reading one function takes, unless its driver is stuck.
+const DefaultTimeout = 3 * time.Second
 
 // Scanner reads one machine, again and again. It is not safe for concurrent use.
 type Scanner struct {
-	host     host.Reader
-	vendors  device.Vendors
-	patience time.Duration
-	// limited is for the reads that do not run in a goroutine of their own.
-	limited host.Reader
-	// hostStatus is the last answer under hostLimit, if there has been one.
-	hostStatus *v1alpha1.HostStatus
-	hostLimit  *timelimit.Limit
-	products   productNames
+	host    host.Reader
+	vendors device.Vendors
+	states  map[v1alpha1.Vendor]*vendorState
+	// limit bounds the reading of one function or of netlink, and slowLimit that of the host's files or of a vendor's GPUs.
+	limit, slowLimit *timelimit.Limit
+	// limited is the host for the reads that run under neither.
+	limited  host.Reader
+	products productNames
 	// addressBits reads the processor once, which is slow on a machine with hundreds of cores.
 	addressBits func() int32
-	// known holds each function as it was last read, to stand in while it does not answer.
-	known map[string]device.Function
-	// stuck holds the reads that were given up on and have not returned, so that none is repeated.
-	stuck map[string]<-chan device.Function
-	// network is the last answer of netlink, and lateNetwork a question that it has not answered.
-	network     network
-	lateNetwork <-chan network
 
-	surveyors map[v1alpha1.Vendor]*surveyor
+	// The last answers stand in while a function, netlink or the host's files do not answer.
+	known      map[string]device.Function
+	network    network
+	hostStatus *v1alpha1.HostStatus
 }
 
-// NewScanner returns a scanner that gives up on a function after patience. A vendor's driver
+// NewScanner returns a scanner that gives up on a function after timeout. A vendor's session
 // calls changed when another scan is due.
-func NewScanner(r host.Reader, vendors device.Vendors, patience time.Duration, changed func()) *Scanner {
-	s := &Scanner{host: r, vendors: vendors, patience: patience, products: productNames{}, surveyors: map[v1alpha1.Vendor]*surveyor{}}
-	s.limited, s.hostLimit = host.LimitReader(r, patience), timelimit.New(surveyPatience*patience)
-	s.addressBits = sync.OnceValue(func() int32 { return readAddressBits(r) })
-	s.network.err = errors.New("netlink does not answer")
+func NewScanner(r host.Reader, vendors device.Vendors, timeout time.Duration, changed func()) *Scanner {
+	s := &Scanner{
+		host: r, vendors: vendors, states: map[v1alpha1.Vendor]*vendorState{}, products: productNames{},
+		limit: timelimit.New(timeout), slowLimit: timelimit.New(4 * timeout), limited: host.LimitReader(r, timeout),
+		addressBits: sync.OnceValue(func() int32 { return readAddressBits(r) }), network: network{err: errors.New("netlink does not answer")},
+	}
 	machine, _ := r.(host.Machine)
 	for _, vendor := range vendors {
-		s.surveyors[vendor.Name()] = &surveyor{Session: vendor.Open(device.Site{Reader: r, Machine: machine, Changed: changed})}
+		s.states[vendor.Name()] = &vendorState{Session: vendor.Open(device.Site{Reader: r, Machine: machine, Changed: changed})}
 	}
 	return s
 }
 
 // Discover reads a machine once, and changes nothing on it.
 func Discover(ctx context.Context, r host.Reader, vendors device.Vendors) (*device.Inventory, error) {
-	s := NewScanner(r, vendors, DefaultPatience, func() {})
+	s := NewScanner(r, vendors, DefaultTimeout, func() {})
 	inv, err := s.Scan(ctx, Config{})
 	return inv, errors.Join(err, s.Close())
 }
 
-// Scan returns the machine's devices. One that cannot be read, or does not answer, has its Fault set.
-// An inventory that comes with an error tells the devices' health, but is not one to change anything by.
+// Scan returns the machine's devices. A device that cannot be read, or does not answer, has its ReadError set.
+// An inventory that comes with an error tells the devices' health, but nothing may be changed by it.
 func (s *Scanner) Scan(ctx context.Context, config Config) (*device.Inventory, error) {
 	inv, err := s.scan(ctx, config)
-	for _, surveyor := range s.surveyors {
-		if err == nil && surveyor.last.Outdated {
+	for _, state := range s.states {
+		if err == nil && state.last.Rescan {
 			return s.scan(ctx, config)
 		}
 	}
@@ -86,12 +82,15 @@ func (s *Scanner) scan(ctx context.Context, config Config) (*device.Inventory, e
 	if err != nil {
 		return nil, fmt.Errorf("listing %s: %w", pci.DevicesDir, host.Cause(err))
 	}
-	functions := s.readAll(ctx, slices.DeleteFunc(addresses, func(name string) bool { return !device.IsAddress(name) }))
-	if err := ctx.Err(); err != nil {
+	functions, err := s.readAll(ctx, slices.DeleteFunc(addresses, func(name string) bool { return !device.IsAddress(name) }))
+	if err != nil {
 		return nil, err
 	}
-	if _, live := s.host.(host.Machine); !live {
-		functions = amd.CompleteCapture(s.host, functions)
+	_, live := s.host.(host.Machine)
+	for _, vendor := range s.vendors {
+		if complete := vendor.Traits().CompleteCapture; complete != nil && !live {
+			functions = complete(s.host, functions)
+		}
 	}
 	s.products.fill(functions)
 	s.markUsed(functions)
@@ -104,12 +103,15 @@ func (s *Scanner) scan(ctx context.Context, config Config) (*device.Inventory, e
 	if inv.BootID, err = host.BootID(s.limited); err != nil {
 		return nil, fmt.Errorf("reading the boot ID: %w", host.Cause(err))
 	}
-	return inv, s.survey(ctx, inv, config)
+	for _, vendor := range s.vendors {
+		err = errors.Join(err, s.addVendor(ctx, inv, vendor, config))
+	}
+	return inv, err
 }
 
 // latestHost falls back on the last answer while one of the host's files cannot be read, as on a disk that hangs.
 func (s *Scanner) latestHost(functions []*device.Function) (v1alpha1.HostStatus, error) {
-	status, err := timelimit.Call(s.hostLimit, "host", func() (v1alpha1.HostStatus, error) { return s.readHost(functions), nil })
+	status, err := timelimit.Call(s.slowLimit, "host", func() (v1alpha1.HostStatus, error) { return s.readHost(functions), nil })
 	if err == nil {
 		s.hostStatus = &status
 	} else if s.hostStatus == nil {
@@ -131,10 +133,11 @@ func (s *Scanner) readHost(functions []*device.Function) v1alpha1.HostStatus {
 	} else {
 		status.CDIUnset = cri.CDIUnset(s.host)
 	}
-	if slices.ContainsFunc(functions, func(f *device.Function) bool {
-		return f.Kind == v1alpha1.KindGPU && f.Vendor == device.NormalVendor("nvidia")
-	}) {
-		status.GPUsExposed = cri.GPUsExposed(s.host)
+	for _, vendor := range s.vendors {
+		owns := func(f *device.Function) bool { return device.Vendors{vendor}.Of(f) != nil }
+		if exposed := vendor.Traits().GPUsExposed; exposed != nil && slices.ContainsFunc(functions, owns) {
+			status.GPUsExposed = cmp.Or(status.GPUsExposed, exposed(s.host))
+		}
 	}
 	return status
 }

@@ -123,7 +123,7 @@ func TestTheLastRoutesStandInWhileNetlinkBlocks(t *testing.T) {
 	netlink := lockedNetlink{machine, make(chan struct{}, 1)}
 	defer close(netlink.answers)
 	netlink.answers <- struct{}{}
-	scanner := inventory.NewScanner(netlink, family.Vendors(), inventory.DefaultPatience, func() {})
+	scanner := inventory.NewScanner(netlink, family.Vendors(), inventory.DefaultTimeout, func() {})
 	for range 3 {
 		inv, err := scanner.Scan(t.Context(), inventory.Config{})
 		require.NoError(t, err)

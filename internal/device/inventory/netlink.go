@@ -2,11 +2,11 @@ package inventory
 
 import (
 	"errors"
-	"time"
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/nic"
 	"riser.io/riser/internal/host"
+	"riser.io/riser/internal/timelimit"
 )
 
 // network is what netlink tells of a machine's interfaces, by their names.
@@ -40,26 +40,15 @@ func readNetwork(r host.Reader, cards []string, last network) network {
 // renewNetwork keeps the last answer while a stuck driver holds netlink's lock. That is safe, since
 // each step asks again.
 func (s *Scanner) renewNetwork(functions []*device.Function) {
-	if s.lateNetwork != nil {
-		select {
-		case <-s.lateNetwork:
-			s.lateNetwork = nil
-		default:
-			return
-		}
-	}
 	var cards []string
 	for _, f := range functions {
 		if f.NumVFs() > 0 && len(f.Net.Interfaces) > 0 {
 			cards = append(cards, f.Net.Interfaces[0])
 		}
 	}
-	result, last := make(chan network, 1), s.network
-	go func() { result <- readNetwork(s.host, cards, last) }()
-	select {
-	case s.network = <-result:
-	case <-time.After(s.patience):
-		s.lateNetwork = result
+	last := s.network
+	if now, err := timelimit.Call(s.limit, "netlink", func() (network, error) { return readNetwork(s.host, cards, last), nil }); err == nil {
+		s.network = now
 	}
 }
 

@@ -35,7 +35,7 @@ func (s *session) switchDriver(ctx context.Context, install bool) error {
 		return errors.New(obstacle(s.onHost))
 	}
 	s.ledger.load()
-	s.driver, s.glance = nil, nil
+	s.driver, s.probe = nil, nil
 	if err := errors.Join(s.disconnect(), s.ledger.discard()); err != nil || !install {
 		return err
 	}
@@ -56,7 +56,7 @@ func (s *session) divide(ctx context.Context, step device.Step) error {
 }
 
 // borrow returns the session's child or, while it has none, one for this change alone. giveBack
-// makes the next survey read the GPUs anew.
+// makes the next scan read the GPUs anew.
 func (s *session) borrow(ctx context.Context) (client *nvml.Client, giveBack func() error, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,7 +74,7 @@ func (s *session) borrow(ctx context.Context) (client *nvml.Client, giveBack fun
 	return client, func() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.glance = nil; s.conn != nil {
+		if s.probe = nil; s.conn != nil {
 			s.conn.seen.Store(nil)
 		}
 		if own {
@@ -87,8 +87,11 @@ func (s *session) borrow(ctx context.Context) (client *nvml.Client, giveBack fun
 // setMIG gives a GPU a value of SettingMIG, and reads it back.
 func setMIG(ctx context.Context, client *nvml.Client, address, value string) error {
 	gpu, err := readGPU(ctx, client, address)
-	if err != nil || settingOf(*gpu.MIG) == value && gpu.MIG.PendingEnabled == gpu.MIG.Enabled {
+	if err != nil {
 		return err
+	}
+	if settingOf(*gpu.MIG) == value && gpu.MIG.PendingEnabled == gpu.MIG.Enabled {
+		return nil
 	}
 	layout := nvml.Layout{Enabled: value != migOff}
 	if wanted := migSlices(value); len(wanted) > 0 {

@@ -13,7 +13,6 @@ import (
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/nvidia/nvml"
 	"riser.io/riser/internal/host"
@@ -74,7 +73,7 @@ func (c *connection) read(ctx context.Context, site device.Site) (*reading, erro
 	return seen, nil
 }
 
-// watch asks for a survey whenever one would find something new, until the child ends.
+// watch asks for a scan whenever a scan would find something new, until the child ends.
 func (c *connection) watch(ctx context.Context, site device.Site) {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
@@ -96,12 +95,15 @@ func (c *connection) watch(ctx context.Context, site device.Site) {
 	}
 }
 
+// noOtherGPUs repeats what the CDI spec sets. Were CDI off, NVIDIA's runtime would give a container every GPU that its image names.
+var noOtherGPUs = map[string]string{visibleDevices: "void"}
+
 // editsKey tells a slice from a later one that has the same UUID and other files.
 func editsKey(gpu *device.GPU) string { return gpu.ID + " " + strings.Join(gpu.Files, " ") }
 
-// grant gives each GPU that is not divided, and each slice, its Access. It returns a fault for
-// each GPU for which that fails.
-func (c *connection) grant(ctx context.Context, gpus map[string]*device.GPU, ldconfig string) (map[string]device.Fault, error) {
+// grant gives each GPU that is not divided, and each slice, its Access. It says, by address,
+// why that has failed for a GPU.
+func (c *connection) grant(ctx context.Context, gpus map[string]*device.GPU, ldconfig string) (map[string]string, error) {
 	cards := map[*device.GPU]string{}
 	for address, gpu := range gpus {
 		if !gpu.Divided {
@@ -128,20 +130,18 @@ func (c *connection) grant(ctx context.Context, gpus map[string]*device.GPU, ldc
 		c.common = cmp.Or(c.common, &made.Common)
 	}
 
-	faults, kept := map[string]device.Fault{}, map[string]*specs.ContainerEdits{}
+	failures, kept := map[string]string{}, map[string]*specs.ContainerEdits{}
 	for unit, address := range cards {
 		edits := c.edits[editsKey(unit)]
 		if fresh, ok := made.Devices[unit.ID]; ok {
 			edits = &fresh
 		}
-		if edits == nil {
-			// The least detail wins, so that a GPU's fault is the same in every survey.
-			if other, ok := faults[address]; !ok || made.Failures[unit.ID] < other.Detail {
-				faults[address] = device.Fault{Code: device.FaultDriverFiles, Detail: made.Failures[unit.ID], Recovery: v1alpha1.RecoveryNone}
-			}
+		// The least cause wins, so that a GPU's fault is the same in every scan.
+		if cause := made.Failures[unit.ID]; edits == nil {
+			failures[address] = min(cause, cmp.Or(failures[address], cause))
 		}
-		kept[editsKey(unit)], unit.Access = edits, device.Access{Edits: edits, Common: c.common}
+		kept[editsKey(unit)], unit.Access = edits, device.Access{Edits: edits, Common: c.common, Env: noOtherGPUs}
 	}
 	c.edits = kept
-	return faults, nil
+	return failures, nil
 }

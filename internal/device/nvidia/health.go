@@ -8,18 +8,26 @@ import (
 	"riser.io/riser/internal/device/nvidia/nvml"
 )
 
+// healthReading is what NVML said of the GPUs that were bound to the driver.
+type healthReading struct {
+	survey nvml.Survey
+	bound  []string
+	// withoutFiles says, by address, why a GPU's files for containers could not be listed.
+	withoutFiles map[string]string
+}
+
 // symptoms are all that the GPUs' health is judged by.
 type symptoms struct {
-	health       v1alpha1.Health
-	survey       nvml.Survey
+	health v1alpha1.Health
+	healthReading
 	xids         map[string]device.Fault
 	containedECC map[string]uint64
 }
 
-// judge returns the faults of the GPUs at some addresses.
-func (s symptoms) judge(addresses []string) map[string][]device.Fault {
+// judge returns the faults of the bound GPUs.
+func (s symptoms) judge() map[string][]device.Fault {
 	faults := map[string][]device.Fault{}
-	for _, address := range addresses {
+	for _, address := range s.bound {
 		if i := slices.IndexFunc(s.survey.GPUs, func(gpu nvml.GPU) bool { return gpu.Address == address }); i < 0 {
 			faults[address] = s.faultsOfLost(address)
 		} else if found := s.faultsOf(s.survey.GPUs[i]); len(found) > 0 {
@@ -50,6 +58,9 @@ func (s symptoms) faultsOf(gpu nvml.GPU) (faults []device.Fault) {
 	}
 	if gpu.Fabric.State == nvml.FabricFailed {
 		faults = append(faults, device.Fault{Code: device.FaultFabric, Detail: gpu.Fabric.Error, Recovery: v1alpha1.RecoveryNone})
+	}
+	if why, failed := s.withoutFiles[gpu.Address]; failed {
+		faults = append(faults, device.Fault{Code: device.FaultDriverFiles, Detail: why, Recovery: v1alpha1.RecoveryNone})
 	}
 	return faults
 }

@@ -13,8 +13,8 @@ import (
 	"riser.io/riser/internal/lab/simhost"
 )
 
-func faulty(count int) func(device.Survey) bool {
-	return func(survey device.Survey) bool { return survey.Driver.Ready && len(survey.Faults) == count }
+func faulty(count int) func(device.Observation) bool {
+	return func(survey device.Observation) bool { return survey.Driver.Ready && len(survey.Faults) == count }
 }
 
 func TestFaultsLastUntilTheGPURecovers(t *testing.T) {
@@ -29,7 +29,9 @@ func TestFaultsLastUntilTheGPURecovers(t *testing.T) {
 			r.ready()
 			r.NVIDIA().InjectXID(well, 31)
 			injure(r.NVIDIA())
-			fault := r.await(func(survey device.Survey) bool { return strings.Contains(fmt.Sprint(survey.Faults[sick]), message) }).Faults[sick]
+			fault := r.await(func(survey device.Observation) bool {
+				return strings.Contains(fmt.Sprint(survey.Faults[sick]), message)
+			}).Faults[sick]
 
 			r.restart()
 			require.Equal(t, map[string][]device.Fault{sick: fault}, r.ready().Faults)
@@ -46,7 +48,7 @@ func TestAContainedMemoryErrorIsNoFault(t *testing.T) {
 	r.NVIDIA().InjectECC(contained, 1)
 	r.NVIDIA().InjectXID(contained, 94)
 	r.NVIDIA().InjectXID(other, 79) // XIDs arrive in order, so this one shows that the first has.
-	r.await(func(survey device.Survey) bool {
+	r.await(func(survey device.Observation) bool {
 		return len(survey.Faults) == 1 && strings.Contains(fmt.Sprint(survey.Faults[other]), "XID 79")
 	})
 	r.restart()
@@ -63,14 +65,14 @@ func TestAnXIDThatNobodyHeardIsFoundLater(t *testing.T) {
 
 func TestAnXIDThatAsksForNothingLastsUntilTheDriverIsReloaded(t *testing.T) {
 	r := newRig(t, 1, simhost.LayoutContainer)
-	r.config.Health.IgnoredXIDs = []int32{}
+	r.goal.Health.IgnoredXIDs = []int32{}
 	r.ready()
 	r.NVIDIA().InjectXID(simhost.H100Address(0), 31)
 	r.await(faulty(1))
 	r.restart()
 	require.Len(t, r.ready().Faults, 1)
 
-	r.config.Paused = true
+	r.goal.Driver = device.DriverRemoving
 	require.Len(t, r.survey().Faults, 1)
 	r.awaitNoChild()
 	require.NoError(t, r.UnloadNVIDIA())
@@ -84,7 +86,9 @@ func TestTheNoticeOfARecoveryActionDoesNotHideItsCause(t *testing.T) {
 	r.NVIDIA().InjectXID(sick, 119)
 	r.NVIDIA().InjectXID(sick, 154)
 	r.NVIDIA().InjectXID(other, 79)
-	last := r.await(func(survey device.Survey) bool { return strings.Contains(fmt.Sprint(survey.Faults[other]), "XID 79") })
+	last := r.await(func(survey device.Observation) bool {
+		return strings.Contains(fmt.Sprint(survey.Faults[other]), "XID 79")
+	})
 	require.Contains(t, fmt.Sprint(last.Faults[sick]), "XID 119")
 }
 
@@ -107,7 +111,7 @@ func TestAGPUThatFabricManagerHasNotRegisteredCostsOnlyItself(t *testing.T) {
 	require.Contains(t, survey.Driver.Message, late)
 
 	r.NVIDIA().SetFabric(fakenvml.FabricReady)
-	require.Empty(t, r.await(func(survey device.Survey) bool { return len(survey.GPUs) == 2 }).Driver.Message)
+	require.Empty(t, r.await(func(survey device.Observation) bool { return len(survey.GPUs) == 2 }).Driver.Message)
 }
 
 func TestAGPUThatWasLostBeforeTheAgentStartedCostsOnlyItself(t *testing.T) {
@@ -125,7 +129,7 @@ func TestAnXIDHidesNoOtherFault(t *testing.T) {
 	r.NVIDIA().InjectXID(sick, 79)
 	r.NVIDIA().InjectECC(sick, 2)
 	r.NVIDIA().SetFabric(fakenvml.FabricFailed, sick)
-	faults := r.await(func(survey device.Survey) bool {
+	faults := r.await(func(survey device.Observation) bool {
 		return len(survey.Faults[sick]) == 3 && survey.Faults[sick][0].Acknowledged
 	}).Faults[sick]
 	require.Equal(t, []device.Fault{

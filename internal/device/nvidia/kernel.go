@@ -14,6 +14,8 @@ import (
 const (
 	kernelDriver = "nvidia"
 	procDir      = "/proc/driver/nvidia"
+	// informationDir has a directory for each GPU that the driver has, named by its address.
+	informationDir = procDir + "/gpus"
 )
 
 var versionPattern = regexp.MustCompile(`\b[0-9]{3,}\.[0-9]+(\.[0-9]+)?\b`)
@@ -39,11 +41,22 @@ func boundAddresses(gpus []*device.Function) []string {
 	return addresses
 }
 
+// information returns what the kernel module says of a GPU, by the name of each line.
+func information(r host.Reader, address string) map[string]string {
+	text, _ := host.Attribute(r, informationDir+"/"+address+"/information")
+	facts := map[string]string{}
+	for line := range strings.Lines(text) {
+		key, value, _ := strings.Cut(line, ":")
+		facts[key] = strings.TrimSpace(value)
+	}
+	return facts
+}
+
 // describedByKernel returns the little that can be known of GPUs without running anything.
 func describedByKernel(r host.Reader, addresses []string) map[string]*device.GPU {
 	gpus := map[string]*device.GPU{}
 	for _, address := range addresses {
-		facts := Information(r, address)
+		facts := information(r, address)
 		// Until a GPU has first been used, its UUID is a row of question marks.
 		if uuid := facts["GPU UUID"]; uuid != "" && !strings.Contains(uuid, "?") {
 			gpus[address] = &device.GPU{GPUStatus: v1alpha1.GPUStatus{ID: uuid, Name: facts["Model"]}}

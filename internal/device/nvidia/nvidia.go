@@ -33,7 +33,9 @@ var traits = device.Traits{
 	Driver: func(drivers *v1alpha1.Drivers) device.ManagedDriver {
 		return device.ManagedDriver{Version: drivers.NVIDIA.Version, ForVMs: drivers.NVIDIA.Module == v1alpha1.ModuleVGPUManager}
 	},
-	Mediated: func(gpu *device.GPU) bool { return gpu.NVIDIA != nil && gpu.NVIDIA.Mediated },
+	Mediated:    func(gpu *device.GPU) bool { return gpu.NVIDIA != nil && gpu.NVIDIA.Mediated },
+	Software:    software,
+	GPUsExposed: gpusExposed,
 }
 
 // Vendor implements device.Vendor.

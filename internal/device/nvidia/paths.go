@@ -14,9 +14,9 @@ const pathsFile = "/var/lib/riser/nvidia-paths.json"
 
 // pathsInForce returns the policies' hostPaths, unless those that last worked show a better driver.
 // A slip in a path, or the loss of the policy that set it, then takes no GPU away.
-func (s *session) pathsInForce(config device.SurveyConfig) v1alpha1.HostPaths {
-	r, wanted := s.site.Reader, config.HostPaths
-	if config.Tidy {
+func (s *session) pathsInForce(goal device.HostGoal) v1alpha1.HostPaths {
+	r, wanted := s.site.Reader, goal.HostPaths
+	if goal.Use == device.UseClean {
 		s.worked, s.workedStored = nil, false
 		return wanted
 	}
@@ -26,7 +26,7 @@ func (s *session) pathsInForce(config device.SurveyConfig) v1alpha1.HostPaths {
 			s.worked, s.workedStored = new(stored.OrDefault()), true
 		}
 	}
-	if s.worked == nil || *s.worked == wanted || config.Managed || showing(r, wanted) >= showing(r, *s.worked) {
+	if s.worked == nil || *s.worked == wanted || goal.Driver.Managed() || bestDriverUnder(r, wanted) >= bestDriverUnder(r, *s.worked) {
 		return wanted
 	}
 	return *s.worked
@@ -38,20 +38,20 @@ func (s *session) rememberPaths(paths v1alpha1.HostPaths) {
 		return
 	}
 	data, _ := json.Marshal(paths) // Plain data always encodes.
-	// A full disk must take no GPU away either. The next survey tries again.
+	// A full disk must take no GPU away either. The next scan tries again.
 	s.worked, s.workedStored = &paths, s.site.Machine.Files().WriteFile(pathsFile, data, 0o644) == nil
 }
 
-// shown is how good a driver some paths show, from worst to best.
-type shown int
+// driverQuality is how good a driver some paths show, from worst to best.
+type driverQuality int
 
 const (
-	noDriver shown = iota
+	noDriver driverQuality = iota
 	otherVersion
 	usableDriver
 )
 
-func showing(r host.Reader, paths v1alpha1.HostPaths) shown {
+func bestDriverUnder(r host.Reader, paths v1alpha1.HostPaths) driverQuality {
 	installed := findInstalled(r, paths)
 	if installed != nil && !r.Exists(path.Join(installed.devRoot, "dev")) {
 		installed = nil // Its device files would belong under a root that is none.

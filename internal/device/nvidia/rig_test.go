@@ -18,12 +18,13 @@ const version = "580.65.06"
 // rig is a session on a simulated host, through the real riser-nvml. It plays the agent.
 type rig struct {
 	*simhost.Host
-	t       *testing.T
-	machine host.Machine
-	session device.Session
-	config  device.SurveyConfig
-	gpus    int
-	changed chan struct{}
+	t          *testing.T
+	machine    host.Machine
+	session    device.Session
+	goal       device.HostGoal
+	journalled map[string][]device.Fault
+	gpus       int
+	changed    chan struct{}
 }
 
 // newRig returns one whose driver has a layout or, with none given, is not installed.
@@ -39,7 +40,7 @@ func rigOn(t *testing.T, hardware simhost.Hardware, gpus int) *rig {
 	t.Parallel()
 	r := &rig{t: t, gpus: gpus, changed: make(chan struct{}, 1)}
 	r.Host, r.machine = simhost.Start(t, hardware)
-	r.config = device.SurveyConfig{Serving: true, HostPaths: v1alpha1.HostPaths{RootFS: "/", DriverInstallDir: "/run/nvidia/driver"}}
+	r.goal = device.HostGoal{Use: device.UseServe, HostPaths: v1alpha1.HostPaths{RootFS: "/", DriverInstallDir: "/run/nvidia/driver"}}
 	r.restart()
 	t.Cleanup(func() { require.NoError(t, r.session.Close()) })
 	return r
@@ -67,13 +68,17 @@ func (r *rig) functions() []*device.Function {
 	return functions
 }
 
-func (r *rig) survey() device.Survey {
-	survey := r.session.Survey(r.t.Context(), r.functions(), r.config)
-	r.config.Faults = survey.Faults
+func (r *rig) survey() device.Observation {
+	gpus := r.functions()
+	if r.goal.Use != device.UseInspect {
+		r.session.EnsureHost(r.t.Context(), gpus, r.goal)
+	}
+	survey := r.session.Observe(r.t.Context(), gpus, r.goal, r.journalled)
+	r.journalled = survey.Faults
 	return survey
 }
 
-func (r *rig) ready() device.Survey {
+func (r *rig) ready() device.Observation {
 	r.t.Helper()
 	survey := r.survey()
 	require.True(r.t, survey.Driver.Ready, survey.Driver.Message)
@@ -81,9 +86,9 @@ func (r *rig) ready() device.Survey {
 }
 
 // await surveys each time that the session asks for it, until done reports true.
-func (r *rig) await(done func(device.Survey) bool) device.Survey {
+func (r *rig) await(done func(device.Observation) bool) device.Observation {
 	r.t.Helper()
-	var survey device.Survey
+	var survey device.Observation
 	for limit := time.After(2 * time.Minute); ; {
 		select {
 		case <-r.changed:
@@ -115,4 +120,15 @@ func (r *rig) read(file string) string {
 func (r *rig) awaitNoChild() {
 	r.t.Helper()
 	require.Eventually(r.t, func() bool { return r.NVIDIA().Sessions() == 0 }, time.Minute, 10*time.Millisecond)
+}
+
+// startUnbind unbinds a GPU in the background, and returns once its driver link has gone.
+func (r *rig) startUnbind(index int) <-chan error {
+	r.t.Helper()
+	result := make(chan error, 1)
+	go func() {
+		result <- r.machine.WriteAttribute("/sys/bus/pci/drivers/nvidia/unbind", simhost.H100Address(index))
+	}()
+	require.Eventually(r.t, func() bool { return r.functions()[index].Driver == "" }, time.Minute, 10*time.Millisecond)
+	return result
 }

@@ -119,8 +119,8 @@ func searched(paths v1alpha1.HostPaths) string {
 		paths.RootFS, strings.Join(programDirs(), " "), paths.DriverInstallDir, libraryName, strings.Join(libraryDirs(), " "))
 }
 
-// signs returns the files that tell of a driver's arrival.
-func signs(paths v1alpha1.HostPaths) []string {
+// arrivalSigns returns the files that tell of a driver's arrival.
+func arrivalSigns(paths v1alpha1.HostPaths) []string {
 	files := []string{containerReadyFile}
 	for _, dir := range programDirs() {
 		files = append(files, path.Join(paths.RootFS, dir, programName))

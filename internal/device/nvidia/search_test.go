@@ -39,7 +39,7 @@ func TestEachLayoutYieldsItsRootsAndHostPaths(t *testing.T) {
 		"Talos":            {layout: simhost.LayoutTalos, onHost: true, root: "/", devRoot: "/", libraries: "/usr/local/glibc/lib"},
 		"/opt/bin":         {layout: simhost.LayoutOptBin, onHost: true, root: "/", devRoot: "/", libraries: "/usr/lib64"},
 		"GKE": {layout: simhost.LayoutGKE, root: gke, devRoot: "/", libraries: gke + "/lib64", prepare: func(r *rig) {
-			r.config.HostPaths.DriverInstallDir = gke
+			r.goal.HostPaths.DriverInstallDir = gke
 		}},
 		"the host wins": {layout: simhost.LayoutUbuntu, onHost: true, root: "/", devRoot: "/", libraries: multiarch, prepare: func(r *rig) {
 			install(r, container, multiarch)
@@ -59,7 +59,7 @@ func TestEachLayoutYieldsItsRootsAndHostPaths(t *testing.T) {
 		}},
 		"another rootFS": {layout: elsewhere, onHost: true, root: "/sysroot", devRoot: "/sysroot", libraries: "/sysroot/usr/lib64", prepare: func(r *rig) {
 			install(r, "/sysroot", "/usr/lib64")
-			r.config.HostPaths.RootFS = "/sysroot/"
+			r.goal.HostPaths.RootFS = "/sysroot/"
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -106,7 +106,7 @@ func TestADriverThatCannotBeUsedSaysWhy(t *testing.T) {
 	require.Contains(t, r.survey().Driver.Message, "Fabric Manager")
 	require.False(t, r.Files().Exists(readyFile))
 	r.NVIDIA().SetFabric(fakenvml.FabricReady)
-	r.await(func(survey device.Survey) bool { return survey.Driver.Ready })
+	r.await(func(survey device.Observation) bool { return survey.Driver.Ready })
 
 	t.Log("a package upgrade replaces the files under the loaded module")
 	require.NoError(t, r.NVIDIA().Install(t.Context(), fakenvml.Files{Root: r.Dir(), LibDir: "/usr/lib64", BinDir: "/usr/bin", Version: "595.91.07"}))
@@ -116,7 +116,7 @@ func TestADriverThatCannotBeUsedSaysWhy(t *testing.T) {
 
 func TestALibraryThatIsInstalledLateReachesContainers(t *testing.T) {
 	const late = "/usr/lib/x86_64-linux-gnu/libnvidia-encode.so." + version
-	mounted := func(survey device.Survey) bool {
+	mounted := func(survey device.Observation) bool {
 		return survey.Driver.Ready && slices.ContainsFunc(survey.GPUs[simhost.H100Address(0)].Access.Common.Mounts,
 			func(mount *specs.Mount) bool { return mount.HostPath == late })
 	}
@@ -128,7 +128,7 @@ func TestALibraryThatIsInstalledLateReachesContainers(t *testing.T) {
 
 func TestTheHookGoesWhereItCanBeExecuted(t *testing.T) {
 	r := newRig(t, 1, simhost.LayoutGKE)
-	r.config.HostPaths.DriverInstallDir = "/home/kubernetes/bin/nvidia"
+	r.goal.HostPaths.DriverInstallDir = "/home/kubernetes/bin/nvidia"
 	mounts := r.read("/proc/1/mountinfo") + "90 1 8:1 / /var rw,nosuid,noexec - ext4 /dev/sda1 rw\n"
 	require.NoError(t, os.WriteFile(filepath.Join(r.Dir(), "proc/1/mountinfo"), []byte(mounts), 0o644))
 	hooks := r.ready().GPUs[simhost.H100Address(0)].Access.Common.Hooks
@@ -138,7 +138,7 @@ func TestTheHookGoesWhereItCanBeExecuted(t *testing.T) {
 func TestACaptureIsOnlyRead(t *testing.T) {
 	r := newRig(t, 2, simhost.LayoutUbuntu)
 	r.NVIDIA().SetCrashing(true)
-	survey := nvidia.Vendor{}.Open(device.Site{Reader: r.machine}).Survey(t.Context(), r.functions(), device.SurveyConfig{HostPaths: r.config.HostPaths})
+	survey := nvidia.Vendor{}.Open(device.Site{Reader: r.machine}).Observe(t.Context(), r.functions(), device.HostGoal{HostPaths: r.goal.HostPaths}, nil)
 	require.True(t, survey.Driver.Ready)
 	require.Equal(t, version, survey.Driver.Version)
 	require.Equal(t, simhost.H100UUID(1), survey.GPUs[simhost.H100Address(1)].ID)

@@ -12,49 +12,127 @@ import (
 	"riser.io/riser/internal/device/nvidia/nvml"
 )
 
-// serve surveys through a child that stays, and readies the host for containers.
-func (s *session) serve(ctx context.Context, bound []string, config device.SurveyConfig) (device.Survey, error) {
-	s.glance = nil
-	version := loadedVersion(s.site.Reader)
-	// XIDs are taken first, so that the reading is no older than they are.
-	xids, contained := s.xids.open(config, version), s.xids.takeContained()
-	var survey device.Survey
-	var read nvml.Survey
-	err := s.children.try(s.driver, func() error {
-		if err := s.connect(ctx, bound, version); err != nil {
-			return err
-		}
-		if len(contained) > 0 {
-			s.conn.seen.Store(nil)
-		}
-		seen, err := s.conn.read(ctx, s.site)
-		if err != nil {
-			return err
-		}
-		read = seen.survey
-		if c := s.conn; c.listed != seen.files {
-			c.listed, c.common, c.edits = seen.files, nil, nil
-		}
-		s.excuseECC(read.GPUs, contained)
-		survey = s.conclude(read, bound, xids, config)
-		return s.furnish(ctx, read.GPUs, &survey)
-	})
-	if err != nil {
-		return device.Survey{}, err
-	}
-	if err := s.checkFabric(read.GPUs, &survey); err != nil {
-		return device.Survey{}, err
-	}
-	return survey, errors.Join(writeReadyFile(&s.ledger, s.driver), s.ledger.save())
+// served is what the host was last made ready for. Observe describes the GPUs by this one reading,
+// since a later reading could show a slice whose device files have yet to be made.
+type served struct {
+	observation device.Observation
+	health      *healthReading
 }
 
-// conclude turns what the child says into a survey, but for the GPUs' Access.
-func (s *session) conclude(read nvml.Survey, bound []string, xids map[string]device.Fault, config device.SurveyConfig) device.Survey {
-	return device.Survey{
-		Driver: driverStatus(s.site.Reader, read.DriverVersion, read.CUDAVersion),
-		GPUs:   describe(read.GPUs, s.ledger.Profiles),
-		Faults: symptoms{health: config.Health, survey: read, xids: xids, containedECC: s.ledger.ContainedECC}.judge(bound),
+// EnsureHost implements device.Session.
+func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal device.HostGoal) {
+	ctx, done := s.bind(ctx)
+	defer done()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.served, s.hostErr, s.justLoaded = nil, nil, false
+	if s.mustStayClosed(boundAddresses(gpus)) {
+		return
 	}
+	s.ledger.load()
+	m := s.site.Machine
+	if goal.Use == device.UseClean {
+		if s.hostErr = s.disconnect(); s.hostErr == nil {
+			s.hostErr = errors.Join(removeHook(m), forgetVGPUTypes(m, gpus), s.ledger.discard(), removeWithDir(m, pathsFile))
+		}
+		return
+	}
+	goal.HostPaths = s.pathsInForce(goal)
+	s.onHost = findOnHost(m, goal.HostPaths)
+	s.xids.follow(goal.Health)
+	var err error
+	switch s.served, err = s.serve(ctx, gpus, goal); {
+	case err != nil && s.released.Now().Running > 0:
+		// The library may have failed over the GPU that is leaving, which must not cost the others their place.
+		_ = s.disconnect() // The first scan after the step meets the same error, and reports it.
+	case err != nil:
+		s.hostErr = errors.Join(err, removeReadyFile(&s.ledger))
+	case s.conn != nil:
+		s.rememberPaths(goal.HostPaths)
+	}
+}
+
+// serve loads the driver, keeps a child that has it open, and makes the files that containers need.
+func (s *session) serve(ctx context.Context, gpus []*device.Function, goal device.HostGoal) (*served, error) {
+	if s.probe = nil; s.underVGPUManager(goal) {
+		return nil, s.disconnect()
+	}
+	if err := s.loadDriver(ctx, gpus, goal); err != nil {
+		s.driver = nil
+		return nil, errors.Join(err, s.disconnect())
+	}
+	bound := boundAddresses(gpus)
+	if len(bound) == 0 { // The library does not load without a GPU.
+		return &served{}, s.disconnect()
+	}
+	var now *served
+	err := s.withBackoff(startingChild, func() (err error) {
+		now, err = s.prepareGPUs(ctx, bound)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.checkFabric(now.health.survey.GPUs, &now.observation); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(writeReadyFile(&s.ledger, s.driver), s.ledger.save()); err != nil {
+		return nil, err
+	}
+	return now, nil
+}
+
+// loadDriver sets s.driver to a driver that is loaded, or says why there is none.
+func (s *session) loadDriver(ctx context.Context, gpus []*device.Function, goal device.HostGoal) error {
+	m := s.site.Machine
+	// A reboot brings nouveau back, and the driver pod cannot start until nouveau has gone.
+	if goal.Driver.Managed() && s.awaitsDriverPod(goal) {
+		if err := unloadNouveau(m); err != nil {
+			return err
+		}
+	}
+	if err := s.findDriver(goal); err != nil {
+		return err
+	}
+	// The module does not load while VFIO has every GPU.
+	if s.driver.onHost && slices.ContainsFunc(gpus, func(f *device.Function) bool { return !f.OnVFIO() }) {
+		s.justLoaded = loadedVersion(m) == ""
+		if err := s.withBackoff(loadingModules, func() error { return loadModules(ctx, m) }); err != nil {
+			return err
+		}
+	}
+	return s.checkModule()
+}
+
+// prepareGPUs reads the GPUs, makes their device files, and gives each its Access.
+func (s *session) prepareGPUs(ctx context.Context, bound []string) (*served, error) {
+	// The XIDs are taken first, so that the ECC counts are no older than they are.
+	contained := s.xids.takeContained()
+	if err := s.connect(ctx, bound); err != nil {
+		return nil, err
+	}
+	if len(contained) > 0 {
+		s.conn.seen.Store(nil)
+	}
+	seen, err := s.conn.read(ctx, s.site)
+	if err != nil {
+		return nil, err
+	}
+	gpus, released := seen.survey.GPUs, s.released.Now().Addresses
+	// The child may have started in the moment before the kernel began to refuse a leaving GPU.
+	if slices.ContainsFunc(gpus, func(gpu nvml.GPU) bool { return slices.Contains(released, gpu.Address) }) {
+		return nil, errReleased
+	}
+	if c := s.conn; c.listed != seen.files {
+		c.listed, c.common, c.edits = seen.files, nil, nil
+	}
+	s.excuseECC(gpus, contained)
+	now := &served{s.describe(seen.survey), &healthReading{survey: seen.survey, bound: bound}}
+	if err := s.ensureDeviceNodes(gpus, &now.observation); err != nil {
+		return nil, err
+	}
+	now.health.withoutFiles, err = s.conn.grant(ctx, now.observation.GPUs, findLdconfig(s.site.Reader))
+	return now, err
 }
 
 // excuseECC puts the memory errors of the contained GPUs down to their ignored XID. A count that
@@ -67,32 +145,22 @@ func (s *session) excuseECC(gpus []nvml.GPU, contained []string) {
 	}
 }
 
-// furnish gives the host the device files that containers need, and the survey's GPUs their Access.
-func (s *session) furnish(ctx context.Context, gpus []nvml.GPU, survey *device.Survey) error {
+// ensureDeviceNodes makes the device files that containers need, and leaves out of found each GPU for which that fails.
+func (s *session) ensureDeviceNodes(gpus []nvml.GPU, found *device.Observation) error {
 	failed, err := makeNodes(&s.ledger, s.driver.devRoot, gpus)
 	if err != nil {
 		return err
 	}
 	for _, address := range slices.Sorted(maps.Keys(failed)) {
-		delete(survey.GPUs, address)
-		survey.Driver.Message = fmt.Sprintf("%s lacks a device file: %v. Check that the node's /dev is writable and has room", address, failed[address])
+		delete(found.GPUs, address)
+		found.Driver.Message = fmt.Sprintf("%s lacks a device file: %v. Check that the node's /dev is writable and has room", address, failed[address])
 	}
-	if err := linkNodes(&s.ledger, listNodes(s.site.Reader, s.driver.devRoot)); err != nil {
-		return err
-	}
-	faults, err := s.conn.grant(ctx, survey.GPUs, findLdconfig(s.site.Reader))
-	if err != nil {
-		return err
-	}
-	for address, fault := range faults {
-		survey.Faults[address] = append(survey.Faults[address], fault)
-	}
-	return nil
+	return linkNodes(&s.ledger, listNodes(s.site.Reader, s.driver.devRoot))
 }
 
 // checkFabric returns an error until Fabric Manager has set up the NVSwitches, without which CUDA
-// cannot start. A GPU that is later than the others, as after a reset, is only left out of the survey.
-func (s *session) checkFabric(gpus []nvml.GPU, survey *device.Survey) error {
+// cannot start. A GPU that is later than the others, as after a reset, is only left out of found.
+func (s *session) checkFabric(gpus []nvml.GPU, found *device.Observation) error {
 	const advice = "If this lasts, check the service nvidia-fabricmanager"
 	var waiting []string
 	registered := false
@@ -100,18 +168,21 @@ func (s *session) checkFabric(gpus []nvml.GPU, survey *device.Survey) error {
 		switch gpu.Fabric.State {
 		case nvml.FabricNotStarted, nvml.FabricInProgress:
 			waiting = append(waiting, gpu.Address)
-			delete(survey.GPUs, gpu.Address)
+			delete(found.GPUs, gpu.Address)
 		case nvml.FabricReady, nvml.FabricFailed:
 			registered = true
 		}
 	}
-	// GPUs before Hopper do not register with it, so there the process has to do.
-	s.conn.fabricUp = s.conn.fabricUp || registered || len(waiting) == 0 && !lacksFabricManager(s.site.Reader)
-	if !s.conn.fabricUp || len(waiting) > 0 && !registered {
+	// GPUs before Hopper do not register with Fabric Manager, so there its process is the only sign.
+	if s.conn.fabricUp = s.conn.fabricUp || registered; !s.conn.fabricUp && len(waiting) == 0 {
+		s.conn.fabricUp = !lacksFabricManager(s.site.Reader)
+	}
+	allWaiting := len(waiting) > 0 && !registered
+	if !s.conn.fabricUp || allWaiting {
 		return errors.New("the GPUs are on an NVSwitch, which Fabric Manager has not set up yet. " + advice)
 	}
 	if len(waiting) > 0 {
-		survey.Driver.Message = "Fabric Manager has not registered " + strings.Join(waiting, ", ") + " yet. " + advice
+		found.Driver.Message = "Fabric Manager has not registered " + strings.Join(waiting, ", ") + " yet. " + advice
 	}
 	return nil
 }

@@ -2,11 +2,17 @@ package nvidia
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/flowcontrol"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/gpu"
 	"riser.io/riser/internal/device/nvidia/nvml"
 )
 
@@ -21,16 +27,22 @@ type session struct {
 	// dividing is held for reading while a GPU is being divided, and is taken before mu.
 	dividing sync.RWMutex
 
-	// mu guards the rest, and is held throughout a survey.
+	// mu guards the rest, and is held throughout EnsureHost and Observe.
 	mu       sync.Mutex
 	ledger   ledger
 	driver   *installation
 	conn     *connection
-	glance   *glance
-	releases int
-	last     device.Survey
-	// children paces the starting of children, and modprobes the loading of the host's modules.
-	children, modprobes pacer
+	probe    *cachedProbe
+	released gpu.Busy
+	last     device.Observation
+	// served, hostErr and justLoaded are the outcome of the last EnsureHost, which may have loaded the module.
+	served     *served
+	hostErr    error
+	justLoaded bool
+	// backoff and failures are by kind of work, and hold for the driver failedWith.
+	backoff    *flowcontrol.Backoff
+	failures   map[string]error
+	failedWith *installation
 	// onHost is the host's own driver, if it has one.
 	onHost *installation
 	// worked are the hostPaths under which the driver last served, if any. workedStored is true once they are on disk.
@@ -40,6 +52,28 @@ type session struct {
 	foreignPod bool
 }
 
+// The kinds of work that start a program.
+const startingChild, loadingModules = "child", "modprobe"
+
+// withBackoff calls attempt, or repeats its error if it has just failed with the same driver. The
+// agent's polling would otherwise start a failing program again and again.
+func (s *session) withBackoff(work string, attempt func() error) error {
+	if !s.failedWith.same(s.driver) {
+		s.backoff, s.failures, s.failedWith = flowcontrol.NewBackOff(time.Second, 30*time.Second), map[string]error{}, s.driver
+	}
+	began := time.Now()
+	if s.backoff.IsInBackOffSinceUpdate(work, began) {
+		return s.failures[work]
+	}
+	err := attempt()
+	if s.failures[work] = err; err == nil || errors.Is(err, context.Canceled) {
+		s.backoff.Reset(work)
+	} else {
+		s.backoff.Next(work, began)
+	}
+	return err
+}
+
 // bind returns a context that also ends with the session.
 func (s *session) bind(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -47,7 +81,7 @@ func (s *session) bind(ctx context.Context) (context.Context, func()) {
 	return ctx, func() { stop(); cancel() }
 }
 
-// start starts a child for the driver that the last survey found.
+// start starts a child for the driver that the last scan found.
 func (s *session) start(ctx context.Context, onXID func(nvml.XID)) (*nvml.Client, error) {
 	if err := s.life.Err(); err != nil {
 		return nil, err
@@ -57,14 +91,14 @@ func (s *session) start(ctx context.Context, onXID func(nvml.XID)) (*nvml.Client
 }
 
 // connect makes sure that a child has the driver open, and sees the GPUs that are bound to it.
-func (s *session) connect(ctx context.Context, bound []string, version string) error {
+func (s *session) connect(ctx context.Context, bound []string) error {
 	if c := s.conn; c != nil && c.Err() == nil && c.driver.same(s.driver) && slices.Equal(c.bound, bound) {
 		return nil
 	}
 	if err := s.disconnect(); err != nil {
 		return err
 	}
-	c := &connection{driver: s.driver, bound: bound}
+	c, version := &connection{driver: s.driver, bound: bound}, loadedVersion(s.site.Reader)
 	var err error
 	if c.hook, err = installHook(s.site.Machine); err != nil {
 		return err
@@ -83,7 +117,7 @@ func (s *session) connect(ctx context.Context, bound []string, version string) e
 	return nil
 }
 
-// disconnect ends the child, if there is one. One that cannot be killed is kept, so that no others pile up behind it.
+// disconnect ends the child, if there is one. A child that cannot be killed is kept, so that no others pile up behind it.
 func (s *session) disconnect() error {
 	if s.conn == nil {
 		return nil
@@ -96,7 +130,7 @@ func (s *session) disconnect() error {
 }
 
 // Measure implements device.Session. It has nothing to say while no child has the driver open.
-func (s *session) Measure(ctx context.Context, gpu *device.Function) (device.Readings, error) {
+func (s *session) Measure(ctx context.Context, f *device.Function) (device.Readings, error) {
 	s.mu.Lock()
 	conn := s.conn
 	s.mu.Unlock()
@@ -104,24 +138,37 @@ func (s *session) Measure(ctx context.Context, gpu *device.Function) (device.Rea
 		return device.Readings{}, nil
 	}
 	// A deadline would kill the child, and with it the node's GPUs, over a slow scrape.
-	readings, err := conn.Measure(context.WithoutCancel(ctx), gpu.GPU.ID)
+	readings, err := conn.Measure(context.WithoutCancel(ctx), f.GPU.ID)
 	return device.Readings(readings), err
 }
 
-// Release implements device.Session.
-func (s *session) Release() (resume func()) {
+// Release implements device.Session. NVML opens every GPU that it can, and cannot close just one, so the child
+// must end. The kernel drops a GPU's driver link, and refuses new opens of that GPU, before it waits for the
+// GPU's users. From then on a new child can watch the other GPUs, however long the unbind blocks.
+func (s *session) Release(addresses ...string) (resume func()) {
 	s.dividing.Lock()
 	defer s.dividing.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.releases++
-	_ = s.disconnect() // The next survey after resume meets the same error, and reports it.
-	return sync.OnceFunc(func() {
+	done := s.released.Add(addresses...)
+	_ = s.disconnect() // The first scan after resume meets the same error, and reports it.
+	// A blocked unbind raises no event.
+	polling, stop := context.WithCancel(s.life)
+	go wait.Until(s.site.Changed, watchInterval, polling.Done())
+	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.releases--
+		stop()
+		done()
+		s.failedWith = nil // What failed during the release is tried again at once.
 		s.site.Changed()
-	})
+	}
+}
+
+// mustStayClosed reports whether a child would open what a step needs closed.
+func (s *session) mustStayClosed(bound []string) bool {
+	released := s.released.Now()
+	return released.WholeDriver || slices.ContainsFunc(bound, func(address string) bool { return slices.Contains(released.Addresses, address) })
 }
 
 // Close implements device.Session.

@@ -35,36 +35,37 @@ func TestTheHostIsWrittenToOnlyWhileServing(t *testing.T) {
 		r.awaitNoChild()
 	}
 
-	r.config.Serving = false
+	r.goal.Use = device.UseInspect
 	gpu := r.ready().GPUs[simhost.H100Address(1)]
 	require.Equal(t, simhost.H100UUID(1), gpu.ID)
 	require.Equal(t, "nvswitch", gpu.Fabric)
 	require.NotEmpty(t, gpu.NVIDIA.MIGProfiles)
 	requireAsFound()
 
-	r.config.Serving = true
+	r.goal.Use = device.UseServe
 	r.ready()
 	for _, file := range []string{"/dev/nvidia-uvm-tools", "/dev/char/195:1", "/dev/char/195:254", "/dev/char/509:0", readyFile} {
 		require.True(t, r.Files().Exists(file), file)
 	}
 
 	r.restart()
-	r.config.Serving, r.config.Tidy = false, true
+	r.goal.Use = device.UseClean
 	r.ready()
 	requireAsFound()
 
 	t.Log("a file that someone else has written is neither replaced nor removed")
 	r.write(readyFile, "theirs")
-	for _, r.config.Serving = range []bool{true, false} {
+	for _, r.goal.Use = range []device.HostUse{device.UseServe, device.UseClean} {
 		r.ready()
 		require.Equal(t, "theirs", r.read(readyFile))
 	}
 }
 
 func TestAnImagesOwnVisibleDevicesAreVoided(t *testing.T) {
-	common := newRig(t, 1, simhost.LayoutUbuntu).ready().GPUs[simhost.H100Address(0)].Access.Common
+	access := newRig(t, 1, simhost.LayoutUbuntu).ready().GPUs[simhost.H100Address(0)].Access
+	require.Equal(t, map[string]string{"NVIDIA_VISIBLE_DEVICES": "void"}, access.Env, "where CDI is off")
 	spec := &oci.Spec{Process: &oci.Process{Env: []string{"NVIDIA_VISIBLE_DEVICES=all"}}}
-	require.NoError(t, (&cdi.ContainerEdits{ContainerEdits: &specs.ContainerEdits{Env: common.Env}}).Apply(spec))
+	require.NoError(t, (&cdi.ContainerEdits{ContainerEdits: &specs.ContainerEdits{Env: access.Common.Env}}).Apply(spec))
 	var last string
 	for _, variable := range spec.Process.Env {
 		if value, ok := strings.CutPrefix(variable, "NVIDIA_VISIBLE_DEVICES="); ok {
@@ -83,7 +84,7 @@ func TestTheHostIsReadiedForADriverContainer(t *testing.T) {
 	}
 	require.Empty(t, r.survey().Driver.Obstacle)
 	require.NoError(t, r.apply(device.ActionSwitchDriver, "first"))
-	r.config.Managed = true
+	r.goal.Driver = device.DriverInstalled
 	startPod(version)
 	require.False(t, r.survey().Driver.Ready, "the pod's probe has not passed")
 	r.write(containerReady, "")
@@ -91,7 +92,7 @@ func TestTheHostIsReadiedForADriverContainer(t *testing.T) {
 
 	t.Log("a restarted pod has a new root, for which all is made anew")
 	startPod(version)
-	r.await(func(survey device.Survey) bool {
+	r.await(func(survey device.Observation) bool {
 		return survey.Driver.Ready && survey.GPUs[simhost.H100Address(0)].Access.Common != before.Common
 	})
 	require.True(t, r.Files().Exists("/dev/char/509:0"))
@@ -115,7 +116,7 @@ func TestTheHostIsReadiedForADriverContainer(t *testing.T) {
 	t.Log("after a reboot, nouveau is in the way again")
 	require.NoError(t, r.Reboot())
 	r.restart()
-	r.config.Paused = true
+	r.goal.Driver = device.DriverInstalling
 	require.False(t, r.survey().Driver.Ready)
 	startPod("595.91.07")
 }
@@ -130,9 +131,9 @@ func TestAHostsOwnDriverIsNeverReplaced(t *testing.T) {
 func TestAHostsOwnModulesAreLoadedOnlyToServe(t *testing.T) {
 	r := newRig(t, 1, simhost.LayoutUbuntu)
 	require.NoError(t, r.UnloadNVIDIA())
-	r.config.Serving = false
+	r.goal.Use = device.UseInspect
 	require.Contains(t, r.survey().Driver.Message, "not loaded")
-	r.config.Serving = true
+	r.goal.Use = device.UseServe
 	r.ready()
 	require.Len(t, r.ready().GPUs, 1)
 }
@@ -167,16 +168,57 @@ func TestMIGLayoutsAreSetAndReadBack(t *testing.T) {
 	require.ErrorContains(t, r.apply(nvidia.ActionSetMIG, "7g.80gb"), "Reboot the node")
 }
 
-func TestAReleasedDriverStaysClosed(t *testing.T) {
+func TestTheDriverStaysClosedWhileAReleasedGPUIsBound(t *testing.T) {
 	r := newRig(t, 2, simhost.LayoutUbuntu)
 	r.ready()
-	resume := r.session.Release()
+	resume := r.session.Release(simhost.H100Address(0))
+	require.True(t, r.ready().Stale)
 	require.Len(t, r.ready().GPUs, 2)
 	r.awaitNoChild()
 	require.NoError(t, r.Rebind(simhost.H100Address(0), "vfio-pci"))
 	resume()
-	survey := r.await(func(survey device.Survey) bool { return len(survey.GPUs) == 1 })
+	survey := r.await(func(survey device.Observation) bool { return len(survey.GPUs) == 1 })
 	require.Empty(t, survey.Faults)
+}
+
+func TestAnUnbindWaitsForTheChildUntilTheGPUIsReleased(t *testing.T) {
+	r := newRig(t, 2, simhost.LayoutUbuntu)
+	r.ready()
+	unbound := r.startUnbind(0)
+	require.True(t, r.NVIDIA().Holds(simhost.H100Address(0)))
+	require.Empty(t, unbound)
+	defer r.session.Release(simhost.H100Address(0))()
+	require.NoError(t, <-unbound)
+}
+
+func TestTheOtherGPUsAreWatchedWhileAnUnbindBlocks(t *testing.T) {
+	r := newRig(t, 3, simhost.LayoutUbuntu)
+	r.ready()
+	user, err := r.Spawn("train", "")
+	require.NoError(t, err)
+	require.NoError(t, user.Open("/dev/nvidia0"))
+	defer r.session.Release(simhost.H100Address(0))()
+	unbound := r.startUnbind(0)
+	require.Len(t, r.await(func(found device.Observation) bool { return !found.Stale }).GPUs, 2)
+
+	r.NVIDIA().InjectXID(simhost.H100Address(1), 79)
+	require.Equal(t, device.FaultXID, r.await(func(found device.Observation) bool {
+		return len(found.Faults) == 1 && found.Faults[simhost.H100Address(1)][0].Number == 79
+	}).Faults[simhost.H100Address(1)][0].Code)
+	require.Empty(t, unbound)
+	require.NoError(t, user.Exit())
+	require.NoError(t, <-unbound)
+}
+
+func TestAChildThatHasOpenedAReleasedGPUIsEnded(t *testing.T) {
+	r := newRig(t, 2, simhost.LayoutUbuntu)
+	r.ready()
+	defer r.session.Release(simhost.H100Address(0))()
+	gpus := r.functions()
+	gpus[0].Driver = "" // The link has gone, but the driver does not refuse the GPU yet.
+	r.session.EnsureHost(t.Context(), gpus, r.goal)
+	require.True(t, r.session.Observe(t.Context(), gpus, r.goal, nil).Stale)
+	r.awaitNoChild()
 }
 
 func TestAnotherOperatorsDriverPodIsNeitherReplacedNorHeldUp(t *testing.T) {
@@ -187,7 +229,7 @@ func TestAnotherOperatorsDriverPodIsNeitherReplacedNorHeldUp(t *testing.T) {
 	require.Contains(t, r.ready().Driver.Obstacle, "another operator's driver pod")
 
 	require.NoError(t, r.Files().Remove(containerReady))
-	require.Empty(t, r.await(func(survey device.Survey) bool { return !survey.Driver.Ready }).Driver.Obstacle)
+	require.Empty(t, r.await(func(survey device.Observation) bool { return !survey.Driver.Ready }).Driver.Obstacle)
 	r.awaitNoChild()
 	require.NoError(t, r.UnloadNVIDIA())
 }

@@ -145,13 +145,13 @@ func (c *vgpuCard) describe() *device.GPU {
 	return gpu
 }
 
-// surveyVGPUs is the whole survey of a host that runs the vGPU Manager.
-func surveyVGPUs(r host.Reader, gpus []*device.Function) device.Survey {
-	survey := device.Survey{GPUs: map[string]*device.GPU{}}
+// observeVGPUs is the whole observation of a host that runs the vGPU Manager.
+func observeVGPUs(r host.Reader, gpus []*device.Function) device.Observation {
+	found := device.Observation{GPUs: map[string]*device.GPU{}}
 	for _, f := range gpus {
 		if f.Parent == nil && f.Driver == kernelDriver {
-			survey.GPUs[f.Address] = readVGPUs(r, f.Address).describe()
+			found.GPUs[f.Address] = readVGPUs(r, f.Address).describe()
 		}
 	}
-	return survey
+	return found
 }

@@ -54,13 +54,19 @@ func (in *xidInbox) receive(xid nvml.XID, driver string) bool {
 	return true
 }
 
-// open returns each GPU's latest XID fault, whether journalled or not, and follows config from now on.
-func (in *xidInbox) open(config device.SurveyConfig, driver string) map[string]device.Fault {
+// follow sets which XIDs are ignored from now on.
+func (in *xidInbox) follow(health v1alpha1.Health) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.health = config.Health
+	in.health = health
+}
+
+// open returns each GPU's latest XID fault, whether journalled or not, under the driver of a version.
+func (in *xidInbox) open(health v1alpha1.Health, known map[string][]device.Fault, driver string) map[string]device.Fault {
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	faults := map[string]device.Fault{}
-	for address, journalled := range config.Faults {
+	for address, journalled := range known {
 		if i := slices.IndexFunc(journalled, isXID); i >= 0 {
 			faults[address] = journalled[i]
 			if in.faults[address].Continues(journalled[i]) {
@@ -69,7 +75,7 @@ func (in *xidInbox) open(config device.SurveyConfig, driver string) map[string]d
 		}
 	}
 	over := func(_ string, f device.Fault) bool {
-		return f.DriverVersion != driver || ignores(config.Health, f.Number)
+		return f.DriverVersion != driver || ignores(health, f.Number)
 	}
 	maps.DeleteFunc(in.faults, over)
 	maps.DeleteFunc(faults, over)

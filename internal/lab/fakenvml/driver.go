@@ -8,6 +8,7 @@ package fakenvml
 import (
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -52,6 +53,7 @@ type Driver struct {
 	handles                uint64
 	hung, crashing, closed bool
 	interceptor            Interceptor
+	sessionEnded           func()
 }
 
 // gpu is a GPU's state.
@@ -76,7 +78,7 @@ func New(dir string, gpus []GPU, kernel func() Kernel) (*Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting the simulated NVIDIA driver: %w", err)
 	}
-	d := &Driver{dir: dir, kernel: kernel, listener: listener, connections: map[net.Conn]bool{}, sessions: map[uint64]*session{}}
+	d := &Driver{dir: dir, kernel: kernel, listener: listener, connections: map[net.Conn]bool{}, sessions: map[uint64]*session{}, sessionEnded: func() {}}
 	d.wake = sync.NewCond(&d.mu)
 	for _, described := range gpus {
 		d.gpus = append(d.gpus, &gpu{GPU: described, handle: d.newHandle(), fabric: FabricReady})
@@ -109,6 +111,22 @@ func (d *Driver) Sessions() int {
 	}
 	return count
 }
+
+// Holds reports whether a process has a GPU open through the library, which opens every GPU that is
+// bound when a session begins, and closes none before the session ends.
+func (d *Driver) Holds(address string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range d.sessions {
+		if slices.ContainsFunc(s.gpus, func(g *gpu) bool { return g.Address == address }) {
+			return true
+		}
+	}
+	return false
+}
+
+// OnSessionEnd has ended called after each session, with no lock of the Driver's held.
+func (d *Driver) OnSessionEnd(ended func()) { d.update(func() { d.sessionEnded = ended }) }
 
 // Reload does to the GPUs what loading the module anew, or a reboot, does: their faults and slices
 // go. So does the MIG mode, as on an H100, unless it was waiting for a reset.

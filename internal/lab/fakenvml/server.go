@@ -104,10 +104,13 @@ func (d *Driver) handle(connection net.Conn) {
 	}
 	d.update(func() { d.connections[connection] = true })
 	_, _ = io.Copy(io.Discard, connection) // However it ends, the session is over.
+	var ended func()
 	d.update(func() {
 		delete(d.connections, connection)
 		delete(d.sessions, request.PID)
+		ended = d.sessionEnded
 	})
+	ended()
 }
 
 func cString(field []byte) string {

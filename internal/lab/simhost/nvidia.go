@@ -77,6 +77,11 @@ func (h *Host) startNVML() error {
 	if err != nil {
 		return err
 	}
+	h.nvml.OnSessionEnd(func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.wake.Broadcast()
+	})
 	h.nvml.Intercept(func(address, function string, apply func() error) error {
 		return h.intercepted(Write{Op: OpMIG, Device: address, Value: function}, apply)
 	})
@@ -98,6 +103,16 @@ func (k *kernel) nvidiaFiles(f *function) []string {
 		return nil
 	}
 	return []string{fmt.Sprint("/dev/nvidia", slices.Index(k.nvidiaGPUs(), f))}
+}
+
+// awaitNVIDIAUsers is the start of a program's unbind from NVIDIA's driver. The driver link goes at once, and
+// nobody can open the GPU any more. The call then blocks until all that have the GPU open have closed it.
+func (h *Host) awaitNVIDIAUsers(f *function) error {
+	k, file := h.kernel, h.kernel.nvidiaFiles(f)[0]
+	f.bound = ""
+	err := k.waitFor(func() bool { return !h.nvml.Holds(f.Address) && !slices.Contains(k.openFiles(file), file) })
+	f.bound = nvidiaDriver
+	return err
 }
 
 // loadNVIDIA loads the modules, which take every GPU that is free.

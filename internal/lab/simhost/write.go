@@ -183,7 +183,14 @@ func (h *Host) apply(w Write) error {
 			return nil
 		})
 	default:
-		return k.withDevice(w.Device, func(f *function) error { return k.writeDevice(f, w) })
+		return k.withDevice(w.Device, func(f *function) error {
+			if w.Op == OpUnbind && w.Target == nvidiaDriver && f.bound == nvidiaDriver && f.NVIDIAGPU != nil {
+				if err := h.awaitNVIDIAUsers(f); err != nil {
+					return err
+				}
+			}
+			return k.writeDevice(f, w)
+		})
 	}
 }
 

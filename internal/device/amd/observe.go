@@ -11,13 +11,15 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// findings are a survey in the making.
+// findings are an observation in the making.
 type findings struct {
-	device.Survey
+	device.Observation
 	// notes has the addresses of the GPUs to which each remark applies.
 	notes map[string][]string
-	// described are the GPUs that this survey has read anew.
+	// described are the GPUs that this observation has read anew.
 	described map[string]*device.GPU
+	// journalled are the faults from before the agent started.
+	journalled map[string][]device.Fault
 }
 
 func (found *findings) note(address, remark string) {
@@ -32,33 +34,33 @@ func (found *findings) message() string {
 	return strings.Join(sentences, ". ")
 }
 
-func (s *session) survey(gpus []*device.Function, config device.SurveyConfig) device.Survey {
-	found := &findings{notes: map[string][]string{}, described: map[string]*device.GPU{}, Survey: device.Survey{
+func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journalled map[string][]device.Fault) device.Observation {
+	found := &findings{journalled: journalled, notes: map[string][]string{}, described: map[string]*device.GPU{}, Observation: device.Observation{
 		Driver: s.readDriver(), GPUs: map[string]*device.GPU{}, Faults: map[string][]device.Fault{},
 	}}
 	// After a reboot the initramfs may have loaded the kernel's own, which KMM cannot unload from under a pod.
-	if config.Managed && found.Driver.Ready && !s.site.Reader.Exists(gimDir) && !outOfTree(s.site.Reader) {
+	if goal.Driver.Managed() && found.Driver.Ready && !s.site.Reader.Exists(gimDir) && !outOfTree(s.site.Reader) {
 		found.Driver.Ready, found.Driver.Message = false, "the kernel's own amdgpu is loaded, and KMM has yet to replace it. If this lasts, see KMM's worker pod on the node"
 	}
 	if !found.Driver.Ready {
 		s.stamp = ""
-		return found.Survey
+		return found.Observation
 	}
 
 	if s.site.Reader.Exists(gimDir) {
 		s.stamp, found.Driver.Message = "", "gim is loaded in place of amdgpu, so the GPUs serve only VMs, through their VFs"
-		return found.Survey
+		return found.Observation
 	}
-	changing, steps := s.activity()
+	changing, begun := s.activity()
 	reloaded := slices.Concat(reloading(s.site.Reader)...)
-	cards := s.readCards(found, gpus, changing, reloaded, config)
+	cards := s.readCards(found, gpus, changing, reloaded)
 	s.refreshTopology(cards)
 	shareOut(s.topology.nodes, cards)
 	// KFD rebuilds the nodes of all GPUs when one changes, so what is missing meanwhile proves nothing.
-	_, stepsSince := s.activity()
-	unsettled := len(changing) > 0 || steps != stepsSince || s.topology.err != nil
+	_, begunSince := s.activity()
+	unsettled := len(changing) > 0 || begun != begunSince || s.topology.err != nil
 	for _, c := range cards {
-		s.judge(found, c, cards, unsettled, config)
+		s.judge(found, c, cards, unsettled)
 		if gpu := found.described[c.address]; gpu != nil {
 			gpu.AMD.AbsentPeers = absentPeers(c, gpus, slices.Concat(reloaded, changing))
 			if requestPending(s.site.Reader, c.address, c.memory) {
@@ -66,21 +68,30 @@ func (s *session) survey(gpus []*device.Function, config device.SurveyConfig) de
 			}
 		}
 	}
-	if err := keepIDs(s.site, found.described, config.Serving); err != nil {
+	s.ids.assign(s.site.Reader, found.described)
+	// A new ID is stored before a pod can get it.
+	found.Rescan = goal.Use == device.UseServe && s.ids.unstored != nil && s.ids.err == nil
+	if err := s.ids.err; err != nil {
 		found.note(idsFile, "cannot be written, so a reboot may move partitions' IDs between GPUs: "+host.Cause(err).Error())
 	}
 	found.Driver.Message = found.message()
-	return found.Survey
+	return found.Observation
+}
+
+// activity says which GPUs steps are working on, and how many steps have begun.
+func (s *session) activity() (addresses []string, begun int) {
+	changing, released := s.changing.Now(), s.released.Now()
+	return slices.Concat(changing.Addresses, released.Addresses), changing.Begun + released.Begun
 }
 
 // readCards reads the GPUs that are on amdgpu and can be read now.
-func (s *session) readCards(found *findings, gpus []*device.Function, changing, reloaded []string, config device.SurveyConfig) []*card {
+func (s *session) readCards(found *findings, gpus []*device.Function, changing, reloaded []string) []*card {
 	const unbound = "no driver is bound, though amdgpu is loaded. " + pci.SeeKernelLog
 	var cards []*card
 	for _, f := range gpus {
 		switch {
 		case f.ReadError != "" || slices.Contains(changing, f.Address):
-			s.repeat(found, f.Address, config)
+			s.repeat(found, f.Address)
 			if f.ReadError == "" && s.last.GPUs[f.Address] == nil {
 				found.note(f.Address, unbound)
 			}
@@ -112,15 +123,16 @@ func (s *session) refreshTopology(cards []*card) {
 }
 
 // judge adds a card to the findings, or says what is wrong with it.
-func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool, config device.SurveyConfig) {
-	last, earlier := s.last.GPUs[c.address], s.earlierFaults(c.address, config)
+func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool) {
+	last, earlier := s.last.GPUs[c.address], s.earlierFaults(found, c.address)
 	missing := len(c.nodes) == 0 || len(c.nodes) < c.wantedNodes(cards)
 	switch {
-	case last != nil && (resetting(c.err) || missing && unsettled):
-		s.repeat(found, c.address, config)
 	case resetting(c.err):
-		s.repeat(found, c.address, config)
-		found.note(c.address, "being reset by the driver")
+		if s.repeat(found, c.address); last == nil {
+			found.note(c.address, "being reset by the driver")
+		}
+	case last != nil && missing && unsettled:
+		s.repeat(found, c.address)
 	case c.err == nil && len(c.nodes) > 0:
 		wanted := c.wantedNodes(cards)
 		found.described[c.address] = c.describe(wanted, s.topology.spares)
@@ -133,11 +145,11 @@ func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool,
 				"use a newer kernel, or blacklist the console's driver", len(c.nodes), wanted))
 		}
 	case s.site.Machine != nil && !onDriver(s.site.Reader, c.address):
-		// It was unbound after the inventory was taken, and the next survey says so.
+		// The GPU was unbound after the inventory was taken, and the next scan says so.
 	case c.err != nil:
 		found.Faults[c.address] = lost("reading its partition modes fails with " + c.err.Error())
 	case s.topology.err != nil:
-		s.repeat(found, c.address, config)
+		s.repeat(found, c.address)
 		found.note(c.address, "reading KFD's topology failed: "+s.topology.err.Error()+". It shows a GPU only to those who may open it")
 	case last != nil || hasCode(earlier, device.FaultLost):
 		found.Faults[c.address] = lost("KFD no longer lists it")
@@ -146,21 +158,21 @@ func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool,
 	}
 }
 
-// repeat says of a GPU what the last survey did.
-func (s *session) repeat(found *findings, address string, config device.SurveyConfig) {
+// repeat says of a GPU what the last observation did.
+func (s *session) repeat(found *findings, address string) {
 	if gpu := s.last.GPUs[address]; gpu != nil {
 		found.GPUs[address] = gpu
 	}
-	if faults := s.earlierFaults(address, config); faults != nil {
+	if faults := s.earlierFaults(found, address); faults != nil {
 		found.Faults[address] = faults
 	}
 }
 
-func (s *session) earlierFaults(address string, config device.SurveyConfig) []device.Fault {
+func (s *session) earlierFaults(found *findings, address string) []device.Fault {
 	if faults, ok := s.last.Faults[address]; ok {
 		return faults
 	}
-	return config.Faults[address]
+	return found.journalled[address]
 }
 
 func onDriver(r host.Reader, address string) bool {

@@ -181,14 +181,27 @@ func TestTheTopologyIsReadOnlyWhenItHasChanged(t *testing.T) {
 	require.Positive(t, reads)
 }
 
-func TestAReleasedSessionRepeatsItsLastSurvey(t *testing.T) {
+func TestAReleasedDriverRepeatsItsLastObservation(t *testing.T) {
 	b := start(t, mi300x(1))
 	before := b.survey()
 	resume := b.session.Release()
 	require.NoError(t, b.Rebind(gpu0, ""))
+	before.Stale = true
 	require.Equal(t, before, b.survey())
 	resume()
 	require.Empty(t, b.survey().GPUs)
+}
+
+func TestTheNeighboursOfAReleasedGPUAreStillWatched(t *testing.T) {
+	b := start(t, mi300x(2))
+	b.survey()
+	defer b.session.Release(gpu0)()
+	require.NoError(t, b.Rebind(gpu0, ""))
+	require.NoError(t, b.RaiseRASError(gpu1, "umc"))
+	found := b.survey()
+	require.False(t, found.Stale)
+	require.Len(t, found.Faults, 1)
+	require.Equal(t, device.FaultRAS, found.Faults[gpu1][0].Code)
 }
 
 func TestNothingThatSysfsSaysBreaksASurveyOrItsLabels(t *testing.T) {

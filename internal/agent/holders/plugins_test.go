@@ -14,6 +14,7 @@ import (
 
 	"riser.io/riser/internal/agent/deviceplugin"
 	"riser.io/riser/internal/agent/holders"
+	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/lab/kubelet"
 	"riser.io/riser/internal/lab/simhost"
@@ -29,7 +30,7 @@ func startGPUs(t *testing.T) *node {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, n.kubelet.Close()) })
 	require.NoError(t, n.kubelet.Run(t.Context(), pod("agent")))
-	n.finder = holders.NewFinder(n.machine, kubelet.Dir, "uid-agent", deviceplugin.NewServer(n.Files(), deviceplugin.Hooks{}))
+	n.finder = holders.NewFinder(n.machine, family.Vendors(), kubelet.Dir, "uid-agent", deviceplugin.NewServer(n.Files(), deviceplugin.Hooks{}))
 	return n
 }
 

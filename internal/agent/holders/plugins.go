@@ -16,14 +16,14 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// comebackTime is how long another plugin is given to register again after the kubelet restarts.
-const comebackTime = 15 * time.Second
+// reregisterTime is how long another plugin is given to register again after the kubelet restarts.
+const reregisterTime = 15 * time.Second
 
-// rival is another device plugin.
-type rival struct {
+// otherPlugin is a device plugin that is not Riser's.
+type otherPlugin struct {
 	ids  []string
 	seen time.Time
-	// given holds the functions that it has been seen to give a container for each ID.
+	// given holds the functions that the plugin has been seen to give a container for each ID.
 	given map[string][]string
 }
 
@@ -44,10 +44,10 @@ func (s *kubeletState) noteGrant(grant cdi.Grant, response *pluginapi.ContainerA
 	}
 }
 
-// addRivals adds to usage the devices that other plugins offer, and those that their pods hold under
+// addOtherPlugins adds to usage the devices that other plugins offer, and those that their pods hold under
 // IDs which are neither addresses nor UUIDs.
-func (f *Finder) addRivals(ctx context.Context, usage *plan.Usage, state *kubeletState, resources []string) {
-	place, rivals := placer{f.machine, f.gpus}, f.findRivals(ctx, state.allocatable, resources)
+func (f *Finder) addOtherPlugins(ctx context.Context, usage *plan.Usage, state *kubeletState, resources []string) {
+	place, plugins := placer{f}, f.findOtherPlugins(ctx, state.allocatable, resources)
 	for _, grant := range state.foreignGrants {
 		given := place.response(grant.response)
 		for _, id := range grant.ids {
@@ -58,7 +58,7 @@ func (f *Finder) addRivals(ctx context.Context, usage *plan.Usage, state *kubele
 			if len(addresses) == 0 {
 				addresses = given
 			}
-			if other, serves := rivals[grant.resource]; serves && len(addresses) > 0 {
+			if other, serves := plugins[grant.resource]; serves && len(addresses) > 0 {
 				other.given[id] = addresses
 			}
 			for _, address := range addresses {
@@ -68,21 +68,24 @@ func (f *Finder) addRivals(ctx context.Context, usage *plan.Usage, state *kubele
 	}
 
 	usage.ForeignResources, usage.ForeignDevices = map[string]bool{}, map[string]string{}
-	for _, resource := range slices.Sorted(maps.Keys(rivals)) {
+	for _, resource := range slices.Sorted(maps.Keys(plugins)) {
 		usage.ForeignResources[resource] = true
-		for _, key := range f.devicesOf(resource, rivals[resource], place) {
+		for _, key := range f.devicesOf(resource, plugins[resource], place) {
 			usage.ForeignDevices[key] = resource
 		}
 	}
 }
 
-// plannerKnows reports whether an ID is an address, or the UUID of a GPU or of a MIG slice.
+// plannerKnows reports whether an ID is an address, or the UUID of a GPU or of a slice.
 func (f *Finder) plannerKnows(id string) bool {
-	return device.IsAddress(f.gpus.of(id)) || strings.HasPrefix(id, "MIG-")
+	return device.IsAddress(f.gpus.of(id)) || slices.ContainsFunc(f.vendors, func(vendor device.Vendor) bool {
+		prefix := vendor.Traits().Software.SliceIDPrefix
+		return prefix != "" && strings.HasPrefix(id, prefix)
+	})
 }
 
 // devicesOf returns what a plugin could give out: addresses, and the IDs that only the planner can place.
-func (f *Finder) devicesOf(resource string, other rival, place placer) []string {
+func (f *Finder) devicesOf(resource string, other otherPlugin, place placer) []string {
 	var served, keys []string
 	areGroups, opaque := place.groups(other.ids), false
 	for _, id := range other.ids {
@@ -101,35 +104,35 @@ func (f *Finder) devicesOf(resource string, other rival, place placer) []string 
 	return append(keys, served...)
 }
 
-// findRivals returns the resources that other plugins serve. The kubelet does not say who serves
+// findOtherPlugins returns the resources that other plugins serve. The kubelet does not say who serves
 // what, so they are known by devices that Riser did not advertise, or by their sockets.
-func (f *Finder) findRivals(ctx context.Context, allocatable map[string][]string, resources []string) map[string]rival {
-	rivals := map[string]rival{}
+func (f *Finder) findOtherPlugins(ctx context.Context, allocatable map[string][]string, resources []string) map[string]otherPlugin {
+	plugins := map[string]otherPlugin{}
 	for resource, ids := range allocatable {
 		if len(ids) > 0 && !f.own.Owns(resource, ids) {
-			rivals[resource] = rival{ids: ids, seen: time.Now()}
+			plugins[resource] = otherPlugin{ids: ids, seen: time.Now()}
 		}
 	}
 	for _, resource := range resources {
-		if _, found := rivals[resource]; !found && f.hasSocket(ctx, resource) {
-			rivals[resource] = rival{ids: allocatable[resource], seen: time.Now()}
+		if _, found := plugins[resource]; !found && f.hasSocket(ctx, resource) {
+			plugins[resource] = otherPlugin{ids: allocatable[resource], seen: time.Now()}
 		}
 	}
 	// A kubelet that has just started knows no plugin, which does not mean that they have stopped.
-	if socket, err := f.machine.Files().Stat(pluginapi.KubeletSocket); err == nil && time.Since(socket.ModTime()) < comebackTime {
-		for resource, earlier := range f.rivals {
-			if _, found := rivals[resource]; !found && earlier.seen.Before(socket.ModTime()) {
-				rivals[resource] = earlier
+	if socket, err := f.machine.Files().Stat(pluginapi.KubeletSocket); err == nil && time.Since(socket.ModTime()) < reregisterTime {
+		for resource, earlier := range f.otherPlugins {
+			if _, found := plugins[resource]; !found && earlier.seen.Before(socket.ModTime()) {
+				plugins[resource] = earlier
 			}
 		}
 	}
-	for resource, other := range rivals {
+	for resource, other := range plugins {
 		other.given = map[string][]string{}
-		maps.Copy(other.given, f.rivals[resource].given)
-		rivals[resource] = other
+		maps.Copy(other.given, f.otherPlugins[resource].given)
+		plugins[resource] = other
 	}
-	f.rivals = rivals
-	return rivals
+	f.otherPlugins = plugins
+	return plugins
 }
 
 // SocketDirs returns the directories in which device plugins put their sockets.
@@ -137,13 +140,15 @@ func SocketDirs(kubeletDir string) []string {
 	return []string{deviceplugin.Dir, kubeletDir + "/plugins_registry"}
 }
 
-// hasSocket looks for a live socket under the name that the SR-IOV, AMD, NVIDIA or KubeVirt plugin
+// hasSocket looks for a live socket under the name that the SR-IOV plugin, KubeVirt or a vendor's plugin
 // would give it. That finds a plugin with no healthy device, or with the very IDs that Riser has.
 func (f *Finder) hasSocket(ctx context.Context, resource string) bool {
 	domain, name, _ := strings.Cut(resource, "/")
 	sockets := []string{domain + "_" + name + ".sock", domain + "_" + name, "kubevirt-" + domain + "-" + name + ".sock"}
-	if domain == "nvidia.com" {
-		sockets = append(sockets, "nvidia-"+name+".sock", "kubevirt-"+name+".sock")
+	for _, vendor := range f.vendors {
+		if own := vendor.Traits().Software.Sockets; own != nil {
+			sockets = append(sockets, own(resource)...)
+		}
 	}
 	return f.answers(ctx, sockets...)
 }
@@ -152,9 +157,13 @@ func (f *Finder) hasSocket(ctx context.Context, resource string) bool {
 // Their devices' names do not say which GPU each is.
 func (f *Finder) findGPUDrivers(ctx context.Context, state *kubeletState) map[string]string {
 	found := map[string]string{}
-	for vendor, driver := range map[string]string{"nvidia": "gpu.nvidia.com", "amd": "gpu.amd.com"} {
+	for _, vendor := range f.vendors {
+		driver := vendor.Traits().Software.DRADriver
+		if driver == "" {
+			continue
+		}
 		if state.drivers[driver] || f.answers(ctx, driver+"-reg.sock", driver+".sock") {
-			found[device.NormalVendor(vendor)] = driver
+			found[vendor.Traits().PCIID] = driver
 		}
 	}
 	return found

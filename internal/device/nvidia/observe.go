@@ -1,0 +1,126 @@
+package nvidia
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/nvidia/nvml"
+	"riser.io/riser/internal/host"
+)
+
+// errReleased says that a release keeps the GPUs from being read.
+var errReleased = errors.New("a step has the driver")
+
+// Observe implements device.Session.
+func (s *session) Observe(ctx context.Context, gpus []*device.Function, goal device.HostGoal, journalled map[string][]device.Fault) device.Observation {
+	ctx, done := s.bind(ctx)
+	defer done()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	r, wanted := s.site.Reader, goal.HostPaths
+	goal.HostPaths = s.pathsInForce(goal)
+	s.onHost = findOnHost(r, goal.HostPaths)
+	loaded := loadedVersion(r)
+	xids := s.xids.open(goal.Health, journalled, loaded)
+	found, read, err := s.readGPUs(ctx, gpus, goal)
+	duringRelease := err != nil && s.released.Now().Running > 0
+	switch {
+	case duringRelease, errors.Is(err, errReleased):
+		stale := s.last
+		stale.Stale, stale.Rescan = true, false
+		return stale
+	case err != nil:
+		found = device.Observation{Faults: standingFaults(xids, journalled, loaded), Awaited: arrivalSigns(goal.HostPaths)}
+		found.Driver.Message = err.Error()
+	case read != nil:
+		found.Faults = symptoms{goal.Health, *read, xids, s.ledger.ContainedECC}.judge()
+	case found.GPUs != nil && !s.underVGPUManager(goal): // Only the kernel has described them.
+		found.Faults = standingFaults(xids, journalled, loaded)
+	}
+	if goal.HostPaths != v1alpha1.DefaultHostPaths() {
+		found.Driver.HostPaths = new(goal.HostPaths)
+	}
+	if goal.HostPaths != wanted {
+		found.Driver.RejectedHostPaths = &wanted
+	}
+	found.Driver.Ready, found.Driver.Version = err == nil, cmp.Or(found.Driver.Version, loaded)
+	found.Rescan = s.justLoaded && found.Driver.Ready
+	// The obstacle is told before any policy wants a driver, so that a preview can show it.
+	switch {
+	case s.onHost != nil:
+		found.Driver.Obstacle = obstacle(s.onHost)
+	case !goal.Driver.Managed() && !goal.Driver.Changing() && loaded != "" && r.Exists(containerReadyFile):
+		found.Driver.Obstacle = "another operator's driver pod runs on the node. Drain the node's GPU pods and remove that pod, or if it has gone, delete " + containerReadyFile
+	}
+	s.last = found
+	return found
+}
+
+// readGPUs describes the driver and its GPUs, and returns what their health is judged by if NVML was asked.
+// It returns an error if the driver is not ready.
+func (s *session) readGPUs(ctx context.Context, gpus []*device.Function, goal device.HostGoal) (device.Observation, *healthReading, error) {
+	r, bound := s.site.Reader, boundAddresses(gpus)
+	switch {
+	case s.released.Now().WholeDriver:
+		return device.Observation{}, nil, errReleased
+	case s.hostErr != nil:
+		return device.Observation{}, nil, s.hostErr
+	case s.underVGPUManager(goal):
+		return observeVGPUs(r, gpus), nil, nil
+	case s.site.Machine == nil:
+		return observeKernel(r, bound)
+	case s.mustStayClosed(bound), goal.Use == device.UseServe && s.served == nil:
+		return device.Observation{}, nil, errReleased
+	case goal.Use == device.UseServe:
+		return s.served.observation, s.served.health, nil
+	}
+	if err := s.findDriver(goal); err != nil {
+		s.driver = nil
+		return device.Observation{}, nil, err
+	}
+	if err := s.checkModule(); err != nil || len(bound) == 0 { // The library does not load without a GPU.
+		return device.Observation{}, nil, err
+	}
+	if _, err := s.site.Machine.Helper(nvml.Program); err != nil {
+		return observeKernel(r, bound)
+	}
+	survey, err := s.probeOnce(ctx, bound)
+	return s.describe(survey), &healthReading{survey: survey, bound: bound}, err
+}
+
+// observeKernel runs nothing, and so knows nothing of MIG or of health.
+func observeKernel(r host.Reader, bound []string) (device.Observation, *healthReading, error) {
+	if loadedVersion(r) == "" {
+		return device.Observation{}, nil, errors.New("the module nvidia is not loaded. Install a driver, or set drivers.nvidia.source to Container")
+	}
+	return device.Observation{GPUs: describedByKernel(r, bound)}, nil, nil
+}
+
+// describe turns what the child says into an observation, but for the faults and the GPUs' Access.
+func (s *session) describe(survey nvml.Survey) device.Observation {
+	s.ledger.load()
+	facts := map[string]string{factCUDA: survey.CUDAVersion}
+	if machine, _ := host.Attribute(s.site.Reader, "/sys/class/dmi/id/product_name"); machine != "" {
+		facts[factMachine] = machine
+	}
+	return device.Observation{Driver: v1alpha1.DriverStatus{Version: survey.DriverVersion, Facts: facts}, GPUs: describe(survey.GPUs, s.ledger.Profiles)}
+}
+
+// standingFaults returns the faults that hold while the GPUs cannot be read. Only unloading the driver ends those.
+func standingFaults(xids map[string]device.Fault, journalled map[string][]device.Fault, loadedVersion string) map[string][]device.Fault {
+	faults := map[string][]device.Fault{}
+	for address, xid := range xids {
+		faults[address] = []device.Fault{xid}
+	}
+	for address, earlier := range journalled {
+		if others := slices.DeleteFunc(slices.Clone(earlier), isXID); loadedVersion != "" && len(others) > 0 {
+			faults[address] = append(faults[address], others...)
+		}
+	}
+	return faults
+}

@@ -1,0 +1,70 @@
+package nvidia
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/cri"
+	"riser.io/riser/internal/device/nvidia/nvml"
+	"riser.io/riser/internal/host"
+)
+
+const visibleDevices = "NVIDIA_VISIBLE_DEVICES"
+
+var software = device.Software{
+	Daemons: []string{
+		"nvidia-persistenced", "nv-fabricmanager", "nvidia-imex", "nvidia-gridd", "nvidia-topologyd", "nvidia-smi", "nv-hostengine", "dcgm-exporter",
+	},
+	Helper:    nvml.Program,
+	DRADriver: "gpu.nvidia.com",
+	Resources: regexp.MustCompile(`^nvidia\.com/(v?gpu|mig-)`),
+	Sockets: func(resource string) []string {
+		if name, ok := strings.CutPrefix(resource, domain); ok {
+			return []string{"nvidia-" + name + ".sock", "kubevirt-" + name + ".sock"}
+		}
+		return nil
+	},
+	GPUDir: informationDir, Aliases: aliases, SliceIDPrefix: "MIG-",
+	ListVariable: visibleDevices, ListMountDir: "/var/run/nvidia-container-devices/", ListCDIKind: gpuResource,
+}
+
+// aliases returns a GPU's UUID and its device file, as far as the kernel module tells them.
+func aliases(r host.Reader, address string) (names []string) {
+	facts := information(r, address)
+	if uuid := facts["GPU UUID"]; uuid != "" {
+		names = append(names, uuid)
+	}
+	if minor, err := strconv.Atoi(facts["Device Minor"]); err == nil {
+		names = append(names, nvml.GPUNode(minor))
+	}
+	return names
+}
+
+// gpusExposed looks for a default runtime that is NVIDIA's, and obeys a container's own list of GPUs.
+func gpusExposed(r host.Reader) string {
+	for _, runtime := range cri.DefaultRuntimes(r) {
+		byNameAlone := runtime.Program == "" && strings.HasPrefix(runtime.Name, "nvidia")
+		if !byNameAlone && !strings.HasPrefix(path.Base(runtime.Program), "nvidia-container-runtime") {
+			continue
+		}
+		// The GPU Operator's toolkit has its configuration beside its programs.
+		config := path.Dir(runtime.Program) + "/.config/nvidia-container-runtime/config.toml"
+		if !path.IsAbs(config) || !r.Exists(config) {
+			config = "/etc/nvidia-container-runtime/config.toml"
+		}
+		var toolkit struct {
+			ObeysVariable *bool `toml:"accept-nvidia-visible-devices-envvar-when-unprivileged"`
+		}
+		if cri.ReadTOML(r, config, &toolkit) == nil && toolkit.ObeysVariable != nil && !*toolkit.ObeysVariable {
+			continue
+		}
+		return fmt.Sprintf("%s makes NVIDIA's runtime the default, so a pod that asks for no GPU gets all of them if it sets NVIDIA_VISIBLE_DEVICES=all, as CUDA images do. "+
+			"Riser does not need that runtime: set %s to one that runs plain %s, and restart the container runtime. "+
+			"Or set accept-nvidia-visible-devices-envvar-when-unprivileged = false in %s.", runtime.File, runtime.Setting, runtime.Usual, config)
+	}
+	return ""
+}
