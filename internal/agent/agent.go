@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
 	"riser.io/riser/api/v1alpha1"
@@ -32,7 +34,7 @@ import (
 const (
 	// resyncInterval is the safety net under the events.
 	resyncInterval = 5 * time.Minute
-	// While it waits for what raises no event, the agent looks again at intervals that double
+	// While the agent waits for what raises no event, it polls at intervals that double
 	// from minPoll to maxPoll.
 	minPoll, maxPoll = 100 * time.Millisecond, 3 * time.Second
 	// settleTime lets a burst of events end before it is acted on.
@@ -86,11 +88,11 @@ type agent struct {
 	usage plan.Usage
 	// served is what the last pass left, for scrapes.
 	served atomic.Pointer[served]
-	// logged holds the problems of the last report, so that each is logged once.
-	logged []v1alpha1.Problem
+	// logged is the last report, so that each change is logged once.
+	logged v1alpha1.DeviceNodeStatus
 }
 
-// Run looks after a machine's devices until ctx ends. Stopping it changes nothing on the machine
+// Run manages a machine's devices until ctx ends. Stopping the agent changes nothing on the machine
 // that a running pod could notice.
 func Run(ctx context.Context, config *rest.Config, machine host.Machine, options Options) error {
 	a := &agent{
@@ -142,7 +144,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 		}
 		return nil
 	})
-	// Only the link can wake the agent so far.
+	// Wait briefly for the DeviceNode before acting on the journal.
 	a.sleep(ctx, specWait)
 	group.Go(func() error {
 		if err := machine.Watch(ctx, a.wake); err != nil && ctx.Err() == nil {
@@ -155,22 +157,23 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 }
 
 func (a *agent) loop(ctx context.Context) {
-	poll := minPoll
+	firstPoll := wait.Backoff{Duration: minPoll, Factor: 2, Steps: math.MaxInt, Cap: maxPoll}
+	poll := firstPoll
 	a.watcher.renew()
 	for ctx.Err() == nil {
 		a.liveness.beginPass()
-		wait := resyncInterval
+		longest := resyncInterval
 		if a.pass(ctx) {
-			wait, poll = poll, min(2*poll, maxPoll)
+			longest = poll.Step()
 		} else {
-			poll = minPoll
+			poll = firstPoll
 		}
 		a.watcher.renew() // The pass may have made a directory.
 		a.awaiter.await(slices.Concat(a.served.Load().inventory.Awaited, a.dra.Awaited()))
 		a.liveness.endPass()
 		// What raises no event often follows something that does, as a driver's mount follows its module.
-		if a.sleep(ctx, wait) {
-			poll = minPoll
+		if a.sleep(ctx, longest) {
+			poll = firstPoll
 		}
 	}
 }

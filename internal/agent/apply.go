@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
@@ -14,7 +13,7 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// apply looks once more at all that the step touches, since the plan, and then takes it.
+// apply checks again all that a step touches, which may have changed since the plan, and then takes the step.
 func (r *runner) apply(ctx context.Context, step device.Step) error {
 	if err := inventory.Recheck(r.machine, step.TakesFromHost); err != nil {
 		return fmt.Errorf("%w. Stop using it on the host, or change the policy", err)
@@ -23,7 +22,6 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 		return errHeld
 	}
 
-	slog.Info("Taking a step", "step", step.String(), "policy", step.Policy)
 	if step.Action == device.ActionReboot {
 		return r.machine.Reboot(ctx)
 	}
@@ -45,7 +43,7 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 	return family.All().Apply(ctx, r.machine, step)
 }
 
-// held reports whether anything on the host has a hand on what a step affects.
+// held reports whether anything on the host is using what a step affects.
 func (r *runner) held(step device.Step) bool {
 	var affected []*device.Function
 	for _, f := range step.Affects {

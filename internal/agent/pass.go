@@ -119,7 +119,7 @@ func (a *agent) act(ctx context.Context, r round, problems []v1alpha1.Problem) (
 	a.journal = r.journal
 
 	problems = append(problems, a.serve(ctx, r.node, p, r.view)...)
-	a.served.Store(&served{r.in.Inventory, p.Pools})
+	logOffers(a.served.Swap(&served{r.in.Inventory, p.Pools}).pools, p.Pools)
 	status := report.Status(r.in.Inventory, p, problems...)
 	if saveErr != nil {
 		a.reportFailure(r.node, status, v1alpha1.ReasonJournalFailed, saveErr)

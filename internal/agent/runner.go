@@ -5,10 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"k8s.io/client-go/util/flowcontrol"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/holders"
@@ -17,17 +18,17 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// The rest before a step is taken again doubles from minRest to maxRest. That holds for one that
-// succeeded too, so that Riser does not spin in a fight with something else on the host.
-const minRest, maxRest = 250 * time.Millisecond, 30 * time.Second
+// The wait before a step is taken again doubles from minBackoff to maxBackoff. That holds for a step
+// that succeeded too, so that Riser does not spin in a fight with something else on the host.
+const minBackoff, maxBackoff = 250 * time.Millisecond, 30 * time.Second
 
-// rebootRest is how long a host is given to go down before it is asked again.
-const rebootRest = 10 * time.Minute
+// rebootWait is how long a host is given to go down before it is asked again.
+const rebootWait = 10 * time.Minute
 
-// errHeld stops a step whose function was taken after it was planned.
+// errHeld stops a step whose function was taken after the step was planned.
 var errHeld = errors.New("it has a holder")
 
-// runner takes steps in the background, a goroutine to a card, so that one which the kernel
+// runner takes steps in the background, a goroutine to a card, so that a step which the kernel
 // blocks stops neither the loop nor the other cards.
 type runner struct {
 	machine   host.Machine
@@ -39,65 +40,63 @@ type runner struct {
 	mu         sync.Mutex
 	generation int64
 	batches    map[*batch]bool
-	// tries is by the steps' keys.
-	tries map[string]try
+	// failures has the key of each step that was tried lately, with why that failed, if it did.
+	failures map[string]string
+	// backoff and reboots are by the same keys. A new spec resets only backoff.
+	backoff, reboots *flowcontrol.Backoff
 }
 
 type batch struct {
 	steps []device.Step
-	// overtaken is true once there is a newer spec than the one that the steps are for.
-	overtaken bool
-}
-
-type try struct {
-	failure string
-	// overdue is true while the step runs past its time limit.
-	overdue bool
-	rest    time.Duration
-	until   time.Time
+	// superseded is true once there is a newer spec than the one that the steps are for.
+	superseded bool
+	// overdue is the step that is running past its time limit, if any.
+	overdue *device.Step
 }
 
 func newRunner(machine host.Machine, processes *holders.ProcessFinder, session func(*device.Function) device.Session, wake func()) *runner {
-	return &runner{machine: machine, processes: processes, session: session, wake: wake, batches: map[*batch]bool{}, tries: map[string]try{}}
+	return &runner{
+		machine: machine, processes: processes, session: session, wake: wake, batches: map[*batch]bool{}, failures: map[string]string{},
+		backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff), reboots: flowcontrol.NewBackOff(rebootWait, rebootWait),
+	}
 }
 
-// state returns the steps that are under way, and how earlier ones fared. A new generation of
+func (r *runner) backingOff(key string) bool {
+	return r.backoff.IsInBackOffSinceUpdate(key, time.Now()) || r.reboots.IsInBackOffSinceUpdate(key, time.Now())
+}
+
+// state returns the steps that are under way, and how earlier steps fared. A new generation of
 // the spec stops each batch after its current step, and gives every step a fresh try.
 func (r *runner) state(generation int64) ([]device.Step, map[string]plan.Attempt) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	newSpec := generation != r.generation
-	r.generation = generation
-
+	if r.generation = generation; newSpec {
+		r.backoff = flowcontrol.NewBackOff(minBackoff, maxBackoff)
+	}
 	var running []device.Step
 	for b := range r.batches {
-		b.overtaken = b.overtaken || newSpec
+		b.superseded = b.superseded || newSpec
 		running = append(running, b.steps...)
 	}
 	attempts := map[string]plan.Attempt{}
-	for key, t := range r.tries {
-		if newSpec && t.rest <= maxRest {
-			t = try{failure: t.failure, overdue: t.overdue}
-			r.tries[key] = t
-		}
-		attempts[key] = plan.Attempt{Failure: t.failure, BackingOff: time.Now().Before(t.until)}
+	for key, failure := range r.failures {
+		attempts[key] = plan.Attempt{Failure: failure, BackingOff: r.backingOff(key)}
 	}
 	return running, attempts
 }
 
-// blockedVendors returns those whose GPUs nobody watches, because a step that has released them is overdue.
+// blockedVendors returns the vendors that have released something for a step which is overdue.
 func (r *runner) blockedVendors(vendors device.Vendors) map[v1alpha1.Vendor]bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	blocked := map[v1alpha1.Vendor]bool{}
 	for b := range r.batches {
-		for _, step := range b.steps {
-			if !r.tries[step.Key()].overdue || step.Action == device.ActionReboot || step.Spec.DividesGPU() {
-				continue
-			}
-			if vendor := vendors.Of(step.Function); vendor != nil {
-				blocked[vendor.Name()] = true
-			}
+		if b.overdue == nil || b.overdue.Function == nil || b.overdue.Spec.DividesGPU() {
+			continue
+		}
+		if vendor := vendors.Of(b.overdue.Function); vendor != nil {
+			blocked[vendor.Name()] = true
 		}
 	}
 	return blocked
@@ -116,9 +115,14 @@ func (r *runner) start(ctx context.Context, p *plan.Plan) {
 			planned[step.Key()] = true
 		}
 	}
-	maps.DeleteFunc(r.tries, func(key string, t try) bool {
-		return !planned[key] && (t.failure != "" || time.Since(t.until) > t.rest)
-	})
+	for key, failure := range r.failures {
+		// A step that succeeded is remembered for twice its backoff, in case something on the host undoes it.
+		recent := r.backoff.IsInBackOffSinceUpdate(key, time.Now().Add(-r.backoff.Get(key))) || r.backingOff(key)
+		if mayReturn := failure == "" && recent; !planned[key] && !mayReturn {
+			delete(r.failures, key)
+			r.backoff.Reset(key)
+		}
+	}
 	for _, steps := range p.Batches {
 		b := &batch{steps: steps}
 		r.batches[b] = true
@@ -127,16 +131,16 @@ func (r *runner) start(ctx context.Context, p *plan.Plan) {
 }
 
 func (r *runner) run(ctx context.Context, b *batch) {
-	var holdup device.BlockedSteps
+	var blocked device.BlockedSteps
 	for _, step := range b.steps {
 		r.mu.Lock()
-		overtaken := b.overtaken
+		superseded := b.superseded
 		r.mu.Unlock()
-		if overtaken || ctx.Err() != nil {
+		if superseded || ctx.Err() != nil {
 			break
 		}
-		if holdup.Blocks(step) || !r.attempt(ctx, step) {
-			holdup.Add(step)
+		if blocked.Blocks(step) || !r.attempt(ctx, b, step) {
+			blocked.Add(step)
 		}
 	}
 	r.mu.Lock()
@@ -145,43 +149,40 @@ func (r *runner) run(ctx context.Context, b *batch) {
 	r.wake()
 }
 
-// attempt takes a step, records how that went, and reports whether it is done.
-func (r *runner) attempt(ctx context.Context, step device.Step) bool {
-	limit := step.Timeout()
-	returned := false
-	watchdog := time.AfterFunc(limit, func() {
-		r.update(step, func(t *try) {
-			if t.overdue = !returned; t.overdue {
-				t.failure = fmt.Sprintf("the kernel has not returned after %s. Look in the node's kernel log (dmesg) for a stuck driver", limit)
-			}
-		})
+// attempt takes one of a batch's steps, records how that went, and reports whether the step is done.
+func (r *runner) attempt(ctx context.Context, b *batch, step device.Step) bool {
+	log, began := slog.With("step", step.String(), "device", step.Device(), "policy", step.Policy), time.Now()
+	log.Info("Taking a step")
+	result := make(chan error, 1)
+	go func() { result <- r.apply(ctx, step) }()
+	var err error
+	select {
+	case err = <-result:
+	case <-time.After(step.Timeout()):
+		log.Warn("Step is overdue", "timeout", step.Timeout())
+		r.mu.Lock()
+		b.overdue = &step
+		r.failures[step.Key()] = fmt.Sprintf("the kernel has not returned after %s. Look in the node's kernel log (dmesg) for a stuck driver", step.Timeout())
+		r.mu.Unlock()
 		r.wake()
-	})
-	err := r.apply(ctx, step)
-	watchdog.Stop()
-
-	r.update(step, func(t *try) {
-		returned, t.overdue = true, false
-		t.failure, t.rest = "", min(max(2*t.rest, minRest), maxRest)
-		switch {
-		case err != nil && !errors.Is(err, errHeld):
-			t.failure = err.Error()
-		case err == nil && step.Action == device.ActionReboot:
-			t.rest = rebootRest
-		}
-		t.until = time.Now().Add(t.rest)
-		time.AfterFunc(t.rest, r.wake)
-	})
-	if err != nil {
-		slog.Warn("Step not taken", "step", step.String(), "error", err)
+		err = <-result
 	}
-	return err == nil
-}
+	if err != nil {
+		log.Warn("Step not taken", "error", err)
+	} else {
+		log.Info("Step done", "took", time.Since(began).Round(time.Millisecond))
+	}
 
-func (r *runner) update(step device.Step, change func(*try)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t := r.tries[step.Key()]
-	change(&t)
-	r.tries[step.Key()] = t
+	key, backoff := step.Key(), r.backoff
+	b.overdue, r.failures[key] = nil, ""
+	if err != nil && !errors.Is(err, errHeld) {
+		r.failures[key] = err.Error()
+	} else if err == nil && step.Action == device.ActionReboot {
+		backoff = r.reboots
+	}
+	backoff.Next(key, began)
+	time.AfterFunc(backoff.Get(key), r.wake)
+	return err == nil
 }

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"fmt"
-	"log/slog"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
@@ -12,13 +11,8 @@ import (
 
 // report hands a status to the link, if there is a DeviceNode to write it to.
 func (a *agent) report(node *v1alpha1.DeviceNode, status v1alpha1.DeviceNodeStatus, interim bool) {
-	for _, problem := range status.Problems {
-		// Steps log themselves.
-		if !slices.ContainsFunc(a.logged, problem.Same) && (!interim || !problem.Reason.Progressing()) {
-			slog.Info("Not ready", "reason", problem.Reason, "message", problem.Message)
-		}
-	}
-	a.logged = status.Problems
+	logChanges(a.logged, status, interim)
+	a.logged = status
 	if node == nil {
 		return
 	}
@@ -38,7 +32,7 @@ func lastStatus(node *v1alpha1.DeviceNode) v1alpha1.DeviceNodeStatus {
 }
 
 // reportFailure adds to a status why the agent takes no step. The policies and the changes stay as
-// they were, so that the operator releases neither a slot nor a policy on the word of an agent that cannot know.
+// they were, so that the operator releases neither a slot nor a policy on the report of an agent that cannot know.
 func (a *agent) reportFailure(node *v1alpha1.DeviceNode, status v1alpha1.DeviceNodeStatus, reason v1alpha1.Reason, err error) {
 	last := lastStatus(node)
 	policies := slices.Concat(status.Policies, last.Policies)

@@ -5,16 +5,18 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"riser.io/riser/api/v1alpha1"
 )
 
 const (
-	// settleTime is how long a report on work under way is held back, as a better one usually follows.
+	// settleTime is how long a report on work under way is held back, as a better report usually follows.
 	settleTime = time.Second
 	// The wait after a failed write doubles from minRetry to maxRetry.
 	minRetry, maxRetry = 200 * time.Millisecond, 15 * time.Second
@@ -23,7 +25,7 @@ const (
 
 // Report is what the agent has to say about one DeviceNode.
 type Report struct {
-	// UID is that of the DeviceNode whose spec was acted on. A generation means nothing on another.
+	// UID is that of the DeviceNode whose spec was acted on. A generation means nothing on another DeviceNode.
 	UID    types.UID
 	Status v1alpha1.DeviceNodeStatus
 	// Interim is true while steps are running.
@@ -41,7 +43,8 @@ func (l *Link) Report(report Report) {
 func (l *Link) write(ctx context.Context) {
 	var again <-chan time.Time
 	var interimSince time.Time
-	retry := minRetry
+	firstRetry := wait.Backoff{Duration: minRetry, Factor: 2, Steps: math.MaxInt, Cap: maxRetry}
+	retry := firstRetry
 	for {
 		select {
 		case <-ctx.Done():
@@ -61,17 +64,17 @@ func (l *Link) write(ctx context.Context) {
 		} else if interimSince.IsZero() {
 			interimSince = time.Now()
 		}
-		if wait := settleTime - time.Since(interimSince); wait > 0 {
-			again = time.After(wait)
+		if left := settleTime - time.Since(interimSince); left > 0 {
+			again = time.After(left)
 			continue
 		}
 
 		if err := l.patch(ctx, node, report.Status); err != nil && ctx.Err() == nil {
-			slog.Warn("Cannot write the DeviceNode's status", "error", err, "retryIn", retry)
-			again, retry = time.After(retry), min(2*retry, maxRetry)
+			slog.Warn("Cannot write the DeviceNode's status", "error", err, "retryIn", retry.Duration)
+			again = time.After(retry.Step())
 			continue
 		}
-		retry = minRetry
+		retry = firstRetry
 	}
 }
 
