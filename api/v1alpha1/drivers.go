@@ -1,7 +1,7 @@
 package v1alpha1
 
-// Vendor is a maker of GPUs whose driver Riser knows.
-// +kubebuilder:validation:Enum=nvidia;amd
+// Vendor is a maker of GPUs whose driver Riser knows, such as nvidia or amd.
+// +kubebuilder:validation:Pattern=`^[a-z][a-z0-9]{0,31}$`
 type Vendor string
 
 // The vendors.

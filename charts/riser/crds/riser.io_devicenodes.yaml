@@ -97,10 +97,9 @@ spec:
                       description: Ready is true once that pod or module is up.
                       type: boolean
                     vendor:
-                      description: Vendor is a maker of GPUs whose driver Riser knows.
-                      enum:
-                      - nvidia
-                      - amd
+                      description: Vendor is a maker of GPUs whose driver Riser knows,
+                        such as nvidia or amd.
+                      pattern: ^[a-z][a-z0-9]{0,31}$
                       type: string
                   required:
                   - vendor
@@ -2257,10 +2256,9 @@ spec:
                           type: string
                       type: object
                     vendor:
-                      description: Vendor is a maker of GPUs whose driver Riser knows.
-                      enum:
-                      - nvidia
-                      - amd
+                      description: Vendor is a maker of GPUs whose driver Riser knows,
+                        such as nvidia or amd.
+                      pattern: ^[a-z][a-z0-9]{0,31}$
                       type: string
                     version:
                       type: string

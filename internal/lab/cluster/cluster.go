@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/charts"
+	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/lab/controlplane"
 	"riser.io/riser/internal/lab/process"
 	"riser.io/riser/internal/lab/programs"
@@ -40,6 +41,8 @@ type Options struct {
 	With []Project
 	// APIServerArgs are further flags.
 	APIServerArgs []string
+	// MoreVendors are given to the agents beside Riser's own, by clustertest.Main.
+	MoreVendors device.Vendors
 }
 
 // Cluster is a running cluster. Its methods are safe for concurrent use.

@@ -31,7 +31,7 @@ import (
 func Main(m *testing.M, shared **cluster.Cluster, options cluster.Options, prepare ...func(*cluster.Options) error) int {
 	run := func() error { return runTests(m, shared, options, prepare) }
 	root := &cobra.Command{SilenceUsage: true, SilenceErrors: true}
-	root.AddCommand(cluster.Commands()...)
+	root.AddCommand(cluster.Commands(options.MoreVendors...)...)
 	for _, command := range root.Commands() {
 		if len(os.Args) > 1 && os.Args[1] == command.Name() {
 			run = func() error {
