@@ -9,7 +9,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
-	protocol "riser.io/riser/internal/device/nvidia/nvml"
+	"riser.io/riser/internal/device/mig"
 )
 
 // computeProfiles are those of one GPU instance, by their NVML_COMPUTE_INSTANCE_PROFILE.
@@ -25,9 +25,9 @@ func (all computeProfiles) whole() (whole nvml.ComputeInstanceProfileInfo) {
 	return whole
 }
 
-// computeInstance is an existing one.
+// computeInstance is a compute instance that exists.
 type computeInstance struct {
-	protocol.Compute
+	mig.Compute
 	handle nvml.ComputeInstance
 }
 
@@ -47,7 +47,7 @@ func computeInstances(gi nvml.GpuInstance) (existing []computeInstance, profiles
 		}
 		for _, handle := range handles {
 			if info, ret := handle.GetInfo(); c.need(ret, "a compute instance") {
-				existing = append(existing, computeInstance{protocol.Compute{Profile: kind, Start: int(info.Placement.Start), Size: int(info.Placement.Size)}, handle})
+				existing = append(existing, computeInstance{mig.Compute{Profile: kind, Start: int(info.Placement.Start), Size: int(info.Placement.Size)}, handle})
 			}
 		}
 	}
@@ -55,41 +55,25 @@ func computeInstances(gi nvml.GpuInstance) (existing []computeInstance, profiles
 	return existing, profiles, c.err
 }
 
-func placesOf(existing []computeInstance) []protocol.Compute {
-	var places []protocol.Compute
+func placesOf(existing []computeInstance) []mig.Compute {
+	var places []mig.Compute
 	for _, ci := range existing {
 		places = append(places, ci.Compute)
 	}
 	return places
 }
 
-// splits returns a Layout's Splits. It asks the library only about instances that are no whole slice, which are rare.
-func splits(c *checks, existing []instance, all []protocol.Slice) map[int][]protocol.Compute {
-	var found map[int][]protocol.Compute
-	for _, i := range existing {
-		if slices.ContainsFunc(all, func(s protocol.Slice) bool { return s.InstanceID == i.id && s.ComputeSlices == s.GPUSlices }) {
-			continue
-		}
-		if found == nil {
-			found = map[int][]protocol.Compute{}
-		}
-		computes, _, err := computeInstances(i.handle)
-		found[i.Start], c.err = placesOf(computes), cmp.Or(c.err, err)
-	}
-	return found
-}
-
 // fill leaves a GPU instance with exactly the wanted compute instances if it is split, and otherwise
-// with one that takes all of it.
-func (s *Service) fill(gi nvml.GpuInstance, wanted []protocol.Compute, split bool) error {
+// with a single compute instance that takes all of it.
+func (s *Service) fill(gi nvml.GpuInstance, wanted mig.Instance) error {
 	existing, profiles, err := computeInstances(gi)
 	if err != nil {
 		return err
 	}
 	whole := profiles.whole()
 	done := len(existing) == 1 && profiles[existing[0].Profile].SliceCount == whole.SliceCount
-	if split {
-		done = slices.Equal(placesOf(existing), wanted)
+	if wanted.Split {
+		done = slices.Equal(placesOf(existing), wanted.Computes)
 	}
 	if done {
 		return nil
@@ -97,11 +81,11 @@ func (s *Service) fill(gi nvml.GpuInstance, wanted []protocol.Compute, split boo
 	if err := destroyComputes(existing); err != nil {
 		return err
 	}
-	if !split {
+	if !wanted.Split {
 		_, ret := gi.CreateComputeInstance(&whole)
 		return failed(ret, "creating its compute instance")
 	}
-	for _, w := range wanted {
+	for _, w := range wanted.Computes {
 		profile, offered := profiles[w.Profile]
 		if !offered {
 			return fmt.Errorf("it has no compute profile %d", w.Profile)
@@ -114,9 +98,9 @@ func (s *Service) fill(gi nvml.GpuInstance, wanted []protocol.Compute, split boo
 }
 
 // placeCompute leaves the place to the driver where that does not let it be chosen.
-func (s *Service) placeCompute(gi nvml.GpuInstance, profile nvml.ComputeInstanceProfileInfo, at protocol.Compute) nvml.Return {
+func (s *Service) placeCompute(gi nvml.GpuInstance, profile nvml.ComputeInstanceProfileInfo, at mig.Compute) nvml.Return {
 	ret := nvml.ERROR_NOT_SUPPORTED
-	if at.Size > 0 && s.nvml.Extensions().LookupSymbol("nvmlGpuInstanceCreateComputeInstanceWithPlacement") == nil {
+	if at.Size > 0 && s.has("nvmlGpuInstanceCreateComputeInstanceWithPlacement") {
 		_, ret = gi.CreateComputeInstanceWithPlacement(&profile, &nvml.ComputeInstancePlacement{Start: uint32(at.Start), Size: uint32(at.Size)})
 	}
 	if ret == nvml.ERROR_NOT_SUPPORTED {

@@ -3,17 +3,19 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
+	"riser.io/riser/internal/device/mig"
 	protocol "riser.io/riser/internal/device/nvidia/nvml"
 )
 
 // SetMIG gives a GPU a layout, from whichever one it has.
-func (s *Service) SetMIG(request protocol.MIGRequest, reply *protocol.MIGReply) (err error) {
+func (s *Service) SetMIG(request protocol.MIGRequest, pending *bool) (err error) {
 	layout := request.Layout
 	if !layout.Enabled && len(layout.Instances) > 0 {
 		return errors.New("there can be no MIG instances while the mode is off")
@@ -34,14 +36,14 @@ func (s *Service) SetMIG(request protocol.MIGRequest, reply *protocol.MIGReply) 
 		return err
 	}
 	if !layout.Enabled && current == nvml.DEVICE_MIG_ENABLE {
-		if err := s.arrange(handle, layout); err != nil {
+		if err := s.arrange(handle, layout.Instances); err != nil {
 			return err
 		}
 	}
-	if reply.Pending, err = setMode(handle, layout.Enabled); err != nil || reply.Pending || !layout.Enabled {
+	if *pending, err = setMode(handle, layout.Enabled); err != nil || *pending || !layout.Enabled {
 		return err
 	}
-	return s.arrange(handle, layout)
+	return s.arrange(handle, layout.Instances)
 }
 
 func setMode(handle nvml.Device, enabled bool) (pending bool, err error) {
@@ -56,12 +58,8 @@ func setMode(handle nvml.Device, enabled bool) (pending bool, err error) {
 	switch current, next, ret := handle.GetMigMode(); {
 	case ret == nvml.SUCCESS && next == wanted:
 		return current != wanted, nil
-	case set != nvml.SUCCESS:
-		return false, failed(set, doing)
-	case activation != nvml.SUCCESS:
-		return false, failed(activation, doing)
-	case ret != nvml.SUCCESS:
-		return false, failed(ret, doing)
+	case cmp.Or(set, activation, ret) != nvml.SUCCESS: // SUCCESS is zero.
+		return false, failed(cmp.Or(set, activation, ret), doing)
 	default:
 		return false, fmt.Errorf("%s: the driver accepted it, but kept the old mode", doing)
 	}
@@ -69,9 +67,8 @@ func setMode(handle nvml.Device, enabled bool) (pending bool, err error) {
 
 // arrange leaves a GPU with exactly the wanted instances. It destroys nothing for a layout that
 // cannot be.
-func (s *Service) arrange(handle nvml.Device, layout protocol.Layout) error {
+func (s *Service) arrange(handle nvml.Device, wanted []mig.Instance) error {
 	var c checks
-	wanted := layout.Instances
 	profiles := s.profiles(&c, handle)
 	existing := instances(&c, handle, profiles)
 	if c.err != nil {
@@ -81,16 +78,16 @@ func (s *Service) arrange(handle nvml.Device, layout protocol.Layout) error {
 	if err != nil {
 		return err
 	}
-	kept := map[protocol.Instance]nvml.GpuInstance{}
+	kept := map[int]nvml.GpuInstance{}
 	for _, i := range existing {
-		if slices.Contains(wanted, i.Instance) {
-			kept[i.Instance] = i.handle
+		if slices.ContainsFunc(wanted, func(w mig.Instance) bool { return w.Profile == i.Profile && w.Start == i.Start }) {
+			kept[i.Start] = i.handle
 		} else if err := destroy(i.handle); err != nil {
 			return fmt.Errorf("destroying the %s at %d: %w", i.Profile, i.Start, err)
 		}
 	}
 	for _, w := range wanted {
-		if err := s.create(handle, kept[w], profileOf[w], w.Start, layout); err != nil {
+		if err := s.create(handle, kept[w.Start], profileOf[w.Profile], w); err != nil {
 			return fmt.Errorf("creating a %s at %d: %w", w.Profile, w.Start, err)
 		}
 	}
@@ -98,8 +95,8 @@ func (s *Service) arrange(handle nvml.Device, layout protocol.Layout) error {
 }
 
 // resolve finds each instance's profile, and checks that they all fit.
-func resolve(wanted []protocol.Instance, profiles []profile) (map[protocol.Instance]profile, error) {
-	profileOf, counts := map[protocol.Instance]profile{}, map[string]int{}
+func resolve(wanted []mig.Instance, profiles []profile) (map[string]profile, error) {
+	profileOf, counts := map[string]profile{}, map[string]int{}
 	var taken uint64
 	for _, w := range wanted {
 		at := slices.IndexFunc(profiles, func(p profile) bool { return p.Name == w.Profile })
@@ -117,7 +114,7 @@ func resolve(wanted []protocol.Instance, profiles []profile) (map[protocol.Insta
 		if counts[p.Name]++; counts[p.Name] > p.Max {
 			return nil, fmt.Errorf("the GPU can have only %d of %s", p.Max, p.Name)
 		}
-		taken, profileOf[w] = taken|span, p
+		taken, profileOf[p.Name] = taken|span, p
 	}
 	return profileOf, nil
 }
@@ -136,18 +133,17 @@ func destroy(gi nvml.GpuInstance) error {
 	return nil
 }
 
-// create makes a GPU instance unless gi is one, and gives it the compute instances that the layout
-// has for it. If that fails for a new one, it goes too, or the layout would look complete without its slices.
-func (s *Service) create(handle nvml.Device, gi nvml.GpuInstance, p profile, start int, layout protocol.Layout) error {
-	computes, split := layout.Splits[start]
+// create makes the wanted GPU instance if gi is nil, and gives it its compute instances. A new instance
+// for which that fails is destroyed, or the layout would look complete without its slices.
+func (s *Service) create(handle nvml.Device, gi nvml.GpuInstance, p profile, wanted mig.Instance) error {
 	if gi != nil {
-		return s.fill(gi, computes, split)
+		return s.fill(gi, wanted)
 	}
-	gi, ret := handle.CreateGpuInstanceWithPlacement(&p.info, &nvml.GpuInstancePlacement{Start: uint32(start), Size: uint32(p.Size)})
+	gi, ret := handle.CreateGpuInstanceWithPlacement(&p.info, &nvml.GpuInstancePlacement{Start: uint32(wanted.Start), Size: uint32(p.Size)})
 	if ret != nvml.SUCCESS {
 		return ret
 	}
-	if err := s.fill(gi, computes, split); err != nil {
+	if err := s.fill(gi, wanted); err != nil {
 		return errors.Join(err, destroy(gi))
 	}
 	return nil

@@ -52,7 +52,7 @@ func (s *Service) Edits(request protocol.EditsRequest, edits *protocol.Edits) er
 			made, err := e.gpu(gpu)
 			keep(gpu.UUID, made, err)
 		}
-		for _, slice := range cmp.Or(gpu.MIG, &protocol.MIG{}).Slices {
+		for _, slice := range gpu.Slices() {
 			if slices.Contains(request.UUIDs, slice.UUID) {
 				made, err := e.slice(gpu, slice)
 				keep(slice.UUID, made, err)
@@ -74,7 +74,7 @@ func (s *Service) newEditor(paths protocol.Paths) (*editor, error) {
 		return nil, err
 	}
 	quiet := logrus.New()
-	quiet.SetOutput(io.Discard) // It warns of every optional file that a driver lacks.
+	quiet.SetOutput(io.Discard) // nvcdi warns of every optional file that a driver lacks.
 	// nvcdi's own list of directories misses some. Debian keeps part of the libraries further down.
 	libraries := filepath.Dir(s.library)
 	library := knownGPUs{s.nvml, s.cards}
@@ -120,7 +120,7 @@ func (e *editor) slice(gpu protocol.GPU, slice protocol.Slice) (specs.ContainerE
 	for _, minor := range slice.CapMinors {
 		caps = append(caps, protocol.CapNode(minor))
 	}
-	if strings.HasSuffix(slice.Profile, "+"+device.AttributeGraphics) { // It needs its GPU's DRM nodes.
+	if strings.HasSuffix(slice.Profile, "+"+device.AttributeGraphics) { // A graphics slice needs its GPU's DRM nodes.
 		return e.gpu(gpu, caps...)
 	}
 	return e.finish(specs.ContainerEdits{}, append([]string{protocol.GPUNode(gpu.Minor)}, caps...)...)

@@ -14,6 +14,7 @@ import (
 	"github.com/NVIDIA/go-nvlib/pkg/nvlib/device"
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
+	"riser.io/riser/internal/device/mig"
 	protocol "riser.io/riser/internal/device/nvidia/nvml"
 )
 
@@ -25,40 +26,44 @@ type profile struct {
 
 // instance is an existing GPU instance.
 type instance struct {
-	protocol.Instance
+	mig.Instance
 	id     int
 	handle nvml.GpuInstance
 }
 
-func (s *Service) mig(c *checks, handle nvml.Device, minor int) *protocol.MIG {
+func (s *Service) readMIG(c *checks, handle nvml.Device, minor int) *protocol.MIG {
 	current, pending, ret := handle.GetMigMode()
 	if !c.want(ret, "its MIG mode") {
 		return nil
 	}
-	mig := &protocol.MIG{PendingEnabled: pending == nvml.DEVICE_MIG_ENABLE}
-	mig.Enabled = current == nvml.DEVICE_MIG_ENABLE
+	found := &protocol.MIG{PendingEnabled: pending == nvml.DEVICE_MIG_ENABLE}
+	found.Enabled = current == nvml.DEVICE_MIG_ENABLE
 	// While the mode is off, drivers refuse to tell the profiles in several ways. None is a fault.
 	profileChecks := &checks{}
-	if mig.Enabled {
+	if found.Enabled {
 		profileChecks = c
 	}
 	profiles := s.profiles(profileChecks, handle)
 	if profileChecks.err != nil {
-		return mig
+		return found
 	}
 	for _, p := range profiles {
-		mig.Profiles = append(mig.Profiles, p.Profile)
+		found.Profiles = append(found.Profiles, p.Profile)
 	}
-	if mig.Enabled {
+	if found.Enabled {
 		existing := instances(c, handle, profiles)
+		found.Slices = migDevices(c, handle, existing)
 		for _, i := range existing {
-			mig.Instances = append(mig.Instances, i.Instance)
+			isWhole := func(s protocol.Slice) bool { return s.InstanceID == i.id && s.ComputeSlices == s.GPUSlices }
+			if i.Split = !slices.ContainsFunc(found.Slices, isWhole); i.Split {
+				computes, _, err := computeInstances(i.handle)
+				i.Computes, c.err = placesOf(computes), cmp.Or(c.err, err)
+			}
+			found.Instances = append(found.Instances, i.Instance)
 		}
-		mig.Slices = migDevices(c, handle, existing)
-		mig.Splits = splits(c, existing, mig.Slices)
-		c.err = cmp.Or(c.err, s.addCapMinors(mig.Slices, minor))
+		c.err = cmp.Or(c.err, s.addCapMinors(found.Slices, minor))
 	}
-	return mig
+	return found
 }
 
 func (s *Service) profiles(c *checks, handle nvml.Device) []profile {
@@ -111,7 +116,7 @@ func instances(c *checks, handle nvml.Device, profiles []profile) []instance {
 		}
 		for _, h := range handles {
 			if info, ret := h.GetInfo(); c.need(ret, "a GPU instance") {
-				all = append(all, instance{protocol.Instance{Profile: p.Name, Start: int(info.Placement.Start)}, int(info.Id), h})
+				all = append(all, instance{mig.Instance{Profile: p.Name, Start: int(info.Placement.Start)}, int(info.Id), h})
 			}
 		}
 	}
@@ -124,26 +129,26 @@ func migDevices(c *checks, handle nvml.Device, existing []instance) []protocol.S
 	c.need(ret, "its number of MIG devices")
 	var all []protocol.Slice
 	for index := range count {
-		if mig, ret := handle.GetMigDeviceHandleByIndex(index); c.want(ret, "a MIG device") {
-			all = append(all, migDevice(c, mig, existing))
+		if sliceHandle, ret := handle.GetMigDeviceHandleByIndex(index); c.want(ret, "a MIG device") {
+			all = append(all, migDevice(c, sliceHandle, existing))
 		}
 	}
 	slices.SortFunc(all, func(a, b protocol.Slice) int { return cmp.Or(a.Start-b.Start, a.ComputeID-b.ComputeID) })
 	return all
 }
 
-func migDevice(c *checks, mig nvml.Device, existing []instance) protocol.Slice {
-	a, ret := mig.GetAttributes()
+func migDevice(c *checks, sliceHandle nvml.Device, existing []instance) protocol.Slice {
+	a, ret := sliceHandle.GetAttributes()
 	c.need(ret, "a MIG device's attributes")
 	slice := protocol.Slice{
 		MemoryMiB: int(a.MemorySizeMB), Multiprocessors: int(a.MultiprocessorCount),
 		GPUSlices: int(a.GpuInstanceSliceCount), ComputeSlices: int(a.ComputeInstanceSliceCount),
 	}
-	slice.UUID, ret = mig.GetUUID()
+	slice.UUID, ret = sliceHandle.GetUUID()
 	c.need(ret, "a MIG device's UUID")
-	slice.InstanceID, ret = mig.GetGpuInstanceId()
+	slice.InstanceID, ret = sliceHandle.GetGpuInstanceId()
 	c.need(ret, "a MIG device's GPU instance")
-	slice.ComputeID, ret = mig.GetComputeInstanceId()
+	slice.ComputeID, ret = sliceHandle.GetComputeInstanceId()
 	c.need(ret, "a MIG device's compute instance")
 
 	at := slices.IndexFunc(existing, func(i instance) bool { return i.id == slice.InstanceID })

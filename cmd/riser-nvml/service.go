@@ -29,11 +29,11 @@ type Service struct {
 
 // card is what is remembered of a GPU.
 type card struct {
-	// changing is held while its MIG layout changes, when reading it would fail at random.
+	// changing is held while the GPU's MIG layout changes, when a read would fail at random.
 	changing sync.RWMutex
 
 	mu sync.Mutex
-	// handle is nil until it has answered once, and its XIDs are watched.
+	// handle is nil until the GPU has answered once, and its XIDs are watched.
 	handle nvml.Device
 	last   protocol.GPU
 }
@@ -94,7 +94,7 @@ func (s *Service) Open(request protocol.OpenRequest, _ *struct{}) error {
 	return nil
 }
 
-// has reports whether the library has a function. Calling one that it lacks would end the process.
+// has reports whether the library has a function. Calling a missing function would end the process.
 func (s *Service) has(function string) bool { return s.nvml.Extensions().LookupSymbol(function) == nil }
 
 // failed turns one of NVML's results into an error that says what was being done, or nil.

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -54,7 +55,7 @@ func (s *Service) read(index int) (protocol.GPU, error) {
 	var c checks
 	gpu := s.identity(&c, handle)
 	gpu.Peers, gpu.NVSwitch = s.links(&c, handle)
-	gpu.Fabric, gpu.Recovery, gpu.MIG = s.fabric(&c, handle), recovery(&c, handle), s.mig(&c, handle, gpu.Minor)
+	gpu.Fabric, gpu.Recovery, gpu.MIG = s.fabric(&c, handle), recovery(&c, handle), s.readMIG(&c, handle, gpu.Minor)
 	if count, ret := handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); c.want(ret, "its ECC errors") {
 		gpu.UncorrectableECC = count
 	}
@@ -143,18 +144,14 @@ func recovery(c *checks, handle nvml.Device) protocol.Recovery {
 	if !c.want(handle.GetFieldValues(fields), "its recovery action") || nvml.Return(fields[0].NvmlReturn) != nvml.SUCCESS {
 		return ""
 	}
-	switch nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:])) {
-	case nvml.GPU_RECOVERY_ACTION_NONE:
-		return protocol.RecoveryNone
-	case nvml.GPU_RECOVERY_ACTION_GPU_RESET, nvml.GPU_RECOVERY_ACTION_BUS_RESET:
-		return protocol.RecoveryReset
-	case nvml.GPU_RECOVERY_ACTION_NODE_REBOOT, nvml.GPU_RECOVERY_ACTION_SYSTEM_REBOOT:
-		return protocol.RecoveryReboot
-	case nvml.GPU_RECOVERY_ACTION_DRAIN_P2P:
-		return protocol.RecoveryDrainP2P
-	case nvml.GPU_RECOVERY_ACTION_DRAIN_AND_RESET:
-		return protocol.RecoveryDrainAndReset
-	default:
-		return protocol.RecoveryOther
+	actions := map[nvml.DeviceGpuRecoveryAction]protocol.Recovery{
+		nvml.GPU_RECOVERY_ACTION_NONE:            protocol.RecoveryNone,
+		nvml.GPU_RECOVERY_ACTION_GPU_RESET:       protocol.RecoveryReset,
+		nvml.GPU_RECOVERY_ACTION_BUS_RESET:       protocol.RecoveryReset,
+		nvml.GPU_RECOVERY_ACTION_NODE_REBOOT:     protocol.RecoveryReboot,
+		nvml.GPU_RECOVERY_ACTION_SYSTEM_REBOOT:   protocol.RecoveryReboot,
+		nvml.GPU_RECOVERY_ACTION_DRAIN_P2P:       protocol.RecoveryDrainP2P,
+		nvml.GPU_RECOVERY_ACTION_DRAIN_AND_RESET: protocol.RecoveryDrainAndReset,
 	}
+	return cmp.Or(actions[nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:]))], protocol.RecoveryOther)
 }

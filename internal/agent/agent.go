@@ -70,17 +70,17 @@ type agent struct {
 	woken    chan struct{}
 	liveness liveness
 
-	link      *link.Link
-	scanner   *inventory.Scanner
-	finder    *holders.Finder
-	processes *holders.ProcessFinder
-	runner    *runner
-	files     *cdi.Writer
-	vfs       *vfreset.Resetter
-	plugins   *deviceplugin.Server
-	dra       *dra.Driver
-	watcher   *dirWatcher
-	awaiter   *awaiter
+	link        *link.Link
+	scanner     *inventory.Scanner
+	finder      *holders.Finder
+	processes   *holders.ProcessFinder
+	runner      *runner
+	files       *cdi.Writer
+	vfs         *vfreset.Resetter
+	plugins     *deviceplugin.Server
+	dra         *dra.Driver
+	watcher     *dirWatcher
+	fileWatcher *fileWatcher
 
 	// journal is as it was last stored, or nil until it has been read.
 	journal *journal.Journal
@@ -123,7 +123,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	if a.watcher, err = newDirWatcher(machine.Files(), dirs); err != nil {
 		return err
 	}
-	a.awaiter = newAwaiter(machine.Files(), a.wake)
+	a.fileWatcher = newFileWatcher(machine.Files(), a.wake)
 
 	if options.HealthSocket != "" {
 		listener, err := host.NewRoot("/").Listen(options.HealthSocket)
@@ -134,7 +134,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
-	go a.awaiter.run(ctx)
+	go a.fileWatcher.run(ctx)
 	group.Go(func() error { a.link.Run(ctx); return nil })
 	group.Go(func() error { return a.watcher.run(ctx, a.wake) })
 	group.Go(func() error {
@@ -169,7 +169,7 @@ func (a *agent) loop(ctx context.Context) {
 			poll = firstPoll
 		}
 		a.watcher.renew() // The pass may have made a directory.
-		a.awaiter.await(slices.Concat(a.served.Load().inventory.Awaited, a.dra.Awaited()))
+		a.fileWatcher.await(slices.Concat(a.served.Load().inventory.Awaited, a.dra.Awaited()))
 		a.liveness.endPass()
 		// What raises no event often follows something that does, as a driver's mount follows its module.
 		if a.sleep(ctx, longest) {

@@ -28,7 +28,7 @@ func newDirWatcher(root *host.Root, dirs []string) (*dirWatcher, error) {
 	return &dirWatcher{root: root, dirs: dirs, watcher: watcher, limit: timelimit.New(diskTimeout)}, nil
 }
 
-// renew watches the directories that exist by now. Whoever needs one makes it, and a pass follows.
+// renew watches the directories that exist by now. A missing directory is made by the code that needs it, and a pass follows.
 func (w *dirWatcher) renew() {
 	// The resync finds what a missing watch lets pass.
 	_ = w.limit.Do("renew", func() error {
@@ -47,7 +47,7 @@ func (w *dirWatcher) run(ctx context.Context, changed func()) error {
 		case <-ctx.Done():
 			return w.watcher.Close()
 		case event := <-w.watcher.Events:
-			if isNews(event) {
+			if shouldWake(event) {
 				changed()
 			}
 		case <-w.watcher.Errors: // Events were lost.
@@ -56,8 +56,8 @@ func (w *dirWatcher) run(ctx context.Context, changed func()) error {
 	}
 }
 
-// isNews leaves out the agent's sockets and temporary files. A registration or a write that fails
-// would otherwise be woken by its own leavings, without pause.
-func isNews(event fsnotify.Event) bool {
+// shouldWake leaves out the agent's sockets and temporary files. A registration or a write that fails
+// would otherwise be woken by its own files, without pause.
+func shouldWake(event fsnotify.Event) bool {
 	return !event.Has(fsnotify.Chmod) && !deviceplugin.IsOwnSocket(event.Name) && !strings.HasSuffix(event.Name, host.TempSuffix)
 }

@@ -15,7 +15,7 @@ func TestTheAgentsOwnFailuresDoNotWakeIt(t *testing.T) {
 		"/var/lib/kubelet/device-plugins/riser-1.sock": false,
 	} {
 		for _, op := range []fsnotify.Op{fsnotify.Create, fsnotify.Remove} {
-			require.Equal(t, wakes, isNews(fsnotify.Event{Name: file, Op: op}), file)
+			require.Equal(t, wakes, shouldWake(fsnotify.Event{Name: file, Op: op}), file)
 		}
 	}
 }

@@ -51,8 +51,8 @@ func (l *liveness) serve(ctx context.Context, listener net.Listener) {
 	}
 }
 
-// Probe returns an error unless the agent that listens on a socket is alive. It is a socket, and
-// not a port, because on the host's network anything may have taken that.
+// Probe returns an error unless the agent that listens on a socket is alive. The probe uses a socket
+// because any port on the host's network may be taken.
 func Probe(ctx context.Context, socket string) error {
 	conn, err := host.NewRoot("/").Dial(ctx, socket)
 	if err != nil {

@@ -43,22 +43,23 @@ func faultsOnlyIn(faults, others []v1alpha1.DeviceFault) []v1alpha1.DeviceFault 
 
 // logOffers logs the units that have left or joined each pool.
 func logOffers(before, now []plan.Pool) {
-	logOnlyIn := func(message string, pools, others []plan.Pool) {
-		for _, pool := range pools {
-			if only := devicesIn(pools, pool.ResourceName).Difference(devicesIn(others, pool.ResourceName)); len(only) > 0 {
-				slog.Info(message, "resource", pool.ResourceName, "devices", sets.List(only))
+	logOnlyIn := func(message string, pools []plan.Pool, others map[string]sets.Set[string]) {
+		for resource, devices := range devicesByResource(pools) {
+			if only := devices.Difference(others[resource]); len(only) > 0 {
+				slog.Info(message, "resource", resource, "devices", sets.List(only))
 			}
 		}
 	}
-	logOnlyIn("Units withdrawn", before, now)
-	logOnlyIn("Units offered", now, before)
+	logOnlyIn("Units withdrawn", before, devicesByResource(now))
+	logOnlyIn("Units offered", now, devicesByResource(before))
 }
 
-func devicesIn(pools []plan.Pool, resource string) sets.Set[string] {
-	devices := sets.New[string]()
-	if i := slices.IndexFunc(pools, func(pool plan.Pool) bool { return pool.ResourceName == resource }); i >= 0 {
-		for _, unit := range pools[i].Units {
-			devices.Insert(unit.Device)
+func devicesByResource(pools []plan.Pool) map[string]sets.Set[string] {
+	devices := map[string]sets.Set[string]{}
+	for _, pool := range pools {
+		devices[pool.ResourceName] = sets.New[string]()
+		for _, unit := range pool.Units {
+			devices[pool.ResourceName].Insert(unit.Device)
 		}
 	}
 	return devices

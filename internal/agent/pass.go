@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/agent/journal"
@@ -80,14 +82,14 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	next.State = p.State
 	r := round{node: node, in: in, view: view, plan: p, journal: next}
 	if scanErr != nil {
-		a.holdStill(ctx, r, v1alpha1.ReasonDiscoveryFailed, scanErr)
+		a.endWithoutSteps(ctx, r, v1alpha1.ReasonDiscoveryFailed, scanErr)
 		return true
 	}
 	failed := a.act(ctx, r, problems)
 	faulty := slices.ContainsFunc(inv.Functions(), func(f *device.Function) bool { return f.ReadError != "" })
 	// Once the last of a vendor's GPUs has been given back, one more scan removes its files.
-	tidy := !maps.Equal(scan.Serving, plan.Serving(a.Vendors, next.Spec, p.State, a.usage))
-	return p.Poll || faulty || tidy || failed
+	needsCleanup := !maps.Equal(scan.Serving, plan.Serving(a.Vendors, next.Spec, p.State, a.usage))
+	return p.Poll || faulty || needsCleanup || failed
 }
 
 // round is what one pass has found and planned.
@@ -96,7 +98,7 @@ type round struct {
 	in   plan.Input
 	view holders.View
 	plan *plan.Plan
-	// journal has the plan's memory, and is yet to be stored.
+	// journal has the plan's state, and is yet to be stored.
 	journal *journal.Journal
 }
 
@@ -113,7 +115,7 @@ func (a *agent) act(ctx context.Context, r round, problems []v1alpha1.Problem) (
 	if saveErr == nil {
 		a.runner.start(ctx, p)
 	} else if err := r.journal.SaveForBoot(a.disk); err != nil {
-		a.holdStill(ctx, r, v1alpha1.ReasonJournalFailed, saveErr)
+		a.endWithoutSteps(ctx, r, v1alpha1.ReasonJournalFailed, saveErr)
 		return true
 	}
 	a.journal = r.journal
@@ -129,8 +131,8 @@ func (a *agent) act(ctx context.Context, r round, problems []v1alpha1.Problem) (
 	return len(problems) > 0
 }
 
-// holdStill ends a pass whose plan can take units away, and do no more.
-func (a *agent) holdStill(ctx context.Context, r round, reason v1alpha1.Reason, err error) {
+// endWithoutSteps ends a pass whose plan can take units away, and do no more.
+func (a *agent) endWithoutSteps(ctx context.Context, r round, reason v1alpha1.Reason, err error) {
 	a.keepServing(ctx, r.view.Usage.Unknown == "")
 	status := lastStatus(r.node)
 	status.Faults = report.Status(r.in.Inventory, r.plan).Faults
@@ -152,8 +154,11 @@ func resourceNames(spec *v1alpha1.DeviceNodeSpec) []string {
 // once it is known which functions that concerns.
 func (a *agent) plan(in plan.Input) *plan.Plan {
 	p := plan.Make(in)
-	affected := slices.Concat(affectedBy(slices.Concat(p.Steps, p.Active)), p.NewVFIOUnits)
-	processes := a.processes.Find(affected)
+	affected := sets.New(p.NewVFIOUnits...)
+	for _, step := range slices.Concat(p.Steps, p.Active) {
+		affected.Insert(step.Affects...)
+	}
+	processes := a.processes.Find(affected.UnsortedList())
 	if len(processes) == 0 {
 		return p
 	}
@@ -161,19 +166,6 @@ func (a *agent) plan(in plan.Input) *plan.Plan {
 		in.Usage.Holders[address] = append(in.Usage.Holders[address], found...)
 	}
 	return plan.Make(in)
-}
-
-func affectedBy(steps []device.Step) []*device.Function {
-	var functions []*device.Function
-	seen := map[*device.Function]bool{}
-	for _, step := range steps {
-		for _, f := range step.Affects {
-			if !seen[f] {
-				functions, seen[f] = append(functions, f), true
-			}
-		}
-	}
-	return functions
 }
 
 // prune removes what the plan has no use for. It goes before the journal is written, which is

@@ -24,7 +24,7 @@ func (a *agent) nextJournal(node *v1alpha1.DeviceNode) (*journal.Journal, error)
 	return &next, nil
 }
 
-// loadJournal returns this machine's journal, or nil while it cannot be told whose the stored one is.
+// loadJournal returns this machine's journal, or nil until it is known which machine wrote the stored journal.
 func (a *agent) loadJournal(node *v1alpha1.DeviceNode) (*journal.Journal, error) {
 	stored, err := journal.Load(a.reader)
 	if err != nil {
@@ -43,7 +43,7 @@ func (a *agent) loadJournal(node *v1alpha1.DeviceNode) (*journal.Journal, error)
 		if err := journal.SetAside(a.disk); err != nil {
 			return nil, err
 		}
-		slog.Warn("The journal is from another machine, and has been set aside", "file", journal.Path+journal.ForeignSuffix, "node", stored.Machine.NodeName)
+		slog.Warn("The journal is from another machine, and has been set aside", "file", journal.Path+journal.ForeignSuffix, "writtenOn", stored.Machine.NodeName)
 		stored = &journal.Journal{}
 	}
 	stored.Machine = this

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/flowcontrol"
 
 	"riser.io/riser/api/v1alpha1"
@@ -18,7 +19,7 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// The wait before a step is taken again doubles from minBackoff to maxBackoff. That holds for a step
+// The wait before a step is taken again doubles from minBackoff to maxBackoff. The wait applies to a step
 // that succeeded too, so that Riser does not spin in a fight with something else on the host.
 const minBackoff, maxBackoff = 250 * time.Millisecond, 30 * time.Second
 
@@ -48,7 +49,7 @@ type runner struct {
 
 type batch struct {
 	steps []device.Step
-	// superseded is true once there is a newer spec than the one that the steps are for.
+	// superseded is true once the spec that the steps were planned for has been replaced.
 	superseded bool
 	// overdue is the step that is running past its time limit, if any.
 	overdue *device.Step
@@ -106,19 +107,18 @@ func (r *runner) blockedVendors(vendors device.Vendors) map[v1alpha1.Vendor]bool
 func (r *runner) start(ctx context.Context, p *plan.Plan) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	planned := map[string]bool{}
-	for _, step := range slices.Concat(p.Steps, p.Active) {
-		planned[step.Key()] = true
-	}
+	steps := slices.Concat(p.Steps, p.Active)
 	for b := range r.batches {
-		for _, step := range b.steps {
-			planned[step.Key()] = true
-		}
+		steps = append(steps, b.steps...)
+	}
+	planned := sets.New[string]()
+	for _, step := range steps {
+		planned.Insert(step.Key())
 	}
 	for key, failure := range r.failures {
 		// A step that succeeded is remembered for twice its backoff, in case something on the host undoes it.
 		recent := r.backoff.IsInBackOffSinceUpdate(key, time.Now().Add(-r.backoff.Get(key))) || r.backingOff(key)
-		if mayReturn := failure == "" && recent; !planned[key] && !mayReturn {
+		if mayReturn := failure == "" && recent; !planned.Has(key) && !mayReturn {
 			delete(r.failures, key)
 			r.backoff.Reset(key)
 		}

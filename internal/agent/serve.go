@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -15,7 +16,7 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// serve advertises each pool once its files are written. One that fails does not stop the others.
+// serve advertises each pool once its files are written. A pool that fails does not stop the others.
 func (a *agent) serve(ctx context.Context, node *v1alpha1.DeviceNode, p *plan.Plan, view holders.View) (problems []v1alpha1.Problem) {
 	report := func(reason v1alpha1.Reason, format string, args ...any) {
 		problems = append(problems, v1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)})
@@ -43,7 +44,7 @@ func (a *agent) serve(ctx context.Context, node *v1alpha1.DeviceNode, p *plan.Pl
 		return problems
 	}
 	for _, pool := range forPlugins(pools) {
-		pool.Units = slices.DeleteFunc(pool.Units, a.dra.Lingers)
+		pool.Units = slices.DeleteFunc(pool.Units, a.dra.StillPublished)
 		if err := a.plugins.Serve(ctx, pool); err != nil {
 			report(v1alpha1.ReasonDevicePluginPending, "%s is not advertised yet: %v. If this lasts, check the kubelet's log.", pool.ResourceName, err)
 		}
@@ -70,4 +71,39 @@ func nodeUID(node *v1alpha1.DeviceNode) types.UID {
 		return ""
 	}
 	return metav1.GetControllerOf(node).UID
+}
+
+// markUnhealthy stops the allocation of each unit on offer for which why gives a reason. Marking is
+// always safe, so it waits neither for the kubelet nor for the journal.
+func (a *agent) markUnhealthy(why func(resource, id string) string) {
+	a.plugins.MarkUnhealthy(why)
+	a.dra.MarkUnhealthy(why)
+}
+
+// faultsIn returns why each of the pools' units is unhealthy.
+func faultsIn(pools []plan.Pool) func(resource, id string) string {
+	faults := map[[2]string]string{}
+	for _, pool := range pools {
+		for _, unit := range pool.Units {
+			if unit.Unhealthy != "" {
+				faults[[2]string{pool.ResourceName, unit.ID}] = unit.Unhealthy
+			}
+		}
+	}
+	return func(resource, id string) string { return faults[[2]string{resource, id}] }
+}
+
+// keepServing is for a pass that cannot offer anything anew. It tells the scheduler, and a kubelet
+// that has restarted, what is left of the last offer.
+func (a *agent) keepServing(ctx context.Context, kubeletAnswers bool) {
+	err := a.dra.Republish(ctx)
+	// A kubelet that does not answer may have given a name to another plugin.
+	if kubeletAnswers {
+		ctx, cancel := context.WithTimeout(ctx, requestsTimeout)
+		defer cancel()
+		err = errors.Join(err, a.plugins.Reconnect(ctx))
+	}
+	if err != nil {
+		slog.Warn("What the node offers is not up to date", "error", err)
+	}
 }

@@ -18,7 +18,7 @@ func (h *BlockedSteps) Add(step Step) {
 	}
 }
 
-// Blocks reports whether a step must wait for an earlier one that was not taken.
+// Blocks reports whether a step must wait for an earlier step that was not taken.
 func (h *BlockedSteps) Blocks(step Step) bool {
 	for _, f := range step.Touches() {
 		if h.held[f.Ref()] || h.partly[f.Ref()] || h.held[Ref(f.Ref().Device())] {

@@ -14,10 +14,10 @@ import (
 type Family interface {
 	// Discover adds to f, whose address is set, what the family can read about it.
 	Discover(r host.Reader, f *Function) error
-	// Goals says how f must be set up to be what is wanted of it. It is pure.
+	// Goals says how f must be set up for its pools, and does no I/O.
 	Goals(f *Function, want Want) []Goal
-	// Access says what a container needs from this family to use f, or what is missing. It is pure.
-	Access(f *Function, claim PoolAssignment, machine v1alpha1.HostStatus) (Access, error)
+	// Access says what a container needs from this family to use f, or what is missing, and does no I/O.
+	Access(f *Function, assignment PoolAssignment, machine v1alpha1.HostStatus) (Access, error)
 	// Apply takes a step and reads the machine back. For another family's step it returns ErrNotMine.
 	Apply(ctx context.Context, m host.Machine, step Step) error
 }
@@ -29,11 +29,11 @@ var ErrNotMine = errors.New("no device family knows this step")
 type Want struct {
 	// Assignment is set for a unit.
 	Assignment *PoolAssignment
-	// Companion is set for a function that shares its IOMMU group with a VFIO unit, to that unit's claim.
+	// Companion is set for a function that shares its IOMMU group with a VFIO unit, to that unit's assignment.
 	Companion *PoolAssignment
 	// Division is set for a card that is to be divided.
 	Division *Division
-	// VFs are the claims on a card's VFs.
+	// VFs are the assignments of a card's VFs.
 	VFs []PoolAssignment
 	// DriverReady is true if the driver of a GPU's vendor is up.
 	DriverReady bool
@@ -72,10 +72,10 @@ func (all Families) Goals(f *Function, want Want) []Goal {
 }
 
 // Access implements Family.
-func (all Families) Access(f *Function, claim PoolAssignment, machine v1alpha1.HostStatus) (Access, error) {
+func (all Families) Access(f *Function, assignment PoolAssignment, machine v1alpha1.HostStatus) (Access, error) {
 	var access Access
 	for _, family := range all {
-		more, err := family.Access(f, claim, machine)
+		more, err := family.Access(f, assignment, machine)
 		if err != nil {
 			return Access{}, err
 		}

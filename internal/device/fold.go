@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
+
+	"k8s.io/utils/cpuset"
 )
 
 // Run is some steps that do the same to like devices, or the two that replace a driver.
@@ -21,7 +22,7 @@ func Fold(steps []Step) []Run {
 		case f == nil || f.Parent == nil:
 			return step.Key()
 		default:
-			return f.Parent.Address + " " + step.likeness()
+			return f.Parent.Address + " " + step.foldKey()
 		}
 	})
 	var runs []Run
@@ -29,7 +30,7 @@ func Fold(steps []Step) []Run {
 		if run[0].Function == nil || run[0].Action == ActionSwitchDriver {
 			return run[0].Key()
 		}
-		return Run(run).parts() + " " + run[0].likeness()
+		return Run(run).parts() + " " + run[0].foldKey()
 	}) {
 		runs = append(runs, slices.Concat(cards...))
 	}
@@ -50,8 +51,8 @@ func group[T any](items []T, key func(T) string) [][]T {
 	return groups
 }
 
-// likeness is the same for steps that read the same but for their device.
-func (s Step) likeness() string { return fmt.Sprint(s.Function.Kind, s.Disruptive, s.diff("")) }
+// foldKey is the same for steps that read the same but for their device.
+func (s Step) foldKey() string { return fmt.Sprint(s.Function.Kind, s.Disruptive, s.diff("")) }
 
 // diff is phrase, but for the division of a GPU it also says what that is now.
 func (s Step) diff(device string) string {
@@ -109,24 +110,11 @@ func (r Run) parts() string {
 	for _, step := range r {
 		indexes = append(indexes, step.Function.Index)
 	}
-	slices.Sort(indexes)
-	if indexes = slices.Compact(indexes); len(indexes) == 1 {
-		return "VF " + strconv.Itoa(indexes[0])
+	list := cpuset.New(indexes...) // Linux writes a list of CPUs in the same form.
+	if list.Size() == 1 {
+		return "VF " + list.String()
 	}
-	var ranges []string
-	for len(indexes) > 0 {
-		n := 1
-		for n < len(indexes) && indexes[n] == indexes[0]+n {
-			n++
-		}
-		if n == 1 {
-			ranges = append(ranges, strconv.Itoa(indexes[0]))
-		} else {
-			ranges = append(ranges, fmt.Sprintf("%d-%d", indexes[0], indexes[n-1]))
-		}
-		indexes = indexes[n:]
-	}
-	return "VFs " + strings.Join(ranges, ",")
+	return "VFs " + list.String()
 }
 
 // tally shortens a list of a GPU's slices, as to "2 × 1g.10gb + 3g.40gb".

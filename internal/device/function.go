@@ -14,7 +14,7 @@ import (
 
 // Inventory is what discovery found on one machine.
 type Inventory struct {
-	// Families and Vendors are those that it was read with, and that can say what to do with its devices.
+	// Families and Vendors have read the devices, and say what to do with them.
 	Families Families
 	Vendors  Vendors
 
@@ -75,7 +75,7 @@ type Function struct {
 
 	// GPU is set while its vendor's driver can say what it is.
 	GPU *GPU
-	// Faults are those that its vendor reports. A faulty function may be changed, but not allocated.
+	// Faults are what the function's vendor reports. A faulty function may be changed, but not allocated.
 	Faults []Fault
 
 	// InUse says how the host itself depends on the function, such as "eth0 carries a route".
@@ -113,7 +113,7 @@ type Net struct {
 	AltNames []string `json:"altNames,omitempty"`
 	// NoCarrier is true if the first interface is up, and its port has no link.
 	NoCarrier bool `json:"-"`
-	// PermanentAddress is the one that the first interface was made with.
+	// PermanentAddress is the address that the first interface was made with.
 	PermanentAddress net.HardwareAddr `json:"-"`
 	// MaxMTU is the largest MTU that the first interface accepts, or 0 if that is unknown.
 	MaxMTU int `json:"-"`
@@ -161,10 +161,16 @@ func (f *Function) String() string {
 
 // ID returns the kubelet's name for the function, when it is handed out in a mode.
 func (f *Function) ID(mode v1alpha1.Mode) string {
-	if f.GPU != nil && (f.IsSlice() || !mode.Passthrough()) {
+	if f.KnownByDriver(mode) {
 		return f.GPU.ID
 	}
 	return f.Address
+}
+
+// KnownByDriver reports whether the function, when handed out in a mode, is reached through its GPU driver and not as a PCI device.
+func (f *Function) KnownByDriver(mode v1alpha1.Mode) bool {
+	wholeForVM := mode.Passthrough() && !f.IsSlice()
+	return f.GPU != nil && !wholeForVM
 }
 
 // WithParts returns the function, followed by its VFs and slices.
@@ -216,8 +222,8 @@ func (f *Function) OnHostDriver() bool {
 // IsVFIO reports whether driver is vfio-pci or a variant, such as mlx5_vfio_pci.
 func IsVFIO(driver string) bool { return strings.Contains(driver, "vfio") }
 
-// IsHostDriver reports whether driver is one that the host uses a device through, as opposed
-// to one that parks it or hands it to user space.
+// IsHostDriver reports whether the host can use a device through driver. Stub drivers, and drivers
+// that hand a device to user space, are not host drivers.
 func IsHostDriver(driver string) bool {
 	return !IsVFIO(driver) && !slices.Contains([]string{"", "pci-stub", "uio_pci_generic", "igb_uio"}, driver)
 }

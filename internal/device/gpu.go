@@ -2,24 +2,25 @@ package device
 
 import (
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device/mig"
 )
 
 // GPU is what a vendor's driver says of a GPU, or of a slice of one.
 type GPU struct {
 	v1alpha1.GPUStatus
-	// Access is what a container needs in order to use it.
+	// Access is what a container needs in order to use the GPU.
 	Access Access
-	// Files are the device files whose openers hold it.
+	// Files are the device files through which a process holds the GPU.
 	Files []string
 	// Slices are in a stable order.
 	Slices []*GPU
-	// Instances are its MIG instances, in the order of their placement.
-	Instances []MIGInstance
+	// Instances are the GPU's MIG instances, in the order of their placement.
+	Instances []mig.Instance
 	// SliceBARMiB is the largest BAR of a slice that stands on a VF.
 	SliceBARMiB int32
 	// OwnsVFs is true if its VFs are the driver's own, and those in use are its Slices.
 	OwnsVFs bool
-	// Pending is the setting, if any, that its next reset would change.
+	// Pending is the setting, if any, that the GPU's next reset would change.
 	Pending Setting
 }
 

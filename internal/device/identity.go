@@ -1,8 +1,10 @@
 package device
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"riser.io/riser/api/v1alpha1"
@@ -15,7 +17,7 @@ func KindOf(class, vendor string) v1alpha1.DeviceKind {
 	switch base := class[:min(2, len(class))]; {
 	case base == "02":
 		return v1alpha1.KindNIC
-	case base == "03" && !makesConsoles(vendor), base == "12" && vendor == vendorAMD:
+	case base == "03" && !slices.Contains(consoleVendors, vendor), base == "12" && vendor == vendorAMD:
 		return v1alpha1.KindGPU
 	case base == "12":
 		return v1alpha1.KindAccelerator
@@ -24,28 +26,23 @@ func KindOf(class, vendor string) v1alpha1.DeviceKind {
 	}
 }
 
-// makesConsoles reports whether a vendor's display controllers are management or virtual consoles.
-func makesConsoles(vendor string) bool {
-	switch vendor {
-	case "102b", // Matrox
-		"1a03", // ASPEED
-		"18ca", // XGI
-		"126f", // Silicon Motion
-		"19e5", // Huawei iBMC
-		"1013", // Cirrus Logic
-		"1234", // QEMU
-		"1af4", // virtio
-		"1b36", // QXL
-		"15ad", // VMware
-		"1414", // Hyper-V
-		"80ee", // VirtualBox
-		"1ab8", // Parallels
-		"1d0f", // Amazon
-		"1ae0": // Google
-		return true
-	default:
-		return false
-	}
+// consoleVendors are those whose display controllers are management or virtual consoles.
+var consoleVendors = []string{
+	"102b", // Matrox
+	"1a03", // ASPEED
+	"18ca", // XGI
+	"126f", // Silicon Motion
+	"19e5", // Huawei iBMC
+	"1013", // Cirrus Logic
+	"1234", // QEMU
+	"1af4", // virtio
+	"1b36", // QXL
+	"15ad", // VMware
+	"1414", // Hyper-V
+	"80ee", // VirtualBox
+	"1ab8", // Parallels
+	"1d0f", // Amazon
+	"1ae0", // Google
 }
 
 // NormalID returns a vendor or device ID as lower-case hex digits without a prefix.
@@ -53,20 +50,8 @@ func NormalID(id string) string { return strings.TrimPrefix(strings.ToLower(id),
 
 // NormalVendor is NormalID, and also knows the best-known vendors by name.
 func NormalVendor(vendor string) string {
-	switch vendor = NormalID(vendor); vendor {
-	case "nvidia":
-		return "10de"
-	case "amd":
-		return vendorAMD
-	case "intel":
-		return "8086"
-	case "mellanox":
-		return "15b3"
-	case "broadcom":
-		return "14e4"
-	default:
-		return vendor
-	}
+	byName := map[string]string{"nvidia": "10de", "amd": vendorAMD, "intel": "8086", "mellanox": "15b3", "broadcom": "14e4"}
+	return cmp.Or(byName[NormalID(vendor)], NormalID(vendor))
 }
 
 var addressPattern = regexp.MustCompile(`^[0-9a-f]{4,8}:[0-9a-f]{2}:[01][0-9a-f]\.[0-7]$`)
@@ -110,4 +95,24 @@ func (f *Function) PredictVF(index int) *Function {
 		vf.Address = fmt.Sprintf("%04x:%02x:%02x.%x", domain, id>>8, id>>3&0x1f, id&7)
 	}
 	return vf
+}
+
+// Fingerprint tells a card from another of its model, or is empty while nothing shows that could.
+// The journal stores it.
+func (f *Function) Fingerprint() string {
+	const ethernetLength, guidLength, locallyAdministered = 6, 8, 0x02
+	address := f.Net.PermanentAddress
+	switch {
+	case f.GPU != nil && f.GPU.ID != "" && f.GPU.ID != f.Address && !f.IsSlice():
+		return f.GPU.ID
+	case len(f.Net.Interfaces) != 1 || f.InOtherNetns || f.ReadError != "":
+		return ""
+	case f.Net.LinkType == v1alpha1.LinkInfiniBand && len(address) > guidLength:
+		return address[len(address)-guidLength:].String() // The rest changes with each boot.
+	// A port without an address of its own shows an address that its driver or an admin made up.
+	case len(address) == ethernetLength && address[0]&locallyAdministered == 0 && f.Net.MAC == "":
+		return address.String()
+	default:
+		return ""
+	}
 }

@@ -3,6 +3,7 @@ package device
 import (
 	"slices"
 
+	"riser.io/riser/internal/device/mig"
 	"riser.io/riser/internal/host"
 )
 
@@ -11,9 +12,9 @@ import (
 type Parts struct {
 	// VFs are by index.
 	VFs []host.VFSettings `json:"vfs,omitempty"`
-	MIG []MIGInstance     `json:"mig,omitempty"`
+	MIG []mig.Instance    `json:"mig,omitempty"`
 	// PlainVFs is set in place of VFs if those that were found had gone before Riser could record
-	// them. The ones that it leaves behind then only must not have its addresses.
+	// them. The VFs that Restore leaves may then have any address but Riser's.
 	PlainVFs bool `json:"plainVFs,omitempty"`
 	// Replaced stands in for the rest in a plan from a status, which says only that the parts are not as found.
 	Replaced bool `json:"-"`
@@ -22,30 +23,8 @@ type Parts struct {
 // VFState is what a card keeps for one of its VFs now.
 type VFState struct {
 	host.VFSettings
-	// RisersAddress is true if its address is the one that Riser gives a VF that it makes.
+	// RisersAddress is true if the VF has the address that Riser gives to a new VF.
 	RisersAddress bool
-}
-
-// MIGInstance is a GPU instance in its place. The journal stores it.
-type MIGInstance struct {
-	Profile string `json:"profile"`
-	Start   int    `json:"start"`
-	// Split is true unless one compute instance takes all of it. It then has Computes, which may be none.
-	Split    bool         `json:"split,omitempty"`
-	Computes []MIGCompute `json:"computes,omitempty"`
-}
-
-// MIGCompute is a compute instance in its place. The journal stores it.
-type MIGCompute struct {
-	// Profile is an NVML_COMPUTE_INSTANCE_PROFILE.
-	Profile int `json:"profile"`
-	Start   int `json:"start"`
-	Size    int `json:"size"`
-}
-
-// Equal reports whether two instances are alike.
-func (i MIGInstance) Equal(other MIGInstance) bool {
-	return i.Profile == other.Profile && i.Start == other.Start && i.Split == other.Split && slices.Equal(i.Computes, other.Computes)
 }
 
 // Parts returns what a change of the setting would destroy, or nil if that is nothing or is unknown.
@@ -76,12 +55,12 @@ func (f *Function) HasParts(found *Parts) bool {
 	case len(found.VFs) > 0:
 		return f.Parts(SettingSpec{Name: SettingNumVFs}) == nil || slices.EqualFunc(f.SRIOV.VFStates, found.VFs, VFState.Is)
 	default:
-		return f.GPU == nil || slices.EqualFunc(f.GPU.Instances, found.MIG, MIGInstance.Equal)
+		return f.GPU == nil || slices.EqualFunc(f.GPU.Instances, found.MIG, mig.Instance.Equal)
 	}
 }
 
-// Is reports whether a VF is as it was found. One that had no address may have any but Riser's,
-// since many cards report the one that the VF's driver has picked at random.
+// Is reports whether a VF is as it was found. A VF that had no address may have any but Riser's,
+// since many cards report the address that the VF's driver has picked at random.
 func (vf VFState) Is(found host.VFSettings) bool {
 	now := vf.VFSettings
 	if !vf.RisersAddress {

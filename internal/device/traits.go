@@ -12,17 +12,17 @@ import (
 type Traits struct {
 	// PCIID is the vendor's ID, as four lower-case hex digits.
 	PCIID string
-	// Settings are those by which its GPUs are divided. No other vendor's setting may have one of their names.
+	// Settings divide the vendor's GPUs. Their names must differ from those of every other vendor's settings.
 	Settings []SettingSpec
-	// Fabric is its word for GPUs that share a setting of ScopeFabric.
+	// Fabric is the vendor's word for GPUs that share a setting of ScopeFabric.
 	Fabric string
-	// UnusableDrivers are kernel drivers that take its GPUs, and are of no use to containers.
+	// UnusableDrivers are kernel drivers that bind the vendor's GPUs, and are of no use to containers.
 	UnusableDrivers []string
-	// UsesHostPaths is true if a policy's hostPaths say where its driver's files are.
+	// UsesHostPaths is true if a policy's hostPaths say where the driver's files are.
 	UsesHostPaths bool
-	// VFDriver is its driver, if any, that makes a GPU's VFs as it loads and takes no write to sriov_numvfs.
+	// VFDriver is the vendor's driver, if any, that makes a GPU's VFs as it loads and takes no write to sriov_numvfs.
 	VFDriver *VFDriver
-	// Driver describes the driver that a policy asks Riser to install. It is called only if the policy asks for one.
+	// Driver describes the driver that a policy asks Riser to install. A policy that asks for none is never passed.
 	Driver func(*v1alpha1.Drivers) ManagedDriver
 	// Mediated reports whether VMs get a GPU's slices as mediated devices.
 	Mediated func(*GPU) bool

@@ -50,7 +50,7 @@ type Unit struct {
 	PCIeRoot string
 	// Fabric is the same for units that NVLink or XGMI joins.
 	Fabric string
-	// API is the one that it is offered through, or was. It is empty for DevicePlugin.
+	// API says how the unit is offered, or was. It is empty for DevicePlugin.
 	API    v1alpha1.API
 	Access Access
 	// Unhealthy says why the unit cannot be allocated now.

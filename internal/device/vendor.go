@@ -8,15 +8,15 @@ type Vendor interface {
 	Name() v1alpha1.Vendor
 	Traits() *Traits
 
-	// Divides reports whether a request is one to divide the vendor's GPUs by, and not just to pick among their slices.
+	// Divides reports whether a request divides the vendor's GPUs, and does not just pick among their slices.
 	Divides(DivisionRequest) bool
 	// Fits reports whether a GPU or a slice is what a request asks for.
 	Fits(DivisionRequest, *Function) bool
 
 	// Divide decides the settings of the GPUs that pools ask to divide, which all have GPU set.
-	// gpus are all the vendor's GPUs, since one may have to follow another. asks is by address, and
+	// gpus are all the vendor's GPUs, since GPUs can share a setting. requests is by address, and
 	// in order of precedence. found gives a GPU's settings as they were before Riser changed them.
-	Divide(gpus []*Function, asks map[string][]DivisionRequest, found func(*Function) map[Setting]string) map[string]Decision
+	Divide(gpus []*Function, requests map[string][]DivisionRequest, found func(*Function) map[Setting]string) map[string]Decision
 
 	// Slices says what a GPU will be with other settings than it has.
 	Slices(f *Function, settings map[Setting]string) Prediction
@@ -31,21 +31,21 @@ type Vendor interface {
 
 // Decision is how one GPU is to be divided.
 type Decision struct {
-	// Settings are those that the pools decide. One that is left out stays as Riser found it.
+	// Settings are what the pools decide. A setting that is left out stays as Riser found it.
 	Settings map[Setting]string
-	// Rank is that of the first ask that got its way, on this GPU or on one that it must follow.
+	// Rank belongs to the first request that was met, on this GPU or on a GPU that shares a setting with it.
 	Rank int
-	// Refusals are by the rank of each ask on this GPU that does not get its way.
+	// Refusals are by the rank of each request on this GPU that is not met.
 	Refusals map[int]Refusal
-	// Partial is true if the asks can be decided only once Settings are in force.
+	// Partial is true if the requests can be decided only once Settings are in force.
 	Partial bool
 }
 
-// Refusal is why an ask is not met.
+// Refusal is why a request is not met.
 type Refusal struct {
 	// Why is a phrase, and the way out: "it has no profile 9g.1gb. Choose one of …".
 	Why string
-	// Winner is the rank of the ask that came first, or nil if the GPU cannot do it at all.
+	// Winner is the rank of the request that came first, or nil if the GPU cannot do it at all.
 	Winner *int
 }
 
@@ -58,7 +58,7 @@ type Prediction struct {
 	Unknown bool
 }
 
-// Member is a GPU or a slice, which has GPU set, with its pool's claim.
+// Member is a GPU or a slice, which has GPU set, with its assignment to a pool.
 type Member struct {
 	*Function
 	Assignment PoolAssignment

@@ -71,9 +71,10 @@ const (
 
 func hasAddress(addr netip.Addr) string { return "has the address " + addr.String() }
 
-// automatic reports whether the kernel gives every link that is up an address or route like this.
-func automatic(addr netip.Addr) bool {
-	return addr.Is6() && (addr.IsLinkLocalUnicast() || addr.IsMulticast())
+// isAutoconfigured reports whether the kernel gives every link that is up an address or route like this.
+func isAutoconfigured(addr netip.Addr) bool {
+	linkScoped := addr.IsLinkLocalUnicast() || addr.IsMulticast()
+	return addr.Is6() && linkScoped
 }
 
 func ipv4Route(fields []string) (name, use string) {
@@ -90,7 +91,7 @@ func ipv4Route(fields []string) (name, use string) {
 
 func ipv6Route(fields []string) (name, use string) {
 	switch destination := hexIPv6(fields[0]); {
-	case automatic(destination):
+	case isAutoconfigured(destination):
 		return fields[9], ""
 	case fields[1] == "00":
 		return fields[9], carriesDefaultRoute

@@ -4,6 +4,7 @@ package host
 
 import (
 	"context"
+	"fmt"
 	"io/fs"
 	"net"
 )
@@ -38,7 +39,7 @@ type Link struct {
 	AltNames []string
 	// MaxMTU is the largest MTU that the kernel accepts, or 0 if the driver states no limit.
 	MaxMTU int
-	// PermanentAddress is what Machine.PermanentAddress returns.
+	// PermanentAddress is the hardware address that the interface was made with.
 	PermanentAddress net.HardwareAddr
 }
 
@@ -80,27 +81,23 @@ type Machine interface {
 	SetMTU(name string, mtu int) error
 	// SetLinkUp sets a network interface administratively up or down.
 	SetLinkUp(name string, up bool) error
-	// PermanentAddress returns the hardware address that a network interface was made with.
-	PermanentAddress(name string) (net.HardwareAddr, error)
 	// SetAddress sets a network interface's MAC address.
 	SetAddress(name string, address net.HardwareAddr) error
 	// SetVFAddress has a card's interface give one of its VFs a MAC address, or with eight bytes its GUIDs.
 	SetVFAddress(name string, index int, address net.HardwareAddr) error
-	// SetVFSettings gives each VF of a card's interface its settings, by index. It writes only those
+	// SetVFSettings gives some VFs of a card's interface their settings, by index. It writes only the settings
 	// that differ, since few drivers know them all, and leaves an address alone that is given as empty.
-	SetVFSettings(name string, settings []VFSettings) error
-	// SetOneVF does the same for one VF, so that it cannot undo what is being set on the others.
-	SetOneVF(name string, index int, settings VFSettings) error
+	SetVFSettings(name string, settings map[int]VFSettings) error
 	// VFTraffic returns what a card's interface has counted for each of its VFs, by index.
 	VFTraffic(name string) (map[int]Traffic, error)
 	// DiskClaimed reports whether the kernel has given a block device, such as nvme0n1, or one of
 	// its partitions to an exclusive user: a file system in any namespace, an array or a pool.
 	DiskClaimed(name string) (bool, error)
-	// LoadModule loads a kernel module and those it needs. A loaded one is no error.
+	// LoadModule loads a kernel module and those it needs. A loaded module is no error.
 	LoadModule(ctx context.Context, name string) error
-	// UnloadModule unloads one kernel module, or fails with EBUSY. One that is not loaded is no error.
+	// UnloadModule unloads one kernel module, or fails with EBUSY. A module that is not loaded is no error.
 	UnloadModule(name string) error
-	// Unmount detaches whatever is mounted at path and below it. Nothing is no error.
+	// Unmount detaches whatever is mounted at path and below it. A path without mounts is no error.
 	Unmount(path string) error
 	// MakeDevice makes a character device that anyone may use, and its directory if need be.
 	MakeDevice(path string, number DeviceNumber) error
@@ -122,3 +119,9 @@ type Traffic struct{ Received, Sent Count }
 
 // Count is the traffic in one direction.
 type Count struct{ Bytes, Packets uint64 }
+
+// DeviceNumber names a character device.
+type DeviceNumber struct{ Major, Minor uint32 }
+
+// String returns the device's name in /dev/char.
+func (n DeviceNumber) String() string { return fmt.Sprintf("%d:%d", n.Major, n.Minor) }

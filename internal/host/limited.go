@@ -3,7 +3,6 @@ package host
 import (
 	"io/fs"
 	"net"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -24,18 +23,6 @@ type Files interface {
 	RemoveAll(path string) error
 	Listen(path string) (net.Listener, error)
 	Connect(path string) (*grpc.ClientConn, error)
-}
-
-// Rename durably gives a file another name in its directory. One that is already gone is no error.
-func (r *Root) Rename(path, name string) error {
-	local, err := r.entry(path)
-	if err != nil {
-		return err
-	}
-	if err := os.Rename(local, filepath.Join(filepath.Dir(local), name)); err != nil {
-		return IgnoreAbsent(err)
-	}
-	return syncDir(filepath.Dir(local))
 }
 
 // LimitFiles returns files on which a call fails after timeout. It may still take effect later, and
@@ -68,7 +55,7 @@ func (l limitedFiles) MkdirAll(path string) (string, error) {
 }
 
 func (l limitedFiles) WriteFile(path string, data []byte, perm fs.FileMode) error {
-	return l.limit.Do(filepath.Dir(path), func() error { return l.Files.WriteFile(path, data, perm) })
+	return pathError("writing", path, l.limit.Do(filepath.Dir(path), func() error { return l.Files.WriteFile(path, data, perm) }))
 }
 
 func (l limitedFiles) Rename(path, name string) error {
@@ -76,7 +63,7 @@ func (l limitedFiles) Rename(path, name string) error {
 }
 
 func (l limitedFiles) Remove(path string) error {
-	return l.limit.Do(filepath.Dir(path), func() error { return l.Files.Remove(path) })
+	return pathError("removing", path, l.limit.Do(filepath.Dir(path), func() error { return l.Files.Remove(path) }))
 }
 
 func (l limitedFiles) RemoveAll(path string) error {

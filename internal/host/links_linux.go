@@ -14,7 +14,7 @@ import (
 // Links lists the interfaces without their VFs. netlink.LinkList asks for those, which costs some
 // drivers a call to the firmware for each.
 func (linux) Links() (map[string]Link, error) {
-	messages, err := undisturbed(func() ([][]byte, error) {
+	messages, err := retryDump(func() ([][]byte, error) {
 		request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_DUMP)
 		request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
 		return request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
@@ -28,7 +28,11 @@ func (linux) Links() (map[string]Link, error) {
 		if err != nil {
 			return nil, fmt.Errorf("listing interfaces: %w", err)
 		}
-		links[link.Attrs().Name] = Link{AltNames: link.Attrs().AltNames, MaxMTU: maxMTU(message), PermanentAddress: permanentAddress(link)}
+		address := link.Attrs().PermHWAddr
+		if len(address) == 0 {
+			address = link.Attrs().HardwareAddr
+		}
+		links[link.Attrs().Name] = Link{AltNames: link.Attrs().AltNames, MaxMTU: maxMTU(message), PermanentAddress: address}
 	}
 	return links, nil
 }
@@ -42,8 +46,8 @@ func maxMTU(message []byte) int {
 	return 0
 }
 
-// undisturbed repeats a dump that was interrupted, as one is whenever a pod's interface comes or goes meanwhile.
-func undisturbed[T any](dump func() (T, error)) (T, error) {
+// retryDump repeats a dump that was interrupted, as one is whenever a pod's interface comes or goes meanwhile.
+func retryDump[T any](dump func() (T, error)) (T, error) {
 	const attempts = 10
 	for attempt := 1; ; attempt++ {
 		if result, err := dump(); !errors.Is(err, netlink.ErrDumpInterrupted) || attempt == attempts {
@@ -69,21 +73,6 @@ func (linux) SetLinkUp(name string, up bool) error {
 		return withLink(name, netlink.LinkSetUp)
 	}
 	return withLink(name, netlink.LinkSetDown)
-}
-
-func (linux) PermanentAddress(name string) (address net.HardwareAddr, err error) {
-	err = withLink(name, func(link netlink.Link) error {
-		address = permanentAddress(link)
-		return nil
-	})
-	return address, err
-}
-
-func permanentAddress(link netlink.Link) net.HardwareAddr {
-	if address := link.Attrs().PermHWAddr; len(address) > 0 {
-		return address
-	}
-	return link.Attrs().HardwareAddr
 }
 
 func (linux) SetAddress(name string, address net.HardwareAddr) error {

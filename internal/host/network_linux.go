@@ -11,13 +11,13 @@ import (
 )
 
 // RoutedInterfaces asks netlink, which unlike proc/net shows every routing table.
-func (linux) RoutedInterfaces() (map[string]string, error) { return undisturbed(routedInterfaces) }
+func (linux) RoutedInterfaces() (map[string]string, error) { return retryDump(routedInterfaces) }
 
 func routedInterfaces() (map[string]string, error) {
 	uses := map[int]string{}
 	anyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
 	err := netlink.RouteListFilteredIter(netlink.FAMILY_ALL, anyTable, netlink.RT_FILTER_TABLE, func(route netlink.Route) bool {
-		if route.Dst != nil && automatic(toAddr(route.Dst.IP)) {
+		if route.Dst != nil && isAutoconfigured(toAddr(route.Dst.IP)) {
 			return true
 		}
 		uses[route.LinkIndex] = carriesRoute

@@ -31,7 +31,8 @@ func NewRoot(dir string) *Root { return &Root{dir: dir, live: true} }
 
 // Path returns where this process finds the machine's path.
 func (r *Root) Path(path string) (string, error) {
-	if r.live && (strings.HasPrefix(path, "/sys/") || strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/dev/infiniband/")) {
+	kernelMade := strings.HasPrefix(path, "/sys/") || strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/dev/infiniband/")
+	if r.live && kernelMade {
 		return filepath.Join(r.dir, path), nil
 	}
 	local, err := securejoin.SecureJoin(r.dir, path)
@@ -53,7 +54,7 @@ func (r *Root) descriptor(path string, flags int) (fd int, local string, err err
 	if local, err = r.Path(path); err != nil {
 		return 0, "", err
 	}
-	if fd, err = uninterrupted(func() (int, error) { return syscall.Open(local, syscall.O_RDONLY|syscall.O_CLOEXEC|flags, 0) }); err != nil {
+	if fd, err = retryEINTR(func() (int, error) { return syscall.Open(local, syscall.O_RDONLY|syscall.O_CLOEXEC|flags, 0) }); err != nil {
 		return 0, "", &fs.PathError{Op: "open", Path: local, Err: err}
 	}
 	return fd, local, nil
@@ -75,7 +76,7 @@ func (r *Root) ReadFile(path string) ([]byte, error) {
 	}
 	defer syscall.Close(fd) //nolint:errcheck // Nothing was written.
 	for data := make([]byte, 0, 64); len(data) <= maxFileSize; {
-		n, err := uninterrupted(func() (int, error) { return syscall.Read(fd, data[len(data):cap(data)]) })
+		n, err := retryEINTR(func() (int, error) { return syscall.Read(fd, data[len(data):cap(data)]) })
 		switch {
 		case err != nil:
 			return nil, &fs.PathError{Op: "read", Path: local, Err: err}
@@ -89,7 +90,7 @@ func (r *Root) ReadFile(path string) ([]byte, error) {
 	return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileSize>>20)
 }
 
-func uninterrupted(call func() (int, error)) (int, error) {
+func retryEINTR(call func() (int, error)) (int, error) {
 	for {
 		if n, err := call(); !errors.Is(err, syscall.EINTR) {
 			return n, err
@@ -146,8 +147,9 @@ func (r *Root) MkdirAll(path string) (string, error) {
 const TempSuffix = ".tmp"
 
 // WriteFile replaces a file atomically and durably, making its directory if need be. It does
-// nothing if the file already holds data.
-func (r *Root) WriteFile(path string, data []byte, perm fs.FileMode) error {
+// nothing if the file already holds data. An error reads "writing PATH: CAUSE".
+func (r *Root) WriteFile(path string, data []byte, perm fs.FileMode) (err error) {
+	defer func() { err = pathError("writing", path, err) }()
 	if old, err := r.ReadFile(path); err == nil && bytes.Equal(old, data) {
 		return nil
 	}
@@ -161,17 +163,19 @@ func (r *Root) WriteFile(path string, data []byte, perm fs.FileMode) error {
 		return err
 	}
 	_, err = temp.Write(data)
-	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return errors.Join(err, os.Remove(temp.Name()))
+	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
+		err = os.Rename(temp.Name(), target)
 	}
-	if err := os.Rename(temp.Name(), target); err != nil {
+	if err != nil {
 		return errors.Join(err, os.Remove(temp.Name()))
 	}
 	return syncDir(dir)
 }
 
-// Remove durably removes a file or an empty directory. One that is already gone is no error.
-func (r *Root) Remove(path string) error {
+// Remove durably removes a file or an empty directory. A file that is already gone is no error.
+// An error reads "removing PATH: CAUSE".
+func (r *Root) Remove(path string) (err error) {
+	defer func() { err = pathError("removing", path, err) }()
 	local, err := r.entry(path)
 	if err != nil {
 		return err

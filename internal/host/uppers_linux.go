@@ -25,8 +25,8 @@ const upperCacheLife = time.Minute
 // interface whenever it gains or loses an upper device, in whichever namespace that is.
 type upperCache struct {
 	mu sync.Mutex
-	// news is a socket that hears those announcements, once subscribed is true.
-	news       int
+	// events is a socket that hears those announcements, once subscribed is true.
+	events     int
 	subscribed bool
 	kinds      map[string]string
 	until      time.Time
@@ -40,12 +40,12 @@ func (l linux) UppersElsewhere() (_ map[string]string, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.subscribed {
-		if c.news, err = subscribe(unix.NETLINK_ROUTE, unix.RTMGRP_LINK); err != nil {
+		if c.events, err = subscribe(unix.NETLINK_ROUTE, unix.RTMGRP_LINK); err != nil {
 			return nil, err
 		}
 		c.subscribed = true
 	}
-	if c.drainNews() || time.Now().After(c.until) {
+	if c.drainEvents() || time.Now().After(c.until) {
 		c.until = time.Time{}
 		if c.kinds, err = l.findUppers(); err != nil {
 			return nil, fmt.Errorf("looking into other network namespaces: %w", err)
@@ -55,11 +55,11 @@ func (l linux) UppersElsewhere() (_ map[string]string, err error) {
 	return c.kinds, nil
 }
 
-// drainNews reports whether an interface may have changed since the last call.
-func (c *upperCache) drainNews() (changed bool) {
+// drainEvents reports whether an interface may have changed since the last call.
+func (c *upperCache) drainEvents() (changed bool) {
 	message := make([]byte, 16<<10)
 	for {
-		switch n, err := unix.Read(c.news, message); {
+		switch n, err := unix.Read(c.events, message); {
 		case err == nil:
 			changed = changed || notAboutVeth(message[:n])
 		case errors.Is(err, unix.ENOBUFS): // Messages were lost.
@@ -134,7 +134,7 @@ func (l linux) otherNamespaces(own netns.NsHandle) (map[uint64][]string, error) 
 	for _, file := range files {
 		info, err := l.Stat(file)
 		if err != nil {
-			continue // Its process has ended.
+			continue // The file's process has ended.
 		}
 		// A file whose namespace has been unmounted is on another file system.
 		if stat := info.Sys().(*syscall.Stat_t); stat.Dev == ownFile.Dev && stat.Ino != ownFile.Ino {
@@ -144,7 +144,7 @@ func (l linux) otherNamespaces(own netns.NsHandle) (map[uint64][]string, error) 
 	return others, nil
 }
 
-// uppersIn returns the interfaces that stand on one in own, of the namespace with this inode. It
+// uppersIn returns the interfaces of the namespace with this inode whose lower device is in own. It
 // goes by the first of the files that still leads there, since processes end and mounts go.
 func (l linux) uppersIn(inode uint64, files []string, own netns.NsHandle) ([]netlink.Link, error) {
 	for _, file := range files {
@@ -172,7 +172,7 @@ func uppersOn(own, other netns.NsHandle) ([]netlink.Link, error) {
 		return nil, err
 	}
 	defer handle.Close()
-	links, err := undisturbed(handle.LinkList)
+	links, err := retryDump(handle.LinkList)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 
@@ -70,30 +71,19 @@ func unlessZero(address net.HardwareAddr) string {
 	return address.String()
 }
 
-func (linux) SetVFSettings(name string, settings []VFSettings) error {
+func (linux) SetVFSettings(name string, settings map[int]VFSettings) error {
 	link, current, err := readVFs(name)
 	if err != nil {
 		return err
 	}
-	if len(current) != len(settings) {
-		return fmt.Errorf("%s shows %d VFs, and not %d: %w", name, len(current), len(settings), unix.EINVAL)
-	}
 	var errs []error
-	for index := range settings {
+	for _, index := range slices.Sorted(maps.Keys(settings)) {
+		if index >= len(current) {
+			return fmt.Errorf("%s has no VF %d: %w", name, index, unix.EINVAL)
+		}
 		errs = append(errs, changeVF(link, index, current[index], settings[index])...)
 	}
 	return errors.Join(errs...)
-}
-
-func (linux) SetOneVF(name string, index int, settings VFSettings) error {
-	link, current, err := readVFs(name)
-	if err != nil {
-		return err
-	}
-	if index >= len(current) {
-		return fmt.Errorf("%s has no VF %d: %w", name, index, unix.EINVAL)
-	}
-	return errors.Join(changeVF(link, index, current[index], settings)...)
 }
 
 // changeVF tries every setting that differs, and returns the refusals in the words of ip-link.

@@ -1,7 +1,6 @@
 package cdi
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 
@@ -35,12 +34,5 @@ func WriteClaim(root host.Files, uid string, units map[string][]device.Unit) err
 	if len(spec.Devices) == 0 {
 		return root.Remove(path)
 	}
-	data, err := encode(spec)
-	if err == nil {
-		err = root.WriteFile(path, data, 0o644)
-	}
-	if err != nil {
-		return fmt.Errorf("writing %s: %w", path, host.Cause(err))
-	}
-	return nil
+	return writeSpec(root, path, spec)
 }

@@ -2,7 +2,6 @@ package cdi
 
 import (
 	"encoding/json"
-	"fmt"
 	"strings"
 
 	"riser.io/riser/internal/device"
@@ -43,13 +42,6 @@ func writeInfo(root host.Files, resource string, unit device.Unit) error {
 	if unit.Parent != unit.ID {
 		info.PCI.PFAddress = unit.Parent
 	}
-	data, err := json.Marshal(info)
-	if err != nil {
-		return err
-	}
-	path := infoPath(resource, unit.ID)
-	if err := root.WriteFile(path, data, 0o644); err != nil {
-		return fmt.Errorf("writing %s: %w", path, host.Cause(err))
-	}
-	return nil
+	data, _ := json.Marshal(info) // Plain data always encodes.
+	return root.WriteFile(infoPath(resource, unit.ID), data, 0o644)
 }

@@ -8,6 +8,7 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
 )
 
@@ -27,7 +28,7 @@ func deviceName(resource, id string) string {
 func flat(resource string) string { return strings.Replace(resource, "/", "_", 1) }
 
 // render returns a pool's spec. corrections holds, by unit, a variable to set in place of the kubelet's.
-func render(pool plan.Pool, corrections map[string]string) ([]byte, error) {
+func render(pool plan.Pool, corrections map[string]string) *specs.Spec {
 	spec := &specs.Spec{Kind: kind}
 	seen, shared := map[string]bool{}, map[*specs.ContainerEdits]bool{nil: true}
 	for _, unit := range slices.Concat(pool.Units, pool.Retired) {
@@ -45,16 +46,16 @@ func render(pool plan.Pool, corrections map[string]string) ([]byte, error) {
 		}
 		spec.Devices = append(spec.Devices, specs.Device{Name: deviceName(pool.ResourceName, unit.Device), ContainerEdits: edits})
 	}
-	return encode(spec)
+	return spec
 }
 
-func encode(spec *specs.Spec) ([]byte, error) {
+func writeSpec(root host.Files, path string, spec *specs.Spec) (err error) {
 	// A runtime refuses a version that is newer than it knows.
-	var err error
 	if spec.Version, err = specs.MinimumRequiredVersion(spec); err != nil {
-		return nil, err
+		return err
 	}
-	return json.MarshalIndent(spec, "", "  ")
+	data, _ := json.MarshalIndent(spec, "", "  ") // Plain data always encodes.
+	return root.WriteFile(path, data, 0o644)
 }
 
 func unitEdits(resource string, unit device.Unit) specs.ContainerEdits {

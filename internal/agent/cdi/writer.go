@@ -4,7 +4,6 @@ package cdi
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -90,7 +89,7 @@ func (w *Writer) Write(pool plan.Pool, grants []Grant) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.writeSpec(pool, corrections(pool.ResourceName, units, grants))
+	return w.writePool(pool, corrections(pool.ResourceName, units, grants))
 }
 
 // Allocating drops the corrections that were meant for the last holders of these units.
@@ -101,20 +100,15 @@ func (w *Writer) Allocating(resource string, ids []string) error {
 		w.allocated[Name(resource, id)] = true
 	}
 	if last, ok := w.corrected[resource]; ok {
-		return w.writeSpec(last.pool, last.corrections)
+		return w.writePool(last.pool, last.corrections)
 	}
 	return nil
 }
 
-func (w *Writer) writeSpec(pool plan.Pool, corrections map[string]string) error {
+func (w *Writer) writePool(pool plan.Pool, corrections map[string]string) error {
 	maps.DeleteFunc(corrections, func(id, _ string) bool { return w.allocated[Name(pool.ResourceName, id)] })
-	data, err := render(pool, corrections)
-	if err != nil {
+	if err := writeSpec(w.root, Dir+"/"+fileName(pool.ResourceName), render(pool, corrections)); err != nil {
 		return err
-	}
-	path := Dir + "/" + fileName(pool.ResourceName)
-	if err := w.root.WriteFile(path, data, 0o644); err != nil {
-		return fmt.Errorf("writing %s: %w", path, host.Cause(err))
 	}
 	delete(w.corrected, pool.ResourceName)
 	if len(corrections) > 0 {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -28,31 +29,13 @@ type endpoint struct {
 	plugin *plugin
 	grpc   *grpc.Server
 
-	// listening is closed when the kubelet has its first list, and deserted when its last stream has ended.
-	listening, deserted signal
-	stopping            signal
-	// streams is guarded by the server's lock.
-	streams int
-}
-
-// signal is a channel that can be closed more than once.
-type signal struct {
-	done <-chan struct{}
-	fire func()
-}
-
-func newSignal() signal {
-	done := make(chan struct{})
-	return signal{done: done, fire: sync.OnceFunc(func() { close(done) })}
-}
-
-func (s signal) fired() bool {
-	select {
-	case <-s.done:
-		return true
-	default:
-		return false
-	}
+	// listed is closed once the kubelet has its first list, and stopping when the plugin stops.
+	listed, stopping chan struct{}
+	markListed       func()
+	// streams counts the kubelet's open streams.
+	streams atomic.Int32
+	// dropped is true once the last of those has ended.
+	dropped atomic.Bool
 }
 
 func (p *plugin) socket() string { return Dir + "/" + socketName(p.resource) }
@@ -60,7 +43,7 @@ func (p *plugin) socket() string { return Dir + "/" + socketName(p.resource) }
 // connected watches both the stream and the socket: a kubelet can drop either without the other.
 func (p *plugin) connected() bool {
 	e := p.endpoint
-	return e != nil && e.listening.fired() && !e.deserted.fired() && p.server.root.Exists(p.socket())
+	return e != nil && isClosed(e.listed) && !e.dropped.Load() && p.server.root.Exists(p.socket())
 }
 
 // register serves a new socket, and returns once the kubelet listens to it.
@@ -70,7 +53,8 @@ func (p *plugin) register(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listening on %s: %w", p.socket(), host.Cause(err))
 	}
-	e := &endpoint{plugin: p, grpc: grpc.NewServer(), listening: newSignal(), deserted: newSignal(), stopping: newSignal()}
+	e := &endpoint{plugin: p, grpc: grpc.NewServer(), listed: make(chan struct{}), stopping: make(chan struct{})}
+	e.markListed = sync.OnceFunc(func() { close(e.listed) })
 	pluginapi.RegisterDevicePluginServer(e.grpc, e)
 	p.endpoint = e
 	go func() { _ = e.grpc.Serve(listener) }() // However it ends, the stream's end reports it.
@@ -89,7 +73,7 @@ func (p *plugin) register(ctx context.Context) error {
 		return fmt.Errorf("registering with the kubelet: %s", status.Convert(err).Message())
 	}
 	select {
-	case <-e.listening.done:
+	case <-e.listed:
 		return nil
 	case <-ctx.Done():
 		return errors.New("the kubelet accepted the registration, but did not ask for the devices")
@@ -103,7 +87,7 @@ func (p *plugin) stop() {
 		return
 	}
 	p.endpoint = nil
-	e.stopping.fire()
+	close(e.stopping)
 	defer time.AfterFunc(stopTimeout, e.grpc.Stop).Stop()
 	e.grpc.GracefulStop()
 }
@@ -117,13 +101,13 @@ func (e *endpoint) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingS
 		if err := stream.Send(list); err != nil {
 			return err
 		}
-		e.listening.fire()
+		e.markListed()
 		select {
 		case <-changed:
 		case <-stream.Context().Done():
 			return nil
-		case <-e.stopping.done:
-			if !(signal{done: changed}).fired() {
+		case <-e.stopping:
+			if !isClosed(changed) {
 				return nil
 			}
 		}
@@ -133,14 +117,20 @@ func (e *endpoint) ListAndWatch(_ *pluginapi.Empty, stream grpc.ServerStreamingS
 func (e *endpoint) countStream(delta int) {
 	s := e.plugin.server
 	s.mu.Lock()
-	told := s.told[e.plugin.resource]
-	told.streams, told.ended = told.streams+delta, time.Now()
-	e.streams += delta
-	deserted := e.streams == 0
+	advertised := s.advertised[e.plugin.resource]
+	advertised.streams, advertised.ended = advertised.streams+delta, time.Now()
 	s.mu.Unlock()
-
-	if deserted {
-		e.deserted.fire()
+	if e.streams.Add(int32(delta)) == 0 {
+		e.dropped.Store(true)
 		s.hooks.Disconnected()
+	}
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
 	}
 }

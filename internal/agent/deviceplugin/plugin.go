@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	pluginapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	"k8s.io/utils/ptr"
 
 	"riser.io/riser/internal/agent/cdi"
 	"riser.io/riser/internal/device"
@@ -38,7 +39,7 @@ func (p *plugin) setUnits(units []device.Unit) {
 	p.units, p.byID = units, make(map[string]device.Unit, len(units))
 	for _, unit := range units {
 		p.byID[unit.ID] = unit
-		p.server.told[p.resource].ids[unit.ID] = true
+		p.server.advertised[p.resource].ids[unit.ID] = true
 	}
 	if !same && !p.silent {
 		close(p.changed)
@@ -47,12 +48,7 @@ func (p *plugin) setUnits(units []device.Unit) {
 }
 
 // numaNode returns -1 for a unit that has none.
-func numaNode(unit device.Unit) int32 {
-	if unit.NUMANode == nil {
-		return -1
-	}
-	return *unit.NUMANode
-}
+func numaNode(unit device.Unit) int32 { return ptr.Deref(unit.NUMANode, -1) }
 
 // list returns the units in the kubelet's terms, and a channel that is closed when they change.
 func (p *plugin) list() (*pluginapi.ListAndWatchResponse, <-chan struct{}) {

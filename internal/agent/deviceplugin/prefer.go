@@ -50,7 +50,7 @@ func prefer(units map[string]device.Unit, available, required []string, size int
 }
 
 // spread picks replicas of shared units: each from a unit that the container has least of, and
-// among those from the one that the fewest pods share.
+// among those from the unit that the fewest pods share.
 func spread(units map[string]device.Unit, free, chosen []string, size int) []string {
 	unit := func(id string) string { return units[id].Device }
 	for len(chosen) < size && len(free) > 0 {
@@ -67,7 +67,7 @@ func spread(units map[string]device.Unit, free, chosen []string, size int) []str
 func tightest(free, required map[string][]string, need int) []string {
 	var best []string
 	for place, ids := range free {
-		if len(ids) < need || len(required) > 1 || len(required) == 1 && required[place] == nil {
+		if requiredElsewhere := len(required) == 1 && required[place] == nil; requiredElsewhere || len(required) > 1 || len(ids) < need {
 			continue
 		}
 		if best == nil || cmp.Or(cmp.Compare(len(ids), len(best)), cmp.Compare(ids[0], best[0])) < 0 {

@@ -55,15 +55,15 @@ type Server struct {
 	// mu makes an allocation and a withdrawal exclude each other. It also guards each plugin's state.
 	mu          sync.Mutex
 	allocations []Allocation
-	told        map[string]*history
+	advertised  map[string]*history
 }
 
 // NewServer returns a server, with no plugins yet, for the machine at root.
 func NewServer(root host.Files, hooks Hooks) *Server {
-	return &Server{root: root, hooks: hooks, plugins: map[string]*plugin{}, told: map[string]*history{}}
+	return &Server{root: root, hooks: hooks, plugins: map[string]*plugin{}, advertised: map[string]*history{}}
 }
 
-// Allocations returns those that have not been forgotten.
+// Allocations returns the allocations that have not been forgotten.
 func (s *Server) Allocations() []Allocation {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -105,7 +105,7 @@ func (s *Server) Withdraw(pools []plan.Pool, known []Allocation) bool {
 	return true
 }
 
-// MarkUnhealthy makes each unit unhealthy for which why gives a reason. Only Serve makes one healthy again.
+// MarkUnhealthy makes each unit unhealthy for which why gives a reason. Only Serve makes a unit healthy again.
 func (s *Server) MarkUnhealthy(why func(resource, id string) string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -140,8 +140,8 @@ func (s *Server) Serve(ctx context.Context, pool plan.Pool) error {
 		s.plugins[pool.ResourceName] = p
 	}
 	s.mu.Lock()
-	if s.told[p.resource] == nil {
-		s.told[p.resource] = &history{ids: map[string]bool{}}
+	if s.advertised[p.resource] == nil {
+		s.advertised[p.resource] = &history{ids: map[string]bool{}}
 	}
 	p.silent = false
 	p.setUnits(pool.Units)
@@ -185,11 +185,11 @@ func (s *Server) Owns(resource string, ids []string) bool {
 	const lag = 2 * time.Second
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	told, ok := s.told[resource]
-	if !ok || told.streams == 0 && time.Since(told.ended) > lag {
+	advertised, ok := s.advertised[resource]
+	if expired := ok && advertised.streams == 0 && time.Since(advertised.ended) > lag; expired || !ok {
 		return false
 	}
-	return !slices.ContainsFunc(ids, func(id string) bool { return !told.ids[id] })
+	return !slices.ContainsFunc(ids, func(id string) bool { return !advertised.ids[id] })
 }
 
 // history is what the kubelet has heard from this process about one resource.

@@ -49,7 +49,7 @@ func attributesOf(u unit) map[string]resourcev1.DeviceAttribute {
 	case u.Access.Mediated:
 		texts[attributeMediated] = u.ID
 	case u.Access.Passthrough:
-		texts[attributeAddress] = u.ID // That of the VF which carries a vGPU, and not its GPU's.
+		texts[attributeAddress] = u.ID // A vGPU goes by the address of its VF, and not by that of its GPU.
 	}
 	attributes := map[string]resourcev1.DeviceAttribute{}
 	for name, text := range texts {

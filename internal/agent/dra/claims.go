@@ -19,7 +19,6 @@ import (
 	"riser.io/riser/internal/agent/cdi"
 	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/host"
 )
 
 // claimsVersion goes up whenever an older agent would misread, or drop, something that is stored.
@@ -35,13 +34,13 @@ type Claim struct {
 	Namespace string   `json:"namespace"`
 	Name      string   `json:"name"`
 	Devices   []Device `json:"devices"`
-	// Pods are those that it was reserved for when it was prepared.
+	// Pods are the pods that the claim was reserved for when it was prepared.
 	Pods []Pod `json:"pods,omitempty"`
 }
 
 // Device is one of a claim's units.
 type Device struct {
-	// Name is the one in the ResourceSlice.
+	// Name is the device's name in the ResourceSlice.
 	Name     string `json:"name"`
 	Resource string `json:"resource"`
 	ID       string `json:"id"`
@@ -49,13 +48,13 @@ type Device struct {
 	Admin bool `json:"admin,omitempty"`
 }
 
-// Pod is one in the claim's namespace.
+// Pod is a pod in the claim's namespace.
 type Pod struct {
 	Name string    `json:"name"`
 	UID  types.UID `json:"uid"`
 }
 
-// Claims returns those that hold units.
+// Claims returns the claims that hold units.
 func (d *Driver) Claims() (map[types.UID]Claim, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -81,7 +80,7 @@ func (d *Driver) save(claims map[types.UID]Claim) error {
 	}
 	data, _ := json.Marshal(claimsFile{claimsVersion, claims}) // Plain data always encodes.
 	if err := d.root.WriteFile(journal.ClaimsPath, data, 0o600); err != nil {
-		return fmt.Errorf("writing %s: %w", journal.ClaimsPath, host.Cause(err))
+		return err
 	}
 	d.claims, d.started = claims, true
 	return nil
@@ -165,7 +164,7 @@ func (d *Driver) take(uid types.UID, result resourcev1.DeviceRequestAllocationRe
 	usesIt := func(held Device) bool { return isIt(held) && !held.Admin && !ptr.Deref(result.AdminAccess, false) }
 	for other, claim := range d.claims {
 		if other != uid && slices.ContainsFunc(claim.Devices, usesIt) {
-			d.Changed() // That claim may be one to forget.
+			d.Changed() // The next pass may find that the other claim has gone.
 			return u, fmt.Errorf("%s is still held by the claim %s/%s", u.ID, claim.Namespace, claim.Name)
 		}
 	}
@@ -199,7 +198,7 @@ func (d *Driver) Forget(ctx context.Context, uid types.UID) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	stored, err := d.client.ResourceV1().ResourceClaims(claim.Namespace).Get(ctx, claim.Name, metav1.GetOptions{})
-	if gone := apierrors.IsNotFound(err) || err == nil && stored.UID != uid; !gone {
+	if replaced := err == nil && stored.UID != uid; !replaced && !apierrors.IsNotFound(err) {
 		return err
 	}
 	results, _ := d.UnprepareResourceClaims(ctx, []kubeletplugin.NamespacedObject{{UID: uid}})

@@ -3,6 +3,7 @@
 package dra
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -12,7 +13,6 @@ import (
 	"log/slog"
 	"maps"
 	"net"
-	"path"
 	"slices"
 	"sync"
 
@@ -75,7 +75,7 @@ type unit struct {
 	resource string
 }
 
-// name differs from one pool to the next, so that an allocation from one never yields a unit as another has it.
+// name differs from one pool to the next, so that an allocation from one pool never yields a unit that has moved to another.
 func (u unit) name() string {
 	sum := sha256.Sum256([]byte(u.resource))
 	return fmt.Sprintf("%x-%s", sum[:3], v1alpha1.DNSLabel(u.ID))
@@ -120,7 +120,7 @@ func (d *Driver) Withdraw(pools []plan.Pool, known map[types.UID]Claim) bool {
 	return true
 }
 
-// MarkUnhealthy stops preparing each unit for which why gives a reason. Only Serve makes one healthy again.
+// MarkUnhealthy stops preparing each unit for which why gives a reason. Only Serve makes a unit healthy again.
 func (d *Driver) MarkUnhealthy(why func(resource, id string) string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -250,14 +250,29 @@ func filesOf(root host.Files) kubeletplugin.MetadataFileOperations {
 			return err
 		},
 		RemoveAll: root.RemoveAll,
-		Glob: func(pattern string) (matches []string, err error) {
-			names, err := root.ReadDir(path.Dir(pattern))
-			for _, name := range names {
-				if matched, _ := path.Match(path.Base(pattern), name); matched {
-					matches = append(matches, path.Join(path.Dir(pattern), name))
-				}
-			}
-			return matches, host.IgnoreAbsent(err)
-		},
+		Glob:      func(pattern string) ([]string, error) { return host.Glob(root.ReadDir, pattern) },
 	}
+}
+
+// kubeletRecord is where the kubelet lists a claim, with its drivers, from before it first asks
+// them to prepare it until it has heard that they have released it.
+func (d *Driver) kubeletRecord() string { return d.KubeletDir + "/dra_manager_state" }
+
+// expected reports whether the kubelet will call the driver again. It does so also for a claim that
+// was refused, or whose release it missed, and that claim's pod cannot end without an answer.
+func (d *Driver) expected() bool {
+	record, err := d.root.ReadFile(d.kubeletRecord())
+	if host.IgnoreAbsent(err) != nil {
+		return d.helper != nil
+	}
+	// The format is the kubelet's own, so nothing but the name is relied on.
+	return bytes.Contains(record, []byte(v1alpha1.DRADriver))
+}
+
+// Awaited returns the files whose change may let a driver without units end, or call it back.
+func (d *Driver) Awaited() []string {
+	if d.owner == "" || len(d.offered) > 0 {
+		return nil
+	}
+	return []string{d.kubeletRecord()}
 }

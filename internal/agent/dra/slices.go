@@ -29,19 +29,19 @@ const (
 
 // publication is what is known of the node's ResourceSlices.
 type publication struct {
-	// devices are those last handed to the helper. It is nil before the first time.
+	// devices is the list last handed to the helper, or nil before the first time.
 	devices []resourcev1.Device
 	// unconfirmed is true until the slices have been seen to hold no other devices.
 	unconfirmed bool
-	// lingering holds the PCI addresses of the devices that are withdrawn, and may still be in a slice.
-	lingering map[string]bool
+	// stillPublished holds the PCI addresses of the devices that are withdrawn, and may still be in a slice.
+	stillPublished map[string]bool
 	// taints says whether the API server keeps a device's taints, once that is known.
 	taints *bool
 }
 
-// Lingers reports whether a unit may still be offered through DRA, so that no device plugin may offer it yet.
-func (d *Driver) Lingers(u device.Unit) bool {
-	return d.slices.lingering[u.Hardware.Address] || d.slices.lingering[u.ID]
+// StillPublished reports whether a unit may still be offered through DRA, so that no device plugin may offer it yet.
+func (d *Driver) StillPublished(u device.Unit) bool {
+	return d.slices.stillPublished[u.Hardware.Address] || d.slices.stillPublished[u.ID]
 }
 
 // publish returns an error until the slices hold nothing but these units. All are in one pool of
@@ -96,10 +96,10 @@ func (p *publication) noteIfWithdrawn(published resourcev1.Device, units map[str
 	if _, stays := units[published.Name]; stays {
 		return
 	}
-	if p.unconfirmed = true; p.lingering == nil {
-		p.lingering = map[string]bool{}
+	if p.unconfirmed = true; p.stillPublished == nil {
+		p.stillPublished = map[string]bool{}
 	}
-	p.lingering[ptr.Deref(published.Attributes[attributeAddress].StringValue, "")] = true
+	p.stillPublished[ptr.Deref(published.Attributes[attributeAddress].StringValue, "")] = true
 }
 
 // confirm reads the slices back after a withdrawal, and after a start.
@@ -112,7 +112,7 @@ func (d *Driver) confirm(ctx context.Context, units map[string]unit) error {
 	if err != nil {
 		return err
 	}
-	p.unconfirmed, p.lingering = false, nil
+	p.unconfirmed, p.stillPublished = false, nil
 	for _, slice := range stored {
 		for _, published := range slice.Spec.Devices {
 			p.noteIfWithdrawn(published, units)
@@ -133,7 +133,7 @@ func (d *Driver) listSlices(ctx context.Context) ([]resourcev1.ResourceSlice, er
 	return list.Items, nil
 }
 
-// keepsTaints asks the API server with a dry run. One without the feature drops a taint silently,
+// keepsTaints asks the API server with a dry run. A server without the feature drops a taint silently,
 // and the device would then pass for healthy.
 func (d *Driver) keepsTaints(ctx context.Context, unhealthy unit) bool {
 	if d.slices.taints == nil {

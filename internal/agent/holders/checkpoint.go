@@ -46,12 +46,12 @@ func (f *Finder) addCheckpoint(state *kubeletState) ([]cdi.Grant, error) {
 	names := podNames(f.machine)
 	// A kubelet that has restarted knows no pods until it hears from the API server. Its list
 	// can be trusted once the agent's own pod is on it.
-	informed := state.active[names[f.ownPod]]
+	listTrusted := state.active[names[f.ownPod]]
 	var grants []cdi.Grant
 	for _, entry := range checkpoint.Data.PodDeviceEntries {
 		// The kubelet drops the entries of a pod that has gone only when it next allocates.
 		name, named := names[entry.PodUID]
-		if informed && named && !state.active[name] || !f.machine.Exists(f.kubeletDir+"/pods/"+string(entry.PodUID)) {
+		if ended := listTrusted && named && !state.active[name]; ended || !f.machine.Exists(f.kubeletDir+"/pods/"+string(entry.PodUID)) {
 			continue
 		}
 		grant := cdi.Grant{Resource: entry.ResourceName}
@@ -71,11 +71,12 @@ func (f *Finder) addCheckpoint(state *kubeletState) ([]cdi.Grant, error) {
 	return grants, nil
 }
 
-// identify gives a holder that is known by name its UID, or adds one that was not known.
+// identify gives a holder that is known by name its UID, or adds a holder that was not known.
 func (s *kubeletState) identify(id, resource string, pod v1alpha1.Holder) {
 	i := slices.IndexFunc(s.holders[id], func(h plan.Holder) bool {
-		return h.Resource == resource && (h.PodUID == "" || h.PodUID == pod.PodUID) &&
-			(pod.Pod == "" || h.Namespace == pod.Namespace && h.Pod == pod.Pod)
+		sameName := h.Namespace == pod.Namespace && h.Pod == pod.Pod
+		uidFits, nameFits := h.PodUID == "" || h.PodUID == pod.PodUID, pod.Pod == "" || sameName
+		return h.Resource == resource && uidFits && nameFits
 	})
 	if i < 0 {
 		s.hold(id, resource, pod)

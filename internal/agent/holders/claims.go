@@ -11,12 +11,12 @@ import (
 )
 
 // addClaims adds the holders of Riser's own claims. A claim holds its units until the kubelet has
-// released it, whether or not a pod of it can be seen. It returns those of which none can.
+// released it, whether or not its pods can be seen. addClaims returns the claims that show no pod.
 func (f *Finder) addClaims(state *kubeletState, claims map[types.UID]dra.Claim) (unused []types.UID) {
 	for uid, claim := range claims {
 		var users []v1alpha1.Holder
 		for _, pod := range claim.Pods {
-			// One that is not on the node may be reserved, and never have started.
+			// A pod that is not on the node may be reserved, and never have started.
 			if f.machine.Exists(f.kubeletDir + "/pods/" + string(pod.UID)) {
 				users = append(users, v1alpha1.Holder{Namespace: claim.Namespace, Pod: pod.Name, PodUID: pod.UID})
 			}

@@ -1,4 +1,4 @@
-// Package holders finds out who uses a node's devices: pods, by the kubelet's word;
+// Package holders finds out who uses a node's devices: pods, as the kubelet reports them;
 // processes, by their open files; and other device plugins.
 package holders
 

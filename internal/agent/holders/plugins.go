@@ -47,14 +47,14 @@ func (s *kubeletState) noteGrant(grant cdi.Grant, response *pluginapi.ContainerA
 // addOtherPlugins adds to usage the devices that other plugins offer, and those that their pods hold under
 // IDs which are neither addresses nor UUIDs.
 func (f *Finder) addOtherPlugins(ctx context.Context, usage *plan.Usage, state *kubeletState, resources []string) {
-	place, plugins := placer{f}, f.findOtherPlugins(ctx, state.allocatable, resources)
+	plugins := f.findOtherPlugins(ctx, state.allocatable, resources)
 	for _, grant := range state.foreignGrants {
-		given := place.response(grant.response)
+		given := f.addressesInResponse(grant.response)
 		for _, id := range grant.ids {
 			if f.plannerKnows(id) {
 				continue
 			}
-			addresses := place.id(id)
+			addresses := f.addressesOfID(id)
 			if len(addresses) == 0 {
 				addresses = given
 			}
@@ -70,7 +70,7 @@ func (f *Finder) addOtherPlugins(ctx context.Context, usage *plan.Usage, state *
 	usage.ForeignResources, usage.ForeignDevices = map[string]bool{}, map[string]string{}
 	for _, resource := range slices.Sorted(maps.Keys(plugins)) {
 		usage.ForeignResources[resource] = true
-		for _, key := range f.devicesOf(resource, plugins[resource], place) {
+		for _, key := range f.devicesOf(resource, plugins[resource]) {
 			usage.ForeignDevices[key] = resource
 		}
 	}
@@ -85,13 +85,13 @@ func (f *Finder) plannerKnows(id string) bool {
 }
 
 // devicesOf returns what a plugin could give out: addresses, and the IDs that only the planner can place.
-func (f *Finder) devicesOf(resource string, other otherPlugin, place placer) []string {
+func (f *Finder) devicesOf(resource string, other otherPlugin) []string {
 	var served, keys []string
-	areGroups, opaque := place.groups(other.ids), false
+	areGroups, opaque := f.areIOMMUGroups(other.ids), false
 	for _, id := range other.ids {
-		addresses := slices.Concat(place.id(id), other.given[id])
+		addresses := slices.Concat(f.addressesOfID(id), other.given[id])
 		if areGroups {
-			addresses = place.file("/dev/vfio/" + id)
+			addresses = f.addressesOfFile("/dev/vfio/" + id)
 		}
 		served = append(served, addresses...)
 		if f.plannerKnows(id) || len(addresses) == 0 {
@@ -99,7 +99,7 @@ func (f *Finder) devicesOf(resource string, other otherPlugin, place placer) []s
 		}
 	}
 	if opaque {
-		keys = append(keys, place.suspects(resource, served)...)
+		keys = append(keys, f.candidates(resource, served)...)
 	}
 	return append(keys, served...)
 }
@@ -141,7 +141,7 @@ func SocketDirs(kubeletDir string) []string {
 }
 
 // hasSocket looks for a live socket under the name that the SR-IOV plugin, KubeVirt or a vendor's plugin
-// would give it. That finds a plugin with no healthy device, or with the very IDs that Riser has.
+// would give it. The socket reveals a plugin with no healthy device, or with the very IDs that Riser has.
 func (f *Finder) hasSocket(ctx context.Context, resource string) bool {
 	domain, name, _ := strings.Cut(resource, "/")
 	sockets := []string{domain + "_" + name + ".sock", domain + "_" + name, "kubevirt-" + domain + "-" + name + ".sock"}

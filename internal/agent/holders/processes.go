@@ -216,8 +216,7 @@ var podCgroup = regexp.MustCompile(`pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-
 
 // describe names a process by its pod, if it has one.
 func describe(r host.Reader, pid, command string) v1alpha1.Holder {
-	cgroup, _ := host.Attribute(r, "/proc/"+pid+"/cgroup")
-	m := podCgroup.FindStringSubmatch(cgroup)
+	m := podCgroup.FindStringSubmatch(host.Text(r, "/proc/"+pid+"/cgroup"))
 	if m == nil {
 		return v1alpha1.Holder{Description: fmt.Sprintf("process %s (%s)", pid, command)}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
 
 	"riser.io/riser/api/v1alpha1"
 )
@@ -24,8 +26,10 @@ type Link struct {
 	client      rest.Interface
 	name        string
 	specChanged func()
-	// dirty wakes the writer.
-	dirty chan struct{}
+	// writes has the node's name in it while a write may be due.
+	writes workqueue.TypedRateLimitingInterface[string]
+	// interimSince is when the present run of interim reports began. Only the writer uses it.
+	interimSince time.Time
 
 	mu sync.Mutex
 	// node is the newest version that was seen or written, or nil if there is none.
@@ -46,7 +50,8 @@ func New(config *rest.Config, name string, specChanged func()) (*Link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making an API client: %w", err)
 	}
-	return &Link{client: client, name: name, specChanged: specChanged, dirty: make(chan struct{}, 1)}, nil
+	writes := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](minRetry, maxRetry))
+	return &Link{client: client, name: name, specChanged: specChanged, writes: writes}, nil
 }
 
 // Run watches and writes until ctx ends. It outlasts any outage of the API server.
@@ -65,10 +70,12 @@ func (l *Link) Run(ctx context.Context) {
 			DeleteFunc: func(any) { l.observe(nil) },
 		},
 	})
-	var running sync.WaitGroup
-	running.Go(func() { informer.RunWithContext(ctx) })
-	running.Go(func() { l.write(ctx) })
-	running.Wait()
+	context.AfterFunc(ctx, l.writes.ShutDown)
+	go informer.RunWithContext(ctx)
+	for name, closed := l.writes.Get(); !closed; name, closed = l.writes.Get() {
+		l.write(ctx)
+		l.writes.Done(name)
+	}
 }
 
 // Node returns the DeviceNode as last seen, or nil. The caller must not modify it.
@@ -94,12 +101,5 @@ func (l *Link) observe(node *v1alpha1.DeviceNode) {
 	if !same || node.Generation != old.Generation {
 		l.specChanged()
 	}
-	l.wakeWriter()
-}
-
-func (l *Link) wakeWriter() {
-	select {
-	case l.dirty <- struct{}{}:
-	default:
-	}
+	l.writes.Add(l.name)
 }

@@ -5,12 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"math"
 	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"riser.io/riser/api/v1alpha1"
 )
@@ -37,58 +35,37 @@ func (l *Link) Report(report Report) {
 	l.mu.Lock()
 	l.report = &report
 	l.mu.Unlock()
-	l.wakeWriter()
+	l.writes.Add(l.name)
 }
 
+// write writes the latest report, or queues a later try.
 func (l *Link) write(ctx context.Context) {
-	var again <-chan time.Time
-	var interimSince time.Time
-	firstRetry := wait.Backoff{Duration: minRetry, Factor: 2, Steps: math.MaxInt, Cap: maxRetry}
-	retry := firstRetry
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-l.dirty:
-		case <-again:
-		}
-		l.mu.Lock()
-		node, report := l.node, l.report
-		l.mu.Unlock()
-		if node == nil || report == nil || report.UID != node.UID {
-			continue
-		}
-
-		if !report.Interim {
-			interimSince = time.Time{}
-		} else if interimSince.IsZero() {
-			interimSince = time.Now()
-		}
-		if left := settleTime - time.Since(interimSince); left > 0 {
-			again = time.After(left)
-			continue
-		}
-
-		if err := l.patch(ctx, node, report.Status); err != nil && ctx.Err() == nil {
-			slog.Warn("Cannot write the DeviceNode's status", "error", err, "retryIn", retry.Duration)
-			again = time.After(retry.Step())
-			continue
-		}
-		retry = firstRetry
+	l.mu.Lock()
+	node, report := l.node, l.report
+	l.mu.Unlock()
+	if node == nil || report == nil || report.UID != node.UID {
+		return
+	}
+	if !report.Interim {
+		l.interimSince = time.Time{}
+	} else if l.interimSince.IsZero() {
+		l.interimSince = time.Now()
+	}
+	if left := settleTime - time.Since(l.interimSince); left > 0 {
+		l.writes.AddAfter(l.name, left)
+	} else if err := l.patch(ctx, node, report.Status); err != nil && ctx.Err() == nil {
+		slog.Warn("Cannot write the DeviceNode's status", "error", err)
+		l.writes.AddRateLimited(l.name)
+	} else {
+		l.writes.Forget(l.name)
 	}
 }
 
 // patch writes what differs, if anything does. The conditions are the operator's.
 func (l *Link) patch(ctx context.Context, node *v1alpha1.DeviceNode, status v1alpha1.DeviceNodeStatus) error {
 	status.Conditions = node.Status.Conditions
-	have, err := json.Marshal(node.Status)
-	if err != nil {
-		return err
-	}
-	want, err := json.Marshal(status)
-	if err != nil {
-		return err
-	}
+	have, _ := json.Marshal(node.Status) // Plain data always encodes.
+	want, _ := json.Marshal(status)
 	difference, err := jsonpatch.CreateMergePatch(have, want)
 	if err != nil || string(difference) == "{}" {
 		return err

@@ -11,7 +11,7 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// Input returns the inventory and memory that a status describes. It leaves Usage to the
+// Input returns the inventory and planner state that a status describes. It leaves Usage to the
 // caller, as a status does not say who holds what.
 func Input(status *v1alpha1.DeviceNodeStatus, vendors device.Vendors) plan.Input {
 	in := plan.Input{
@@ -51,7 +51,10 @@ func Input(status *v1alpha1.DeviceNodeStatus, vendors device.Vendors) plan.Input
 			restore(&in, slice, state)
 			f.Slices = append(f.Slices, slice)
 		}
-		restoreMissingParts(&in, f, dev.MissingParts)
+		for _, part := range dev.MissingParts {
+			// A VF that is gone has no address in the status, so it goes by its Ref, as a slice does.
+			restoreOffer(&in, f.Slice(int(part.Index), nil), part.Pool, part.Policy, part.Terms, f.Driver)
+		}
 		restoreDivision(&in, f, dev.Division)
 		in.Inventory.Devices = append(in.Inventory.Devices, f)
 	}
@@ -80,7 +83,7 @@ func unfold(in *plan.Input, pf *device.Function, run v1alpha1.VFRange) {
 	}
 }
 
-// restore fills in a function from its state, and the memory of it.
+// restore fills in a function and the planner's state from the function's status.
 func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 	f.DeviceID, f.Product, f.Driver, f.InUse, f.ReadError = s.DeviceID, s.Product, s.Driver, s.InUse, s.Fault
 	f.Override = s.DriverOverride
@@ -114,6 +117,6 @@ func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 		restoreOffer(in, f, s.Pool, s.Policy, s.Terms, cmp.Or(s.FormerDriver, f.Driver))
 	}
 	if !f.OnHostDriver() {
-		f.Net.Interfaces, f.Net.AltNames = nil, nil // Those in the status are from before the rebind.
+		f.Net.Interfaces, f.Net.AltNames = nil, nil // The names in the status are from before the rebind.
 	}
 }

@@ -14,13 +14,13 @@ import (
 // This file carries the layout in force into a status and back. A plan can name a loss only if it knows that layout whole.
 
 func termsOf(offer plan.Offer) v1alpha1.OfferTerms {
-	claim := offer.Assignment
+	assignment := offer.Assignment
 	terms := v1alpha1.OfferTerms{
-		API: claim.API, Replicas: int32(claim.Replicas), MTU: int32(claim.MTU), RDMA: claim.RDMA, VhostNet: claim.VhostNet,
-		ExcludeTopology: claim.ExcludeTopology, IgnoreLink: claim.IgnoreLink, Named: claim.Named,
+		API: assignment.API, Replicas: int32(assignment.Replicas), MTU: int32(assignment.MTU), RDMA: assignment.RDMA, VhostNet: assignment.VhostNet,
+		ExcludeTopology: assignment.ExcludeTopology, IgnoreLink: assignment.IgnoreLink, Named: assignment.Named,
 	}
-	if claim.Mode != v1alpha1.ModeContainer {
-		terms.Mode = claim.Mode
+	if assignment.Mode != v1alpha1.ModeContainer {
+		terms.Mode = assignment.Mode
 	}
 	switch {
 	case offer.Withdrawn:
@@ -48,13 +48,13 @@ func restoreOffer(in *plan.Input, f *device.Function, pool, policy string, terms
 }
 
 // missingParts returns the offers of a device's VFs or slices that do not exist now.
-func missingParts(f *device.Function, memory plan.State) []v1alpha1.MissingPart {
+func missingParts(f *device.Function, stored plan.State) []v1alpha1.MissingPart {
 	exists := map[string]bool{}
 	for _, part := range f.WithParts() {
 		exists[part.Address] = true
 	}
 	var missing []v1alpha1.MissingPart
-	for address, offer := range memory.Offers {
+	for address, offer := range stored.Offers {
 		if text, isPart := strings.CutPrefix(string(offer.Ref), f.Address+"#"); isPart && !exists[address] {
 			index, _ := strconv.Atoi(text)
 			missing = append(missing, v1alpha1.MissingPart{Index: int32(index), Pool: offer.Assignment.Resource, Policy: offer.Assignment.Policy, Terms: termsOf(offer)})
@@ -66,17 +66,10 @@ func missingParts(f *device.Function, memory plan.State) []v1alpha1.MissingPart 
 	return missing
 }
 
-func restoreMissingParts(in *plan.Input, f *device.Function, parts []v1alpha1.MissingPart) {
-	for _, part := range parts {
-		// A VF that is gone has no address in the status, so it goes by its Ref, as a slice does.
-		restoreOffer(in, f.Slice(int(part.Index), nil), part.Pool, part.Policy, part.Terms, f.Driver)
-	}
-}
-
-func driversOf(inv *device.Inventory, memory plan.State) []v1alpha1.DriverStatus {
+func driversOf(inv *device.Inventory, stored plan.State) []v1alpha1.DriverStatus {
 	drivers := slices.Clone(inv.Drivers)
 	for i, driver := range drivers {
-		drivers[i].Policy = memory.Originals[device.Ref(driver.Vendor)].Settings[device.SettingDriverConfig].Policy
+		drivers[i].Policy = stored.Originals[device.Ref(driver.Vendor)].Settings[device.SettingDriverConfig].Policy
 	}
 	return drivers
 }
@@ -92,8 +85,8 @@ func restoreDrivers(in *plan.Input) {
 	}
 }
 
-func divisionOf(f *device.Function, memory plan.State) *v1alpha1.Division {
-	division, divided := memory.Divisions[f.Address]
+func divisionOf(f *device.Function, stored plan.State) *v1alpha1.Division {
+	division, divided := stored.Divisions[f.Address]
 	if !divided {
 		return nil
 	}

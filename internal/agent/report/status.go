@@ -36,10 +36,10 @@ func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alph
 	return status
 }
 
-func quarantines(memory plan.State) []v1alpha1.Quarantine {
+func quarantines(stored plan.State) []v1alpha1.Quarantine {
 	var listed []v1alpha1.Quarantine
-	for _, name := range slices.Sorted(maps.Keys(memory.Quarantines)) {
-		q := memory.Quarantines[name]
+	for _, name := range slices.Sorted(maps.Keys(stored.Quarantines)) {
+		q := stored.Quarantines[name]
 		listed = append(listed, v1alpha1.Quarantine{Name: name, Device: q.Device, Unmatched: q.Unmatched})
 	}
 	return listed[:min(len(listed), v1alpha1.MaxQuarantines)]

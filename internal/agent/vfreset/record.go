@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/device"
@@ -21,7 +23,7 @@ import (
 // timeout bounds the reset of one VF, during which the kubelet admits no other pod.
 const timeout = 10 * time.Second
 
-// format is that of the record. It ends with the boot, as the VFs' settings do.
+// format describes the record, which ends with the boot, as the VFs' settings do.
 var format = journal.Format{Path: "/var/run/riser/vfs.json", Version: 1, Remedy: "Delete it to take the VFs' settings as they are now"}
 
 type file struct {
@@ -67,8 +69,8 @@ func (r *Resetter) Track(in plan.Input, p *plan.Plan) error {
 		return err
 	}
 
-	lasting := lastingVFs(in, p)
-	maps.DeleteFunc(r.found, func(address string, _ *host.VFSettings) bool { return !lasting[address] })
+	retained := retainedVFs(in, p)
+	maps.DeleteFunc(r.found, func(address string, _ *host.VFSettings) bool { return !retained.Has(address) })
 	for _, vf := range offered {
 		if _, known := r.found[vf.Address]; known || vf.Index >= len(vf.Parent.SRIOV.VFStates) {
 			continue
@@ -87,7 +89,7 @@ func (r *Resetter) Track(in plan.Input, p *plan.Plan) error {
 	return r.save()
 }
 
-// offeredVFs returns those whose card has an interface on the host. A shared VF has no moment between holders.
+// offeredVFs returns the VFs on offer whose card has an interface on the host. A shared VF has no moment between holders.
 func offeredVFs(inv *device.Inventory, p *plan.Plan) []*device.Function {
 	return slices.DeleteFunc(slices.Clone(inv.Functions()), func(f *device.Function) bool {
 		offer := p.State.Offers[f.Address]
@@ -96,25 +98,22 @@ func offeredVFs(inv *device.Inventory, p *plan.Plan) []*device.Function {
 	})
 }
 
-// lastingVFs has the addresses that are in a pool or on their way to another, and are not being made anew.
-func lastingVFs(in plan.Input, p *plan.Plan) map[string]bool {
-	lasting := map[string]bool{}
-	for address := range p.State.Offers {
-		lasting[address] = true
-	}
+// retainedVFs has the addresses that are in a pool or on their way to another, and are not being made anew.
+func retainedVFs(in plan.Input, p *plan.Plan) sets.Set[string] {
+	retained := sets.KeySet(p.State.Offers)
 	for _, step := range slices.Concat(p.Steps, in.Running) {
 		for _, f := range step.Affects {
-			lasting[f.Address] = true
+			retained.Insert(f.Address)
 		}
 	}
 	for _, step := range slices.Concat(slices.Concat(p.Batches...), in.Running) {
 		if step.Action == device.ActionSetNumVFs {
 			for _, vf := range step.Function.VFs {
-				delete(lasting, vf.Address)
+				delete(retained, vf.Address)
 			}
 		}
 	}
-	return lasting
+	return retained
 }
 
 // load and save need the lock.
@@ -139,7 +138,7 @@ func (r *Resetter) save() (err error) {
 		err = r.disk.WriteFile(format.Path, data, 0o600)
 	}
 	if err != nil {
-		return fmt.Errorf("writing %s: %w. Check that its directory is writable and has room", format.Path, host.Cause(err))
+		return fmt.Errorf("%w. Check that its directory is writable and has room", err)
 	}
 	return nil
 }

@@ -52,7 +52,7 @@ func (r *Resetter) reset(address string, at place) error {
 	}
 
 	slog.Info("Resetting a VF for its next pod", "address", address, "from", *now, "to", *found)
-	if err := r.machine.SetOneVF(at.card, at.index, *found); err != nil {
+	if err := r.machine.SetVFSettings(at.card, map[int]host.VFSettings{at.index: *found}); err != nil {
 		return fmt.Errorf("the driver refused: %w. %s", err, pci.SeeKernelLog)
 	}
 	if now, err = r.read(at); now != nil && *now != *found {

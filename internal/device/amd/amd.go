@@ -4,6 +4,7 @@ package amd
 
 import (
 	"regexp"
+	"time"
 
 	"k8s.io/client-go/util/flowcontrol"
 
@@ -72,5 +73,7 @@ func (Vendor) Fits(request device.DivisionRequest, f *device.Function) bool {
 
 // Open implements device.Vendor.
 func (Vendor) Open(site device.Site) device.Session {
-	return &session{site: site, turn: make(chan struct{}, 1), backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff)}
+	poll := time.AfterFunc(pollInterval, site.Changed)
+	poll.Stop()
+	return &session{site: site, poll: poll, driverLock: make(chan struct{}, 1), backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff)}
 }

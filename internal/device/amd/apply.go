@@ -15,12 +15,9 @@ import (
 // Apply implements device.Session.
 func (s *session) Apply(ctx context.Context, step device.Step) error {
 	m := s.site.Machine
-	if m == nil {
-		return errors.New("a capture cannot be changed")
-	}
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.driverLock <- struct{}{}:
+		defer func() { <-s.driverLock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -124,19 +121,14 @@ func (s *session) switchMemory(ctx context.Context, m host.Machine, address stri
 
 // drainedHive returns the cards that a reload takes down, which must all be among those that the step affects.
 func drainedHive(r host.Reader, step device.Step) ([]*card, error) {
-	bound, err := host.List(r, driverDir)
+	bound, err := boundAddresses(r)
 	if err != nil {
-		return nil, fmt.Errorf("listing amdgpu's devices: %w", host.Cause(err))
+		return nil, err
 	}
-	var cards []*card
-	for _, address := range slices.DeleteFunc(bound, func(name string) bool { return !device.IsAddress(name) }) {
-		cards = append(cards, readCard(r, address))
+	cards, err := readCardsWithNodes(r, bound)
+	if err != nil {
+		return nil, fmt.Errorf("reading KFD's topology: %w", err)
 	}
-	t := readTopology(r)
-	if t.err != nil {
-		return nil, fmt.Errorf("reading KFD's topology: %w", t.err)
-	}
-	shareOut(t.nodes, cards)
 
 	own := slices.IndexFunc(cards, func(c *card) bool { return c.address == step.Function.Address && len(c.nodes) > 0 })
 	if own < 0 {

@@ -37,10 +37,8 @@ type card struct {
 
 func readCard(r host.Reader, address string) *card {
 	c := &card{address: address, drm: listDRM(r, pci.Path(address, "drm"))}
-	optional := func(name string) string {
-		value, _ := host.Attribute(r, pci.Path(address, name)) // Some GPUs have the file and refuse to read it.
-		return value
-	}
+	// Some GPUs have these files and refuse to read them.
+	optional := func(name string) string { return host.Text(r, pci.Path(address, name)) }
 	c.name = strings.ToValidUTF8(optional("product_name"), "")
 	c.memoryBytes, _ = strconv.ParseUint(optional("mem_info_vram_total"), 10, 64)
 	if c.modes, c.err = readModes(r, address); c.compute != "" {
@@ -48,6 +46,25 @@ func readCard(r host.Reader, address string) *card {
 		c.computeModes, c.memoryModes = list("available_compute_partition"), list("available_memory_partition")
 	}
 	return c
+}
+
+// readCardsWithNodes reads some cards and KFD's topology afresh. The error is the topology's.
+func readCardsWithNodes(r host.Reader, addresses []string) (cards []*card, err error) {
+	for _, address := range addresses {
+		cards = append(cards, readCard(r, address))
+	}
+	t := readTopology(r)
+	assignNodes(t.nodes, cards)
+	return cards, t.err
+}
+
+// boundAddresses lists the functions that are on amdgpu.
+func boundAddresses(r host.Reader) ([]string, error) {
+	names, err := host.List(r, driverDir)
+	if err != nil {
+		return nil, fmt.Errorf("listing amdgpu's devices: %w", host.Cause(err))
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return !device.IsAddress(name) }), nil
 }
 
 func readModes(r host.Reader, address string) (modes, error) {
@@ -63,8 +80,8 @@ func readModes(r host.Reader, address string) (modes, error) {
 	return modes{compute, memory}, host.Cause(cmp.Or(computeErr, memoryErr))
 }
 
-// shareOut gives each card its nodes. A node's function number is its card's only if that is whole.
-func shareOut(nodes []node, cards []*card) {
+// assignNodes gives each card its nodes. A node's function number is its card's only if that is whole.
+func assignNodes(nodes []node, cards []*card) {
 	owners := map[string]*card{}
 	for _, c := range cards {
 		owners[c.address] = c

@@ -10,22 +10,22 @@ import (
 	"riser.io/riser/internal/device"
 )
 
-// Divide implements device.Vendor. The first ask that a hive can meet decides its memory mode, and
+// Divide implements device.Vendor. The first request that a hive can meet decides its memory mode, and
 // the first on each GPU that goes with that decides the GPU's compute mode.
-func (Vendor) Divide(gpus []*device.Function, asks map[string][]device.DivisionRequest, found func(*device.Function) map[device.Setting]string) map[string]device.Decision {
+func (Vendor) Divide(gpus []*device.Function, requests map[string][]device.DivisionRequest, found func(*device.Function) map[device.Setting]string) map[string]device.Decision {
 	hives := map[string][]*member{}
 	for _, f := range gpus {
 		if f.GPU != nil {
 			hive := cmp.Or(f.GPU.Fabric, f.Address)
-			hives[hive] = append(hives[hive], &member{Function: f, found: modesOf(found(f))})
+			hives[hive] = append(hives[hive], &member{Function: f, found: modesOf(found(f)), refusals: map[int]device.Refusal{}})
 		}
 	}
 	decisions := map[string]device.Decision{}
 	for _, members := range hives {
 		h := hive{members: members}
-		h.hear(asks)
+		h.decide(requests)
 		for _, m := range members {
-			if decision := h.decision(m); len(asks[m.Address]) > 0 || len(decision.Settings) > 0 {
+			if decision := h.decision(m); len(requests[m.Address]) > 0 || len(decision.Settings) > 0 {
 				decisions[m.Address] = decision
 			}
 		}
@@ -33,10 +33,10 @@ func (Vendor) Divide(gpus []*device.Function, asks map[string][]device.DivisionR
 	return decisions
 }
 
-// hive is the GPUs that have one memory mode, while their asks are heard.
+// hive is the GPUs that have one memory mode, while their requests are decided.
 type hive struct {
 	members []*member
-	// first is the ask that decided the memory mode, and memory that mode.
+	// first is the request that decided the memory mode, and memory that mode.
 	first  *device.DivisionRequest
 	memory string
 }
@@ -44,30 +44,27 @@ type hive struct {
 type member struct {
 	*device.Function
 	found modes
-	// first is the ask that decided the compute mode.
+	// first is the request that decided the compute mode.
 	first    *device.DivisionRequest
 	refusals map[int]device.Refusal
 }
 
-// hear takes the asks on all members in order of precedence.
-func (h *hive) hear(asks map[string][]device.DivisionRequest) {
-	type hearing struct {
+// decide takes the requests on all members in order of precedence.
+func (h *hive) decide(requests map[string][]device.DivisionRequest) {
+	type queued struct {
 		*member
 		device.DivisionRequest
 	}
-	var all []hearing
+	var all []queued
 	for _, m := range h.members {
-		for _, ask := range asks[m.Address] {
-			all = append(all, hearing{m, ask})
+		for _, request := range requests[m.Address] {
+			all = append(all, queued{m, request})
 		}
 	}
-	slices.SortStableFunc(all, func(a, b hearing) int { return cmp.Compare(a.Rank, b.Rank) })
+	slices.SortStableFunc(all, func(a, b queued) int { return cmp.Compare(a.Rank, b.Rank) })
 	for _, next := range all {
 		m := next.member
-		if refusal := h.judge(m, next.Partition); refusal != nil {
-			if m.refusals == nil {
-				m.refusals = map[int]device.Refusal{}
-			}
+		if refusal := h.refusalOf(m, next.Partition); refusal != nil {
 			m.refusals[next.Rank] = *refusal
 			continue
 		}
@@ -78,12 +75,12 @@ func (h *hive) hear(asks map[string][]device.DivisionRequest) {
 	}
 }
 
-// judge says why a member cannot be partitioned so, given what was decided before, or returns nil.
-func (h *hive) judge(m *member, want *v1alpha1.Partition) *device.Refusal {
+// refusalOf says why a member cannot be partitioned so, given what was decided before, or returns nil.
+func (h *hive) refusalOf(m *member, want *v1alpha1.Partition) *device.Refusal {
 	if want == nil {
 		return &device.Refusal{Why: "only NVIDIA's GPUs have MIG. Use partition to divide an AMD GPU"}
 	}
-	if _, can := m.Current(SettingCompute); !can {
+	if !m.Knows(SettingCompute) {
 		return &device.Refusal{Why: "it has no partition modes. Use a pool without partition for it"}
 	}
 	memory := cmp.Or(want.Memory, h.memory, m.found.memory)
@@ -162,7 +159,7 @@ func (h *hive) decision(m *member) device.Decision {
 	decision.Rank = cmp.Or(m.first, h.first).Rank
 	decision.Settings = map[device.Setting]string{}
 	decide := func(setting device.Setting, value string) {
-		if _, has := m.Current(setting); has {
+		if m.Knows(setting) {
 			decision.Settings[setting] = value
 		}
 	}
@@ -170,7 +167,8 @@ func (h *hive) decision(m *member) device.Decision {
 		decide(SettingMemory, h.memory)
 	}
 	// A compute mode that nobody asks for cannot stay as it was found if the memory mode rules it out.
-	if compute := h.compute(m); compute != m.found.compute || m.first != nil && m.first.Partition.Compute != "" {
+	requested := m.first != nil && m.first.Partition.Compute != ""
+	if compute := h.compute(m); requested || compute != m.found.compute {
 		decide(SettingCompute, compute)
 	}
 	return decision

@@ -8,7 +8,6 @@ import (
 	"path"
 	"regexp"
 	"slices"
-	"strings"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -20,9 +19,9 @@ const (
 	factSourceVersion = "srcVersion"
 
 	blacklistFile = "/etc/modprobe.d/riser-amdgpu.conf"
-	// handBackFile exists from when a driver is told to go until the node's own has been loaded.
+	// loadOwnDriverFile exists from when a driver is told to go until the node's own has been loaded.
 	// A reboot loads that too, and so removes the file.
-	handBackFile = "/var/run/riser/amdgpu-hand-back"
+	loadOwnDriverFile = "/var/run/riser/amdgpu-hand-back"
 )
 
 // blacklist stops udev from loading amdgpu by a device's alias. It does not stop a modprobe that
@@ -33,23 +32,18 @@ blacklist amdgpu
 
 func (s *session) readDriver() v1alpha1.DriverStatus {
 	r := s.site.Reader
-	if state, _ := host.Attribute(r, gimDir+"initstate"); state == "live" {
-		version, _ := host.Attribute(r, gimDir+"version")
-		return v1alpha1.DriverStatus{Ready: true, Version: version}
+	if host.Text(r, gimDir+"initstate") == "live" {
+		return v1alpha1.DriverStatus{Ready: true, Version: host.Text(r, gimDir+"version")}
 	}
-	attribute := func(name string) string {
-		value, _ := host.Attribute(r, moduleDir+name) // The kernel's own driver has no version.
-		return value
-	}
-	status := v1alpha1.DriverStatus{Version: attribute("version")}
-	if source := attribute("srcversion"); source != "" {
+	status := v1alpha1.DriverStatus{Version: host.Text(r, moduleDir+"version")} // The kernel's own driver has none.
+	if source := host.Text(r, moduleDir+"srcversion"); source != "" {
 		status.Facts = map[string]string{factSourceVersion: source}
 	}
 	if r.Exists(moduleDir) {
 		s.failure.Store(nil)
 	}
 	failure := s.failure.Load()
-	switch state, hasKFD := attribute("initstate"), r.Exists(nodesDir); {
+	switch state, hasKFD := host.Text(r, moduleDir+"initstate"), r.Exists(nodesDir); {
 	case state == "coming" || state == "going":
 		status.Message = "amdgpu is being loaded or unloaded"
 	case failure != nil:
@@ -72,19 +66,16 @@ func switchDriver(m host.Machine, managed, sealed bool) error {
 	if err := protectFirmware(m, managed, sealed); err != nil {
 		return err
 	}
-	write, text, remove := handBackFile, "", blacklistFile
+	write, text, remove := loadOwnDriverFile, "", blacklistFile
 	if managed {
-		write, text, remove = blacklistFile, blacklist, handBackFile
+		write, text, remove = blacklistFile, blacklist, loadOwnDriverFile
 	}
 	if !managed || !sealed {
 		if err := m.Files().WriteFile(write, []byte(text), 0o644); err != nil {
-			return fmt.Errorf("writing %s: %w. Make its directory writable, or install amdgpu with the node's image", write, host.Cause(err))
+			return fmt.Errorf("%w. Make its directory writable, or install amdgpu with the node's image", err)
 		}
 	}
-	if err := m.Files().Remove(remove); err != nil {
-		return fmt.Errorf("removing %s: %w", remove, host.Cause(err))
-	}
-	return nil
+	return m.Files().Remove(remove)
 }
 
 // protectFirmware sees to it that there is a copy of the node's firmware. On OpenShift none is
@@ -106,24 +97,21 @@ func protectFirmware(m host.Machine, managed, sealed bool) error {
 	return saveFirmware(m.Files(), allowed != "")
 }
 
-// liftStrayBlacklist removes a blacklist that no driver's record goes with, as on a machine that was
+// removeStrayBlacklist removes a blacklist that no driver's record goes with, as on a machine that was
 // cloned from a node, and has the node's own amdgpu loaded.
-func liftStrayBlacklist(m host.Machine) error {
+func removeStrayBlacklist(m host.Machine) error {
 	// The scan's goal may be older than a step that has just allowed a driver.
 	if allowed, err := gpu.Allowed(m, v1alpha1.VendorAMD); allowed != "" || err != nil {
 		return err
 	}
-	if err := m.Files().WriteFile(handBackFile, nil, 0o644); err != nil {
-		return fmt.Errorf("writing %s: %w", handBackFile, host.Cause(err))
+	if err := m.Files().WriteFile(loadOwnDriverFile, nil, 0o644); err != nil {
+		return err
 	}
-	if err := m.Files().Remove(blacklistFile); err != nil {
-		return fmt.Errorf("removing %s: %w", blacklistFile, host.Cause(err))
-	}
-	return nil
+	return m.Files().Remove(blacklistFile)
 }
 
-// handBackFirmware restores the node's firmware once Riser's driver has gone for good.
-func handBackFirmware(m host.Machine, gpus []*device.Function, sealed bool) error {
+// restoreOwnFirmware restores the node's firmware once Riser's driver has gone for good.
+func restoreOwnFirmware(m host.Machine, gpus []*device.Function, sealed bool) error {
 	if sealed || ownedByMachineConfig(m) {
 		return dropSavedFirmware(m.Files())
 	}
@@ -145,43 +133,28 @@ func handBackFirmware(m host.Machine, gpus []*device.Function, sealed bool) erro
 	return setReloading(m, append(reloading(m), unbound))
 }
 
-// handBack loads the node's own amdgpu once Riser's has gone for good. With an error, it leaves handBackFile for another try.
-func handBack(ctx context.Context, m host.Machine) error {
+// loadOwnDriver loads the node's own amdgpu once Riser's has gone for good. With an error, it leaves loadOwnDriverFile for another try.
+func loadOwnDriver(ctx context.Context, m host.Machine) error {
 	if !m.Exists(moduleDir) {
 		err := m.LoadModule(ctx, driverName)
 		if mayLoadLater := ctx.Err() != nil || ownModule(m) != ""; mayLoadLater && !m.Exists(moduleDir) {
 			return fmt.Errorf("loading the node's own amdgpu: %w", cmp.Or(err, errors.New("modprobe succeeded and loaded nothing")))
 		}
 	}
-	return m.Files().Remove(handBackFile)
+	return m.Files().Remove(loadOwnDriverFile)
 }
+
+var openShiftRelease = regexp.MustCompile(`(?m)^\s*(ID=["']?rhcos["']?\s*$|OPENSHIFT_VERSION=)`)
 
 // ownedByMachineConfig reports whether the node runs OpenShift's CoreOS, whose /etc is not an agent's to change.
 func ownedByMachineConfig(r host.Reader) bool {
-	release, _ := host.Attribute(r, "/etc/os-release") // CoreOS always has this file.
-	for line := range strings.Lines(release) {
-		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
-		isRHCOS := key == "ID" && strings.Trim(value, `"'`) == "rhcos"
-		if isRHCOS || key == "OPENSHIFT_VERSION" {
-			return true
-		}
-	}
-	return false
+	return openShiftRelease.MatchString(host.Text(r, "/etc/os-release"))
 }
 
 var blacklisting = regexp.MustCompile(`(?m)^\s*blacklist\s+amdgpu\s*$|\b(modprobe|rd\.driver)\.blacklist=(\S*,)?amdgpu\b`)
 
 // blacklisted reports whether a kernel argument or a file of modprobe's keeps amdgpu from loading at boot.
 func blacklisted(r host.Reader) bool {
-	files := []string{"/proc/cmdline"}
-	names, _ := host.List(r, path.Dir(blacklistFile)) // What cannot be read holds no blacklist.
-	for _, name := range names {
-		if path.Ext(name) == ".conf" {
-			files = append(files, path.Dir(blacklistFile)+"/"+name)
-		}
-	}
-	return slices.ContainsFunc(files, func(file string) bool {
-		text, _ := host.Attribute(r, file)
-		return blacklisting.MatchString(text)
-	})
+	files, _ := host.Glob(r.ReadDir, path.Dir(blacklistFile)+"/*.conf") // What cannot be read holds no blacklist.
+	return slices.ContainsFunc(append(files, "/proc/cmdline"), func(file string) bool { return blacklisting.MatchString(host.Text(r, file)) })
 }

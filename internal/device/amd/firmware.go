@@ -85,7 +85,7 @@ func restoreFirmware(root *host.Root) (missing bool, err error) {
 
 func dropSavedFirmware(root *host.Root) error {
 	if err := root.Remove(savedFirmwareIndex); err != nil {
-		return fmt.Errorf("removing %s: %w", savedFirmwareIndex, host.Cause(err))
+		return err
 	}
 	return root.RemoveAll(savedFirmwareDir)
 }

@@ -1,6 +1,8 @@
 package amd
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -57,8 +59,7 @@ func readCounters(r host.Reader, address string) (counts map[string]uint64, comp
 		if !ok {
 			continue
 		}
-		text, _ := host.Attribute(r, pci.Path(address, "ras/"+name)) // A failed read holds no count.
-		count, ok := uncorrectable(text)
+		count, ok := uncorrectable(host.Text(r, pci.Path(address, "ras/"+name)))
 		complete = complete && ok
 		if count > counts[block] {
 			counts[block] = count
@@ -70,11 +71,30 @@ func readCounters(r host.Reader, address string) (counts map[string]uint64, comp
 // uncorrectable finds the count in a RAS counter, which may instead say "Query currently inaccessible".
 func uncorrectable(text string) (count uint64, ok bool) {
 	for line := range strings.Lines(text) {
-		if number, ok := strings.CutPrefix(line, "ue:"); ok {
-			if count, err := strconv.ParseUint(strings.TrimSpace(number), 10, 64); err == nil {
-				return count, true
-			}
+		if _, err := fmt.Sscanf(line, "ue:%d\n", &count); err == nil {
+			return count, true
 		}
 	}
 	return 0, false
+}
+
+// Measure implements device.Session.
+func (s *session) Measure(_ context.Context, gpu *device.Function) (device.Readings, error) {
+	// read returns the first of some attributes that the GPU has and can give now, in whole units.
+	read := func(perUnit float64, names ...string) *float64 {
+		for _, name := range names {
+			if value, err := strconv.ParseFloat(host.Text(s.site.Reader, pci.Path(gpu.Address, name)), 64); err == nil {
+				return new(value / perUnit)
+			}
+		}
+		return nil
+	}
+	monitors, err := host.List(s.site.Reader, pci.Path(gpu.Address, "hwmon"))
+	monitor := "hwmon/" + cmp.Or(monitors...) + "/"
+	return device.Readings{
+		Utilization: read(100, "gpu_busy_percent"), MemoryUsed: read(1, "mem_info_vram_used"), MemorySize: read(1, "mem_info_vram_total"),
+		// An MI300 has no sensor at the edge, only at the junction.
+		Temperature: read(1e3, monitor+"temp1_input", monitor+"temp2_input"),
+		Power:       read(1e6, monitor+"power1_average", monitor+"power1_input"),
+	}, err
 }

@@ -39,7 +39,7 @@ func (p *partitionIDs) store(m host.Machine, use device.HostUse) {
 // driver's name, by which AMD's own device plugin knows it, unless another partition has that ID.
 func (p *partitionIDs) assign(r host.Reader, gpus map[string]*device.GPU) {
 	ids := map[string]string{}
-	if stored, err := host.Attribute(r, idsFile); err != nil || json.Unmarshal([]byte(stored), &ids) != nil {
+	if json.Unmarshal([]byte(host.Text(r, idsFile)), &ids) != nil {
 		ids = map[string]string{} // The driver's names are all that is left to go by.
 	}
 	known, taken := len(ids), sets.New(slices.Collect(maps.Values(ids))...)

@@ -91,8 +91,7 @@ func readTopology(r host.Reader) topology {
 		t.err = cmp.Or(t.err, host.Cause(err))
 		if p := parseProperties(string(text)); p["simd_count"] > 0 && p["drm_render_minor"] > 0 {
 			n := newNode(p)
-			bank, _ := host.Attribute(r, nodesDir+name+"/mem_banks/0/properties") // The size is then unknown.
-			n.memoryBytes = parseProperties(bank)["size_in_bytes"]
+			n.memoryBytes = parseProperties(host.Text(r, nodesDir+name+"/mem_banks/0/properties"))["size_in_bytes"]
 			t.nodes = append(t.nodes, n)
 		}
 	}

@@ -4,28 +4,24 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 )
 
-const (
-	labelDomain = "amd.com/"
-	// maxLabel bounds a label's value, and its key after the slash.
-	maxLabel = 63
-)
+const labelDomain = "amd.com/"
 
 // Labels implements device.Vendor, with the labels of AMD's node labeller.
 func (Vendor) Labels(driver v1alpha1.DriverStatus, members []device.Member) map[string]string {
 	counts, cards := tally{}, map[string]*device.Function{}
 	for _, m := range members {
-		card := m.Function
-		if m.IsSlice() {
-			card = m.Parent
-		}
+		card := m.Whole()
 		if m.GPU == nil || m.GPU.AMD == nil || card.GPU == nil || card.GPU.AMD == nil {
 			continue
 		}
@@ -109,21 +105,14 @@ func (t tally) labels() map[string]string {
 	return labels
 }
 
+var notInLabels = regexp.MustCompile(`[^A-Za-z0-9.-]`)
+
 // labelValue drops parentheses, makes any other character that a label cannot hold an
 // underscore, and cuts the result to fit.
 func labelValue(text string) string {
-	text = strings.Map(func(r rune) rune {
-		switch {
-		case r == '(' || r == ')':
-			return -1
-		case r >= 'a' && r <= 'z', r >= 'A' && r <= 'Z', r >= '0' && r <= '9', r == '.', r == '-':
-			return r
-		default:
-			return '_'
-		}
-	}, text)
-	text = strings.TrimLeft(text, "._-")
-	return strings.TrimRight(text[:min(len(text), maxLabel)], "._-")
+	text = strings.NewReplacer("(", "", ")", "").Replace(text)
+	text = strings.TrimLeft(notInLabels.ReplaceAllString(text, "_"), "._-")
+	return strings.TrimRight(text[:min(len(text), validation.LabelValueMaxLength)], "._-")
 }
 
 // family returns libdrm's name for the family of a GPU with this instruction set, or "".

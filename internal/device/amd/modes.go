@@ -51,7 +51,7 @@ func memoryChoices(gpu *device.GPU) []string {
 }
 
 // computeChoices returns the compute modes that a GPU can have with a memory mode. The driver
-// lists only those for the present one, so for another they follow from the driver's rules.
+// lists only the choices for the current memory mode, so the others follow from the driver's rules.
 func computeChoices(gpu *device.GPU, memory string) []string {
 	now := currentModes(gpu)
 	if gpu.AMD == nil || len(gpu.AMD.ComputeModes) == 0 {
@@ -65,17 +65,19 @@ func computeChoices(gpu *device.GPU, memory string) []string {
 		switch {
 		case memory == now.memory:
 			// Older drivers list modes that would have a partition span memory ranges, and then refuse them.
-			return compute != now.compute && (!slices.Contains(gpu.AMD.ComputeModes, compute) || n < ranges)
+			accepted := slices.Contains(gpu.AMD.ComputeModes, compute) && n >= ranges
+			return compute != now.compute && !accepted
 		case n%ranges != 0, ranges == 2 && n != 2 && gpu.AMD.GFXVersion < gfx950:
 			return true
 		default:
-			return compute != spx && compute != cpx && (xccs%n != 0 || xccs/n < 2)
+			unevenDies := xccs%n != 0 || xccs/n < 2
+			return compute != spx && compute != cpx && unevenDies
 		}
 	})
 }
 
 // computeAfter returns the compute mode that a GPU has after it is given a memory mode: the
-// preferred one if that fits, or else the one that the driver starts in.
+// preferred mode if that fits, or else the mode that the driver starts in.
 func computeAfter(gpu *device.GPU, memory, preferred string) string {
 	if choices := computeChoices(gpu, memory); len(choices) > 0 && !slices.Contains(choices, preferred) {
 		return choices[0]

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/gpu"
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/host"
@@ -31,14 +30,14 @@ func chooseReload(r host.Reader, addresses []string) (reloader, error) {
 	if !sparesRunOut(r, len(addresses)) {
 		return rebind, nil
 	}
-	bound, err := host.List(r, driverDir)
+	bound, err := boundAddresses(r)
 	if err != nil {
-		return nil, fmt.Errorf("listing amdgpu's devices: %w", host.Cause(err))
+		return nil, err
 	}
-	if i := slices.IndexFunc(bound, func(name string) bool { return device.IsAddress(name) && !slices.Contains(addresses, name) }); i >= 0 {
+	if i := slices.IndexFunc(bound, func(name string) bool { return !slices.Contains(addresses, name) }); i >= 0 {
 		return nil, fmt.Errorf("%s, and %s outside the XGMI hive needs it. Use a newer amdgpu", why, bound[i])
 	}
-	if !isNodesOwn(r) {
+	if !isHostModule(r) {
 		return nil, errors.New(why + ", and the node's modprobe would not load the same one. Use a newer amdgpu, or install it on the node")
 	}
 	return reloadModule, nil
@@ -47,18 +46,17 @@ func chooseReload(r host.Reader, addresses []string) (reloader, error) {
 // sparesRunOut reports whether binding so many GPUs again would fail. An older amdgpu gives no
 // spare back until it is unloaded, and is known by its lack of the function for that.
 func sparesRunOut(r host.Reader, gpus int) bool {
-	names, _ := host.List(r, platformDir) // Without it there are no spares.
-	taken := len(slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, sparePrefix) }))
-	if taken+gpus*sparesPerGPU <= maxSpares {
+	taken, _ := host.Glob(r.ReadDir, platformDir+sparePrefix+"*") // Without the directory there are no spares.
+	if len(taken)+gpus*sparesPerGPU <= maxSpares {
 		return false
 	}
 	symbols, _ := host.Attribute(r, "/proc/kallsyms") // A kernel need not have it.
 	return strings.Contains(symbols, "amdgpu_xcp_drm_dev_alloc") && !strings.Contains(symbols, "amdgpu_xcp_drm_dev_free")
 }
 
-// isNodesOwn reports whether the loaded amdgpu is the one that the node's modprobe finds, and not
-// one that KMM has brought in an image.
-func isNodesOwn(r host.Reader) bool {
+// isHostModule reports whether the loaded amdgpu is the module that the node's modprobe finds, and was not
+// brought by KMM in an image.
+func isHostModule(r host.Reader) bool {
 	if allowed, err := gpu.Allowed(r, v1alpha1.VendorAMD); err != nil || allowed != "" {
 		return false
 	}
@@ -68,10 +66,7 @@ func isNodesOwn(r host.Reader) bool {
 
 // ownModule returns the file of the amdgpu that the node's modprobe finds, or "" if it has none.
 func ownModule(r host.Reader) string {
-	// What cannot be read leaves no entry to go by.
-	release, _ := host.Attribute(r, "/proc/sys/kernel/osrelease")
-	index, _ := host.Attribute(r, "/lib/modules/"+release+"/modules.dep")
-	for line := range strings.Lines(index) {
+	for line := range strings.Lines(host.ModuleIndex(r, "modules.dep")) {
 		if file, _, _ := strings.Cut(line, ":"); strings.HasPrefix(path.Base(file), driverName+".ko") {
 			return file
 		}
@@ -81,14 +76,13 @@ func ownModule(r host.Reader) string {
 
 // outOfTree reports whether the loaded amdgpu was built apart from the kernel.
 func outOfTree(r host.Reader) bool {
-	taint, _ := host.Attribute(r, moduleDir+"taint")
-	return strings.Contains(taint, "O")
+	return strings.Contains(host.Text(r, moduleDir+"taint"), "O")
 }
 
-// reloadModule is for GPUs that are all that amdgpu has. If it fails or is cut short, handBack loads the module.
+// reloadModule is for GPUs that are all that amdgpu has. If it fails or is cut short, loadOwnDriver loads the module.
 func reloadModule(ctx context.Context, m host.Machine, addresses []string) error {
-	if err := m.Files().WriteFile(handBackFile, nil, 0o644); err != nil {
-		return fmt.Errorf("writing %s: %w", handBackFile, host.Cause(err))
+	if err := m.Files().WriteFile(loadOwnDriverFile, nil, 0o644); err != nil {
+		return err
 	}
 	if err := m.UnloadModule(driverName); err != nil {
 		return fmt.Errorf("unloading the module: %w. End the processes that have %s open", err, kfdFile)
@@ -99,5 +93,5 @@ func reloadModule(ctx context.Context, m host.Machine, addresses []string) error
 	if err := awaitKFD(ctx, m, addresses); err != nil {
 		return err
 	}
-	return m.Files().Remove(handBackFile)
+	return m.Files().Remove(loadOwnDriverFile)
 }

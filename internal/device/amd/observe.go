@@ -55,12 +55,12 @@ func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journal
 	reloaded := slices.Concat(reloading(s.site.Reader)...)
 	cards := s.readCards(found, gpus, changing, reloaded)
 	s.refreshTopology(cards)
-	shareOut(s.topology.nodes, cards)
+	assignNodes(s.topology.nodes, cards)
 	// KFD rebuilds the nodes of all GPUs when one changes, so what is missing meanwhile proves nothing.
 	_, begunSince := s.activity()
 	unsettled := len(changing) > 0 || begun != begunSince || s.topology.err != nil
 	for _, c := range cards {
-		s.judge(found, c, cards, unsettled)
+		s.addCard(found, c, cards, unsettled)
 		if gpu := found.described[c.address]; gpu != nil {
 			gpu.AMD.AbsentPeers = absentPeers(c, gpus, slices.Concat(reloaded, changing))
 			if requestPending(s.site.Reader, c.address, c.memory) {
@@ -91,7 +91,7 @@ func (s *session) readCards(found *findings, gpus []*device.Function, changing, 
 	for _, f := range gpus {
 		switch {
 		case f.ReadError != "" || slices.Contains(changing, f.Address):
-			s.repeat(found, f.Address)
+			s.keepLast(found, f.Address)
 			if f.ReadError == "" && s.last.GPUs[f.Address] == nil {
 				found.note(f.Address, unbound)
 			}
@@ -108,12 +108,11 @@ func (s *session) readCards(found *findings, gpus []*device.Function, changing, 
 	return cards
 }
 
-// refreshTopology reads KFD's nodes anew if they may have changed. Its generation does not tell
+// refreshTopology reads KFD's nodes anew if they may have changed. KFD's generation does not tell
 // alone: a removal leaves it as it is, and it starts again when the module is loaded.
 func (s *session) refreshTopology(cards []*card) {
-	generation, _ := host.Attribute(s.site.Reader, topologyDir+"generation_id")
 	names, _ := host.List(s.site.Reader, nodesDir) // Reading the topology meets the same error.
-	stamp := fmt.Appendln(nil, generation, names)
+	stamp := fmt.Appendln(nil, host.Text(s.site.Reader, topologyDir+"generation_id"), names)
 	for _, c := range cards {
 		stamp = fmt.Appendln(stamp, c.address, c.drm, c.modes)
 	}
@@ -122,17 +121,17 @@ func (s *session) refreshTopology(cards []*card) {
 	}
 }
 
-// judge adds a card to the findings, or says what is wrong with it.
-func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool) {
+// addCard adds a card to the findings, or says what is wrong with it.
+func (s *session) addCard(found *findings, c *card, cards []*card, unsettled bool) {
 	last, earlier := s.last.GPUs[c.address], s.earlierFaults(found, c.address)
 	missing := len(c.nodes) == 0 || len(c.nodes) < c.wantedNodes(cards)
 	switch {
 	case resetting(c.err):
-		if s.repeat(found, c.address); last == nil {
+		if s.keepLast(found, c.address); last == nil {
 			found.note(c.address, "being reset by the driver")
 		}
 	case last != nil && missing && unsettled:
-		s.repeat(found, c.address)
+		s.keepLast(found, c.address)
 	case c.err == nil && len(c.nodes) > 0:
 		wanted := c.wantedNodes(cards)
 		found.described[c.address] = c.describe(wanted, s.topology.spares)
@@ -149,7 +148,7 @@ func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool)
 	case c.err != nil:
 		found.Faults[c.address] = lost("reading its partition modes fails with " + c.err.Error())
 	case s.topology.err != nil:
-		s.repeat(found, c.address)
+		s.keepLast(found, c.address)
 		found.note(c.address, "reading KFD's topology failed: "+s.topology.err.Error()+". It shows a GPU only to those who may open it")
 	case last != nil || hasCode(earlier, device.FaultLost):
 		found.Faults[c.address] = lost("KFD no longer lists it")
@@ -158,8 +157,8 @@ func (s *session) judge(found *findings, c *card, cards []*card, unsettled bool)
 	}
 }
 
-// repeat says of a GPU what the last observation did.
-func (s *session) repeat(found *findings, address string) {
+// keepLast says of a GPU what the last observation did.
+func (s *session) keepLast(found *findings, address string) {
 	if gpu := s.last.GPUs[address]; gpu != nil {
 		found.GPUs[address] = gpu
 	}

@@ -29,8 +29,8 @@ func readGPUs(r host.Reader) (gpus []*device.Function) {
 	// What cannot be read is of no known model.
 	addresses, _ := host.List(r, pci.DevicesDir)
 	for _, address := range addresses {
-		if vendor, _ := host.Attribute(r, pci.Path(address, "vendor")); device.NormalID(vendor) == pciID {
-			id, _ := host.Attribute(r, pci.Path(address, "device"))
+		if device.NormalID(host.Text(r, pci.Path(address, "vendor"))) == pciID {
+			id := host.Text(r, pci.Path(address, "device"))
 			driver, _ := host.LinkName(r, pci.Path(address, "driver"))
 			gpus = append(gpus, &device.Function{Address: address, DeviceID: device.NormalID(id), Driver: driver})
 		}

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/host"
@@ -56,7 +58,7 @@ func bindAll(m host.Machine, addresses []string) error {
 			first = cmp.Or(first, fmt.Errorf("binding %s: %w. %s", address, cmp.Or(host.Cause(err), errors.New("it has no driver")), pci.SeeKernelLog))
 		}
 	}
-	// Loading the module binds them all, as plugging one in does that one.
+	// A GPU or a module that is absent needs no bind, because the kernel binds the GPU when either arrives.
 	unbound := func(address string) bool {
 		return !m.Exists(pci.Path(address, "driver")) && m.Exists(pci.Path(address, "vendor")) && m.Exists(driverDir)
 	}
@@ -66,35 +68,26 @@ func bindAll(m host.Machine, addresses []string) error {
 
 // awaitKFD returns once KFD lists all the GPUs again.
 func awaitKFD(ctx context.Context, r host.Reader, addresses []string) error {
-	ctx, cancel := context.WithTimeout(ctx, settleTime)
-	defer cancel()
-	for {
-		var cards []*card
-		for _, address := range addresses {
-			cards = append(cards, readCard(r, address))
-		}
-		shareOut(readTopology(r).nodes, cards)
-		var absent []string
+	var absent []string
+	err := wait.PollUntilContextTimeout(ctx, settleInterval, settleTime, true, func(context.Context) (bool, error) {
+		cards, _ := readCardsWithNodes(r, addresses) // KFD's tree cannot be read while it is rebuilt.
+		absent = nil
 		for _, c := range cards {
 			if c.err != nil || len(c.nodes) == 0 {
 				absent = append(absent, c.address)
 			}
 		}
-		if len(absent) == 0 {
-			return nil
-		}
-		select {
-		case <-time.After(settleInterval):
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for KFD to list %s: %w. %s", strings.Join(absent, ", "), ctx.Err(), pci.SeeKernelLog)
-		}
+		return len(absent) == 0, nil
+	})
+	if err != nil {
+		return fmt.Errorf("waiting for KFD to list %s: %w. %s", strings.Join(absent, ", "), err, pci.SeeKernelLog)
 	}
+	return nil
 }
 
 // reloading returns the hives in reloadFile.
 func reloading(r host.Reader) (hives [][]string) {
-	listed, _ := host.Attribute(r, reloadFile) // Without the list there is nothing to go by.
-	for line := range strings.Lines(listed) {
+	for line := range strings.Lines(host.Text(r, reloadFile)) {
 		hives = append(hives, slices.DeleteFunc(strings.Fields(line), func(word string) bool { return !device.IsAddress(word) }))
 	}
 	return hives
@@ -110,8 +103,5 @@ func setReloading(m host.Machine, hives [][]string) error {
 	if text == nil {
 		return m.Files().Remove(reloadFile)
 	}
-	if err := m.Files().WriteFile(reloadFile, text, 0o644); err != nil {
-		return fmt.Errorf("writing %s: %w", reloadFile, host.Cause(err))
-	}
-	return nil
+	return m.Files().WriteFile(reloadFile, text, 0o644)
 }

@@ -2,7 +2,6 @@ package amd
 
 import (
 	"encoding/json"
-	"fmt"
 	"maps"
 
 	"riser.io/riser/internal/host"
@@ -14,8 +13,7 @@ const requestFile = "/var/run/riser/amdgpu-memory-request"
 
 func requests(r host.Reader) map[string]string {
 	modes := map[string]string{}
-	stored, _ := host.Attribute(r, requestFile) // Without the file there is nothing to go by.
-	_ = json.Unmarshal([]byte(stored), &modes)
+	_ = json.Unmarshal([]byte(host.Text(r, requestFile)), &modes) // Without a sound file, no request is known.
 	return modes
 }
 
@@ -30,10 +28,7 @@ func noteRequest(m host.Machine, addresses []string, mode string) error {
 		return m.Files().Remove(requestFile)
 	}
 	data, _ := json.Marshal(modes) // Plain data always encodes.
-	if err := m.Files().WriteFile(requestFile, data, 0o644); err != nil {
-		return fmt.Errorf("writing %s: %w", requestFile, host.Cause(err))
-	}
-	return nil
+	return m.Files().WriteFile(requestFile, data, 0o644)
 }
 
 // forgetMetRequests drops the requests that a later bind, or someone else's reload, has carried out.

@@ -20,7 +20,7 @@ const minBackoff, lastBackoff, maxBackoff = time.Second, 4 * time.Second, 5 * ti
 // GPU can take long to refuse its driver, and a scan that waited would count all the other GPUs as unhealthy.
 func (s *session) resume(ctx context.Context, gpus []*device.Function, goal device.HostGoal) {
 	select {
-	case s.turn <- struct{}{}:
+	case s.driverLock <- struct{}{}:
 	default:
 		return
 	}
@@ -30,23 +30,23 @@ func (s *session) resume(ctx context.Context, gpus []*device.Function, goal devi
 	case !s.backoff.IsInBackOffSinceUpdate(driverName, time.Now()):
 		go func() {
 			s.finish(ctx, gpus, goal)
-			<-s.turn
+			<-s.driverLock
 			s.site.Changed()
 		}()
 		return
 	}
-	<-s.turn
+	<-s.driverLock
 }
 
-// finish makes one try at what is left to do, and arranges for the next if that was not enough. It needs the turn.
+// finish makes one try at what is left to do, and arranges for the next if that was not enough. The caller holds driverLock.
 func (s *session) finish(ctx context.Context, gpus []*device.Function, goal device.HostGoal) {
 	m, ownDriver := s.site.Machine, goal.Driver == device.DriverOwn
 	var err error
 	if ownDriver && slices.ContainsFunc([]string{savedFirmwareIndex, savedFirmwareDir}, m.Exists) {
-		err = handBackFirmware(m, gpus, goal.SealedEtc)
+		err = restoreOwnFirmware(m, gpus, goal.SealedEtc)
 	}
 	if ownDriver && m.Exists(blacklistFile) {
-		err = cmp.Or(err, liftStrayBlacklist(m))
+		err = cmp.Or(err, removeStrayBlacklist(m))
 	}
 	// The planner would bind only those GPUs that a pool selects.
 	if addresses := slices.Concat(reloading(m)...); len(addresses) > 0 {
@@ -54,8 +54,8 @@ func (s *session) finish(ctx context.Context, gpus []*device.Function, goal devi
 		err = cmp.Or(err, bindAll(m, addresses))
 		done()
 	}
-	if ownDriver && m.Exists(handBackFile) && !m.Exists(savedFirmwareIndex) {
-		err = cmp.Or(err, handBack(ctx, m))
+	if ownDriver && m.Exists(loadOwnDriverFile) && !m.Exists(savedFirmwareIndex) {
+		err = cmp.Or(err, loadOwnDriver(ctx, m))
 	}
 	forgetMetRequests(m)
 
@@ -71,10 +71,10 @@ func (s *session) finish(ctx context.Context, gpus []*device.Function, goal devi
 	}
 }
 
-// giveUp ends the tries for good, as no policy asks for the GPUs. It needs the turn.
+// giveUp ends the tries for good, as no policy asks for the GPUs. The caller holds driverLock.
 func (s *session) giveUp(cause error) {
 	files := s.site.Machine.Files()
-	if errors.Join(files.Remove(handBackFile), files.Remove(reloadFile)) != nil {
+	if errors.Join(files.Remove(loadOwnDriverFile), files.Remove(reloadFile)) != nil {
 		s.retryLater()
 		return
 	}

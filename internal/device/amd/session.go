@@ -3,7 +3,6 @@ package amd
 import (
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,8 +21,10 @@ const pollInterval = 30 * time.Second
 // session implements device.Session. It keeps nothing of the driver's open.
 type session struct {
 	site device.Site
-	// turn is held while the driver is being changed. KFD refuses two partition changes at once.
-	turn chan struct{}
+	// poll asks for the next scan while GPUs are served.
+	poll *time.Timer
+	// driverLock is held while the driver is being changed. KFD refuses two partition changes at once.
+	driverLock chan struct{}
 	// backoff has an entry for driverName after a bind or a modprobe has failed.
 	backoff *flowcontrol.Backoff
 	// failure says why the last try did not bring the node's own driver back.
@@ -33,15 +34,11 @@ type session struct {
 	// changing has the GPUs that this session's steps change, and released those that other steps do.
 	changing, released gpu.Busy
 
-	// These belong to the running scan.
+	// The fields below belong to the running scan.
 	last     device.Observation
 	topology topology
 	stamp    string
 	ids      partitionIDs
-
-	mu     sync.Mutex
-	poll   *time.Timer
-	closed bool
 }
 
 // EnsureHost implements device.Session.
@@ -57,7 +54,9 @@ func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal 
 // Observe implements device.Session.
 func (s *session) Observe(_ context.Context, gpus []*device.Function, goal device.HostGoal, journalled map[string][]device.Fault) device.Observation {
 	serving := goal.Use == device.UseServe && !goal.Driver.Changing()
-	defer s.schedulePoll(serving && slices.ContainsFunc(gpus, func(f *device.Function) bool { return f.Driver == driverName }))
+	if s.poll.Stop(); serving && slices.ContainsFunc(gpus, func(f *device.Function) bool { return f.Driver == driverName }) {
+		defer s.poll.Reset(pollInterval)
+	}
 	switch {
 	case s.released.Now().WholeDriver:
 		stale := s.last
@@ -80,22 +79,11 @@ func (s *session) Observe(_ context.Context, gpus []*device.Function, goal devic
 // boundSinceInventory reports whether EnsureHost, or someone else such as KMM, has just given a GPU its
 // driver. The planner would otherwise bind that GPU anew, which under GIM destroys its VFs.
 func (s *session) boundSinceInventory(gpus []*device.Function) bool {
-	busy := slices.Concat(s.changing.Now().Addresses, s.released.Now().Addresses)
+	busy, _ := s.activity()
 	return s.site.Machine != nil && slices.ContainsFunc(gpus, func(f *device.Function) bool {
 		byStep := slices.Contains(busy, f.Address) || slices.Contains(busy, f.Ref().Device())
 		return f.Driver == "" && f.ReadError == "" && !byStep && s.site.Reader.Exists(pci.Path(f.Address, "driver"))
 	})
-}
-
-func (s *session) schedulePoll(wanted bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.poll != nil {
-		s.poll.Stop()
-	}
-	if wanted && !s.closed {
-		s.poll = time.AfterFunc(pollInterval, s.site.Changed)
-	}
 }
 
 // Release implements device.Session.
@@ -103,9 +91,6 @@ func (s *session) Release(addresses ...string) (resume func()) { return s.releas
 
 // Close implements device.Session.
 func (s *session) Close() error {
-	s.mu.Lock()
-	s.closed = true
-	s.mu.Unlock()
-	s.schedulePoll(false)
+	s.poll.Stop()
 	return nil
 }

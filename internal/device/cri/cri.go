@@ -33,17 +33,10 @@ type CDISupport struct {
 // CheckCDI returns a verdict for each runtime that is configured on the machine, and at least one.
 func CheckCDI(r host.Reader) []CDISupport {
 	var found []CDISupport
-	add := func(runtime string, support CDISupport, configured bool) {
-		if configured {
-			found = append(found, CDISupport{support.State, runtime + ": " + support.Message})
-		}
+	for _, c := range slices.Concat(readContainerds(r), readCRIO(r)) {
+		support := c.cdiSupport()
+		found = append(found, CDISupport{support.State, c.runtime + ": " + support.Message})
 	}
-	for _, install := range containerdInstalls {
-		support, configured := checkContainerd(r, install.file)
-		add(install.name, support, configured)
-	}
-	support, configured := checkCRIO(r)
-	add("CRI-O", support, configured)
 
 	if len(found) == 0 {
 		return []CDISupport{{Unknown, "found no configuration of containerd or CRI-O for Kubernetes. " +
@@ -52,15 +45,12 @@ func CheckCDI(r host.Reader) []CDISupport {
 	return found
 }
 
-// CDIUnset says why containerd 1.7 would have CDI off on this machine, and how to turn it on. It is empty if a
-// configuration turns it on, or cannot be read.
+// CDIUnset says why containerd 1.7 would have CDI off on this machine, and how to turn CDI on. The answer is
+// empty if a configuration turns CDI on, or cannot be read.
 func CDIUnset(r host.Reader) (why string) {
-	for _, install := range containerdInstalls {
-		if _, _, err := readContainerd(r, install.file); err != nil {
-			return ""
-		}
-		support, configured := checkContainerd(r, install.file)
-		if configured && support.State == On {
+	for _, c := range readContainerds(r) {
+		support := c.cdiSupport()
+		if c.err != nil || support.State == On {
 			return ""
 		}
 		why = cmp.Or(why, support.Message)
@@ -72,60 +62,83 @@ func CDIUnset(r host.Reader) (why string) {
 	return why
 }
 
+// DefaultRuntime is what runs a pod that names no RuntimeClass.
+type DefaultRuntime struct {
+	// Name is chosen by Setting in File. Program is empty unless the configuration gives one.
+	Name, Program, File, Setting string
+	// Usual is the runtime that is the default if nothing is set.
+	Usual string
+}
+
+// DefaultRuntimes returns the default of each containerd that runs pods, and of CRI-O.
+func DefaultRuntimes(r host.Reader) (defaults []DefaultRuntime) {
+	for _, c := range slices.Concat(readContainerds(r), readCRIO(r)) {
+		chosen := c.unset
+		chosen.Name = chosen.Usual
+		for _, s := range c.sections {
+			if s.defaultRuntime != "" {
+				chosen.Name, chosen.File = s.defaultRuntime, s.file
+			}
+		}
+		for _, s := range c.sections {
+			chosen.Program = cmp.Or(s.programOf(chosen.Name), chosen.Program)
+		}
+		defaults = append(defaults, chosen)
+	}
+	return defaults
+}
+
+// config is the configuration of containerd or of CRI-O.
+type config struct {
+	runtime string
+	// sections are in the order in which they apply.
+	sections []section
+	// enabled says whether CDI is on, wherever the runtime looks for specs.
+	enabled CDISupport
+	// unset is the default runtime if no section names another.
+	unset DefaultRuntime
+	err   error
+}
+
+// section is the part of one file that is about pods.
+type section struct {
+	cdiSettings
+	file, plugin, defaultRuntime string
+	programOf                    func(runtime string) string
+}
+
 // cdiSettings have the same names in both runtimes. CRI-O has no Enable.
 type cdiSettings struct {
 	Enable   *bool     `toml:"enable_cdi"`
 	SpecDirs *[]string `toml:"cdi_spec_dirs"`
 }
 
-// specDirs follows cdi_spec_dirs through a runtime's files. Its default suits Riser.
-type specDirs struct {
-	// excludedIn is the file whose setting holds, if that leaves Riser's directory out.
-	excludedIn string
-}
-
-func (d *specDirs) update(file string, settings cdiSettings) {
-	if settings.SpecDirs == nil {
-		return
+func (c config) cdiSupport() CDISupport {
+	if c.err != nil {
+		return CDISupport{Unknown, c.err.Error()}
 	}
-	d.excludedIn = file
-	if slices.ContainsFunc(*settings.SpecDirs, func(dir string) bool {
-		return path.Clean(dir) == "/var/run/cdi" || path.Clean(dir) == "/run/cdi"
-	}) {
-		d.excludedIn = ""
+	isRisers := func(dir string) bool { return path.Clean(dir) == "/var/run/cdi" || path.Clean(dir) == "/run/cdi" }
+	support := c.enabled
+	for _, s := range c.sections {
+		switch {
+		case s.SpecDirs == nil || c.enabled.State == Off:
+		case slices.ContainsFunc(*s.SpecDirs, isRisers):
+			support = c.enabled
+		default:
+			support = CDISupport{Off, fmt.Sprintf("cdi_spec_dirs in %s leaves out /var/run/cdi. Add it, and restart the runtime", s.file)}
+		}
 	}
-}
-
-// check returns support, unless the runtime does not look where Riser writes.
-func (d *specDirs) check(support CDISupport) CDISupport {
-	if d.excludedIn == "" || support.State == Off {
-		return support
-	}
-	return CDISupport{Off, fmt.Sprintf("cdi_spec_dirs in %s leaves out /var/run/cdi. Add it, and restart the runtime", d.excludedIn)}
+	return support
 }
 
 // ReadTOML decodes one of a machine's configuration files.
 func ReadTOML(r host.Reader, file string, into any) error {
 	data, err := r.ReadFile(file)
+	if err == nil {
+		err = toml.Unmarshal(data, into)
+	}
 	if err != nil {
-		return err
+		return fmt.Errorf("%s cannot be read: %w", file, host.Cause(err))
 	}
-	return toml.Unmarshal(data, into)
-}
-
-func unreadable(file string, err error) CDISupport {
-	return CDISupport{Unknown, fmt.Sprintf("%s cannot be read: %v", file, host.Cause(err))}
-}
-
-// glob returns the paths that match a pattern with wildcards in its last element, sorted.
-func glob(r host.Reader, pattern string) []string {
-	dir, wanted := path.Split(pattern)
-	names, _ := r.ReadDir(dir) // As for the runtimes, a directory that cannot be listed matches nothing.
-	var paths []string
-	for _, name := range names {
-		if ok, _ := path.Match(wanted, name); ok {
-			paths = append(paths, dir+name)
-		}
-	}
-	return paths
+	return nil
 }

@@ -4,44 +4,30 @@ import "riser.io/riser/internal/host"
 
 const crioDir = "/etc/crio"
 
-type crioFile struct {
-	path string
-
-	CRIO struct {
-		Runtime struct {
-			cdiSettings
-
-			Default  string `toml:"default_runtime"`
-			Runtimes map[string]struct {
-				Program string `toml:"runtime_path"`
-			} `toml:"runtimes"`
-		} `toml:"runtime"`
-	} `toml:"crio"`
+type crioSettings struct {
+	cdiSettings
+	Default  string `toml:"default_runtime"`
+	Runtimes map[string]struct {
+		Program string `toml:"runtime_path"`
+	} `toml:"runtimes"`
 }
 
-func checkCRIO(r host.Reader) (support CDISupport, configured bool) {
+// readCRIO returns CRI-O's configuration, if the machine has one.
+func readCRIO(r host.Reader) []config {
 	if !r.Exists(crioDir) {
-		return CDISupport{}, false
+		return nil
 	}
-	files, failed, err := readCRIO(r)
-	if err != nil {
-		return unreadable(failed, err), true
-	}
-	var dirs specDirs
-	for _, file := range files {
-		dirs.update(file.path, file.CRIO.Runtime.cdiSettings)
-	}
-	return dirs.check(CDISupport{On, "it is always on"}), true
-}
-
-// readCRIO returns CRI-O's files in the order in which they apply.
-func readCRIO(r host.Reader) (files []crioFile, failed string, err error) {
-	for _, path := range append([]string{crioDir + "/crio.conf"}, glob(r, crioDir+"/crio.conf.d/*")...) {
-		file := crioFile{path: path}
-		if err := ReadTOML(r, path, &file); host.IgnoreAbsent(err) != nil {
-			return nil, path, err
+	c := config{runtime: "CRI-O", enabled: CDISupport{On, "it is always on"}, unset: DefaultRuntime{File: crioDir, Setting: "default_runtime", Usual: "crun"}}
+	dropIns, _ := host.Glob(r.ReadDir, crioDir+"/crio.conf.d/*") // As for CRI-O, a directory that cannot be listed is empty.
+	for _, path := range append([]string{crioDir + "/crio.conf"}, dropIns...) {
+		var file struct {
+			CRIO struct{ Runtime crioSettings }
 		}
-		files = append(files, file)
+		if err := host.IgnoreAbsent(ReadTOML(r, path, &file)); err != nil {
+			return []config{{runtime: c.runtime, err: err}}
+		}
+		settings := file.CRIO.Runtime
+		c.sections = append(c.sections, section{settings.cdiSettings, path, "", settings.Default, func(name string) string { return settings.Runtimes[name].Program }})
 	}
-	return files, "", nil
+	return []config{c}
 }

@@ -31,5 +31,6 @@ func Allow(root *host.Root, vendor v1alpha1.Vendor, config string) error {
 
 // Paused reports whether a driver that Riser installs is coming or going, so that its GPUs cannot be used.
 func Paused(allowed string, installation v1alpha1.DriverInstallation) bool {
-	return installation.Installed != allowed || allowed != "" && !installation.Ready
+	starting := allowed != "" && !installation.Ready
+	return installation.Installed != allowed || starting
 }

@@ -8,8 +8,8 @@ import (
 // Busy holds the GPUs that steps are working on. Its zero value is empty, and it is safe for concurrent use.
 type Busy struct {
 	mu sync.Mutex
-	// steps has each step's addresses, by the step's number.
-	steps map[int][]string
+	// steps points to each step's addresses.
+	steps []*[]string
 	begun int
 }
 
@@ -17,15 +17,11 @@ type Busy struct {
 func (b *Busy) Add(addresses ...string) (done func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.begun++; b.steps == nil {
-		b.steps = map[int][]string{}
-	}
-	step := b.begun
-	b.steps[step] = addresses
+	b.steps, b.begun = append(b.steps, &addresses), b.begun+1
 	return func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		delete(b.steps, step)
+		b.steps = slices.DeleteFunc(b.steps, func(step *[]string) bool { return step == &addresses })
 	}
 }
 
@@ -44,7 +40,7 @@ func (b *Busy) Now() Activity {
 	defer b.mu.Unlock()
 	now := Activity{Running: len(b.steps), Begun: b.begun}
 	for _, addresses := range b.steps {
-		now.Addresses, now.WholeDriver = slices.Concat(now.Addresses, addresses), now.WholeDriver || len(addresses) == 0
+		now.Addresses, now.WholeDriver = append(now.Addresses, *addresses...), now.WholeDriver || len(*addresses) == 0
 	}
 	return now
 }

@@ -14,7 +14,7 @@ import (
 // Family implements device.Family.
 type Family struct{}
 
-// Discover leaves GPUs to their vendor's survey, which sees them all at once.
+// Discover leaves GPUs to their vendor's session, which sees them all at once.
 func (Family) Discover(host.Reader, *device.Function) error { return nil }
 
 // Goals asks for a GPU's division, and for its vendor's driver if it is for containers.
@@ -43,9 +43,9 @@ func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
 	return goals
 }
 
-// Access gives a container what the vendor's survey found that it needs.
-func (Family) Access(f *device.Function, claim device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
-	if f.GPU == nil || claim.Mode.Passthrough() && !f.IsSlice() {
+// Access gives a container what the vendor's session says that it needs.
+func (Family) Access(f *device.Function, assignment device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
+	if !f.KnownByDriver(assignment.Mode) {
 		return device.Access{}, nil
 	}
 	return f.GPU.Access, nil

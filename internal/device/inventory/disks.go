@@ -104,11 +104,7 @@ func (u *uses) claimedDisk(m host.Machine, f *device.Function) string {
 // readMounts says how each mounted or swapped-on volume is used, by device file and by major:minor.
 func readMounts(r host.Reader) (map[string]string, error) {
 	// The agent's own mount table is its container's, and a capture may have only that of its maker.
-	file := "/proc/1/mountinfo"
-	if !r.Exists(file) {
-		file = "/proc/self/mountinfo"
-	}
-	table, tableErr := host.Attribute(r, file)
+	table, tableErr := firstAttribute(r, "/proc/1/mountinfo", "/proc/self/mountinfo")
 	swaps, swapsErr := host.Attribute(r, "/proc/swaps")
 
 	mounts := map[string]string{}
@@ -122,7 +118,13 @@ func readMounts(r host.Reader) (map[string]string, error) {
 		}
 	}
 	if table == "" && tableErr == nil {
-		tableErr = addPlainMounts(r, mounts)
+		// Some captures have only the older form of the table.
+		table, tableErr = firstAttribute(r, "/proc/self/mounts", "/proc/mounts")
+		for _, line := range slices.Backward(strings.Split(table, "\n")) {
+			if fields := strings.Fields(line); len(fields) > 1 {
+				mounts[fields[0]] = "is mounted on " + fields[1]
+			}
+		}
 	}
 	for line := range strings.Lines(swaps) {
 		if fields := strings.Fields(line); len(fields) > 0 {
@@ -132,17 +134,9 @@ func readMounts(r host.Reader) (map[string]string, error) {
 	return mounts, errors.Join(tableErr, swapsErr)
 }
 
-// addPlainMounts reads the older form of the mount table, which is all that some captures have.
-func addPlainMounts(r host.Reader, mounts map[string]string) error {
-	file := "/proc/self/mounts"
+func firstAttribute(r host.Reader, file, otherwise string) (string, error) {
 	if !r.Exists(file) {
-		file = "/proc/mounts"
+		file = otherwise
 	}
-	table, err := host.Attribute(r, file)
-	for line := range strings.Lines(table) {
-		if fields := strings.Fields(line); len(fields) > 1 && mounts[fields[0]] == "" {
-			mounts[fields[0]] = "is mounted on " + fields[1]
-		}
-	}
-	return err
+	return host.Attribute(r, file)
 }

@@ -12,7 +12,7 @@ import (
 // network is what netlink tells of a machine's interfaces, by their names.
 type network struct {
 	routed, uppers map[string]string
-	// err says why one of those is unknown.
+	// err says why routed or uppers is unknown.
 	err   error
 	links map[string]host.Link
 	vfs   map[string][]host.VFSettings
@@ -37,9 +37,9 @@ func readNetwork(r host.Reader, cards []string, last network) network {
 	return now
 }
 
-// renewNetwork keeps the last answer while a stuck driver holds netlink's lock. That is safe, since
+// renewNetwork keeps the last answer while a stuck driver holds netlink's lock. An old answer is safe, since
 // each step asks again.
-func (s *Scanner) renewNetwork(functions []*device.Function) {
+func (s *Scanner) renewNetwork(functions []*device.Function) network {
 	var cards []string
 	for _, f := range functions {
 		if f.NumVFs() > 0 && len(f.Net.Interfaces) > 0 {
@@ -50,6 +50,7 @@ func (s *Scanner) renewNetwork(functions []*device.Function) {
 	if now, err := timelimit.Call(s.limit, "netlink", func() (network, error) { return readNetwork(s.host, cards, last), nil }); err == nil {
 		s.network = now
 	}
+	return s.network
 }
 
 // addLinks uses netlink's last answer, which markUsed has just renewed if there is any interface.

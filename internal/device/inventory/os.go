@@ -29,8 +29,7 @@ var addressSizes = regexp.MustCompile(`(?m)^address sizes\s*: (\d{1,3}) bits phy
 
 // readAddressBits returns the width of the processor's physical addresses, or 0. Only x86 tells it.
 func readAddressBits(r host.Reader) int32 {
-	text, _ := host.Attribute(r, "/proc/cpuinfo")
-	match := addressSizes.FindStringSubmatch(text)
+	match := addressSizes.FindStringSubmatch(host.Text(r, "/proc/cpuinfo"))
 	if match == nil {
 		return 0
 	}

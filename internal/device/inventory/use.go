@@ -16,10 +16,7 @@ import (
 // markUsed sets InUse on each function whose interfaces or disks the host depends on.
 func (s *Scanner) markUsed(functions []*device.Function) {
 	u := newUses(s.limited)
-	u.netlink = sync.OnceValue(func() network {
-		s.renewNetwork(functions)
-		return s.network
-	})
+	u.netlink = sync.OnceValue(func() network { return s.renewNetwork(functions) })
 	for _, f := range functions {
 		f.InUse, f.UsedByPod = u.of(f)
 	}

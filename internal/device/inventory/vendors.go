@@ -19,7 +19,7 @@ type Config struct {
 	Spec *v1alpha1.DeviceNodeSpec
 	// Serving holds the vendors of whose GPUs Riser serves or has changed some.
 	Serving map[v1alpha1.Vendor]bool
-	// Faults are the journalled ones, by boot ID and then by address.
+	// Faults come from the journal, by boot ID and then by address.
 	Faults map[string]map[string][]device.Fault
 	// Blocked holds the vendors that have released something for a step which is overdue. A stale
 	// observation then counts as no answer, since it would hide a new fault for as long as the step blocks.
@@ -100,7 +100,7 @@ func (s *Scanner) addVendor(ctx context.Context, inv *device.Inventory, vendor d
 		state.allowed = allowed
 	}
 	absent, neverAsked := len(gpus) == 0 && state.allowed == "", state.last.Driver.Vendor == ""
-	// A session that does not know whose the driver is could load another.
+	// Without the record, a session could load the host's driver in place of Riser's.
 	if skip := absent || err != nil; skip && neverAsked {
 		return err
 	}
@@ -131,7 +131,7 @@ func (s *Scanner) addVendor(ctx context.Context, inv *device.Inventory, vendor d
 	return err
 }
 
-// observe brings the host to a goal and returns a vendor's observation, or the last one if the vendor does not answer in time.
+// observe brings the host to a goal and returns a vendor's observation, or its last observation if the vendor does not answer in time.
 func (s *Scanner) observe(
 	ctx context.Context, vendor v1alpha1.Vendor, gpus []*device.Function, goal device.HostGoal, journalled map[string][]device.Fault,
 ) (_ device.Observation, answered bool) {

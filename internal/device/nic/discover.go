@@ -34,11 +34,8 @@ func (Family) Discover(r host.Reader, f *device.Function) error {
 // netDir returns the directory that lists a function's interfaces. A virtio NIC has it one level down.
 func netDir(r host.Reader, f *device.Function) string {
 	if f.Driver == "virtio-pci" {
-		children, _ := host.List(r, pci.Path(f.Address, "."))
-		for _, child := range children {
-			if strings.HasPrefix(child, "virtio") {
-				return pci.Path(f.Address, child+"/net")
-			}
+		if children, _ := host.Glob(r.ReadDir, pci.Path(f.Address, "virtio*")); len(children) > 0 {
+			return children[0] + "/net"
 		}
 	}
 	return pci.Path(f.Address, "net")
@@ -135,12 +132,6 @@ func readRDMA(r host.Reader, f *device.Function) error {
 
 // RDMAMode returns the mode of a machine's RDMA subsystem, or "" if that is not loaded.
 func RDMAMode(r host.Reader) v1alpha1.RDMAMode {
-	switch shared, _ := host.Attribute(r, "/sys/module/ib_core/parameters/netns_mode"); shared {
-	case "Y":
-		return v1alpha1.RDMAShared
-	case "N":
-		return v1alpha1.RDMAExclusive
-	default:
-		return ""
-	}
+	modes := map[string]v1alpha1.RDMAMode{"Y": v1alpha1.RDMAShared, "N": v1alpha1.RDMAExclusive}
+	return modes[host.Text(r, "/sys/module/ib_core/parameters/netns_mode")]
 }

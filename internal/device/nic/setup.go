@@ -33,8 +33,8 @@ func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
 }
 
 func unitGoals(f *device.Function, want device.Want) []device.Goal {
-	claim := want.Assignment
-	if claim == nil || claim.Mode != v1alpha1.ModeContainer {
+	assignment := want.Assignment
+	if assignment == nil || assignment.Mode != v1alpha1.ModeContainer {
 		return nil
 	}
 	driver := f.Driver
@@ -43,9 +43,9 @@ func unitGoals(f *device.Function, want device.Want) []device.Goal {
 			driver = device.DriverDefault
 		}
 	}
-	goals := []device.Goal{{Setting: device.SettingDriver, Value: driver, Policy: claim.Policy}}
-	if claim.MTU != 0 {
-		goals = append(goals, device.Goal{Setting: device.SettingMTU, Value: strconv.Itoa(claim.MTU), Policy: claim.Policy})
+	goals := []device.Goal{{Setting: device.SettingDriver, Value: driver, Policy: assignment.Policy}}
+	if assignment.MTU != 0 {
+		goals = append(goals, device.Goal{Setting: device.SettingMTU, Value: strconv.Itoa(assignment.MTU), Policy: assignment.Policy})
 	}
 	return goals
 }
@@ -66,17 +66,18 @@ func cardMTU(f *device.Function, want device.Want) []device.Goal {
 // cardLink brings up a card that Riser gives its VFs, as they carry no traffic while it is down.
 func cardLink(f *device.Function, want device.Want) []device.Goal {
 	d := want.Division
-	if _, changed := want.Original[device.SettingNumVFs]; d == nil || !changed && f.NumVFs() == d.NumVFs {
+	_, changed := want.Original[device.SettingNumVFs]
+	if asFound := d != nil && !changed && f.NumVFs() == d.NumVFs; asFound || d == nil {
 		return nil
 	}
 	return []device.Goal{{Setting: device.SettingLink, Value: device.LinkUp, Policy: d.Policy}}
 }
 
 // Access adds the nodes of RDMA and vhost-net, where the pool asks for them.
-func (Family) Access(f *device.Function, claim device.PoolAssignment, machine v1alpha1.HostStatus) (device.Access, error) {
+func (Family) Access(f *device.Function, assignment device.PoolAssignment, machine v1alpha1.HostStatus) (device.Access, error) {
 	access := device.Access{Info: map[string]map[string]string{}}
 	switch rdma := f.Net.RDMA; {
-	case !claim.RDMA:
+	case !assignment.RDMA:
 	case rdma != nil:
 		section := map[string]string{}
 		if rdma.Name != "" {
@@ -89,7 +90,7 @@ func (Family) Access(f *device.Function, claim device.PoolAssignment, machine v1
 	case f.OnHostDriver() && !f.InOtherNetns:
 		return access, errors.New("it has no RDMA device. Load its RDMA driver and ib_uverbs, or remove rdma from the pool")
 	}
-	if claim.VhostNet {
+	if assignment.VhostNet {
 		if !machine.VhostNet {
 			return access, fmt.Errorf("the host lacks %s or %s. Load the modules vhost_net and tun, or remove vhostNet from the pool", vhostNode, tunNode)
 		}
@@ -101,10 +102,11 @@ func (Family) Access(f *device.Function, claim device.PoolAssignment, machine v1
 
 // Apply makes VFs, or sets an interface's MTU, state or address.
 func (Family) Apply(_ context.Context, m host.Machine, step device.Step) error {
-	if step.Action == device.ActionSetNumVFs {
+	switch step.Action {
+	case device.ActionSetNumVFs:
 		return makeVFs(m, step)
-	}
-	if step.Action != device.ActionSetMTU && step.Action != device.ActionSetLink && step.Action != device.ActionSetMAC {
+	case device.ActionSetMTU, device.ActionSetLink, device.ActionSetMAC:
+	default:
 		return device.ErrNotMine
 	}
 	// The name is read afresh, because udev renames an interface just after it appears.

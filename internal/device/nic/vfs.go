@@ -1,10 +1,13 @@
 package nic
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"syscall"
 
 	"riser.io/riser/api/v1alpha1"
@@ -24,7 +27,7 @@ func makeVFs(m host.Machine, step device.Step) error {
 		return errors.Join(pci.SetNumVFs(m, card.Address, step.Value), m.Files().Remove(marker))
 	}
 	if err := m.Files().WriteFile(marker, nil, 0o644); err != nil {
-		return fmt.Errorf("writing %s: %w", marker, host.Cause(err))
+		return err
 	}
 	if err := pci.SetNumVFs(m, card.Address, step.Value); err != nil {
 		return errors.Join(err, m.Files().Remove(marker))
@@ -52,12 +55,16 @@ func addressVFs(m host.Machine, stale *device.Function) error {
 		return err
 	}
 	name := card.Net.Interfaces[0]
-	seed, err := m.PermanentAddress(name)
+	links, err := m.Links()
 	if err != nil {
 		return err
 	}
+	link, listed := links[name]
+	if !listed {
+		return fmt.Errorf("finding %s: %w", name, syscall.ENODEV)
+	}
 	for _, vf := range card.VFs {
-		address := stableAddress(seed, vf.Index, card.Net.LinkType)
+		address := stableAddress(link.PermanentAddress, vf.Index, card.Net.LinkType)
 		switch err := m.SetVFAddress(name, vf.Index, address); {
 		case errors.Is(err, errors.ErrUnsupported), errors.Is(err, syscall.EPERM):
 			return nil // As on a DPU, whose own processor decides.
@@ -96,4 +103,46 @@ func stableAddress(port net.HardwareAddr, index int, link v1alpha1.LinkType) net
 	const group, local = 1, 2
 	sum[0] = sum[0]&^group | local
 	return sum[:length]
+}
+
+// VFStates tells, among the settings of a port's VFs, the addresses that Riser derives from the port's own.
+func VFStates(port net.HardwareAddr, link v1alpha1.LinkType, settings []host.VFSettings) []device.VFState {
+	var states []device.VFState
+	for index, vf := range settings {
+		states = append(states, device.VFState{VFSettings: vf, RisersAddress: cmp.Or(vf.MAC, vf.PortGUID) == stableAddress(port, index, link).String()})
+	}
+	return states
+}
+
+// restoreVFs gives a card's new VFs the settings that those before them were found with, and reads them back.
+func restoreVFs(m host.Machine, stale *device.Function, found []host.VFSettings) error {
+	card, err := readCard(m, stale)
+	if err != nil {
+		return err
+	}
+	if len(card.Net.Interfaces) == 0 {
+		return errors.New("the card has no network interface on the host")
+	}
+	name := card.Net.Interfaces[0]
+	if len(card.VFs) != len(found) {
+		return fmt.Errorf("%s shows %d VFs, and not %d", name, len(card.VFs), len(found))
+	}
+	if err := m.SetVFSettings(name, maps.Collect(slices.All(found))); err != nil {
+		return fmt.Errorf("the driver of %s refused: %w", name, err)
+	}
+	for _, vf := range card.VFs {
+		// A VF's driver takes its MAC address and its GUIDs from the card only as it starts.
+		if was := found[vf.Index]; cmp.Or(was.MAC, was.NodeGUID, was.PortGUID) != "" {
+			if err := pci.Reprobe(m, vf.Address); err != nil {
+				return fmt.Errorf("%s: %w", vf.Address, err)
+			}
+		}
+	}
+	now, err := m.VFSettings(name)
+	for index, settings := range now[:min(len(now), len(found))] {
+		if !(device.VFState{VFSettings: settings}).Is(found[index]) {
+			return fmt.Errorf("the driver of %s accepted them, but VF %d reads %+v", name, index, settings)
+		}
+	}
+	return err
 }

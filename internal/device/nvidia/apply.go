@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/mig"
 	"riser.io/riser/internal/device/nvidia/nvml"
 )
 
@@ -20,13 +21,13 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 	case ActionSetVGPUs:
 		return setVGPUs(s.site.Machine, step.Function.Address, step.Value)
 	case device.ActionSwitchDriver:
-		return s.switchDriver(ctx, step.Value != "")
+		return s.switchDriver(step.Value != "")
 	default:
 		return fmt.Errorf("%s: %w", step.Action, device.ErrNotMine)
 	}
 }
 
-func (s *session) switchDriver(ctx context.Context, install bool) error {
+func (s *session) switchDriver(install bool) error {
 	s.dividing.Lock()
 	defer s.dividing.Unlock()
 	s.mu.Lock()
@@ -39,7 +40,7 @@ func (s *session) switchDriver(ctx context.Context, install bool) error {
 	if err := errors.Join(s.disconnect(), s.ledger.discard()); err != nil || !install {
 		return err
 	}
-	return clearHost(ctx, s.site.Machine)
+	return clearHost(s.site.Machine)
 }
 
 func (s *session) divide(ctx context.Context, step device.Step) error {
@@ -105,7 +106,7 @@ func setMIG(ctx context.Context, client *nvml.Client, address, value string) err
 			return errors.New("the GPU has no room for these slices")
 		}
 		for _, p := range placements {
-			layout.Instances = append(layout.Instances, nvml.Instance{Profile: p.profile.Name, Start: int(p.start)})
+			layout.Instances = append(layout.Instances, mig.Instance{Profile: p.profile.Name, Start: int(p.start)})
 		}
 	}
 	if gpu, err = setLayout(ctx, client, gpu, layout); err != nil {
@@ -118,15 +119,15 @@ func setMIG(ctx context.Context, client *nvml.Client, address, value string) err
 }
 
 // restoreMIG gives a GPU the very instances that it was found with, and reads them back.
-func restoreMIG(ctx context.Context, client *nvml.Client, address string, found []device.MIGInstance) error {
+func restoreMIG(ctx context.Context, client *nvml.Client, address string, found []mig.Instance) error {
 	gpu, err := readGPU(ctx, client, address)
 	if err != nil {
 		return err
 	}
-	if gpu, err = setLayout(ctx, client, gpu, layoutOf(found)); err != nil {
+	if gpu, err = setLayout(ctx, client, gpu, nvml.Layout{Enabled: true, Instances: found}); err != nil {
 		return err
 	}
-	if now := instancesOf(gpu.MIG.Layout); !slices.EqualFunc(now, found, device.MIGInstance.Equal) {
+	if now := gpu.MIG.Instances; !slices.EqualFunc(now, found, mig.Instance.Equal) {
 		return fmt.Errorf("the driver accepted the instances %+v, but reports %+v", found, now)
 	}
 	return nil

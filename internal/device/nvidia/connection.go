@@ -26,7 +26,7 @@ const watchInterval = 3 * time.Second
 type connection struct {
 	*nvml.Client
 	driver *installation
-	// bound are the GPUs that the driver had when the child started. It sees no others.
+	// bound are the GPUs that the driver had when the child started. The child sees no others.
 	bound []string
 
 	// seen is the last reading, and nil if that is out of date.
@@ -46,7 +46,7 @@ type connection struct {
 type reading struct {
 	survey nvml.Survey
 	nodes  []string
-	// podReady is a driver pod's own word, which it takes back before it unloads.
+	// podReady is true while a driver pod's ready file exists. The pod removes the file before it unloads the driver.
 	podReady bool
 	files    stamp
 }
@@ -60,7 +60,7 @@ func (c *connection) read(ctx context.Context, site device.Site) (*reading, erro
 	if seen := c.seen.Load(); seen != nil {
 		return seen, nil
 	}
-	// A change that ends during the call replaces this, and so is not taken for seen.
+	// A change that ends during the call clears the placeholder, so that an outdated reading is not cached.
 	asking := &reading{}
 	c.seen.Store(asking)
 	survey, err := c.Survey(ctx)
@@ -88,7 +88,7 @@ func (c *connection) watch(ctx context.Context, site device.Site) {
 		}
 		survey, err := c.Survey(ctx)
 		now := c.reading(survey, site.Reader)
-		if err != nil || !reflect.DeepEqual(now, c.seen.Load()) || !c.driver.same(c.driver.again(site.Reader)) {
+		if err != nil || !reflect.DeepEqual(now, c.seen.Load()) || !c.driver.same(c.driver.refreshed(site.Reader)) {
 			c.seen.Store(nil)
 			site.Changed()
 		}
@@ -98,12 +98,12 @@ func (c *connection) watch(ctx context.Context, site device.Site) {
 // noOtherGPUs repeats what the CDI spec sets. Were CDI off, NVIDIA's runtime would give a container every GPU that its image names.
 var noOtherGPUs = map[string]string{visibleDevices: "void"}
 
-// editsKey tells a slice from a later one that has the same UUID and other files.
+// editsKey tells a slice from a later slice that has the same UUID and other files.
 func editsKey(gpu *device.GPU) string { return gpu.ID + " " + strings.Join(gpu.Files, " ") }
 
-// grant gives each GPU that is not divided, and each slice, its Access. It says, by address,
+// setAccess gives each GPU that is not divided, and each slice, its Access. It says, by address,
 // why that has failed for a GPU.
-func (c *connection) grant(ctx context.Context, gpus map[string]*device.GPU, ldconfig string) (map[string]string, error) {
+func (c *connection) setAccess(ctx context.Context, gpus map[string]*device.GPU, ldconfig string) (map[string]string, error) {
 	cards := map[*device.GPU]string{}
 	for address, gpu := range gpus {
 		if !gpu.Divided {

@@ -1,6 +1,7 @@
 package nvidia
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -30,13 +31,13 @@ func describe(gpus []nvml.GPU, known map[string][]v1alpha1.MIGProfile) map[strin
 		}
 		if gpu.MIG != nil {
 			whole.Divided, whole.NVIDIA.MIGProfiles = gpu.MIG.Enabled, known[gpu.Name]
-			whole.Instances = instancesOf(gpu.MIG.Layout)
+			whole.Instances = gpu.MIG.Instances
 			if gpu.MIG.PendingEnabled != gpu.MIG.Enabled {
 				whole.Pending = SettingMIG
 			}
 			whole.Settings = map[string]string{string(SettingMIG): settingOf(*gpu.MIG)}
 		}
-		for _, slice := range slicesOf(gpu) {
+		for _, slice := range gpu.Slices() {
 			whole.Slices = append(whole.Slices, describeSlice(slice, whole))
 		}
 		described[gpu.Address] = whole
@@ -55,19 +56,9 @@ func describeSlice(slice nvml.Slice, whole *device.GPU) *device.GPU {
 	return described
 }
 
-func slicesOf(gpu nvml.GPU) []nvml.Slice {
-	if gpu.MIG == nil {
-		return nil
-	}
-	return gpu.MIG.Slices
-}
-
 func profilesOf(gpu nvml.GPU) []v1alpha1.MIGProfile {
-	if gpu.MIG == nil {
-		return nil
-	}
 	var profiles []v1alpha1.MIGProfile
-	for _, p := range gpu.MIG.Profiles {
+	for _, p := range cmp.Or(gpu.MIG, &nvml.MIG{}).Profiles {
 		profile := v1alpha1.MIGProfile{Name: p.Name, Limit: int32(p.Max), Size: int32(p.Size), Starts: []int32{}}
 		for _, start := range p.Starts {
 			profile.Starts = append(profile.Starts, int32(start))

@@ -9,34 +9,34 @@ import (
 	"riser.io/riser/internal/device"
 )
 
-// Divide gives each GPU the slices of its asks, in order, for as long as they fit. No GPU follows another.
-func (Vendor) Divide(gpus []*device.Function, asks map[string][]device.DivisionRequest, _ func(*device.Function) map[device.Setting]string) map[string]device.Decision {
+// Divide gives each GPU the slices of its requests, in order, for as long as they fit. No GPU follows another.
+func (Vendor) Divide(gpus []*device.Function, requests map[string][]device.DivisionRequest, _ func(*device.Function) map[device.Setting]string) map[string]device.Decision {
 	decisions := map[string]device.Decision{}
 	for _, f := range gpus {
-		switch _, virtual := f.Current(SettingVGPU); {
-		case len(asks[f.Address]) == 0:
-		case virtual:
-			decisions[f.Address] = divideVGPUs(f, asks[f.Address])
+		switch {
+		case len(requests[f.Address]) == 0:
+		case f.Knows(SettingVGPU):
+			decisions[f.Address] = divideVGPUs(f, requests[f.Address])
 		default:
-			decisions[f.Address] = divide(f, asks[f.Address])
+			decisions[f.Address] = divide(f, requests[f.Address])
 		}
 	}
 	return decisions
 }
 
-func divide(f *device.Function, asks []device.DivisionRequest) device.Decision {
+func divide(f *device.Function, requests []device.DivisionRequest) device.Decision {
 	decision := device.Decision{Refusals: map[int]device.Refusal{}}
 	current, capable := f.Current(SettingMIG)
 	offered := details(f).MIGProfiles
 	var chosen []string
-	for _, ask := range asks {
+	for _, request := range requests {
 		var refusal *device.Refusal
 		switch {
-		case ask.VGPU != nil:
+		case request.VGPU != nil:
 			refusal = &device.Refusal{Why: "its driver is not the vGPU Manager. Install that, or set drivers.nvidia.module to VGPUManager"}
-		case ask.MIG == nil:
+		case request.MIG == nil:
 			refusal = &device.Refusal{Why: "only AMD's GPUs have partition modes. Use mig in place of partition"}
-		case ask.MIG.Profile == v1alpha1.AnyProfile:
+		case request.MIG.Profile == v1alpha1.AnyProfile:
 			continue
 		case f.GPU.NVIDIA == nil: // Only the kernel has described it, as in a capture.
 			decision.Partial = true
@@ -45,42 +45,42 @@ func divide(f *device.Function, asks []device.DivisionRequest) device.Decision {
 		case len(offered) == 0 && current == migOff:
 			decision.Partial = true
 		default:
-			chosen, refusal = extend(offered, chosen, *ask.MIG, decision.Rank)
+			chosen, refusal = extend(offered, chosen, *request.MIG, decision.Rank)
 		}
 		if refusal != nil {
-			decision.Refusals[ask.Rank] = *refusal
+			decision.Refusals[request.Rank] = *refusal
 			continue
 		}
 		if decision.Settings == nil {
-			decision.Rank = ask.Rank
+			decision.Rank = request.Rank
 		}
 		decision.Settings = map[device.Setting]string{SettingMIG: migValue(chosen)}
 	}
 	return decision
 }
 
-// extend adds an ask's slices to those chosen so far, the first of which the pool of rank first asked for.
-func extend(offered []v1alpha1.MIGProfile, chosen []string, ask v1alpha1.MIG, first int) ([]string, *device.Refusal) {
-	if _, ok := findProfile(offered, ask.Profile); !ok {
+// extend adds a request's slices to those chosen so far, the first of which the pool of rank first asked for.
+func extend(offered []v1alpha1.MIGProfile, chosen []string, request v1alpha1.MIG, first int) ([]string, *device.Refusal) {
+	if findProfile(offered, request.Profile).Name == "" {
 		var names []string
 		for _, profile := range offered {
 			names = append(names, profile.Name)
 		}
-		return chosen, &device.Refusal{Why: fmt.Sprintf("it has no MIG profile %s. Choose one of %s", ask.Profile, strings.Join(names, ", "))}
+		return chosen, &device.Refusal{Why: fmt.Sprintf("it has no MIG profile %s. Choose one of %s", request.Profile, strings.Join(names, ", "))}
 	}
-	left := room(offered, chosen, ask.Profile)
+	left := room(offered, chosen, request.Profile)
 	count := max(left, 1)
-	if ask.Count != nil {
-		count = int(*ask.Count)
+	if request.Count != nil {
+		count = int(*request.Count)
 	}
-	switch most := room(offered, nil, ask.Profile); {
+	switch most := room(offered, nil, request.Profile); {
 	case count > most:
-		return chosen, &device.Refusal{Why: fmt.Sprintf("it holds at most %d of the MIG profile %s. Lower the count", most, ask.Profile)}
+		return chosen, &device.Refusal{Why: fmt.Sprintf("it holds at most %d of the MIG profile %s. Lower the count", most, request.Profile)}
 	case count > left:
 		return chosen, &device.Refusal{Winner: &first, Why: fmt.Sprintf(
-			"beside the slices %s it has room for %d of %s. Lower a count, or match other GPUs", migValue(chosen), left, ask.Profile)}
+			"beside the slices %s it has room for %d of %s. Lower a count, or match other GPUs", migValue(chosen), left, request.Profile)}
 	default:
-		return append(chosen, slices.Repeat([]string{ask.Profile}, count)...), nil
+		return append(chosen, slices.Repeat([]string{request.Profile}, count)...), nil
 	}
 }
 
@@ -97,7 +97,7 @@ func room(offered []v1alpha1.MIGProfile, chosen []string, profile string) int {
 
 // Slices reads the slices off the vGPU or the MIG setting.
 func (Vendor) Slices(f *device.Function, settings map[device.Setting]string) device.Prediction {
-	if _, virtual := f.Current(SettingVGPU); virtual {
+	if f.Knows(SettingVGPU) {
 		return predictVGPUs(settings[SettingVGPU])
 	}
 	value, set := settings[SettingMIG]

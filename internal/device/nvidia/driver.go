@@ -39,7 +39,7 @@ func (s *session) findDriver(goal device.HostGoal) error {
 	switch {
 	case s.driver == nil:
 		return errors.New(searched(paths))
-	case s.foreignPod && !podReady: // That pod cannot unload the driver until Riser lets go.
+	case s.foreignPod && !podReady: // The other operator's pod cannot unload the driver until Riser lets go.
 		return errors.New("the driver pod that another operator runs has stopped. If this lasts, see that pod")
 	default:
 		return nil

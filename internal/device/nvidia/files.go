@@ -15,7 +15,7 @@ import (
 // readyFile tells NVIDIA's own tools that the driver is up, and where it is.
 const readyFile = "/run/nvidia/validations/driver-ready"
 
-// writeReadyFile leaves one that someone else has written alone.
+// writeReadyFile does not replace a file that someone else has written.
 func writeReadyFile(l *ledger, driver *installation) error {
 	inContainer := func(root string) string {
 		if root == driver.root && !driver.onHost {
@@ -25,7 +25,8 @@ func writeReadyFile(l *ledger, driver *installation) error {
 	}
 	text := fmt.Sprintf("IS_HOST_DRIVER=%t\nNVIDIA_DRIVER_ROOT=%s\nDRIVER_ROOT_CTR_PATH=%s\nNVIDIA_DEV_ROOT=%s\nDEV_ROOT_CTR_PATH=%s\n",
 		driver.onHost, driver.root, inContainer(driver.root), driver.devRoot, inContainer(driver.devRoot))
-	if old, err := l.machine.ReadFile(readyFile); err == nil && (string(old) == text || !l.owns(readyFile)) {
+	old, err := l.machine.ReadFile(readyFile)
+	if keep := string(old) == text || !l.owns(readyFile); keep && err == nil {
 		return nil
 	}
 	return l.create(readyFile, func() error { return l.machine.Files().WriteFile(readyFile, []byte(text), 0o644) })
@@ -35,14 +36,9 @@ func removeReadyFile(l *ledger) error {
 	return l.remove(func(file string) bool { return file == readyFile })
 }
 
-// hookPlaces are where the hook may go, best first. All are Riser's by name. The second is for
+// hookDirs are where the hook may go, best first. All are Riser's by name. The second is for
 // Container-Optimized OS, which lets nothing else that is writable be executed.
-func hookPlaces() []string {
-	return []string{
-		"/var/lib/riser/bin/" + nvml.HookProgram, "/home/kubernetes/bin/riser/" + nvml.HookProgram,
-		"/opt/riser/" + nvml.HookProgram, "/run/riser/bin/" + nvml.HookProgram,
-	}
-}
+var hookDirs = []string{"/var/lib/riser/bin/", "/home/kubernetes/bin/riser/", "/opt/riser/", "/run/riser/bin/"}
 
 // installHook copies the CDI hook to where the container runtime can execute it, and returns that path.
 func installHook(m host.Machine) (string, error) {
@@ -56,7 +52,8 @@ func installHook(m host.Machine) (string, error) {
 	}
 	mounts, _ := host.Attribute(m, "/proc/1/mountinfo") // Without it, the first place that takes the file must do.
 	var refusals []string
-	for _, place := range hookPlaces() {
+	for _, dir := range hookDirs {
+		place := dir + nvml.HookProgram
 		switch {
 		case strings.HasPrefix(place, "/home/") && !m.Exists(path.Dir(path.Dir(place))):
 			continue
@@ -75,8 +72,8 @@ func installHook(m host.Machine) (string, error) {
 
 func removeHook(m host.Machine) error {
 	var errs []error
-	for _, place := range hookPlaces() {
-		errs = append(errs, removeWithDir(m, place))
+	for _, dir := range hookDirs {
+		errs = append(errs, removeWithDir(m, dir+nvml.HookProgram))
 	}
 	return errors.Join(errs...)
 }

@@ -16,16 +16,16 @@ type healthReading struct {
 	withoutFiles map[string]string
 }
 
-// symptoms are all that the GPUs' health is judged by.
-type symptoms struct {
+// healthInputs are all that the GPUs' health is judged by.
+type healthInputs struct {
 	health v1alpha1.Health
 	healthReading
 	xids         map[string]device.Fault
 	containedECC map[string]uint64
 }
 
-// judge returns the faults of the bound GPUs.
-func (s symptoms) judge() map[string][]device.Fault {
+// faults returns the faults of the bound GPUs.
+func (s healthInputs) faults() map[string][]device.Fault {
 	faults := map[string][]device.Fault{}
 	for _, address := range s.bound {
 		if i := slices.IndexFunc(s.survey.GPUs, func(gpu nvml.GPU) bool { return gpu.Address == address }); i < 0 {
@@ -37,7 +37,7 @@ func (s symptoms) judge() map[string][]device.Fault {
 	return faults
 }
 
-func (s symptoms) faultsOf(gpu nvml.GPU) (faults []device.Fault) {
+func (s healthInputs) faultsOf(gpu nvml.GPU) (faults []device.Fault) {
 	recovery := v1alpha1.RecoveryReset
 	if gpu.Recovery == nvml.RecoveryReboot {
 		recovery = v1alpha1.RecoveryReboot
@@ -65,7 +65,7 @@ func (s symptoms) faultsOf(gpu nvml.GPU) (faults []device.Fault) {
 	return faults
 }
 
-func (s symptoms) faultsOfLost(address string) (faults []device.Fault) {
+func (s healthInputs) faultsOfLost(address string) (faults []device.Fault) {
 	if xid, reported := s.xids[address]; reported {
 		xid.Acknowledged, xid.Recovery = true, v1alpha1.RecoveryReboot
 		faults = append(faults, xid)

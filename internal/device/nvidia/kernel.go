@@ -1,6 +1,7 @@
 package nvidia
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -22,12 +23,7 @@ var versionPattern = regexp.MustCompile(`\b[0-9]{3,}\.[0-9]+(\.[0-9]+)?\b`)
 
 // loadedVersion returns the version of the kernel module, or "" if it is not loaded.
 func loadedVersion(r host.Reader) string {
-	for _, file := range []string{"/sys/module/nvidia/version", procDir + "/version"} {
-		if text, _ := host.Attribute(r, file); text != "" {
-			return versionPattern.FindString(text)
-		}
-	}
-	return ""
+	return versionPattern.FindString(cmp.Or(host.Text(r, "/sys/module/nvidia/version"), host.Text(r, procDir+"/version")))
 }
 
 // boundAddresses returns the addresses of the GPUs that are on NVIDIA's driver.
@@ -43,9 +39,8 @@ func boundAddresses(gpus []*device.Function) []string {
 
 // information returns what the kernel module says of a GPU, by the name of each line.
 func information(r host.Reader, address string) map[string]string {
-	text, _ := host.Attribute(r, informationDir+"/"+address+"/information")
 	facts := map[string]string{}
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(host.Text(r, informationDir+"/"+address+"/information")) {
 		key, value, _ := strings.Cut(line, ":")
 		facts[key] = strings.TrimSpace(value)
 	}
@@ -86,7 +81,6 @@ func lacksFabricManager(r host.Reader) bool {
 	}
 	processes, _ := host.List(r, "/proc")
 	return !slices.ContainsFunc(processes, func(pid string) bool {
-		name, _ := host.Attribute(r, "/proc/"+pid+"/comm")
-		return name == "nv-fabricmanage" // The kernel keeps 15 characters.
+		return host.Text(r, "/proc/"+pid+"/comm") == "nv-fabricmanage" // The kernel keeps 15 characters.
 	})
 }

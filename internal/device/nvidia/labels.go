@@ -41,13 +41,10 @@ func (Vendor) Labels(driver v1alpha1.DriverStatus, members []device.Member) map[
 	l.setParts("cuda.runtime", driver.Facts[factCUDA], "major", "minor")
 
 	l.set("mig.strategy", "single")
-	l.set("mig.capable", strconv.FormatBool(slices.ContainsFunc(members, func(m device.Member) bool {
-		_, capable := card(m).Current(SettingMIG)
-		return capable
-	})))
+	l.set("mig.capable", strconv.FormatBool(slices.ContainsFunc(members, func(m device.Member) bool { return m.Whole().Knows(SettingMIG) })))
 	byProfile := map[string][]device.Member{}
 	for _, m := range members {
-		if m.IsSlice() && !plain(m) {
+		if m.IsSlice() && !isPlainGPU(m) {
 			byProfile[m.GPU.Profile] = append(byProfile[m.GPU.Profile], m)
 		}
 	}
@@ -56,9 +53,9 @@ func (Vendor) Labels(driver v1alpha1.DriverStatus, members []device.Member) map[
 		l.describe("mig-"+strings.ReplaceAll(profile, "+", "."), group)
 	}
 
-	group := commonest(headline(members))
+	group := mostCommonProduct(labelledMembers(members))
 	l.describe("gpu", group)
-	gpu := card(group[0])
+	gpu := group[0].Whole()
 	l.set("gpu.family", details(gpu).Architecture)
 	l.set("gpu.clique", details(gpu).Clique)
 	l.setParts("gpu.compute", details(gpu).ComputeCapability, "major", "minor")
@@ -69,25 +66,17 @@ func (Vendor) Labels(driver v1alpha1.DriverStatus, members []device.Member) map[
 	return l
 }
 
-// plain reports whether pods ask for a member as nvidia.com/gpu.
-func plain(m device.Member) bool {
+// isPlainGPU reports whether pods ask for a member as nvidia.com/gpu.
+func isPlainGPU(m device.Member) bool {
 	return strings.TrimSuffix(m.Assignment.Resource, sharedSuffix) == gpuResource
 }
 
-// card returns the whole GPU that a member is, or is a slice of.
-func card(m device.Member) *device.Function {
-	if m.IsSlice() {
-		return m.Parent
-	}
-	return m.Function
-}
-
-// headline returns what the gpu.* labels describe: the units of nvidia.com/gpu or, without any, the cards.
-func headline(members []device.Member) []device.Member {
+// labelledMembers returns what the gpu.* labels describe: the units of nvidia.com/gpu or, without any, the cards.
+func labelledMembers(members []device.Member) []device.Member {
 	var units, cards []device.Member
 	for _, m := range members {
 		switch {
-		case plain(m):
+		case isPlainGPU(m):
 			units = append(units, m)
 		case !m.IsSlice():
 			cards = append(cards, m)
@@ -101,8 +90,8 @@ func headline(members []device.Member) []device.Member {
 	return cards
 }
 
-// commonest returns the members of the product that has the most, since a label holds only one.
-func commonest(members []device.Member) []device.Member {
+// mostCommonProduct returns the members of the product that has the most, since a label holds only one.
+func mostCommonProduct(members []device.Member) []device.Member {
 	var most []device.Member
 	byProduct := map[string][]device.Member{}
 	for _, m := range members {
@@ -117,7 +106,7 @@ func commonest(members []device.Member) []device.Member {
 // product returns a member's name. A long one is cut so that its suffixes stay.
 func product(m device.Member) string {
 	var name, suffix string
-	if gpu := card(m).GPU; gpu != nil {
+	if gpu := m.Whole().GPU; gpu != nil {
 		name = gpu.Name
 	}
 	if m.IsSlice() {

@@ -31,13 +31,13 @@ func members(index int, name string, claim device.PoolAssignment, profiles ...st
 
 func TestLabelsAreThoseThatUsersSelectOn(t *testing.T) {
 	const h100 = "NVIDIA H100 80GB HBM3"
-	plain := device.PoolAssignment{Resource: "nvidia.com/gpu"}
+	isPlainGPU := device.PoolAssignment{Resource: "nvidia.com/gpu"}
 	driver := v1alpha1.DriverStatus{Version: "550.107.02", Facts: map[string]string{factCUDA: "12.4", factMachine: "Standard PC (Q35)"}}
 	for name, test := range map[string]struct {
 		members []device.Member
 		want    map[string]string
 	}{
-		"whole GPUs": {slices.Concat(members(0, "Tesla T4", plain), members(1, h100, plain), members(2, h100, plain)), map[string]string{
+		"whole GPUs": {slices.Concat(members(0, "Tesla T4", isPlainGPU), members(1, h100, isPlainGPU), members(2, h100, isPlainGPU)), map[string]string{
 			"gpu.present": "true", "gpu.product": "NVIDIA-H100-80GB-HBM3", "gpu.count": "2", "gpu.memory": "81559", "gpu.replicas": "1",
 			"gpu.family": "hopper", "gpu.compute.major": "9", "gpu.compute.minor": "0", "gpu.mode": "compute", "gpu.machine": "Standard-PC-Q35",
 			"gpu.sharing-strategy": "none", "mig.capable": "true", "mig.strategy": "single", "cuda.driver-version.full": "550.107.02",
@@ -47,7 +47,7 @@ func TestLabelsAreThoseThatUsersSelectOn(t *testing.T) {
 			"gpu.product": "Tesla-T4-SHARED", "gpu.count": "1", "gpu.replicas": "4", "gpu.sharing-strategy": "time-slicing",
 		}},
 		"shared and renamed": {members(0, "Tesla T4", device.PoolAssignment{Resource: "nvidia.com/gpu.shared", Replicas: 4}), map[string]string{"gpu.product": "Tesla-T4"}},
-		"slices as GPUs": {members(0, h100, plain, "1g.10gb", "1g.10gb"), map[string]string{
+		"slices as GPUs": {members(0, h100, isPlainGPU, "1g.10gb", "1g.10gb"), map[string]string{
 			"gpu.product": "NVIDIA-H100-80GB-HBM3-MIG-1g.10gb", "gpu.count": "2", "gpu.memory": "9984", "mig.strategy": "single",
 		}},
 		"slices by profile": {members(0, h100, device.PoolAssignment{Resource: "nvidia.com/mig-1g.10gb"}, "1g.10gb", "1g.10gb", "1g.10gb+me"), map[string]string{

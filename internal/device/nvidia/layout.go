@@ -6,12 +6,10 @@ import (
 	"strings"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/nvidia/nvml"
 )
 
-// The values of SettingMIG that name no slices. Any other is a sorted list of profiles,
-// such as "1g.10gb,1g.10gb,3g.40gb". Placement is left out, as no pod can tell one from another.
+// The values of SettingMIG that name no slices. Any other value is a sorted list of profiles,
+// such as "1g.10gb,1g.10gb,3g.40gb". Placement is left out, as no pod can tell placements apart.
 const (
 	migOff = "off"
 	migOn  = "on"
@@ -39,12 +37,12 @@ type placement struct {
 // blocks returns a bit for each memory block that the slice takes.
 func (p placement) blocks() uint64 { return (1<<p.profile.Size - 1) << p.start }
 
-func findProfile(offered []v1alpha1.MIGProfile, name string) (v1alpha1.MIGProfile, bool) {
-	i := slices.IndexFunc(offered, func(profile v1alpha1.MIGProfile) bool { return profile.Name == name })
-	if i < 0 {
-		return v1alpha1.MIGProfile{}, false
+// findProfile returns the zero profile, of which none fits, if the GPU offers none by that name.
+func findProfile(offered []v1alpha1.MIGProfile, name string) v1alpha1.MIGProfile {
+	if i := slices.IndexFunc(offered, func(profile v1alpha1.MIGProfile) bool { return profile.Name == name }); i >= 0 {
+		return offered[i]
 	}
-	return offered[i], true
+	return v1alpha1.MIGProfile{}
 }
 
 // place finds room on one GPU for a slice of each wanted profile, and reports whether there is any.
@@ -53,7 +51,7 @@ func place(offered []v1alpha1.MIGProfile, wanted []string) ([]placement, bool) {
 	var placements []placement
 	counts := map[string]int32{}
 	for _, name := range wanted {
-		profile, _ := findProfile(offered, name)
+		profile := findProfile(offered, name)
 		if counts[name]++; counts[name] > profile.Limit {
 			return nil, false
 		}
@@ -81,33 +79,4 @@ func arrange(placements []placement, next int, taken uint64) bool {
 		}
 	}
 	return false
-}
-
-// instancesOf puts what NVML says of a GPU's instances in the journal's terms.
-func instancesOf(layout nvml.Layout) []device.MIGInstance {
-	var instances []device.MIGInstance
-	for _, i := range layout.Instances {
-		computes, split := layout.Splits[i.Start]
-		instance := device.MIGInstance{Profile: i.Profile, Start: i.Start, Split: split}
-		for _, compute := range computes {
-			instance.Computes = append(instance.Computes, device.MIGCompute(compute))
-		}
-		instances = append(instances, instance)
-	}
-	return instances
-}
-
-// layoutOf is the reverse of instancesOf, for a GPU that has MIG on.
-func layoutOf(instances []device.MIGInstance) nvml.Layout {
-	layout := nvml.Layout{Enabled: true, Splits: map[int][]nvml.Compute{}}
-	for _, i := range instances {
-		layout.Instances = append(layout.Instances, nvml.Instance{Profile: i.Profile, Start: i.Start})
-		if i.Split {
-			layout.Splits[i.Start] = nil
-		}
-		for _, compute := range i.Computes {
-			layout.Splits[i.Start] = append(layout.Splits[i.Start], nvml.Compute(compute))
-		}
-	}
-	return layout
 }

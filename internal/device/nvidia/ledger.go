@@ -19,7 +19,6 @@ const ledgerFile = "/run/riser/nvidia.json"
 // ledger is what outlives the agent, but not the boot.
 type ledger struct {
 	machine host.Machine
-	loaded  bool
 
 	// Made has the files that Riser made, each with a mark that tells it from a successor.
 	Made map[string]string `json:"made,omitempty"`
@@ -30,14 +29,13 @@ type ledger struct {
 	ContainedECC map[string]uint64 `json:"containedECC,omitempty"`
 }
 
-// load reads the file, once. Without a sound one, Riser takes nothing for its own.
+// load reads the file, once. If the file is missing or damaged, Riser takes nothing for its own.
 func (l *ledger) load() {
-	if l.loaded {
+	if l.Made != nil {
 		return
 	}
-	l.loaded = true
 	var stored ledger
-	if data, err := l.machine.ReadFile(ledgerFile); err == nil && json.Unmarshal(data, &stored) != nil {
+	if json.Unmarshal([]byte(host.Text(l.machine, ledgerFile)), &stored) != nil {
 		stored = ledger{}
 	}
 	l.Made, l.Profiles, l.ContainedECC = orEmpty(stored.Made), orEmpty(stored.Profiles), orEmpty(stored.ContainedECC)
@@ -52,10 +50,7 @@ func orEmpty[V any](m map[string]V) map[string]V {
 
 func (l *ledger) save() error {
 	data, _ := json.Marshal(l) // Plain data always encodes.
-	if err := l.machine.Files().WriteFile(ledgerFile, data, 0o644); err != nil {
-		return fmt.Errorf("writing %s: %w", ledgerFile, host.Cause(err))
-	}
-	return nil
+	return l.machine.Files().WriteFile(ledgerFile, data, 0o644)
 }
 
 // mark returns a link's target or another file's time, or "" if there is no such file.
@@ -72,10 +67,10 @@ func (l *ledger) mark(file string) string {
 // unmarked stands for the mark of a file that is about to be made.
 const unmarked = "?"
 
-// owns reports whether a file is there, and is one that Riser made.
+// owns reports whether a file exists and was made by Riser.
 func (l *ledger) owns(file string) bool {
 	mark := l.mark(file)
-	return mark != "" && (l.Made[file] == mark || l.Made[file] == unmarked)
+	return mark != "" && slices.Contains([]string{mark, unmarked}, l.Made[file])
 }
 
 // create has a file created, and notes it as Riser's even if the agent is killed meanwhile.
@@ -100,7 +95,7 @@ func (l *ledger) remove(unwanted func(file string) bool) error {
 		}
 		if l.owns(file) {
 			if err := l.machine.Files().Remove(file); err != nil {
-				return fmt.Errorf("removing %s: %w", file, host.Cause(err))
+				return err
 			}
 		}
 		delete(l.Made, file)
@@ -125,8 +120,8 @@ func removeWithDir(m host.Machine, file string) error {
 		return nil
 	}
 	if err := m.Files().Remove(file); err != nil {
-		return fmt.Errorf("removing %s: %w", file, host.Cause(err))
+		return err
 	}
-	_ = m.Files().Remove(path.Dir(file)) // It stays if it holds anything else.
+	_ = m.Files().Remove(path.Dir(file)) // The directory stays if it holds anything else.
 	return nil
 }

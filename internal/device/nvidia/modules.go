@@ -7,10 +7,13 @@ import (
 	"syscall"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+
 	"riser.io/riser/internal/host"
 )
 
-// loadModules loads a host's own driver. That otherwise waits for a privileged program to need it.
+// loadModules loads a host's own driver, which is otherwise loaded only once a privileged program needs it.
 func loadModules(ctx context.Context, m host.Machine) error {
 	for _, module := range []string{kernelDriver, "nvidia_uvm"} {
 		if err := m.LoadModule(ctx, module); err != nil {
@@ -21,12 +24,12 @@ func loadModules(ctx context.Context, m host.Machine) error {
 }
 
 // clearHost removes what would keep a driver container from starting. It leaves GPUs on VFIO alone.
-func clearHost(ctx context.Context, m host.Machine) error {
-	// Each comes before those that it needs.
+func clearHost(m host.Machine) error {
+	// Each module comes before the modules that it depends on.
 	for _, module := range []string{
 		"nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nvidia_fs", "gdrdrv", "nvidia_vgpu_vfio", kernelDriver,
 	} {
-		if err := unloadPatiently(ctx, m, module); err != nil {
+		if err := unloadWithRetry(m, module); err != nil {
 			return fmt.Errorf("unloading the module %s: %w. Stop what uses the GPUs, such as another driver pod, or reboot the node", module, err)
 		}
 	}
@@ -42,20 +45,13 @@ func clearHost(ctx context.Context, m host.Machine) error {
 	return errors.Join(files.Remove("/run/nvidia/nvidia-driver.pid"), files.Remove("/run/nvidia/nvidia-driver.state"), files.Remove(containerReadyFile))
 }
 
-// unloadPatiently allows for a module staying busy a little after its last user has ended.
-func unloadPatiently(ctx context.Context, m host.Machine, module string) error {
-	const attempts, pause = 5, 200 * time.Millisecond
-	for attempt := 1; m.Exists("/sys/module/" + module); attempt++ {
-		if err := m.UnloadModule(module); !errors.Is(err, syscall.EBUSY) || attempt == attempts {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
-		}
+// unloadWithRetry allows for a module staying busy a little after its last user has ended.
+func unloadWithRetry(m host.Machine, module string) error {
+	if !m.Exists("/sys/module/" + module) {
+		return nil
 	}
-	return nil
+	busy := func(err error) bool { return errors.Is(err, syscall.EBUSY) }
+	return retry.OnError(wait.Backoff{Steps: 5, Duration: 200 * time.Millisecond}, busy, func() error { return m.UnloadModule(module) })
 }
 
 func unloadNouveau(m host.Machine) error {

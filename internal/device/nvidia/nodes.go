@@ -7,7 +7,6 @@ import (
 	"maps"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
 
 	"riser.io/riser/internal/device/nvidia/nvml"
@@ -43,7 +42,7 @@ func makeNodes(l *ledger, devRoot string, gpus []nvml.GPU) (failed map[string]er
 	failed = map[string]error{}
 	for _, gpu := range gpus {
 		nodes := map[string]host.DeviceNumber{nvml.GPUNode(gpu.Minor): {Major: gpuMajor, Minor: uint32(gpu.Minor)}}
-		for _, slice := range slicesOf(gpu) {
+		for _, slice := range gpu.Slices() {
 			for _, minor := range slice.CapMinors {
 				nodes[nvml.CapNode(minor)] = host.DeviceNumber{Major: major["nvidia-caps"], Minor: uint32(minor)}
 			}
@@ -67,7 +66,8 @@ func makeEach(l *ledger, devRoot string, nodes map[string]host.DeviceNumber) err
 // makeNode also replaces a node of Riser's whose number has changed with a new load of the driver.
 func makeNode(l *ledger, file string, number host.DeviceNumber) error {
 	has, err := l.machine.DeviceNumber(file)
-	if err == nil && has == number || l.machine.Exists(file) && !l.owns(file) {
+	correct := err == nil && has == number
+	if foreign := !correct && l.machine.Exists(file) && !l.owns(file); correct || foreign {
 		return nil
 	}
 	if err := l.remove(func(made string) bool { return made == file }); err != nil {
@@ -82,20 +82,13 @@ func makeNode(l *ledger, file string, number host.DeviceNumber) error {
 // listNodes returns the host's path of everything of NVIDIA's in a dev directory.
 func listNodes(r host.Reader, devRoot string) []string {
 	var nodes []string
-	dev := path.Join(devRoot, "dev")
-	names, _ := r.ReadDir(dev) // It goes with its driver pod, at any time.
-	for _, name := range names {
-		if !strings.HasPrefix(name, "nvidia") {
-			continue
-		}
+	entries, _ := host.Glob(r.ReadDir, path.Join(devRoot, "dev/nvidia*")) // The directory goes with its driver pod, at any time.
+	for _, entry := range entries {
 		// Stat comes first, because even a failed attempt to list a device would open it.
-		if info, err := r.Stat(path.Join(dev, name)); err != nil || !info.IsDir() {
-			nodes = append(nodes, path.Join(dev, name))
-			continue
-		}
-		inside, _ := r.ReadDir(path.Join(dev, name))
-		for _, node := range inside {
-			nodes = append(nodes, path.Join(dev, name, node))
+		if info, err := r.Stat(entry); err != nil || !info.IsDir() {
+			nodes = append(nodes, entry)
+		} else if inside, err := host.Glob(r.ReadDir, entry+"/*"); err == nil {
+			nodes = append(nodes, inside...)
 		}
 	}
 	return nodes

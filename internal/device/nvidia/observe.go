@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -35,12 +36,12 @@ func (s *session) Observe(ctx context.Context, gpus []*device.Function, goal dev
 		stale.Stale, stale.Rescan = true, false
 		return stale
 	case err != nil:
-		found = device.Observation{Faults: standingFaults(xids, journalled, loaded), Awaited: arrivalSigns(goal.HostPaths)}
+		found = device.Observation{Faults: faultsWhileUnreadable(xids, journalled, loaded), Awaited: driverFiles(goal.HostPaths)}
 		found.Driver.Message = err.Error()
 	case read != nil:
-		found.Faults = symptoms{goal.Health, *read, xids, s.ledger.ContainedECC}.judge()
+		found.Faults = healthInputs{goal.Health, *read, xids, s.ledger.ContainedECC}.faults()
 	case found.GPUs != nil && !s.underVGPUManager(goal): // Only the kernel has described them.
-		found.Faults = standingFaults(xids, journalled, loaded)
+		found.Faults = faultsWhileUnreadable(xids, journalled, loaded)
 	}
 	if goal.HostPaths != v1alpha1.DefaultHostPaths() {
 		found.Driver.HostPaths = new(goal.HostPaths)
@@ -111,8 +112,8 @@ func (s *session) describe(survey nvml.Survey) device.Observation {
 	return device.Observation{Driver: v1alpha1.DriverStatus{Version: survey.DriverVersion, Facts: facts}, GPUs: describe(survey.GPUs, s.ledger.Profiles)}
 }
 
-// standingFaults returns the faults that hold while the GPUs cannot be read. Only unloading the driver ends those.
-func standingFaults(xids map[string]device.Fault, journalled map[string][]device.Fault, loadedVersion string) map[string][]device.Fault {
+// faultsWhileUnreadable returns the faults that hold while the GPUs cannot be read. Only unloading the driver ends those.
+func faultsWhileUnreadable(xids map[string]device.Fault, journalled map[string][]device.Fault, loadedVersion string) map[string][]device.Fault {
 	faults := map[string][]device.Fault{}
 	for address, xid := range xids {
 		faults[address] = []device.Fault{xid}
@@ -123,4 +124,33 @@ func standingFaults(xids map[string]device.Fault, journalled map[string][]device
 		}
 	}
 	return faults
+}
+
+// probeLife is how long a probe is good for. Opening the driver can take seconds.
+const probeLife = time.Minute
+
+// cachedProbe is a reading through a child that was ended again at once.
+type cachedProbe struct {
+	driver *installation
+	bound  []string
+	survey nvml.Survey
+	until  time.Time
+}
+
+// probeOnce reads the GPUs without keeping the driver open.
+func (s *session) probeOnce(ctx context.Context, bound []string) (survey nvml.Survey, err error) {
+	if p := s.probe; p != nil && p.driver.same(s.driver) && slices.Equal(p.bound, bound) && time.Now().Before(p.until) {
+		return p.survey, nil
+	}
+	err = s.withBackoff(startingChild, func() error {
+		client, err := s.start(ctx, nil)
+		if err != nil {
+			return err
+		}
+		if survey, err = client.Survey(ctx); err == nil {
+			s.probe = &cachedProbe{driver: s.driver, bound: bound, survey: survey, until: time.Now().Add(probeLife)}
+		}
+		return errors.Join(err, client.Close())
+	})
+	return survey, err
 }

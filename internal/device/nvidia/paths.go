@@ -17,13 +17,13 @@ const pathsFile = "/var/lib/riser/nvidia-paths.json"
 func (s *session) pathsInForce(goal device.HostGoal) v1alpha1.HostPaths {
 	r, wanted := s.site.Reader, goal.HostPaths
 	if goal.Use == device.UseClean {
-		s.worked, s.workedStored = nil, false
+		s.worked = nil
 		return wanted
 	}
 	if s.worked == nil {
 		var stored v1alpha1.HostPaths
-		if data, err := r.ReadFile(pathsFile); err == nil && json.Unmarshal(data, &stored) == nil {
-			s.worked, s.workedStored = new(stored.OrDefault()), true
+		if json.Unmarshal([]byte(host.Text(r, pathsFile)), &stored) == nil {
+			s.worked = new(stored.OrDefault())
 		}
 	}
 	if s.worked == nil || *s.worked == wanted || goal.Driver.Managed() || bestDriverUnder(r, wanted) >= bestDriverUnder(r, *s.worked) {
@@ -34,12 +34,10 @@ func (s *session) pathsInForce(goal device.HostGoal) v1alpha1.HostPaths {
 
 // rememberPaths notes that the driver serves under these paths.
 func (s *session) rememberPaths(paths v1alpha1.HostPaths) {
-	if s.workedStored && *s.worked == paths {
-		return
-	}
+	s.worked = &paths
 	data, _ := json.Marshal(paths) // Plain data always encodes.
 	// A full disk must take no GPU away either. The next scan tries again.
-	s.worked, s.workedStored = &paths, s.site.Machine.Files().WriteFile(pathsFile, data, 0o644) == nil
+	_ = s.site.Machine.Files().WriteFile(pathsFile, data, 0o644)
 }
 
 // driverQuality is how good a driver some paths show, from worst to best.
@@ -54,7 +52,7 @@ const (
 func bestDriverUnder(r host.Reader, paths v1alpha1.HostPaths) driverQuality {
 	installed := findInstalled(r, paths)
 	if installed != nil && !r.Exists(path.Join(installed.devRoot, "dev")) {
-		installed = nil // Its device files would belong under a root that is none.
+		installed = nil // The root for its device files has no dev directory, so the path must be wrong.
 	}
 	best, loaded := noDriver, loadedVersion(r)
 	for _, found := range []*installation{findOnHost(r, paths), installed} {

@@ -40,8 +40,8 @@ func (i *installation) same(other *installation) bool {
 		os.SameFile(i.file, other.file) && i.file.ModTime().Equal(other.file.ModTime())
 }
 
-// again returns the installation as it is now, or nil if its library has gone.
-func (i *installation) again(r host.Reader) *installation {
+// refreshed returns the installation as it is now, or nil if its library has gone.
+func (i *installation) refreshed(r host.Reader) *installation {
 	now := *i
 	var err error
 	if now.file, err = r.Stat(i.library); err != nil {
@@ -70,23 +70,19 @@ func (i *installation) version() string {
 	return ""
 }
 
-func programDirs() []string {
-	return []string{"/usr/bin", "/usr/sbin", "/bin", "/sbin", "/opt/bin", "/usr/local/bin"}
-}
+var programDirs = []string{"/usr/bin", "/usr/sbin", "/bin", "/sbin", "/opt/bin", "/usr/local/bin"}
 
 // libraryDirs has those that may hold 32-bit libraries after those that cannot.
-func libraryDirs() []string {
-	return []string{
-		"/", "/usr/lib64", "/lib64", "/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/lib/aarch64-linux-gnu",
-		"/usr/local/lib", "/usr/local/glibc/lib", "/usr/local/glibc/usr/lib", "/opt/lib64", "/usr/lib", "/lib",
-	}
+var libraryDirs = []string{
+	"/", "/usr/lib64", "/lib64", "/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/lib/aarch64-linux-gnu",
+	"/usr/local/lib", "/usr/local/glibc/lib", "/usr/local/glibc/usr/lib", "/opt/lib64", "/usr/lib", "/lib",
 }
 
 // findOnHost returns the driver that is part of the host's own system, or nil. The library alone
 // does not count, since other packages pull it in.
 func findOnHost(r host.Reader, paths v1alpha1.HostPaths) *installation {
 	root := path.Clean(paths.RootFS)
-	if !slices.ContainsFunc(programDirs(), func(dir string) bool {
+	if !slices.ContainsFunc(programDirs, func(dir string) bool {
 		_, file := findFile(r, root, path.Join(dir, programName))
 		return file != nil && file.Mode()&0o111 != 0
 	}) {
@@ -116,18 +112,18 @@ func findInstalled(r host.Reader, paths v1alpha1.HostPaths) *installation {
 func searched(paths v1alpha1.HostPaths) string {
 	return fmt.Sprintf("no NVIDIA driver was found. Riser looked under %s for nvidia-smi (in %s), and there and under %s for %s (in %s, and by etc/ld.so.cache). "+
 		"Install a driver, set drivers.nvidia.source to Container, or correct hostPaths",
-		paths.RootFS, strings.Join(programDirs(), " "), paths.DriverInstallDir, libraryName, strings.Join(libraryDirs(), " "))
+		paths.RootFS, strings.Join(programDirs, " "), paths.DriverInstallDir, libraryName, strings.Join(libraryDirs, " "))
 }
 
-// arrivalSigns returns the files that tell of a driver's arrival.
-func arrivalSigns(paths v1alpha1.HostPaths) []string {
+// driverFiles returns the files that tell of a driver's arrival.
+func driverFiles(paths v1alpha1.HostPaths) []string {
 	files := []string{containerReadyFile}
-	for _, dir := range programDirs() {
+	for _, dir := range programDirs {
 		files = append(files, path.Join(paths.RootFS, dir, programName))
 	}
 	for _, root := range []string{paths.RootFS, paths.DriverInstallDir} {
 		files = append(files, path.Join(root, linkerCache))
-		for _, dir := range libraryDirs() {
+		for _, dir := range libraryDirs {
 			files = append(files, path.Join(root, dir, libraryName))
 		}
 	}
@@ -135,7 +131,7 @@ func arrivalSigns(paths v1alpha1.HostPaths) []string {
 }
 
 func findLibrary(r host.Reader, root string) *installation {
-	for _, dir := range libraryDirs() {
+	for _, dir := range libraryDirs {
 		if library, file := findFile(r, root, path.Join(dir, libraryName)); file != nil {
 			return &installation{root: root, library: library, file: file}
 		}

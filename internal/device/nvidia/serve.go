@@ -126,18 +126,18 @@ func (s *session) prepareGPUs(ctx context.Context, bound []string) (*served, err
 	if c := s.conn; c.listed != seen.files {
 		c.listed, c.common, c.edits = seen.files, nil, nil
 	}
-	s.excuseECC(gpus, contained)
+	s.ignoreContainedECC(gpus, contained)
 	now := &served{s.describe(seen.survey), &healthReading{survey: seen.survey, bound: bound}}
 	if err := s.ensureDeviceNodes(gpus, &now.observation); err != nil {
 		return nil, err
 	}
-	now.health.withoutFiles, err = s.conn.grant(ctx, now.observation.GPUs, findLdconfig(s.site.Reader))
+	now.health.withoutFiles, err = s.conn.setAccess(ctx, now.observation.GPUs, findLdconfig(s.site.Reader))
 	return now, err
 }
 
-// excuseECC puts the memory errors of the contained GPUs down to their ignored XID. A count that
+// ignoreContainedECC puts the memory errors of the contained GPUs down to their ignored XID. A count that
 // has fallen means a reset.
-func (s *session) excuseECC(gpus []nvml.GPU, contained []string) {
+func (s *session) ignoreContainedECC(gpus []nvml.GPU, contained []string) {
 	for _, gpu := range gpus {
 		if slices.Contains(contained, gpu.Address) || gpu.UncorrectableECC < s.ledger.ContainedECC[gpu.Address] {
 			s.ledger.ContainedECC[gpu.Address] = gpu.UncorrectableECC

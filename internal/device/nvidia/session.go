@@ -45,9 +45,8 @@ type session struct {
 	failedWith *installation
 	// onHost is the host's own driver, if it has one.
 	onHost *installation
-	// worked are the hostPaths under which the driver last served, if any. workedStored is true once they are on disk.
-	worked       *v1alpha1.HostPaths
-	workedStored bool
+	// worked are the hostPaths under which the driver last served, if any.
+	worked *v1alpha1.HostPaths
 	// foreignPod is true once someone else's driver pod has been seen ready, until its root has gone.
 	foreignPod bool
 }

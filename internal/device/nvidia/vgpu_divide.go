@@ -44,31 +44,31 @@ func vgpuCounts(value string) iter.Seq2[string, int] {
 	}
 }
 
-// divideVGPUs gives a GPU the vGPUs of its first ask that can be met. A GPU has one type at a time.
-func divideVGPUs(f *device.Function, asks []device.DivisionRequest) device.Decision {
+// divideVGPUs gives a GPU the vGPUs of its first request that can be met. A GPU has one type at a time.
+func divideVGPUs(f *device.Function, requests []device.DivisionRequest) device.Decision {
 	decision := device.Decision{Refusals: map[int]device.Refusal{}}
-	for _, ask := range asks {
-		value, why := vgpusFor(f, ask.VGPU)
+	for _, request := range requests {
+		value, why := vgpusFor(f, request.VGPU)
 		switch decided := decision.Settings[SettingVGPU]; {
 		case why != "":
-			decision.Refusals[ask.Rank] = device.Refusal{Why: why}
+			decision.Refusals[request.Rank] = device.Refusal{Why: why}
 		case decided == "":
-			decision.Settings, decision.Rank = map[device.Setting]string{SettingVGPU: value}, ask.Rank
+			decision.Settings, decision.Rank = map[device.Setting]string{SettingVGPU: value}, request.Rank
 		case decided != value:
-			decision.Refusals[ask.Rank] = device.Refusal{Winner: new(decision.Rank), Why: "it has the vGPUs " + decided + ". Match other GPUs"}
+			decision.Refusals[request.Rank] = device.Refusal{Winner: new(decision.Rank), Why: "it has the vGPUs " + decided + ". Match other GPUs"}
 		}
 	}
 	return decision
 }
 
-// vgpusFor returns the setting that meets an ask, or why there is none.
-func vgpusFor(f *device.Function, ask *v1alpha1.VGPU) (value, why string) {
-	if ask == nil {
+// vgpusFor returns the setting that meets a request, or why there is none.
+func vgpusFor(f *device.Function, request *v1alpha1.VGPU) (value, why string) {
+	if request == nil {
 		return "", "its driver is the vGPU Manager. Use vgpu, or set drivers.nvidia.module to Datacenter"
 	}
 	offered := details(f).VGPUTypes
-	kind := v1alpha1.VGPUType{Name: ask.Type}
-	switch i := slices.IndexFunc(offered, func(t v1alpha1.VGPUType) bool { return ask.Names(t.Name) }); {
+	kind := v1alpha1.VGPUType{Name: request.Type}
+	switch i := slices.IndexFunc(offered, func(t v1alpha1.VGPUType) bool { return request.Names(t.Name) }); {
 	case i >= 0:
 		kind = offered[i]
 	case len(offered) == 0:
@@ -81,17 +81,17 @@ func vgpusFor(f *device.Function, ask *v1alpha1.VGPU) (value, why string) {
 		for _, t := range offered {
 			names = append(names, t.Name)
 		}
-		return "", fmt.Sprintf("it has no vGPU type %s. Choose one of %s", ask.Type, strings.Join(names, ", "))
+		return "", fmt.Sprintf("it has no vGPU type %s. Choose one of %s", request.Type, strings.Join(names, ", "))
 	}
 	switch {
-	case ask.Count == nil && kind.Limit == 0:
+	case request.Count == nil && kind.Limit == 0:
 		return kind.Name + "=" + asManyAsFit, ""
-	case ask.Count == nil:
+	case request.Count == nil:
 		return fmt.Sprint(kind.Name, "=", kind.Limit), ""
-	case kind.Limit > 0 && *ask.Count > kind.Limit:
+	case kind.Limit > 0 && *request.Count > kind.Limit:
 		return "", fmt.Sprintf("it holds at most %d vGPUs of the type %s. Lower the count", kind.Limit, kind.Name)
 	default:
-		return fmt.Sprint(kind.Name, "=", *ask.Count), ""
+		return fmt.Sprint(kind.Name, "=", *request.Count), ""
 	}
 }
 

@@ -2,7 +2,6 @@ package nvidia
 
 import (
 	"cmp"
-	"iter"
 	"maps"
 	"path"
 	"regexp"
@@ -48,13 +47,15 @@ type vgpu struct {
 	group      string
 }
 
-var maxInstances = regexp.MustCompile(`max_instance=(\d{1,4})`)
+var (
+	maxInstances = regexp.MustCompile(`max_instance=(\d{1,4})`)
+	typeLine     = regexp.MustCompile(`(?m)^\s*(\d+)[ \t]*:(.*)$`)
+)
 
-// readVGPUs takes a file that cannot be read for one that offers nothing.
+// readVGPUs treats a file that cannot be read as empty.
 func readVGPUs(r host.Reader, address string) *vgpuCard {
 	c := &vgpuCard{address: address, types: map[string]string{}, limits: map[string]int32{}, room: map[string][]string{}}
-	remembered, _ := host.Attribute(r, typesPrefix+address)
-	maps.Insert(c.types, parseTypes(remembered))
+	maps.Copy(c.types, parseTypes(host.Text(r, typesPrefix+address)))
 	card := device.Function{Address: address}
 	_ = pci.Family{}.Discover(r, &card)
 	for _, f := range card.WithParts() {
@@ -70,8 +71,7 @@ func (c *vgpuCard) readMediated(r host.Reader, parent string) {
 		dir := pci.Path(parent, mediatedTypes+"/"+id+"/")
 		if c.mediated = true; c.types[id] == "" {
 			c.types[id], _ = host.Attribute(r, dir+"name")
-			description, _ := host.Attribute(r, dir+"description")
-			if match := maxInstances.FindStringSubmatch(description); match != nil {
+			if match := maxInstances.FindStringSubmatch(host.Text(r, dir+"description")); match != nil {
 				limit, _ := strconv.Atoi(match[1])
 				c.limits[id] = int32(limit)
 			}
@@ -91,8 +91,7 @@ func (c *vgpuCard) readVF(r host.Reader, vf string) {
 	switch id, _ := host.Attribute(r, pci.Path(vf, currentType)); id {
 	case "":
 	case "0":
-		creatable, _ := host.Attribute(r, pci.Path(vf, creatableTypes))
-		for id, name := range parseTypes(creatable) {
+		for id, name := range parseTypes(host.Text(r, pci.Path(vf, creatableTypes))) {
 			c.types[id], c.room[id] = name, append(c.room[id], vf)
 		}
 	default:
@@ -101,17 +100,13 @@ func (c *vgpuCard) readVF(r host.Reader, vf string) {
 	}
 }
 
-// parseTypes yields the ID and name on each line such as "1145 : NVIDIA L40S-1B".
-func parseTypes(text string) iter.Seq2[string, string] {
-	return func(yield func(string, string) bool) {
-		for line := range strings.Lines(text) {
-			id, name, _ := strings.Cut(line, ":")
-			id = strings.TrimSpace(id)
-			if _, err := strconv.Atoi(id); err == nil && !yield(id, strings.TrimSpace(name)) {
-				return
-			}
-		}
+// parseTypes returns the names by ID, from lines such as "1145 : NVIDIA L40S-1B".
+func parseTypes(text string) map[string]string {
+	names := map[string]string{}
+	for _, match := range typeLine.FindAllStringSubmatch(text, -1) {
+		names[match[1]] = strings.TrimSpace(match[2])
 	}
+	return names
 }
 
 func (c *vgpuCard) setting() string {

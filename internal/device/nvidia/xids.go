@@ -18,8 +18,8 @@ const (
 	xidRecoveryAction = 154
 )
 
-// ignores reports whether an XID leaves a GPU healthy. By default those do that an application
-// causes and its restart mends, and the one that would hide a fault's cause.
+// ignores reports whether an XID leaves a GPU healthy. The default list has the XIDs that an application
+// causes and its restart mends, and the XID that would hide a fault's cause.
 func ignores(health v1alpha1.Health, code int) bool {
 	if health.IgnoredXIDs == nil {
 		return slices.Contains([]int{13, 31, 43, 45, 68, xidContainedECC, xidRecoveryAction}, code)

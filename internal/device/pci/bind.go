@@ -43,9 +43,9 @@ func bindHostDriver(m host.Machine, address, driver string) error {
 	return probe(m, address, device.IsHostDriver)
 }
 
-// letGo hands a function to whichever driver the kernel picks, if any. The next plan judges
-// whether there should have been one.
-func letGo(m host.Machine, address string) error {
+// bindAnyHostDriver hands a function to whichever driver the kernel picks, if any. The next plan judges
+// whether a driver should have bound.
+func bindAnyHostDriver(m host.Machine, address string) error {
 	return probe(m, address, func(bound string) bool { return bound == "" || device.IsHostDriver(bound) })
 }
 
@@ -76,16 +76,11 @@ func confirm(m host.Machine, address string, writeErr error, wanted func(driver 
 		return nil
 	case writeErr != nil:
 		return fmt.Errorf("the kernel refused: %w. %s", host.Cause(writeErr), SeeKernelLog)
+	case bound == "":
+		return fmt.Errorf("the kernel accepted the write, but the device has no driver. %s", SeeKernelLog)
 	default:
-		return fmt.Errorf("the kernel accepted the write, but the device has %s. %s", driverPhrase(bound), SeeKernelLog)
+		return fmt.Errorf("the kernel accepted the write, but the device has the driver %s. %s", bound, SeeKernelLog)
 	}
-}
-
-func driverPhrase(driver string) string {
-	if driver == "" {
-		return "no driver"
-	}
-	return "the driver " + driver
 }
 
 // release leaves a function with neither a driver nor an override.

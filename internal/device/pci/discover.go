@@ -55,7 +55,7 @@ func (Family) Discover(r host.Reader, f *device.Function) error {
 	return a.err
 }
 
-// attributes reads one function's attributes, and keeps the first error. One that is absent reads as empty.
+// attributes reads one function's attributes, and keeps the first error. An absent attribute reads as empty.
 type attributes struct {
 	r       host.Reader
 	address string

@@ -22,8 +22,8 @@ func (Family) Goals(_ *device.Function, want device.Want) []device.Goal {
 }
 
 // Access tells a container the function's address.
-func (Family) Access(f *device.Function, claim device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
-	if f.IsSlice() || f.Kind == v1alpha1.KindGPU && claim.Mode == v1alpha1.ModeContainer {
+func (Family) Access(f *device.Function, assignment device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
+	if containerGPU := f.Kind == v1alpha1.KindGPU && assignment.Mode == v1alpha1.ModeContainer; containerGPU || f.IsSlice() {
 		return device.Access{}, nil
 	}
 	return device.Access{Info: map[string]map[string]string{"generic": {"deviceID": f.Address}}}, nil
@@ -34,7 +34,7 @@ func (Family) Apply(_ context.Context, m host.Machine, step device.Step) error {
 	switch step.Action {
 	case device.ActionSetNumVFs:
 		if step.Function.Kind == v1alpha1.KindNIC {
-			return device.ErrNotMine // Its VFs need addresses too.
+			return device.ErrNotMine // A NIC's VFs need addresses too.
 		}
 		return SetNumVFs(m, step.Function.Address, step.Value)
 	case device.ActionSetOverride:
@@ -43,7 +43,7 @@ func (Family) Apply(_ context.Context, m host.Machine, step device.Step) error {
 		return release(m, step.Function.Address)
 	case device.ActionBindDriver:
 		if step.Restoring && step.Value == device.DriverDefault && step.Function.Driver != "" {
-			return letGo(m, step.Function.Address)
+			return bindAnyHostDriver(m, step.Function.Address)
 		}
 		return bindHostDriver(m, step.Function.Address, step.Value)
 	default:

@@ -1,10 +1,9 @@
 package pci
 
 import (
-	"errors"
+	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -17,21 +16,15 @@ const (
 	memoryFlag = 0x200
 )
 
-// windows are the sizes in bytes of a function's resources. One that is no memory has the size 0.
+// windows are the sizes in bytes of a function's resources. A resource that is not memory has the size 0.
 type windows [firstVFBAR + barCount]uint64
 
 func parseWindows(text string) windows {
 	var w windows
 	lines := strings.Split(text, "\n")
 	for i, line := range lines[:min(len(lines), len(w))] {
-		fields := strings.Fields(line)
-		if len(fields) < 3 {
-			continue
-		}
-		start, startErr := strconv.ParseUint(fields[0], 0, 64)
-		end, endErr := strconv.ParseUint(fields[1], 0, 64)
-		flags, flagsErr := strconv.ParseUint(fields[2], 0, 64)
-		if errors.Join(startErr, endErr, flagsErr) == nil && flags&memoryFlag != 0 && end > start {
+		var start, end, flags uint64
+		if _, err := fmt.Sscan(line, &start, &end, &flags); err == nil && flags&memoryFlag != 0 && end > start {
 			w[i] = end - start + 1
 		}
 	}

@@ -12,12 +12,8 @@ import (
 // DiagnoseIOMMU says, of a machine that has no IOMMU groups, which kernel argument is missing
 // and whether a reboot would bring it.
 func DiagnoseIOMMU(r host.Reader) v1alpha1.IOMMUStatus {
-	// What cannot be read gives no advice, which is all that depends on it.
-	cpus, _ := host.Attribute(r, "/proc/cpuinfo")
-	cmdline, _ := host.Attribute(r, "/proc/cmdline")
-
 	var parameter string
-	switch {
+	switch cpus := host.Text(r, "/proc/cpuinfo"); {
 	case strings.Contains(cpus, "AuthenticAMD"):
 		parameter = "amd_iommu"
 	case strings.Contains(cpus, "CPU implementer"): // An Arm SMMU needs no argument.
@@ -25,7 +21,7 @@ func DiagnoseIOMMU(r host.Reader) v1alpha1.IOMMUStatus {
 	default:
 		parameter = "intel_iommu"
 	}
-	if turnsOn(cmdline, parameter) {
+	if turnsOn(host.Text(r, "/proc/cmdline"), parameter) {
 		return v1alpha1.IOMMUStatus{}
 	}
 	status := v1alpha1.IOMMUStatus{MissingArgument: parameter + "=on"}
@@ -44,7 +40,7 @@ func turnsOn(arguments, parameter string) bool {
 	for _, word := range strings.FieldsFunc(arguments, func(r rune) bool { return strings.ContainsRune(" \t\r\n\"'", r) }) {
 		// The prefix allows for a variable's name, as in kernelopts=intel_iommu=on.
 		prefix, options, found := strings.Cut(word, parameter+"=")
-		if !found || prefix != "" && !strings.HasSuffix(prefix, "=") {
+		if otherParameter := prefix != "" && !strings.HasSuffix(prefix, "="); otherParameter || !found {
 			continue
 		}
 		for option := range strings.SplitSeq(options, ",") {
@@ -69,12 +65,8 @@ func staged(configuration, parameter string) bool {
 func bootConfiguration(r host.Reader) []string {
 	files := []string{"/boot/grub/grub.cfg", "/boot/grub2/grub.cfg", "/boot/grub2/grubenv"}
 	for _, dir := range []string{"/boot/loader/entries", "/boot/efi/loader/entries", "/etc/default/grub.d"} {
-		names, _ := host.List(r, dir)
-		for _, name := range names {
-			if slices.Contains([]string{".conf", ".cfg"}, path.Ext(name)) {
-				files = append(files, dir+"/"+name)
-			}
-		}
+		found, _ := host.Glob(r.ReadDir, dir+"/*")
+		files = append(files, slices.DeleteFunc(found, func(file string) bool { return path.Ext(file) != ".conf" && path.Ext(file) != ".cfg" })...)
 	}
 	return append(files, "/etc/default/grub", "/etc/kernel/cmdline")
 }

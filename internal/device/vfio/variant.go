@@ -15,10 +15,7 @@ import (
 // loadVariant loads the VFIO driver that suits a function best, and returns its name.
 func loadVariant(ctx context.Context, m host.Machine, address string) (string, error) {
 	// A kernel that lacks either file has no variants to name.
-	release, _ := host.Attribute(m, "/proc/sys/kernel/osrelease")
-	aliases, _ := host.Attribute(m, "/lib/modules/"+release+"/modules.alias")
-	modalias, _ := host.Attribute(m, pci.Path(address, "modalias"))
-	module := variantModule(aliases, modalias)
+	module := variantModule(host.ModuleIndex(m, "modules.alias"), host.Text(m, pci.Path(address, "modalias")))
 	if module == "" {
 		return device.DriverVFIO, nil
 	}

@@ -30,20 +30,20 @@ func (Family) Discover(r host.Reader, f *device.Function) error {
 // Goals asks for VFIO on a unit and on the rest of its IOMMU group, without which the kernel
 // does not let anyone use the group.
 func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
-	claim := cmp.Or(want.Assignment, want.Companion)
-	if claim == nil || !claim.Mode.Passthrough() || f.IsSlice() {
+	assignment := cmp.Or(want.Assignment, want.Companion)
+	if assignment == nil || !assignment.Mode.Passthrough() || f.IsSlice() {
 		return nil
 	}
 	driver := device.DriverVFIO
 	if f.OnVFIO() {
 		driver = f.Driver
 	}
-	return []device.Goal{{Setting: device.SettingDriver, Value: driver, Policy: claim.Policy}}
+	return []device.Goal{{Setting: device.SettingDriver, Value: driver, Policy: assignment.Policy}}
 }
 
 // Access gives a container the unit's group, and no other.
-func (Family) Access(f *device.Function, claim device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
-	if !claim.Mode.Passthrough() || !f.OnVFIO() {
+func (Family) Access(f *device.Function, assignment device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
+	if !assignment.Mode.Passthrough() || !f.OnVFIO() {
 		return device.Access{}, nil
 	}
 	if !f.GroupNode {

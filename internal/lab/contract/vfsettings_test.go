@@ -2,7 +2,9 @@ package contract
 
 import (
 	"errors"
+	"maps"
 	"net"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -28,17 +30,17 @@ func TestACardKeepsItsVFsSettingsOverARebindButNotForNewVFs(t *testing.T) {
 	equal(t, "a new VF's settings", fresh, host.VFSettings{SpoofCheck: true})
 
 	wanted[1] = host.VFSettings{MAC: "02:00:00:00:00:07", VLAN: 100, QoS: 3, Trust: true}
-	s.ok(s.SetVFSettings(card, wanted))
+	s.ok(s.SetVFSettings(card, maps.Collect(slices.All(wanted))))
 	equal(t, "the settings", s.vfSettings(), wanted)
 	s.toVFIO(vf1)
 	equal(t, "the settings on VFIO", s.vfSettings()[1], wanted[1])
 
 	wanted[1].VLAN, wanted[1].QoS, wanted[1].Trust = 0, 0, false
-	s.ok(s.SetOneVF(card, 1, host.VFSettings{}))
+	s.ok(s.SetVFSettings(card, map[int]host.VFSettings{1: {}}))
 	equal(t, "the settings after one VF's were cleared", s.vfSettings(), wanted)
 
 	wanted[1].VLAN = 4096
-	if err := s.SetVFSettings(card, wanted); !errors.Is(err, syscall.EINVAL) {
+	if err := s.SetVFSettings(card, maps.Collect(slices.All(wanted))); !errors.Is(err, syscall.EINVAL) {
 		t.Errorf("setting the VLAN 4096: got %v, want EINVAL", err)
 	}
 

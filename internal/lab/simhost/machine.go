@@ -80,11 +80,6 @@ func (m *machine) Links() (map[string]host.Link, error) {
 	return reply.Links, err
 }
 
-func (m *machine) PermanentAddress(name string) (net.HardwareAddr, error) {
-	reply, err := m.call(context.Background(), "PermanentAddress", Request{Name: name})
-	return reply.Address, err
-}
-
 func (m *machine) SetAddress(name string, address net.HardwareAddr) error {
 	return m.write(context.Background(), OpAddress, name, address.String())
 }

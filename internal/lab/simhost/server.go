@@ -2,7 +2,6 @@ package simhost
 
 import (
 	"errors"
-	"net"
 	"net/rpc"
 	"syscall"
 
@@ -31,7 +30,6 @@ type Reply struct {
 	Routed  map[string]string
 	Links   map[string]host.Link
 	Traffic map[int]host.Traffic
-	Address net.HardwareAddr
 	Events  uint64
 
 	Uppers     map[string]string
@@ -120,17 +118,6 @@ func (s systemCalls) Links(_ Request, reply *Reply) error {
 		if f.visible() {
 			reply.Links[f.Interface.Name] = host.Link{AltNames: f.Interface.AltNames, MaxMTU: f.Interface.maxMTU(), PermanentAddress: s.host.permanentAddress(f)}
 		}
-	}
-	return nil
-}
-
-func (s systemCalls) PermanentAddress(request Request, reply *Reply) error {
-	s.host.mu.Lock()
-	defer s.host.mu.Unlock()
-	if f := s.host.kernel.byInterface(request.Name); f != nil {
-		reply.Address = s.host.permanentAddress(f)
-	} else {
-		reply.fail(syscall.ENODEV)
 	}
 	return nil
 }

@@ -38,13 +38,10 @@ func (f *function) setVFAddress(value string) error {
 	return nil
 }
 
-// setVFSettings takes the settings of all the card's VFs as a JSON list, or of some as an object by index.
+// setVFSettings takes the settings of some of the card's VFs, as a JSON object by index.
 func (f *function) setVFSettings(value string) error {
-	var all []host.VFSettings
 	var byIndex map[int]host.VFSettings
-	if json.Unmarshal([]byte(value), &all) == nil && len(all) == len(f.vfs) {
-		byIndex = maps.Collect(slices.All(all))
-	} else if json.Unmarshal([]byte(value), &byIndex) != nil {
+	if json.Unmarshal([]byte(value), &byIndex) != nil {
 		return syscall.EINVAL
 	}
 	for _, index := range slices.Sorted(maps.Keys(byIndex)) {
@@ -76,13 +73,8 @@ func (m *machine) VFSettings(name string) ([]host.VFSettings, error) {
 	return reply.VFSettings, err
 }
 
-func (m *machine) SetVFSettings(name string, settings []host.VFSettings) error {
+func (m *machine) SetVFSettings(name string, settings map[int]host.VFSettings) error {
 	value, _ := json.Marshal(settings) // Plain data always encodes.
-	return m.write(context.Background(), OpVFSettings, name, string(value))
-}
-
-func (m *machine) SetOneVF(name string, index int, settings host.VFSettings) error {
-	value, _ := json.Marshal(map[int]host.VFSettings{index: settings}) // Plain data always encodes.
 	return m.write(context.Background(), OpVFSettings, name, string(value))
 }
 

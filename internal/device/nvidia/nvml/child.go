@@ -18,7 +18,7 @@ var (
 	ErrClosed = errors.New(Program + " was stopped")
 )
 
-// exitLimit is how long a killed child may take. One that is stuck in the driver never exits.
+// exitLimit is how long a killed child may take. A child that is stuck in the driver never exits.
 const exitLimit = 30 * time.Second
 
 // child is a running riser-nvml.

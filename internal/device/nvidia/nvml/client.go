@@ -83,11 +83,10 @@ func (c *Client) Edits(ctx context.Context, paths Paths, uuids []string) (Edits,
 }
 
 // SetMIG gives a GPU a layout. Instances that are already as asked are kept, and each becomes
-// one slice unless it is in Splits. After a failure, another call goes on from wherever this one stopped.
+// one slice unless it is split. After a failure, another call goes on from wherever this one stopped.
 // pending is true if the mode changes only at the GPU's next reset, so that nothing was created.
 func (c *Client) SetMIG(ctx context.Context, uuid string, layout Layout) (pending bool, err error) {
-	reply, err := call[MIGReply](ctx, c, changeLimit, "SetMIG", MIGRequest{UUID: uuid, Layout: layout})
-	return reply.Pending, err
+	return call[bool](ctx, c, changeLimit, "SetMIG", MIGRequest{UUID: uuid, Layout: layout})
 }
 
 // relayXIDs ends the child if it can no longer watch, since silence would pass for health.

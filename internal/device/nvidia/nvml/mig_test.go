@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"riser.io/riser/internal/device/mig"
 	"riser.io/riser/internal/device/nvidia/nvml"
 	"riser.io/riser/internal/lab/fakenvml"
 )
@@ -15,7 +16,7 @@ import (
 func layout(text string) nvml.Layout {
 	l := nvml.Layout{Enabled: text != "off"}
 	for words := strings.NewReader(text); ; {
-		var i nvml.Instance
+		var i mig.Instance
 		if _, err := fmt.Fscan(words, &i.Profile, &i.Start); err != nil {
 			return l
 		}
@@ -86,8 +87,8 @@ func TestAnotherChildFinishesAChange(t *testing.T) {
 	pending, err := client.SetMIG(t.Context(), uuid(0), wanted)
 	require.NoError(t, err)
 	require.True(t, pending)
-	mig := m.survey(client).GPUs[0].MIG
-	require.True(t, mig.PendingEnabled && !mig.Enabled)
+	mode := m.survey(client).GPUs[0].MIG
+	require.True(t, mode.PendingEnabled && !mode.Enabled)
 
 	m.Reload()
 	_, err = m.start().SetMIG(t.Context(), uuid(0), wanted)

@@ -5,7 +5,11 @@
 // The child serves JSON-RPC on its standard input and output, and exits when its input ends.
 package nvml
 
-import specs "tags.cncf.io/container-device-interface/specs-go"
+import (
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"riser.io/riser/internal/device/mig"
+)
 
 // The programs that come with Riser for NVIDIA's GPUs.
 const (
@@ -32,7 +36,7 @@ type XID struct {
 	Code    int
 }
 
-// Readings are a GPU's measurements. One that the library does not give, as under MIG, is nil.
+// Readings are a GPU's measurements. A measurement that the library does not give, as under MIG, is nil.
 type Readings struct {
 	// Utilization is from 0 to 1, memory in bytes, Temperature in degrees Celsius, and Power in watts.
 	Utilization, MemoryUsed, MemorySize, Temperature, Power *float64
@@ -68,28 +72,11 @@ type Edits struct {
 type Layout struct {
 	// Enabled is the MIG mode. Without it there can be no instances.
 	Enabled   bool
-	Instances []Instance
-	// Splits has the compute instances, which may be none, of each instance that is not taken whole by
-	// one. It is by the instance's Start, and each list is in the order of placement.
-	Splits map[int][]Compute
-}
-
-// Compute is a compute instance in its place.
-type Compute struct {
-	// Profile is an NVML_COMPUTE_INSTANCE_PROFILE.
-	Profile int
-	// Size is 0 where the driver tells no placement.
-	Start, Size int
+	Instances []mig.Instance
 }
 
 // MIGRequest asks for a GPU to be divided.
 type MIGRequest struct {
 	UUID   string
 	Layout Layout
-}
-
-// MIGReply is the outcome of a MIGRequest that did not fail.
-type MIGReply struct {
-	// Pending is true if the new mode awaits a reset of the GPU or a reboot.
-	Pending bool
 }

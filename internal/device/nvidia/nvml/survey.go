@@ -1,6 +1,9 @@
 package nvml
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+)
 
 // Survey is what the library says of the driver and its GPUs.
 type Survey struct {
@@ -16,7 +19,7 @@ type Survey struct {
 type Failure struct {
 	// Address is empty unless the GPU has answered this child before.
 	Address string
-	// Lost is true if it has fallen off the bus.
+	// Lost is true if the GPU has fallen off the bus.
 	Lost    bool
 	Message string
 }
@@ -39,13 +42,16 @@ type GPU struct {
 	NVSwitch bool
 	Fabric   Fabric
 
-	// MIG is nil if it cannot be divided.
+	// MIG is nil if the GPU cannot be divided.
 	MIG *MIG
 
 	// UncorrectableECC counts such memory errors since the driver was loaded or the GPU reset.
 	UncorrectableECC uint64
 	Recovery         Recovery
 }
+
+// Slices returns the GPU's MIG devices, if it has any.
+func (g GPU) Slices() []Slice { return cmp.Or(g.MIG, &MIG{}).Slices }
 
 // Fabric is a GPU's registration with Fabric Manager. It is zero for a GPU that needs none.
 type Fabric struct {
@@ -102,12 +108,6 @@ type Profile struct {
 	// Size is how many memory slices each takes, from one of Starts on. No two instances overlap.
 	Size   int
 	Starts []int
-}
-
-// Instance is a GPU instance: a profile at one of its placements.
-type Instance struct {
-	Profile string
-	Start   int
 }
 
 // Slice is a MIG device: a compute instance in a GPU instance.

@@ -15,7 +15,7 @@ const library = "/usr/lib/libnvidia-ml.so.1"
 
 func TestAnAwaitedFileIsFollowedDownItsDirectories(t *testing.T) {
 	dir, changed := t.TempDir(), make(chan struct{}, 100)
-	a := newAwaiter(host.NewRoot(dir), func() { changed <- struct{}{} })
+	a := newFileWatcher(host.NewRoot(dir), func() { changed <- struct{}{} })
 	noticed := func(what string) {
 		select {
 		case <-changed:
@@ -34,8 +34,8 @@ func TestAnAwaitedFileIsFollowedDownItsDirectories(t *testing.T) {
 	}
 }
 
-func TestAnAwaiterThatHangsDoesNotHoldUpTheLoop(t *testing.T) {
-	a := newAwaiter(host.NewRoot(t.TempDir()), func() {})
+func TestAFileWatcherThatHangsDoesNotHoldUpTheLoop(t *testing.T) {
+	a := newFileWatcher(host.NewRoot(t.TempDir()), func() {})
 	a.await(nil)
 	a.await([]string{library})
 	require.Equal(t, []string{library}, <-a.latest)

@@ -10,21 +10,21 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// awaiter notices the files that a GPU or DRA driver waits for. They may be on a file system that hangs, so
+// fileWatcher notices the files that a GPU or DRA driver waits for. They may be on a file system that hangs, so
 // it shares nothing with the loop. It only shortens a wait: a poll or the resync finds what it misses.
-type awaiter struct {
+type fileWatcher struct {
 	root    *host.Root
 	changed func()
 	// latest holds a list of files that run has not taken yet.
 	latest chan []string
 }
 
-func newAwaiter(root *host.Root, changed func()) *awaiter {
-	return &awaiter{root: root, changed: changed, latest: make(chan []string, 1)}
+func newFileWatcher(root *host.Root, changed func()) *fileWatcher {
+	return &fileWatcher{root: root, changed: changed, latest: make(chan []string, 1)}
 }
 
 // await replaces the files. It never blocks, as long as only one goroutine calls it.
-func (a *awaiter) await(files []string) {
+func (a *fileWatcher) await(files []string) {
 	select {
 	case <-a.latest:
 	default:
@@ -33,15 +33,15 @@ func (a *awaiter) await(files []string) {
 }
 
 // run may outlast ctx, and is not to be waited for.
-func (a *awaiter) run(ctx context.Context) {
+func (a *fileWatcher) run(ctx context.Context) {
 	for files := []string(nil); ctx.Err() == nil; {
 		files = a.follow(ctx, files)
 	}
 }
 
 // follow watches until the files or their list change, and returns the list to go on with. Each
-// call has a new watcher, since one that keeps a path through a mount can panic.
-func (a *awaiter) follow(ctx context.Context, files []string) []string {
+// call has a new watcher, since a watcher that keeps a path through a mount can panic.
+func (a *fileWatcher) follow(ctx context.Context, files []string) []string {
 	watcher, next := &fsnotify.Watcher{}, a.nextEntries(files)
 	if len(next) > 0 {
 		if opened, err := fsnotify.NewWatcher(); err == nil {
@@ -72,7 +72,7 @@ func (a *awaiter) follow(ctx context.Context, files []string) []string {
 }
 
 // nextEntries returns where this process finds each file, or the first missing directory on the way to it.
-func (a *awaiter) nextEntries(files []string) map[string]bool {
+func (a *fileWatcher) nextEntries(files []string) map[string]bool {
 	entries := map[string]bool{}
 	for _, file := range files {
 		for path.Dir(file) != file && !a.root.Exists(path.Dir(file)) {

@@ -27,18 +27,13 @@ func (r *Root) Copy(from, to string) error {
 	}
 
 	target, linkErr := os.Readlink(source)
-	dir, dirErr := r.MkdirAll(filepath.Dir(to))
-	if err := errors.Join(linkErr, dirErr, r.Remove(to+TempSuffix)); err != nil {
+	if err := errors.Join(linkErr, r.Remove(to+TempSuffix)); err != nil {
 		return err
 	}
-	link := filepath.Join(dir, filepath.Base(to))
-	if err := os.Symlink(target, link+TempSuffix); err != nil {
+	if err := r.Symlink(target, to+TempSuffix); err != nil {
 		return err
 	}
-	if err := os.Rename(link+TempSuffix, link); err != nil {
-		return err
-	}
-	return syncDir(dir)
+	return r.Rename(to+TempSuffix, filepath.Base(to))
 }
 
 // Inode returns the number of a file or a link, which stays the same when the file is overwritten, and
@@ -53,4 +48,25 @@ func (r *Root) Inode(path string) (uint64, error) {
 		return 0, IgnoreAbsent(err)
 	}
 	return info.Sys().(*syscall.Stat_t).Ino, nil
+}
+
+// Rename durably gives a file another name in its directory. A file that is already gone is no error.
+func (r *Root) Rename(path, name string) error {
+	local, err := r.entry(path)
+	if err != nil {
+		return err
+	}
+	if err := os.Rename(local, filepath.Join(filepath.Dir(local), name)); err != nil {
+		return IgnoreAbsent(err)
+	}
+	return syncDir(filepath.Dir(local))
+}
+
+// Symlink makes a link at path, and its directory if need be.
+func (r *Root) Symlink(target, path string) error {
+	dir, err := r.MkdirAll(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return os.Symlink(target, filepath.Join(dir, filepath.Base(path)))
 }
