@@ -3,6 +3,7 @@ package host
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -39,6 +40,7 @@ func (l linux) DeviceNumber(path string) (DeviceNumber, error) {
 
 // UnloadModule asks the kernel itself, as the host's modprobe does not know a container's modules.
 func (linux) UnloadModule(name string) error {
+	slog.Info("Unloading a kernel module", "module", name)
 	err := unix.DeleteModule(name, unix.O_NONBLOCK)
 	if errors.Is(err, unix.EWOULDBLOCK) {
 		return unix.EBUSY

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -64,6 +65,7 @@ func (l linux) LoadModule(ctx context.Context, name string) error {
 	if l.Exists("/sys/module/" + strings.ReplaceAll(name, "-", "_")) {
 		return nil
 	}
+	slog.Info("Loading a kernel module", "module", name)
 	return l.run(ctx, "modprobe", "--", name)
 }
 

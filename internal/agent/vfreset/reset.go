@@ -51,7 +51,7 @@ func (r *Resetter) reset(address string, at place) error {
 		return r.save()
 	}
 
-	slog.Info("Resetting a VF for its next pod", "address", address, "from", *now, "to", *found)
+	slog.Info("Resetting a VF for its next pod", "device", address, "from", *now, "to", *found)
 	if err := r.machine.SetVFSettings(at.card, map[int]host.VFSettings{at.index: *found}); err != nil {
 		return fmt.Errorf("the driver refused: %w. %s", err, pci.SeeKernelLog)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -54,6 +55,7 @@ func bindAll(m host.Machine, addresses []string) error {
 		if m.Exists(pci.Path(address, "driver")) {
 			continue
 		}
+		slog.Info("Binding a GPU to amdgpu again", "device", address)
 		if err := m.WriteAttribute(driverDir+"bind", address); !onDriver(m, address) {
 			first = cmp.Or(first, fmt.Errorf("binding %s: %w. %s", address, cmp.Or(host.Cause(err), errors.New("it has no driver")), pci.SeeKernelLog))
 		}
