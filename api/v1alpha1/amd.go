@@ -21,7 +21,7 @@ type AMDGPU struct {
 	// +optional
 	GFXVersion int32 `json:"gfxVersion,omitempty"`
 
-	// ComputeModes are those that the driver offers now, which depends on the memory mode.
+	// ComputeModes are the modes that the driver offers now, which depends on the memory mode.
 	// +listType=atomic
 	// +optional
 	ComputeModes []string `json:"computeModes,omitempty"`
@@ -30,7 +30,7 @@ type AMDGPU struct {
 	// +listType=atomic
 	// +optional
 	AbsentPeers []string `json:"absentPeers,omitempty"`
-	// MemoryModes are those that the driver can switch to.
+	// MemoryModes are the modes that the driver can switch to.
 	// +listType=atomic
 	// +optional
 	MemoryModes []string `json:"memoryModes,omitempty"`

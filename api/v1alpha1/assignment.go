@@ -37,7 +37,7 @@ func (p *DevicePolicy) Assignment() AssignedPolicy {
 	return AssignedPolicy{
 		Name:           p.Name,
 		Priority:       new(p.Spec.Priority),
-		Default:        p.Labels[LabelDefaultPolicy] == "true",
+		Default:        p.IsDefault(),
 		Selector:       selector,
 		Pools:          p.Spec.Pools,
 		HostPaths:      p.Spec.HostPaths,
@@ -48,6 +48,13 @@ func (p *DevicePolicy) Assignment() AssignedPolicy {
 		DeletionPolicy: cmp.Or(p.Spec.DeletionPolicy, DeletionRestore),
 	}
 }
+
+// DefaultPolicyName is the name of the chart's default policy. Once a policy is deleted, only its name is
+// known; while it exists, IsDefault decides.
+const DefaultPolicyName = "riser-default"
+
+// IsDefault reports whether the policy is labelled as the chart's default policy.
+func (p *DevicePolicy) IsDefault() bool { return p.Labels[LabelDefaultPolicy] == "true" }
 
 // Approved reports whether an admin has approved the policy as it is now.
 func (p *DevicePolicy) Approved() bool {

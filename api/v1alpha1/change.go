@@ -4,7 +4,7 @@ import "k8s.io/apimachinery/pkg/types"
 
 // Change is a set of steps, or of withdrawals, that takes away something which a node offers or uses.
 type Change struct {
-	// Hash identifies the change. It stays the same while the change makes progress.
+	// Hash identifies the change. The hash stays the same while the change makes progress.
 	Hash string `json:"hash"`
 
 	// Phase is how far the change has come.
@@ -17,17 +17,17 @@ type Change struct {
 	// Drain is the most cautious drain mode among those policies.
 	Drain DrainMode `json:"drain"`
 
-	// Held says why the change looks like a mistake. It then needs approval, whatever its drain mode.
+	// Held says why the change looks like a mistake. The change then needs approval, whatever its drain mode.
 	// +optional
 	Held string `json:"held,omitempty"`
 
-	// Intact is true until the change has begun. The node then offers all that it did, and has no use
+	// Intact is true until the change has begun. The node then offers all that it did before, and has no use
 	// for a slot that it still holds from an earlier change.
 	// +optional
 	Intact bool `json:"intact,omitempty"`
 
-	// Replaces is the hash of the change under way, if this queued one is to take it over as soon as it
-	// is granted. Until then the node goes on with the other, and evicts nobody for it.
+	// Replaces is the hash of the change under way, if this queued change is to take over as soon as it
+	// is granted. Until then the node goes on with the change under way, and evicts no pod for that change.
 	// +optional
 	Replaces string `json:"replaces,omitempty"`
 
@@ -71,7 +71,7 @@ const (
 // Holder is something that uses a unit. A pod is known by namespace and name, by UID, or by
 // both; anything else has only a description.
 type Holder struct {
-	// Device is the unit's ID; the first, if it holds several.
+	// Device is the unit's ID; the first, if the holder has several units.
 	Device string `json:"device"`
 	// +optional
 	Namespace string `json:"namespace,omitempty"`

@@ -16,6 +16,20 @@ const (
 	ConditionUnlabelled = "Unlabelled"
 	// ConditionClaimsOnly means that the cluster cannot serve a plain resource request from a policy's DRA pools.
 	ConditionClaimsOnly = "ClaimsOnly"
+	// ConditionDriverNotReady means that a driver which Riser installs on a node is on its way, or has failed.
+	ConditionDriverNotReady = "DriverNotReady"
+	// ConditionMachineConfigMissing means that a node needs a MachineConfig which has not been applied.
+	ConditionMachineConfigMissing = "MachineConfigMissing"
+	// ConditionRolloutWaiting means that a node's rollout waits for something which status.change does not show.
+	ConditionRolloutWaiting = "RolloutWaiting"
+)
+
+// Condition types for what a policy needs outside its nodes. A policy has each only if it has that need. They
+// are written when true as well, because Ready must wait until each generation has been provided for.
+const (
+	ConditionDeviceClassesReady  = "DeviceClassesReady"
+	ConditionAllowListReady      = "AllowListReady"
+	ConditionMachineConfigsReady = "MachineConfigsReady"
 )
 
 // Reason is the machine-readable cause of a condition or a problem.

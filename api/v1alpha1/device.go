@@ -20,7 +20,7 @@ type HostStatus struct {
 	// +optional
 	AddressBits int32 `json:"addressBits,omitempty"`
 
-	// RDMAMode is that of the RDMA subsystem, if it is loaded.
+	// RDMAMode is the mode of the RDMA subsystem, if it is loaded.
 	// +optional
 	RDMAMode RDMAMode `json:"rdmaMode,omitempty"`
 
@@ -28,7 +28,7 @@ type HostStatus struct {
 	// +optional
 	CDIDisabled string `json:"cdiDisabled,omitempty"`
 
-	// CDIUnset says where containerd's configuration fails to turn CDI on. That matters only before containerd 2.
+	// CDIUnset says where containerd's configuration fails to turn CDI on. The setting matters only before containerd 2.
 	// +optional
 	CDIUnset string `json:"cdiUnset,omitempty"`
 

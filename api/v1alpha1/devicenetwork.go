@@ -45,7 +45,7 @@ type DeviceNetworkList struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.minTxRate) || !has(self.maxTxRate) || self.maxTxRate == 0 || self.minTxRate <= self.maxTxRate",fieldPath=".minTxRate",message="must not be above maxTxRate"
 // +kubebuilder:validation:XValidation:rule="self.type == 'Ethernet' || !has(self.ipam) || self.ipam.type != 'dhcp'",fieldPath=".ipam.type",message="ib-sriov-cni does not support dhcp; use whereabouts, host-local or static"
 type DeviceNetworkSpec struct {
-	// ResourceName is that of a pool of NICs in some DevicePolicy, such as example.com/rdma.
+	// ResourceName is the name of a pool of NICs in some DevicePolicy, such as example.com/rdma.
 	// +kubebuilder:validation:MaxLength=200
 	// +kubebuilder:validation:XValidation:rule="self.contains('/') && !format.qualifiedName().validate(self).hasValue()",message="must be a lower-case domain, a slash and a name of at most 63 characters, such as example.com/rdma"
 	// +kubebuilder:validation:XValidation:rule="!self.contains('kubernetes.io/') && !self.startsWith('requests.')",message="Kubernetes reserves names in kubernetes.io and names that start with 'requests.'; name a pool of a DevicePolicy"

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// DeviceNode is what one Node's devices should be, and are. It has the Node's name. The
+// DeviceNode is the desired and the observed state of one Node's devices, under the Node's name. The
 // operator writes spec and status.conditions; the node's agent writes the rest of status.
 //
 // +kubebuilder:object:root=true
@@ -43,7 +43,7 @@ type DeviceNodeList struct {
 
 // DeviceNodeSpec is what the operator wants of a node.
 type DeviceNodeSpec struct {
-	// Policies are those that select the node, in order of precedence.
+	// Policies are the policies that select the node, in order of precedence.
 	// +kubebuilder:validation:MaxItems=256
 	// +listType=atomic
 	// +optional
@@ -55,7 +55,7 @@ type DeviceNodeSpec struct {
 	// +optional
 	Released []ReleasedPolicy `json:"released,omitempty"`
 
-	// Drivers says how the drivers stand that the operator installs.
+	// Drivers tells the agent which of the operator's drivers it can count on.
 	// +kubebuilder:validation:MaxItems=8
 	// +listType=atomic
 	// +optional
@@ -72,8 +72,8 @@ type DeviceNodeSpec struct {
 	// +optional
 	Quarantined []string `json:"quarantined,omitempty"`
 
-	// Unquarantined are the names that have left Quarantined, for as long as the agent has yet to act
-	// on that. The agent ends a quarantine in no other way.
+	// Unquarantined are the names that have left Quarantined, for as long as the agent has yet to
+	// release them. The agent ends a quarantine in no other way.
 	// +listType=atomic
 	// +optional
 	Unquarantined []string `json:"unquarantined,omitempty"`
@@ -88,11 +88,14 @@ type DeviceNodeSpec struct {
 	Slot *Slot `json:"slot,omitempty"`
 }
 
+// OpenShiftSpec marks a node whose configuration the Machine Config Operator owns.
+type OpenShiftSpec struct{}
+
 // AssignedPolicy is the part of a DevicePolicy that an agent needs.
 type AssignedPolicy struct {
 	Name string `json:"name"`
 
-	// Priority is the policy's, by which the agent tells a tie from an override.
+	// Priority is the policy's priority, by which the agent tells a tie from an override.
 	// +kubebuilder:validation:Minimum=-2147483648
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
@@ -107,7 +110,7 @@ type AssignedPolicy struct {
 	Selector string `json:"selector,omitempty"`
 
 	// HeldSelector is set while this is an earlier version of the policy, which the node keeps because
-	// an edit gave the policy this selector, and that selected no node.
+	// an edit gave the policy this selector, which selected no node.
 	// +optional
 	HeldSelector string `json:"heldSelector,omitempty"`
 
@@ -136,8 +139,8 @@ type ReleasedPolicy struct {
 	// +optional
 	Manual bool `json:"manual,omitempty"`
 
-	// Held is true if the node had the policy only by its agent's word, as when its DeviceNode was made anew,
-	// while an edit of that policy is held or refused. It then gives nothing up without approval either.
+	// Held is true if only the agent's report shows that the node had the policy, as when its DeviceNode was made anew,
+	// while an edit of that policy is held or refused. The node then gives nothing up without approval either.
 	// +optional
 	Held bool `json:"held,omitempty"`
 }
@@ -147,7 +150,7 @@ type Slot struct {
 	// Change is the hash of the only change that the agent may make.
 	Change string `json:"change"`
 
-	// Policies are those whose maxUnavailable this slot counts against.
+	// Policies are the policies whose maxUnavailable this slot counts against.
 	// +listType=atomic
 	Policies []string `json:"policies"`
 
@@ -210,7 +213,7 @@ type DeviceNodeStatus struct {
 	// +optional
 	Summary string `json:"summary,omitempty"`
 
-	// Policies are those that the agent acts on, or has yet to clean up after.
+	// Policies are the policies that the agent acts on, or has yet to clean up after.
 	// +listType=atomic
 	// +optional
 	Policies []string `json:"policies,omitempty"`
@@ -237,13 +240,14 @@ type DeviceNodeStatus struct {
 	// +optional
 	QueuedChanges []Change `json:"queuedChanges,omitempty"`
 
-	// Labels are those that the agent wants on its Node. The operator copies only the ones
+	// Labels are the labels that the agent wants on its Node. The operator copies only those
 	// under devices.riser.io/, and those with which the vendors describe GPUs.
 	// +kubebuilder:validation:MaxProperties=128
 	// +optional
 	Labels map[string]string `json:"labels,omitempty"`
 
-	// Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded and Unlabelled.
+	// Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Unlabelled,
+	// DriverNotReady, MachineConfigMissing and RolloutWaiting.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -281,7 +285,7 @@ type PoolStatus struct {
 	// +kubebuilder:validation:Maximum=2147483647
 	Count int32 `json:"count"`
 
-	// Unhealthy is how many more it lists as unhealthy.
+	// Unhealthy is how many more units the agent lists as unhealthy.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
@@ -291,7 +295,7 @@ type PoolStatus struct {
 	// +optional
 	Message string `json:"message,omitempty"`
 
-	// Policies are those that claim at least one unit for this pool, whether or not it is offered yet.
+	// Policies are the policies that claim at least one unit for this pool, whether or not it is offered yet.
 	// +listType=atomic
 	// +optional
 	Policies []string `json:"policies,omitempty"`
@@ -334,14 +338,14 @@ const (
 	RecoveryReplace Recovery = "Replace"
 )
 
-// MaxQuarantines is how many a status lists. The agent obeys any further ones too.
+// MaxQuarantines is how many quarantines a status lists. The agent obeys any further ones too.
 const MaxQuarantines = 256
 
 // Quarantine is one device that an admin has taken out of service.
 type Quarantine struct {
 	// Name is the address or ID that the admin gave.
 	Name string `json:"name"`
-	// Device is the PCI address of what that stands for, or of its GPU if it is a slice.
+	// Device is the PCI address of the named device or, for a slice, of its GPU.
 	// +optional
 	Device string `json:"device,omitempty"`
 	// Unmatched is true if the name has never stood for a device of the node.
@@ -355,7 +359,7 @@ type Problem struct {
 	// Message names the device, the cause and the fix.
 	Message string `json:"message"`
 
-	// Policies are those that the problem keeps from being Ready. Omitted, it keeps all of the node's.
+	// Policies are the policies that the problem keeps from being Ready. If omitted, they are all of the node's.
 	// +listType=atomic
 	// +optional
 	Policies []string `json:"policies,omitempty"`

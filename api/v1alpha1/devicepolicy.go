@@ -198,7 +198,7 @@ const (
 	BarePods FragilePods = "BarePods"
 	// LocalData is for pods that have an emptyDir on disk.
 	LocalData FragilePods = "LocalData"
-	// VirtualMachines are those that cannot migrate, and are powered off.
+	// VirtualMachines are the VMs that cannot migrate, and are powered off.
 	VirtualMachines FragilePods = "VirtualMachines"
 )
 
@@ -231,20 +231,24 @@ type DevicePolicyStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// Nodes counts the selected nodes.
+	// +kubebuilder:default=0
 	// +optional
 	Nodes int32 `json:"nodes"`
 
 	// ReadyNodes counts the selected nodes that are Ready with this generation.
+	// +kubebuilder:default=0
 	// +optional
 	ReadyNodes int32 `json:"readyNodes"`
 
 	// ChangingNodes counts the nodes that hold one of the policy's rollout slots.
+	// +kubebuilder:default=0
 	// +optional
-	ChangingNodes int32 `json:"changingNodes,omitempty"`
+	ChangingNodes int32 `json:"changingNodes"`
 
 	// WaitingNodes counts the nodes that wait for such a slot.
+	// +kubebuilder:default=0
 	// +optional
-	WaitingNodes int32 `json:"waitingNodes,omitempty"`
+	WaitingNodes int32 `json:"waitingNodes"`
 
 	// NotReady lists the first ten nodes that are not ready or, while the policy is being
 	// deleted, that it waits for.
@@ -260,6 +264,7 @@ type DevicePolicyStatus struct {
 	LostNodes []LostNode `json:"lostNodes,omitempty"`
 
 	// Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden and ClaimsOnly.
+	// A policy that needs those objects also has DeviceClassesReady, AllowListReady or MachineConfigsReady.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

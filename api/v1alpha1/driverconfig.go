@@ -42,7 +42,7 @@ type NVIDIADriver struct {
 	// +optional
 	ModuleParameters NVIDIAModuleParameters `json:"moduleParameters,omitzero"`
 
-	// RDMA loads nvidia-peermem, for GPUDirect RDMA. That needs MOFED or DOCA-OFED.
+	// RDMA loads nvidia-peermem, for GPUDirect RDMA. The module needs MOFED or DOCA-OFED.
 	// +optional
 	RDMA bool `json:"rdma,omitempty"`
 
@@ -97,7 +97,7 @@ type AMDDriver struct {
 	// +optional
 	Precompiled bool `json:"precompiled,omitempty"`
 
-	// ModuleParameters are those of amdgpu, or of gim.
+	// ModuleParameters are the parameters of amdgpu, or of gim.
 	// +optional
 	ModuleParameters ModuleParameters `json:"moduleParameters,omitempty"`
 

@@ -7,7 +7,7 @@ import (
 )
 
 // Config returns a digest of all that needs a vendor's driver to be loaded anew when it changes.
-// That is empty for a driver that Riser does not install. set is false if d says nothing of the vendor.
+// The digest is empty for a driver that Riser does not install. set is false if d says nothing of the vendor.
 func (d *Drivers) Config(vendor Vendor) (digest string, set bool) {
 	switch {
 	case d != nil && vendor == VendorNVIDIA && d.NVIDIA != nil:

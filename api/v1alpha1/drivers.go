@@ -52,7 +52,7 @@ func (s *DeviceNodeSpec) DriverPolicy(vendor Vendor) *AssignedPolicy {
 	return nil
 }
 
-// Installation returns what the operator says of a vendor's driver, which may be nothing.
+// Installation returns a vendor's entry in spec.drivers, which is empty if there is none.
 func (s *DeviceNodeSpec) Installation(vendor Vendor) DriverInstallation {
 	for _, installation := range s.Drivers {
 		if installation.Vendor == vendor {
@@ -62,7 +62,7 @@ func (s *DeviceNodeSpec) Installation(vendor Vendor) DriverInstallation {
 	return DriverInstallation{Vendor: vendor}
 }
 
-// DriverInstallation is the operator's word on a driver that it installs on a node. Each
+// DriverInstallation is what the agent must know of a driver that the operator installs. Each
 // configuration is named by its digest.
 type DriverInstallation struct {
 	Vendor Vendor `json:"vendor"`
@@ -79,16 +79,12 @@ type DriverInstallation struct {
 	// +optional
 	Ready bool `json:"ready,omitempty"`
 
-	// Failed is true if preparing or installing needs an admin.
+	// Failed is true if preparing or installing needs an admin. The condition DriverNotReady says why.
 	// +optional
 	Failed bool `json:"failed,omitempty"`
-
-	// Message says what is waited for, or what failed and how to mend it.
-	// +optional
-	Message string `json:"message,omitempty"`
 }
 
-// DriverStatus is the agent's word on the driver of a vendor whose GPUs the node has.
+// DriverStatus is the agent's report on the driver of a vendor whose GPUs the node has.
 type DriverStatus struct {
 	Vendor Vendor `json:"vendor"`
 
@@ -98,7 +94,7 @@ type DriverStatus struct {
 	// +optional
 	Version string `json:"version,omitempty"`
 
-	// Message says why it is not ready, and what to do about that.
+	// Message says why the driver is not ready, and what to do about that.
 	// +optional
 	Message string `json:"message,omitempty"`
 
@@ -107,7 +103,7 @@ type DriverStatus struct {
 	// +optional
 	Allowed string `json:"allowed,omitempty"`
 
-	// Policy is the one for which Riser installed the driver, and with which it would be removed.
+	// Policy is the policy for which Riser installed the driver, and with which it would be removed.
 	// +optional
 	Policy string `json:"policy,omitempty"`
 
@@ -115,19 +111,19 @@ type DriverStatus struct {
 	// +optional
 	Obstacle string `json:"obstacle,omitempty"`
 
-	// HostPaths are those under which the agent looks for NVIDIA's driver, unless they are the defaults.
+	// HostPaths are the paths under which the agent looks for NVIDIA's driver, unless they are the defaults.
 	// +optional
 	HostPaths *HostPaths `json:"hostPaths,omitempty"`
 
-	// RejectedHostPaths are those that the policies ask for, while they show no driver and earlier ones do.
+	// RejectedHostPaths are the paths that the policies ask for, while these show no driver and the earlier paths do.
 	// +optional
 	RejectedHostPaths *HostPaths `json:"rejectedHostPaths,omitempty"`
 
-	// Blacklisted is true if the host keeps its own driver from loading. It is set only while a policy wants Riser's.
+	// Blacklisted is true if the host keeps its own driver from loading. The field is set only while a policy wants Riser's driver.
 	// +optional
 	Blacklisted bool `json:"blacklisted,omitempty"`
 
-	// Facts are more that the vendor's labels are made from.
+	// Facts are further values that the vendor's labels are made from.
 	// +optional
 	Facts map[string]string `json:"facts,omitempty"`
 }

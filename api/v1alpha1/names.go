@@ -35,6 +35,9 @@ const (
 	// AnnotationLabels on a Node records, as a JSON object, the vendors' labels that Riser wrote there.
 	AnnotationLabels = "riser.io/labels"
 
+	// AnnotationUnhealthy on a Node lists, with commas, the devices that its condition DevicesUnhealthy is about.
+	AnnotationUnhealthy = "riser.io/unhealthy-devices"
+
 	// LabelPrefix starts the Node labels with which Riser describes devices.
 	LabelPrefix = "devices.riser.io/"
 

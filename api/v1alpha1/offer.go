@@ -1,7 +1,7 @@
 package v1alpha1
 
-// OfferTerms say how a unit is in its pool. They are those that it was offered on, which an edit of
-// the policy changes only once the node has made that change.
+// OfferTerms say how a unit is in its pool. An edit of the policy changes
+// a unit's terms only once the node has made that change.
 type OfferTerms struct {
 	// State is left out while the unit is on offer.
 	// +optional
@@ -17,7 +17,7 @@ type OfferTerms struct {
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	Replicas int32 `json:"replicas,omitempty"`
-	// MTU is the one that the pool asks for.
+	// MTU is the MTU that the pool asks for.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
@@ -42,9 +42,9 @@ type OfferState string
 
 // The states of an offer.
 const (
-	// OfferWithdrawn is that of a unit which a pod still holds.
+	// OfferWithdrawn is the state of a unit which a pod still holds.
 	OfferWithdrawn OfferState = "Withdrawn"
-	// OfferSuspended is that of a unit which is to come back, once it is rebuilt or its driver is up.
+	// OfferSuspended is the state of a unit which is to come back, once it is rebuilt or its driver is up.
 	OfferSuspended OfferState = "Suspended"
 )
 

@@ -5,7 +5,7 @@ const MaxPassthroughKinds = 32
 
 // PassthroughStatus describes the units that a pool claims on a node, whether or not they exist yet.
 type PassthroughStatus struct {
-	// PCIIDs are those of its PCI functions, such as 1002:74b5.
+	// PCIIDs are the IDs of the pool's PCI functions, such as 1002:74b5.
 	// +kubebuilder:validation:MaxItems=32
 	// +listType=atomic
 	// +optional

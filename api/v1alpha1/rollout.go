@@ -41,21 +41,14 @@ type Soak struct {
 
 	// Until is when the slot is given back, unless there is a fault.
 	Until metav1.Time `json:"until"`
-
-	// Fault says what has gone wrong on the node since the slot was granted. It stops the rollout while it lasts.
-	// +optional
-	Fault string `json:"fault,omitempty"`
 }
 
 // InUse reports whether there is a slot, and its change is not yet made.
 func (s *Slot) InUse() bool { return s != nil && s.Soak == nil }
 
-// Stopped reports whether there is a slot, and a fault has ended its soak.
-func (s *Slot) Stopped() bool { return s != nil && s.Soak != nil && s.Soak.Fault != "" }
-
 // LostNode is a node on which a policy's change failed, and whose Node was then deleted.
 type LostNode struct {
 	Name string `json:"name"`
-	// UID is that of the deleted Node.
+	// UID is the UID of the deleted Node.
 	UID types.UID `json:"uid"`
 }

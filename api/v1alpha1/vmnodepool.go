@@ -80,7 +80,7 @@ type VMTemplate struct {
 	// +optional
 	HostDevices []VMHostDevice `json:"hostDevices,omitempty"`
 
-	// RootVolume is the disk that each VM boots from. It goes with its VM.
+	// RootVolume is the disk that each VM boots from. The disk is deleted with its VM.
 	RootVolume VMRootVolume `json:"rootVolume"`
 
 	// Networks are attached after the pod network, in this order.
@@ -166,7 +166,7 @@ type VMRootVolume struct {
 	StorageClass string `json:"storageClass,omitempty"`
 }
 
-// VMNetwork is a Multus network. One on a VFIO pool gives an SR-IOV interface, and any other a bridged one.
+// VMNetwork is a Multus network. A network on a VFIO pool gives an SR-IOV interface, and any other a bridged one.
 type VMNetwork struct {
 	// Name is a NetworkAttachmentDefinition's, with its namespace and a slash before it if that is another.
 	// +kubebuilder:validation:MaxLength=317
@@ -176,13 +176,13 @@ type VMNetwork struct {
 
 // VMBootstrap is cloud-init or Ignition data, which the VM finds on a config drive.
 type VMBootstrap struct {
-	// SecretName is that of a Secret in the pool's namespace, with the key userdata.
+	// SecretName names a Secret in the pool's namespace, with the key userdata.
 	SecretName SecretName `json:"secretName"`
 }
 
 // Tenant is the cluster that the VMs join. Each VM's Node must have the VM's name.
 type Tenant struct {
-	// KubeconfigSecretName is that of a Secret in the pool's namespace, with the key kubeconfig or value.
+	// KubeconfigSecretName names a Secret in the pool's namespace, with the key kubeconfig or value.
 	KubeconfigSecretName SecretName `json:"kubeconfigSecretName"`
 }
 
@@ -223,14 +223,17 @@ type VMNodePoolStatus struct {
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
 	// Replicas is how many VMs exist.
+	// +kubebuilder:default=0
 	// +optional
 	Replicas int32 `json:"replicas"`
 
 	// ReadyReplicas is how many run and, with a tenant, have a Node that is Ready.
+	// +kubebuilder:default=0
 	// +optional
 	ReadyReplicas int32 `json:"readyReplicas"`
 
 	// UpdatedReplicas is how many were made from the current template.
+	// +kubebuilder:default=0
 	// +optional
 	UpdatedReplicas int32 `json:"updatedReplicas"`
 

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -95,8 +96,8 @@ func (c *cluster) approveChanges(ctx context.Context, out io.Writer, node *v1alp
 			printLine(out, "  %s %s, which holds %s.", verb, holder, holder.Device)
 		}
 	}
-	err := annotate(ctx, c.client, node, func(now *v1alpha1.DeviceNode) (fleet.Fields, error) {
-		return fleet.Fields{v1alpha1.AnnotationApprove: strings.Join(append(checks.Listed(now, v1alpha1.AnnotationApprove), hashes...), ",")}, nil
+	err := annotate(ctx, c.client, node, func(now *v1alpha1.DeviceNode) (map[string]string, error) {
+		return map[string]string{v1alpha1.AnnotationApprove: strings.Join(append(checks.Listed(now, v1alpha1.AnnotationApprove), hashes...), ",")}, nil
 	})
 	if err != nil {
 		return fmt.Errorf("approving the changes of %s: %w", node.Name, err)
@@ -159,7 +160,7 @@ func (c *cluster) approveGeneration(ctx context.Context, out io.Writer, policy *
 	if len(held) > 0 {
 		printLine(out, "  Takes the policy from %s: %s", count(len(held), "node"), strings.Join(held, ", "))
 	}
-	annotations := fleet.Fields{v1alpha1.AnnotationApprove: strconv.FormatInt(policy.Generation, 10)}
+	annotations := map[string]string{v1alpha1.AnnotationApprove: strconv.FormatInt(policy.Generation, 10)}
 	var lost []string
 	for _, node := range policy.Status.LostNodes {
 		printLine(out, "  Frees the slot of the deleted Node %s, on which the change failed. The change goes on to other nodes.", node.Name)
@@ -168,7 +169,7 @@ func (c *cluster) approveGeneration(ctx context.Context, out io.Writer, policy *
 	if lost != nil {
 		annotations[v1alpha1.AnnotationWriteOff] = strings.Join(lost, ",")
 	}
-	err := annotate(ctx, c.client, policy, func(now *v1alpha1.DevicePolicy) (fleet.Fields, error) {
+	err := annotate(ctx, c.client, policy, func(now *v1alpha1.DevicePolicy) (map[string]string, error) {
 		if now.Generation != policy.Generation {
 			return nil, errors.New("it was edited meanwhile: run the command again")
 		}
@@ -196,7 +197,7 @@ func (c *cluster) getNamed(ctx context.Context, q query, name string, object cli
 func annotate[T any, P interface {
 	*T
 	client.Object
-}](ctx context.Context, c client.Client, shown P, annotations func(now P) (fleet.Fields, error)) error {
+}](ctx context.Context, c client.Client, shown P, annotations func(now P) (map[string]string, error)) error {
 	now := shown
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
 		if now == nil {
@@ -209,7 +210,7 @@ func annotate[T any, P interface {
 		}
 		fields, err := annotations(now)
 		if err == nil {
-			_, err = fleet.Write(ctx, c, now, fleet.Patch{Metadata: fleet.Fields{"annotations": fields}})
+			_, err = fleet.Patch(ctx, c, now, func(o P) { o.SetAnnotations(labels.Merge(o.GetAnnotations(), fields)) })
 		}
 		now = nil
 		return err

@@ -71,10 +71,10 @@ func nodeView(name string) (view, error) {
 }
 
 func summariseNode(state checks.State) nodeStatus {
-	verdict := state.Verdict(checks.Note{})
+	verdict := state.Verdict()
 	status := nodeStatus{
 		Name: state.Node.Name, Ready: verdict.OK, Reason: verdict.Reason, Message: verdict.Message,
-		Checks: state.Chain(checks.Note{}), Change: state.Change(),
+		Checks: state.Chain(), Change: state.Change(),
 		Policies: []string{}, Pools: []v1alpha1.PoolStatus{}, Overrides: []v1alpha1.Override{},
 		Drivers: []v1alpha1.DriverStatus{}, Faults: []v1alpha1.DeviceFault{},
 	}

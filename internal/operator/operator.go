@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/clock"
 	virtv1 "kubevirt.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
+	ctrlcache "sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -32,6 +32,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/metrics"
 	"riser.io/riser/internal/operator/assign"
+	"riser.io/riser/internal/operator/cache"
 	"riser.io/riser/internal/operator/deviceclass"
 	"riser.io/riser/internal/operator/driver"
 	"riser.io/riser/internal/operator/fleet"
@@ -82,15 +83,15 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	// The workers bound the requests in flight, and the API server's own fairness does the rest.
 	config.QPS = -1
 
-	shape, err := fleet.NewCache(config, opts.Namespace)
+	trimmed, err := cache.New(config, opts.Namespace)
 	if err != nil {
 		return fmt.Errorf("setting up the cache: %w", err)
 	}
-	mgr, err := newManager(config, shape.Options, opts)
+	mgr, err := newManager(config, trimmed.Options, opts)
 	if err != nil {
 		return fmt.Errorf("setting up the operator: %w", err)
 	}
-	view, err := shape.View(ctx, mgr)
+	view, err := fleet.NewView(ctx, mgr, trimmed)
 	if err != nil {
 		return fmt.Errorf("indexing the cache: %w", err)
 	}
@@ -102,6 +103,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 
 func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, opts Options) error {
 	events, clock := mgr.GetEventRecorder(name), opts.Clock
+	reporter := fleet.Reporter{Client: mgr.GetClient(), Events: events, Clock: clock}
 	kinds, err := foreign.Register(ctx, mgr)
 	if err != nil {
 		return err
@@ -109,21 +111,19 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 	if opts.WebhookAddress != "" {
 		err = inject.Register(mgr, view, kinds, opts.Namespace, opts.WebhookAddress, clock)
 	}
-	openShift, openShiftErr := openshift.Register(mgr, view, kinds, opts.Namespace, clock)
-	allowList, allowListErr := kubevirt.Register(mgr, view, kinds)
-	classes, classesErr := deviceclass.Register(mgr, view)
+	openShift, openShiftErr := openshift.Register(mgr, view, kinds, opts.Namespace, reporter)
+	allowList, allowListErr := kubevirt.Register(mgr, view, kinds, reporter)
+	classes, classesErr := deviceclass.Register(mgr, view, reporter)
 	assigner, assignErr := assign.Register(mgr, view, openShift)
-	rollouts, rolloutErr := rollout.Register(mgr, view, kinds, opts.Namespace, events, clock)
-	labeller, labelsErr := labels.Register(mgr, view)
-	if err := errors.Join(err, openShiftErr, allowListErr, classesErr, assignErr, rolloutErr, labelsErr); err != nil {
-		return err
-	}
 	return errors.Join(
-		health.Register(mgr, view, events, clock),
-		driver.Register(ctx, mgr, view, kinds, opts.Namespace, clock),
+		err, openShiftErr, allowListErr, classesErr, assignErr,
+		rollout.Register(mgr, view, kinds, opts.Namespace, reporter),
+		labels.Register(mgr, view, reporter),
+		health.Register(mgr, view, reporter),
+		driver.Register(ctx, mgr, view, kinds, opts.Namespace, reporter),
 		withdraw.Register(mgr, view, clock),
-		readiness.Register(mgr, view, rollouts, labeller, events, clock),
-		policy.Register(mgr, view, assigner, events, clock, openShift.Provider, allowList, classes),
+		readiness.Register(mgr, view, reporter),
+		policy.Register(mgr, view, assigner, reporter, openShift.Provider, allowList, classes),
 		network.Register(ctx, mgr, view, kinds, clock),
 		vmpool.Register(ctx, mgr, view, kinds, events, clock),
 	)
@@ -142,7 +142,7 @@ func addProbes(mgr manager.Manager) error {
 	return errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("caches", synced))
 }
 
-func newManager(restConfig *rest.Config, cacheOptions cache.Options, opts Options) (manager.Manager, error) {
+func newManager(restConfig *rest.Config, cacheOptions ctrlcache.Options, opts Options) (manager.Manager, error) {
 	scheme := runtime.NewScheme()
 	if err := errors.Join(
 		corev1.AddToScheme(scheme), resourcev1.AddToScheme(scheme), admissionv1.AddToScheme(scheme), metav1.AddMetaToScheme(scheme),

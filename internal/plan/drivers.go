@@ -135,12 +135,13 @@ func (p *planner) unprepared(step device.Step) *v1alpha1.Problem {
 	}
 }
 
-func installationProblem(installation v1alpha1.DriverInstallation, otherwise string) v1alpha1.Problem {
+// installationProblem says only what the node waits for. The operator adds the cause from its own condition.
+func installationProblem(installation v1alpha1.DriverInstallation, message string) v1alpha1.Problem {
 	reason := v1alpha1.ReasonDriverPending
 	if installation.Failed {
 		reason = v1alpha1.ReasonDriverFailed
 	}
-	return problem(reason, "%s", cmp.Or(installation.Message, otherwise))
+	return problem(reason, "%s", message)
 }
 
 // driverMustWait reports whether a driver's step is due only after something else has ended.

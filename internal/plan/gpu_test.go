@@ -211,8 +211,8 @@ func TestADriverIsUpgradedWithinOneSlot(t *testing.T) {
 	n.hold(instinct0, "x", "job")
 	next, digest := withDriver("2")
 
-	p := n.want(next).operator(v1alpha1.DriverInstallation{Installed: old, Ready: true, Failed: true, Message: "no such image"})
-	requireProblem(t, p, v1alpha1.ReasonDriverFailed, "no such image")
+	p := n.want(next).operator(v1alpha1.DriverInstallation{Installed: old, Ready: true, Failed: true})
+	requireProblem(t, p, v1alpha1.ReasonDriverFailed, "preparing the amd driver")
 	require.Nil(t, p.Change, "nothing is drained for an image that is not there")
 	require.Len(t, offered(p)["x"], 2)
 
@@ -228,7 +228,7 @@ func TestADriverIsUpgradedWithinOneSlot(t *testing.T) {
 
 	requirePhase(t, n.operator(v1alpha1.DriverInstallation{Prepared: digest}), v1alpha1.ChangeApplying)
 	require.Equal(t, digest, n.allowed())
-	p = n.operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: digest, Failed: true, Message: "it crashes"})
+	p = n.operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: digest, Failed: true})
 	requirePhase(t, p, v1alpha1.ChangeFailed)
 	require.Equal(t, waiting.Change.Hash, p.Change.Hash)
 

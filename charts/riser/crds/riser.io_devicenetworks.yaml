@@ -139,7 +139,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               resourceName:
-                description: ResourceName is that of a pool of NICs in some DevicePolicy,
+                description: ResourceName is the name of a pool of NICs in some DevicePolicy,
                   such as example.com/rdma.
                 maxLength: 200
                 type: string

@@ -37,7 +37,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          DeviceNode is what one Node's devices should be, and are. It has the Node's name. The
+          DeviceNode is the desired and the observed state of one Node's devices, under the Node's name. The
           operator writes spec and status.conditions; the node's agent writes the rest of status.
         properties:
           apiVersion:
@@ -70,24 +70,20 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               drivers:
-                description: Drivers says how the drivers stand that the operator
-                  installs.
+                description: Drivers tells the agent which of the operator's drivers
+                  it can count on.
                 items:
                   description: |-
-                    DriverInstallation is the operator's word on a driver that it installs on a node. Each
+                    DriverInstallation is what the agent must know of a driver that the operator installs. Each
                     configuration is named by its digest.
                   properties:
                     failed:
                       description: Failed is true if preparing or installing needs
-                        an admin.
+                        an admin. The condition DriverNotReady says why.
                       type: boolean
                     installed:
                       description: Installed is the configuration whose pod or module
                         is on the node, or is still leaving it.
-                      type: string
-                    message:
-                      description: Message says what is waited for, or what failed
-                        and how to mend it.
                       type: string
                     prepared:
                       description: Prepared is the wanted configuration, once its
@@ -111,33 +107,10 @@ spec:
                 description: |-
                   OpenShift is set where the Machine Config Operator owns the host's configuration. The agent
                   then writes nothing under /etc.
-                properties:
-                  pending:
-                    description: Pending says what the node needs of a MachineConfig,
-                      and does not have yet.
-                    properties:
-                      message:
-                        description: Message names the device, the cause and the fix.
-                        type: string
-                      policies:
-                        description: Policies are those that the problem keeps from
-                          being Ready. Omitted, it keeps all of the node's.
-                        items:
-                          type: string
-                        type: array
-                        x-kubernetes-list-type: atomic
-                      reason:
-                        description: Reason is the machine-readable cause of a condition
-                          or a problem.
-                        type: string
-                    required:
-                    - message
-                    - reason
-                    type: object
                 type: object
               policies:
-                description: Policies are those that select the node, in order of
-                  precedence.
+                description: Policies are the policies that select the node, in order
+                  of precedence.
                 items:
                   description: AssignedPolicy is the part of a DevicePolicy that an
                     agent needs.
@@ -224,8 +197,8 @@ spec:
                               - GIM
                               type: string
                             moduleParameters:
-                              description: ModuleParameters are those of amdgpu, or
-                                of gim.
+                              description: ModuleParameters are the parameters of
+                                amdgpu, or of gim.
                               items:
                                 maxLength: 512
                                 pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -372,7 +345,7 @@ spec:
                               type: boolean
                             rdma:
                               description: RDMA loads nvidia-peermem, for GPUDirect
-                                RDMA. That needs MOFED or DOCA-OFED.
+                                RDMA. The module needs MOFED or DOCA-OFED.
                               type: boolean
                             source:
                               default: Existing
@@ -413,7 +386,7 @@ spec:
                     heldSelector:
                       description: |-
                         HeldSelector is set while this is an earlier version of the policy, which the node keeps because
-                        an edit gave the policy this selector, and that selected no node.
+                        an edit gave the policy this selector, which selected no node.
                       type: string
                     hostPaths:
                       description: HostPaths say where a node keeps NVIDIA's driver.
@@ -720,8 +693,8 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     priority:
-                      description: Priority is the policy's, by which the agent tells
-                        a tie from an override.
+                      description: Priority is the policy's priority, by which the
+                        agent tells a tie from an override.
                       format: int32
                       maximum: 2147483647
                       minimum: -2147483648
@@ -771,8 +744,8 @@ spec:
                       type: string
                     held:
                       description: |-
-                        Held is true if the node had the policy only by its agent's word, as when its DeviceNode was made anew,
-                        while an edit of that policy is held or refused. It then gives nothing up without approval either.
+                        Held is true if only the agent's report shows that the node had the policy, as when its DeviceNode was made anew,
+                        while an edit of that policy is held or refused. The node then gives nothing up without approval either.
                       type: boolean
                     manual:
                       description: 'Manual is true if the policy has drain: Manual,
@@ -803,8 +776,8 @@ spec:
                       stop have left the node.
                     type: boolean
                   policies:
-                    description: Policies are those whose maxUnavailable this slot
-                      counts against.
+                    description: Policies are the policies whose maxUnavailable this
+                      slot counts against.
                     items:
                       type: string
                     type: array
@@ -813,10 +786,6 @@ spec:
                     description: Soak is set once the change is made, if one of its
                       policies has rollout.soak.
                     properties:
-                      fault:
-                        description: Fault says what has gone wrong on the node since
-                          the slot was granted. It stops the rollout while it lasts.
-                        type: string
                       since:
                         description: Since is when the change was made, or when the
                           last new fault went away.
@@ -837,8 +806,8 @@ spec:
                 type: object
               unquarantined:
                 description: |-
-                  Unquarantined are the names that have left Quarantined, for as long as the agent has yet to act
-                  on that. The agent ends a quarantine in no other way.
+                  Unquarantined are the names that have left Quarantined, for as long as the agent has yet to
+                  release them. The agent ends a quarantine in no other way.
                 items:
                   type: string
                 type: array
@@ -871,12 +840,12 @@ spec:
                     - Manual
                     type: string
                   hash:
-                    description: Hash identifies the change. It stays the same while
-                      the change makes progress.
+                    description: Hash identifies the change. The hash stays the same
+                      while the change makes progress.
                     type: string
                   held:
-                    description: Held says why the change looks like a mistake. It
-                      then needs approval, whatever its drain mode.
+                    description: Held says why the change looks like a mistake. The
+                      change then needs approval, whatever its drain mode.
                     type: string
                   holders:
                     description: Holders use an affected unit now.
@@ -890,8 +859,8 @@ spec:
                             to be a pod, such as "process 4242 (qemu)".
                           type: string
                         device:
-                          description: Device is the unit's ID; the first, if it holds
-                            several.
+                          description: Device is the unit's ID; the first, if the
+                            holder has several units.
                           type: string
                         namespace:
                           type: string
@@ -915,7 +884,7 @@ spec:
                     x-kubernetes-list-type: atomic
                   intact:
                     description: |-
-                      Intact is true until the change has begun. The node then offers all that it did, and has no use
+                      Intact is true until the change has begun. The node then offers all that it did before, and has no use
                       for a slot that it still holds from an earlier change.
                     type: boolean
                   phase:
@@ -940,8 +909,8 @@ spec:
                     type: boolean
                   replaces:
                     description: |-
-                      Replaces is the hash of the change under way, if this queued one is to take it over as soon as it
-                      is granted. Until then the node goes on with the other, and evicts nobody for it.
+                      Replaces is the hash of the change under way, if this queued change is to take over as soon as it
+                      is granted. Until then the node goes on with the change under way, and evicts no pod for that change.
                     type: string
                   summary:
                     description: Summary says in words what is to be done.
@@ -953,8 +922,9 @@ spec:
                 - policies
                 type: object
               conditions:
-                description: Conditions are Ready and, while they are true, Reconciling,
-                  Stalled, Degraded and Unlabelled.
+                description: |-
+                  Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Unlabelled,
+                  DriverNotReady, MachineConfigMissing and RolloutWaiting.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1094,7 +1064,7 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                             computeModes:
-                              description: ComputeModes are those that the driver
+                              description: ComputeModes are the modes that the driver
                                 offers now, which depends on the memory mode.
                               items:
                                 type: string
@@ -1113,8 +1083,8 @@ spec:
                               minimum: 0
                               type: integer
                             memoryModes:
-                              description: MemoryModes are those that the driver can
-                                switch to.
+                              description: MemoryModes are the modes that the driver
+                                can switch to.
                               items:
                                 type: string
                               type: array
@@ -1310,8 +1280,8 @@ spec:
                             type: string
                           terms:
                             description: |-
-                              OfferTerms say how a unit is in its pool. They are those that it was offered on, which an edit of
-                              the policy changes only once the node has made that change.
+                              OfferTerms say how a unit is in its pool. An edit of the policy changes
+                              a unit's terms only once the node has made that change.
                             properties:
                               api:
                                 description: API is left out for DevicePlugin.
@@ -1333,7 +1303,7 @@ spec:
                                 - VirtualMachine
                                 type: string
                               mtu:
-                                description: MTU is the one that the pool asks for.
+                                description: MTU is the MTU that the pool asks for.
                                 format: int32
                                 maximum: 2147483647
                                 minimum: 0
@@ -1477,8 +1447,9 @@ spec:
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   computeModes:
-                                    description: ComputeModes are those that the driver
-                                      offers now, which depends on the memory mode.
+                                    description: ComputeModes are the modes that the
+                                      driver offers now, which depends on the memory
+                                      mode.
                                     items:
                                       type: string
                                     type: array
@@ -1496,8 +1467,8 @@ spec:
                                     minimum: 0
                                     type: integer
                                   memoryModes:
-                                    description: MemoryModes are those that the driver
-                                      can switch to.
+                                    description: MemoryModes are the modes that the
+                                      driver can switch to.
                                     items:
                                       type: string
                                     type: array
@@ -1724,7 +1695,7 @@ spec:
                                 - VirtualMachine
                                 type: string
                               mtu:
-                                description: MTU is the one that the pool asks for.
+                                description: MTU is the MTU that the pool asks for.
                                 format: int32
                                 maximum: 2147483647
                                 minimum: 0
@@ -1781,7 +1752,7 @@ spec:
                           - VirtualMachine
                           type: string
                         mtu:
-                          description: MTU is the one that the pool asks for.
+                          description: MTU is the MTU that the pool asks for.
                           format: int32
                           maximum: 2147483647
                           minimum: 0
@@ -1870,8 +1841,9 @@ spec:
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   computeModes:
-                                    description: ComputeModes are those that the driver
-                                      offers now, which depends on the memory mode.
+                                    description: ComputeModes are the modes that the
+                                      driver offers now, which depends on the memory
+                                      mode.
                                     items:
                                       type: string
                                     type: array
@@ -1889,8 +1861,8 @@ spec:
                                     minimum: 0
                                     type: integer
                                   memoryModes:
-                                    description: MemoryModes are those that the driver
-                                      can switch to.
+                                    description: MemoryModes are the modes that the
+                                      driver can switch to.
                                     items:
                                       type: string
                                     type: array
@@ -2137,7 +2109,7 @@ spec:
                                 - VirtualMachine
                                 type: string
                               mtu:
-                                description: MTU is the one that the pool asks for.
+                                description: MTU is the MTU that the pool asks for.
                                 format: int32
                                 maximum: 2147483647
                                 minimum: 0
@@ -2184,8 +2156,8 @@ spec:
                 description: Drivers has an entry for each vendor whose GPUs the node
                   has.
                 items:
-                  description: DriverStatus is the agent's word on the driver of a
-                    vendor whose GPUs the node has.
+                  description: DriverStatus is the agent's report on the driver of
+                    a vendor whose GPUs the node has.
                   properties:
                     allowed:
                       description: |-
@@ -2194,16 +2166,17 @@ spec:
                       type: string
                     blacklisted:
                       description: Blacklisted is true if the host keeps its own driver
-                        from loading. It is set only while a policy wants Riser's.
+                        from loading. The field is set only while a policy wants Riser's
+                        driver.
                       type: boolean
                     facts:
                       additionalProperties:
                         type: string
-                      description: Facts are more that the vendor's labels are made
-                        from.
+                      description: Facts are further values that the vendor's labels
+                        are made from.
                       type: object
                     hostPaths:
-                      description: HostPaths are those under which the agent looks
+                      description: HostPaths are the paths under which the agent looks
                         for NVIDIA's driver, unless they are the defaults.
                       properties:
                         driverInstallDir:
@@ -2222,23 +2195,24 @@ spec:
                           type: string
                       type: object
                     message:
-                      description: Message says why it is not ready, and what to do
-                        about that.
+                      description: Message says why the driver is not ready, and what
+                        to do about that.
                       type: string
                     obstacle:
                       description: Obstacle says why Riser cannot install a driver
                         on this node, whether or not a policy asks for one.
                       type: string
                     policy:
-                      description: Policy is the one for which Riser installed the
-                        driver, and with which it would be removed.
+                      description: Policy is the policy for which Riser installed
+                        the driver, and with which it would be removed.
                       type: string
                     ready:
                       description: Ready is true if the driver can be used.
                       type: boolean
                     rejectedHostPaths:
-                      description: RejectedHostPaths are those that the policies ask
-                        for, while they show no driver and earlier ones do.
+                      description: RejectedHostPaths are the paths that the policies
+                        ask for, while these show no driver and the earlier paths
+                        do.
                       properties:
                         driverInstallDir:
                           default: /run/nvidia/driver
@@ -2325,7 +2299,7 @@ spec:
                     type: string
                   cdiUnset:
                     description: CDIUnset says where containerd's configuration fails
-                      to turn CDI on. That matters only before containerd 2.
+                      to turn CDI on. The setting matters only before containerd 2.
                     type: string
                   gpusExposed:
                     description: |-
@@ -2372,8 +2346,8 @@ spec:
                         type: string
                     type: object
                   rdmaMode:
-                    description: RDMAMode is that of the RDMA subsystem, if it is
-                      loaded.
+                    description: RDMAMode is the mode of the RDMA subsystem, if it
+                      is loaded.
                     enum:
                     - Shared
                     - Exclusive
@@ -2387,7 +2361,7 @@ spec:
                 additionalProperties:
                   type: string
                 description: |-
-                  Labels are those that the agent wants on its Node. The operator copies only the ones
+                  Labels are the labels that the agent wants on its Node. The operator copies only those
                   under devices.riser.io/, and those with which the vendors describe GPUs.
                 maxProperties: 128
                 type: object
@@ -2419,8 +2393,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               policies:
-                description: Policies are those that the agent acts on, or has yet
-                  to clean up after.
+                description: Policies are the policies that the agent acts on, or
+                  has yet to clean up after.
                 items:
                   type: string
                 type: array
@@ -2474,8 +2448,8 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         pciIDs:
-                          description: PCIIDs are those of its PCI functions, such
-                            as 1002:74b5.
+                          description: PCIIDs are the IDs of the pool's PCI functions,
+                            such as 1002:74b5.
                           items:
                             type: string
                           maxItems: 32
@@ -2483,8 +2457,8 @@ spec:
                           x-kubernetes-list-type: atomic
                       type: object
                     policies:
-                      description: Policies are those that claim at least one unit
-                        for this pool, whether or not it is offered yet.
+                      description: Policies are the policies that claim at least one
+                        unit for this pool, whether or not it is offered yet.
                       items:
                         type: string
                       type: array
@@ -2492,7 +2466,8 @@ spec:
                     resourceName:
                       type: string
                     unhealthy:
-                      description: Unhealthy is how many more it lists as unhealthy.
+                      description: Unhealthy is how many more units the agent lists
+                        as unhealthy.
                       format: int32
                       maximum: 2147483647
                       minimum: 0
@@ -2513,8 +2488,8 @@ spec:
                       description: Message names the device, the cause and the fix.
                       type: string
                     policies:
-                      description: Policies are those that the problem keeps from
-                        being Ready. Omitted, it keeps all of the node's.
+                      description: Policies are the policies that the problem keeps
+                        from being Ready. If omitted, they are all of the node's.
                       items:
                         type: string
                       type: array
@@ -2538,8 +2513,8 @@ spec:
                     of service.
                   properties:
                     device:
-                      description: Device is the PCI address of what that stands for,
-                        or of its GPU if it is a slice.
+                      description: Device is the PCI address of the named device or,
+                        for a slice, of its GPU.
                       type: string
                     name:
                       description: Name is the address or ID that the admin gave.
@@ -2571,12 +2546,12 @@ spec:
                       - Manual
                       type: string
                     hash:
-                      description: Hash identifies the change. It stays the same while
-                        the change makes progress.
+                      description: Hash identifies the change. The hash stays the
+                        same while the change makes progress.
                       type: string
                     held:
                       description: Held says why the change looks like a mistake.
-                        It then needs approval, whatever its drain mode.
+                        The change then needs approval, whatever its drain mode.
                       type: string
                     holders:
                       description: Holders use an affected unit now.
@@ -2590,8 +2565,8 @@ spec:
                               to be a pod, such as "process 4242 (qemu)".
                             type: string
                           device:
-                            description: Device is the unit's ID; the first, if it
-                              holds several.
+                            description: Device is the unit's ID; the first, if the
+                              holder has several units.
                             type: string
                           namespace:
                             type: string
@@ -2615,7 +2590,7 @@ spec:
                       x-kubernetes-list-type: atomic
                     intact:
                       description: |-
-                        Intact is true until the change has begun. The node then offers all that it did, and has no use
+                        Intact is true until the change has begun. The node then offers all that it did before, and has no use
                         for a slot that it still holds from an earlier change.
                       type: boolean
                     phase:
@@ -2640,8 +2615,8 @@ spec:
                       type: boolean
                     replaces:
                       description: |-
-                        Replaces is the hash of the change under way, if this queued one is to take it over as soon as it
-                        is granted. Until then the node goes on with the other, and evicts nobody for it.
+                        Replaces is the hash of the change under way, if this queued change is to take over as soon as it
+                        is granted. Until then the node goes on with the change under way, and evicts no pod for that change.
                       type: string
                     summary:
                       description: Summary says in words what is to be done.

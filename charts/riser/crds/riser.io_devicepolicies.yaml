@@ -136,7 +136,8 @@ spec:
                         - GIM
                         type: string
                       moduleParameters:
-                        description: ModuleParameters are those of amdgpu, or of gim.
+                        description: ModuleParameters are the parameters of amdgpu,
+                          or of gim.
                         items:
                           maxLength: 512
                           pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -279,7 +280,7 @@ spec:
                         type: boolean
                       rdma:
                         description: RDMA loads nvidia-peermem, for GPUDirect RDMA.
-                          That needs MOFED or DOCA-OFED.
+                          The module needs MOFED or DOCA-OFED.
                         type: boolean
                       source:
                         default: Existing
@@ -1002,13 +1003,15 @@ spec:
             description: DevicePolicyStatus sums up the policy's nodes.
             properties:
               changingNodes:
+                default: 0
                 description: ChangingNodes counts the nodes that hold one of the policy's
                   rollout slots.
                 format: int32
                 type: integer
               conditions:
-                description: Conditions are Ready and, while they are true, Reconciling,
-                  Stalled, Degraded, Overridden and ClaimsOnly.
+                description: |-
+                  Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden and ClaimsOnly.
+                  A policy that needs those objects also has DeviceClassesReady, AllowListReady or MachineConfigsReady.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1078,7 +1081,7 @@ spec:
                     name:
                       type: string
                     uid:
-                      description: UID is that of the deleted Node.
+                      description: UID is the UID of the deleted Node.
                       type: string
                   required:
                   - name
@@ -1087,6 +1090,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               nodes:
+                default: 0
                 description: Nodes counts the selected nodes.
                 format: int32
                 type: integer
@@ -1118,11 +1122,13 @@ spec:
                 format: int64
                 type: integer
               readyNodes:
+                default: 0
                 description: ReadyNodes counts the selected nodes that are Ready with
                   this generation.
                 format: int32
                 type: integer
               waitingNodes:
+                default: 0
                 description: WaitingNodes counts the nodes that wait for such a slot.
                 format: int32
                 type: integer

@@ -70,7 +70,7 @@ spec:
                 description: Bootstrap is the data with which a VM joins its cluster.
                 properties:
                   secretName:
-                    description: SecretName is that of a Secret in the pool's namespace,
+                    description: SecretName names a Secret in the pool's namespace,
                       with the key userdata.
                     maxLength: 253
                     pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
@@ -154,8 +154,8 @@ spec:
                 description: Networks are attached after the pod network, in this
                   order.
                 items:
-                  description: VMNetwork is a Multus network. One on a VFIO pool gives
-                    an SR-IOV interface, and any other a bridged one.
+                  description: VMNetwork is a Multus network. A network on a VFIO
+                    pool gives an SR-IOV interface, and any other a bridged one.
                   properties:
                     name:
                       description: Name is a NetworkAttachmentDefinition's, with its
@@ -223,8 +223,8 @@ spec:
                       rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
                 type: object
               rootVolume:
-                description: RootVolume is the disk that each VM boots from. It goes
-                  with its VM.
+                description: RootVolume is the disk that each VM boots from. The disk
+                  is deleted with its VM.
                 properties:
                   image:
                     description: Image is a container disk's name in a registry.
@@ -254,7 +254,7 @@ spec:
                 description: Tenant lets Riser drain and watch the VMs' Nodes.
                 properties:
                   kubeconfigSecretName:
-                    description: KubeconfigSecretName is that of a Secret in the pool's
+                    description: KubeconfigSecretName names a Secret in the pool's
                       namespace, with the key kubeconfig or value.
                     maxLength: 253
                     pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
@@ -337,11 +337,13 @@ spec:
                 format: int64
                 type: integer
               readyReplicas:
+                default: 0
                 description: ReadyReplicas is how many run and, with a tenant, have
                   a Node that is Ready.
                 format: int32
                 type: integer
               replicas:
+                default: 0
                 description: Replicas is how many VMs exist.
                 format: int32
                 type: integer
@@ -349,6 +351,7 @@ spec:
                 description: Selector selects the VMs and their pods.
                 type: string
               updatedReplicas:
+                default: 0
                 description: UpdatedReplicas is how many were made from the current
                   template.
                 format: int32

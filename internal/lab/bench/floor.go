@@ -13,7 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/operator/fleet"
 )
 
 // floor returns how long an administrator's bare client takes to give as many new nodes what the
@@ -38,9 +37,9 @@ func (b *bench) floor(ctx context.Context, model *v1alpha1.DeviceNode, modelNode
 		delete(modelNode.Labels, key)
 	}
 	var (
-		reported = merge(fleet.Fields{"status": report})
-		labelled = merge(fleet.Fields{"metadata": fleet.Fields{"labels": modelNode.Labels, "annotations": modelNode.Annotations}})
-		judged   = merge(fleet.Fields{"status": fleet.Fields{"conditions": model.Status.Conditions}})
+		reported = merge(map[string]any{"status": report})
+		labelled = merge(map[string]any{"metadata": map[string]any{"labels": modelNode.Labels, "annotations": modelNode.Annotations}})
+		judged   = merge(map[string]any{"status": map[string]any{"conditions": model.Status.Conditions}})
 	)
 
 	if err := sleep(ctx, quiet); err != nil { // The API server is still busy with the new Nodes.

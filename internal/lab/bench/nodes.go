@@ -14,7 +14,6 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/cluster"
-	"riser.io/riser/internal/operator/fleet"
 )
 
 // inFlight is how many requests the benchmark's own clients make at once.
@@ -93,7 +92,7 @@ func (b *bench) advertise(ctx context.Context, node string, pools []v1alpha1.Poo
 			counts[pool.ResourceName] = pool.Count
 		}
 	}
-	patch, _ := json.Marshal(fleet.Patch{Metadata: fleet.Fields{}, Status: fleet.Fields{"capacity": counts, "allocatable": counts}}) // Plain data always encodes.
+	patch, _ := json.Marshal(map[string]any{"status": map[string]any{"capacity": counts, "allocatable": counts}}) // Plain data always encodes.
 	_, err := b.plane.Client.CoreV1().Nodes().PatchStatus(ctx, node, patch)
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -13,6 +14,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -24,11 +26,13 @@ import (
 	"riser.io/riser/internal/operator/withdraw"
 )
 
-// OpenShift is what the controller of that name has to say about each node.
+// OpenShift is the openshift controller's part in a node's reconcile.
 type OpenShift interface {
-	// Spec returns spec.openShift for a node that is to have these policies.
-	Spec(checks.State, []v1alpha1.AssignedPolicy, fleet.Policies) *v1alpha1.OpenShiftSpec
-	// NodeChanges yields the nodes for which that may have changed.
+	// Spec returns the node's spec.openShift.
+	Spec(*corev1.Node) *v1alpha1.OpenShiftSpec
+	// Report writes the condition MachineConfigMissing of a node with these policies, and returns its DeviceNode afterwards.
+	Report(context.Context, checks.State, []v1alpha1.AssignedPolicy, fleet.Policies) (*v1alpha1.DeviceNode, error)
+	// NodeChanges yields the nodes for which that condition may have changed.
 	NodeChanges() source.Source
 }
 
@@ -45,15 +49,14 @@ type Controller struct {
 	last fleet.Table[*v1alpha1.DeviceNode]
 	// selections says, by policy, whether its latest edit left it selecting a node.
 	selections fleet.Table[selection]
-	// refused has the names of the nodes that were last assigned while a policy was refused.
-	refused sync.Map
 }
 
 // Register adds the controller to the manager.
 func Register(mgr manager.Manager, view *fleet.View, openShift OpenShift) (*Controller, error) {
 	c := &Controller{client: mgr.GetClient(), live: mgr.GetAPIReader(), view: view, openShift: openShift}
 	return c, fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "assign", fleet.NoParts)).WatchesRawSource(openShift.NodeChanges()).
-		Watches(&resourcev1.DeviceClass{}, c.onRefusalChange()).Complete(c)
+		// A DeviceClass can have a policy refused.
+		WatchesRawSource(fleet.EveryNode(mgr, &resourcev1.DeviceClass{})).Complete(c)
 }
 
 // Flush waits for the reconciles that are under way. Those that follow see every policy that the
@@ -76,7 +79,7 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		c.last.Delete(req.Name)
 		return fleet.Result(0, c.remove(ctx, s.DeviceNode))
 	}
-	policies, err := c.vettedPolicies(ctx, req.Name)
+	policies, err := c.view.Policies(ctx)
 	if err != nil {
 		return fleet.Result(0, err)
 	}
@@ -105,8 +108,8 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 		return nil
 	}
 	want := desired(past, policies)
+	want.Spec.OpenShift = c.openShift.Spec(s.Node)
 	mark(want, cmp.Or(s.DeviceNode, past.DeviceNode))
-	want.Spec.OpenShift = c.openShift.Spec(s, want.Spec.Policies, policies)
 	if s.DeviceNode != nil {
 		return c.patch(ctx, s.DeviceNode, want)
 	}
@@ -120,39 +123,41 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 }
 
 func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.Policies) error {
-	have, want := s.DeviceNode, desired(s, policies)
-	mark(want, have)
-	want.Spec.OpenShift = c.openShift.Spec(s, want.Spec.Policies, policies)
-	c.last.Set(have.Name, have)
-	if equality.Semantic.DeepEqual(have.Spec.Policies, want.Spec.Policies) &&
-		equality.Semantic.DeepEqual(have.Spec.OpenShift, want.Spec.OpenShift) &&
-		slices.Equal(have.Spec.Released, want.Spec.Released) &&
-		marked(have, want) &&
-		equality.Semantic.DeepEqual(have.OwnerReferences, want.OwnerReferences) &&
-		have.Annotations[v1alpha1.AnnotationWithdrawn] == want.Annotations[v1alpha1.AnnotationWithdrawn] {
+	want := desired(s, policies)
+	want.Spec.OpenShift = c.openShift.Spec(s.Node)
+	mark(want, s.DeviceNode)
+	want.Spec.Drivers, want.Spec.Slot = s.DeviceNode.Spec.Drivers, s.DeviceNode.Spec.Slot // Other controllers write these.
+	c.last.Set(want.Name, s.DeviceNode)
+	// The condition comes before a policy and goes after it, so that the node is never Ready without its MachineConfig.
+	have, err := c.openShift.Report(ctx, s, slices.Concat(want.Spec.Policies, s.Spec().Policies), policies)
+	if err != nil {
+		return err
+	}
+	if equality.Semantic.DeepEqual(have.Spec, want.Spec) && equality.Semantic.DeepEqual(have.OwnerReferences, want.OwnerReferences) &&
+		maps.Equal(have.Annotations, withOwnAnnotations(have.Annotations, want)) {
 		return nil
 	}
 	return c.patch(ctx, have, want)
 }
 
-func (c *Controller) patch(ctx context.Context, have, want *v1alpha1.DeviceNode) error {
-	annotations := withdraw.Annotate(withdraw.Names(want))
-	annotateMarks(annotations, want)
-	var openShift fleet.Fields
-	if want.Spec.OpenShift != nil {
-		openShift = fleet.Fields{"pending": want.Spec.OpenShift.Pending}
+// withOwnAnnotations returns a copy of annotations in which the keys that this controller keeps or consumes are as in want.
+func withOwnAnnotations(annotations map[string]string, want *v1alpha1.DeviceNode) map[string]string {
+	merged := labels.Merge(annotations, nil)
+	for _, key := range []string{v1alpha1.AnnotationWithdrawn, v1alpha1.AnnotationQuarantine, v1alpha1.AnnotationRelease, v1alpha1.AnnotationClearFault} {
+		fleet.SetOrDelete(merged, key, want.Annotations[key])
 	}
-	written, err := fleet.Write(ctx, c.client, have, fleet.Patch{
-		Metadata: fleet.Fields{"ownerReferences": want.OwnerReferences, "annotations": annotations},
-		Spec: fleet.Fields{
-			"policies": want.Spec.Policies, "released": want.Spec.Released, "openShift": openShift,
-			"quarantined": want.Spec.Quarantined, "unquarantined": want.Spec.Unquarantined, "cleared": want.Spec.Cleared,
-		},
+	return merged
+}
+
+func (c *Controller) patch(ctx context.Context, have, want *v1alpha1.DeviceNode) error {
+	written, err := fleet.Patch(ctx, c.client, have, func(node *v1alpha1.DeviceNode) {
+		node.OwnerReferences, node.Annotations, node.Spec = want.OwnerReferences, withOwnAnnotations(node.Annotations, want), want.Spec
 	})
 	if err != nil {
 		return fmt.Errorf("assigning policies to DeviceNode %s: %w", have.Name, err)
 	}
 	c.last.Set(written.Name, written)
+	logHolds(ctx, have, written)
 	return nil
 }
 

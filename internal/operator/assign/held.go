@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
@@ -41,24 +41,11 @@ func (c *Controller) findEmptySelectors(ctx context.Context, s checks.State, pol
 	return nil
 }
 
-// onRefusalChange is a handler for the objects over which a policy can be refused. It queues the nodes
-// that have been kept from a policy for that.
-func (c *Controller) onRefusalChange() handler.EventHandler {
-	return handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) (requests []reconcile.Request) {
-		for node := range c.refused.Range {
-			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKey{Name: node.(string)}})
+// logHolds logs each policy that a write has begun to hold on a node.
+func logHolds(ctx context.Context, before, after *v1alpha1.DeviceNode) {
+	for _, policy := range after.Spec.Policies {
+		if was, _ := fleet.Assigned(ptr.Deref(before.Spec, v1alpha1.DeviceNodeSpec{}), policy.Name); policy.HeldSelector != "" && was.HeldSelector == "" {
+			log.FromContext(ctx).Info("Holding an edit that selects no node", "node", after.Name, "policy", policy.Name, "selector", policy.HeldSelector)
 		}
-		return requests
-	})
-}
-
-// vettedPolicies returns all policies, and notes the node while one of them is refused. It is noted before
-// the policies are read, so that no event after the reading is missed.
-func (c *Controller) vettedPolicies(ctx context.Context, node string) (fleet.Policies, error) {
-	c.refused.Store(node, true)
-	policies, err := c.view.Policies(ctx)
-	if !slices.ContainsFunc(policies, func(p fleet.Policy) bool { return p.Refusal != nil }) {
-		c.refused.Delete(node)
 	}
-	return policies, err
 }

@@ -1,12 +1,35 @@
 package assign
 
 import (
+	"maps"
+	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
 )
+
+// mark copies into want the devices that an admin's annotations name on a DeviceNode, which may
+// be nil. A request to clear faults is left out once the agent has seen it, so that it cannot
+// clear a later fault as well.
+func mark(want, node *v1alpha1.DeviceNode) {
+	if node == nil {
+		return
+	}
+	spec := want.Spec
+	if spec.Quarantined, spec.Unquarantined = quarantine(node); spec.Quarantined != nil {
+		metav1.SetMetaDataAnnotation(&want.ObjectMeta, v1alpha1.AnnotationQuarantine, strings.Join(spec.Quarantined, ","))
+	}
+	cleared := sorted(sets.New(checks.Listed(node, v1alpha1.AnnotationClearFault)...))
+	seen := node.Spec != nil && slices.Equal(node.Spec.Cleared, cleared) && node.Status.ObservedGeneration == node.Generation
+	if !seen && cleared != nil {
+		spec.Cleared = cleared
+		metav1.SetMetaDataAnnotation(&want.ObjectMeta, v1alpha1.AnnotationClearFault, node.Annotations[v1alpha1.AnnotationClearFault])
+	}
+}
 
 // quarantine returns the names that are to be in quarantine on a node, and those that its agent is
 // to be told have left it. The annotation only adds: a name leaves when it is released, or when the
@@ -26,15 +49,14 @@ func quarantine(node *v1alpha1.DeviceNode) (kept, ended []string) {
 		}
 	}
 
-	list, annotated := node.Annotations[v1alpha1.AnnotationQuarantine]
-	names := sets.New(devices(list)...)
-	if annotated {
+	names := sets.New(checks.Listed(node, v1alpha1.AnnotationQuarantine)...)
+	if metav1.HasAnnotation(node.ObjectMeta, v1alpha1.AnnotationQuarantine) {
 		// Overwriting a mistyped name is how it is corrected.
 		names = names.Union(before.Difference(unmatched))
 	}
 	// What only the agent knows of is from an earlier DeviceNode.
 	names = names.Union(reported.Difference(before).Difference(ending))
-	for _, released := range devices(node.Annotations[v1alpha1.AnnotationRelease]) {
+	for _, released := range checks.Listed(node, v1alpha1.AnnotationRelease) {
 		for name := range names {
 			if sameDevice(released, name) || sameDevice(released, addresses[name]) {
 				names.Delete(name)
@@ -54,10 +76,4 @@ func sameDevice(a, b string) bool {
 	return strings.EqualFold(strings.TrimPrefix(a, "0000:"), strings.TrimPrefix(b, "0000:"))
 }
 
-// sorted returns nil for an empty set, which removes a field in a patch.
-func sorted(names sets.Set[string]) []string {
-	if len(names) == 0 {
-		return nil
-	}
-	return sets.List(names)
-}
+func sorted(names sets.Set[string]) []string { return slices.Sorted(maps.Keys(names)) }

@@ -1,28 +1,17 @@
 package checks
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 	"unicode"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"riser.io/riser/api/v1alpha1"
 )
-
-// Note is what the rollout controller knows about a change and the objects do not show: which
-// budget is used up, or what refused an eviction. Without one, the checks repeat what the
-// DeviceNode's Ready condition says on the matter.
-type Note struct {
-	// Hash and Phase are those of the change that the note is about.
-	Hash    string
-	Phase   v1alpha1.ChangePhase
-	Reason  v1alpha1.Reason
-	Message string
-}
 
 // NoRoom is the message for a node that waits for a slot from these policies.
 func NoRoom(policies []string) string {
@@ -57,7 +46,7 @@ func (s State) AwaitsApproval(change *v1alpha1.Change) bool {
 }
 
 // checkChange judges the soak, or else the first change, that concerns the state's policy.
-func (s State) checkChange(note Note) Check {
+func (s State) checkChange() Check {
 	concerns := func(policies []string) bool { return s.policy == "" || slices.Contains(policies, s.policy) }
 	changes, slot := s.DeviceNode.Status.Changes(), s.Spec().Slot
 	i := slices.IndexFunc(changes, func(c v1alpha1.Change) bool { return concerns(c.Policies) })
@@ -65,7 +54,7 @@ func (s State) checkChange(note Note) Check {
 	case i >= 0 && s.AwaitsApproval(&changes[i]):
 		return s.askForApproval(&changes[i])
 	case slot != nil && slot.Soak != nil && concerns(slot.Policies):
-		return checkSoak(slot.Soak)
+		return s.checkSoak(slot.Soak)
 	case i < 0:
 		return pass("Change", "No disruptive change is pending.")
 	case i > 0 && !changes[0].Intact:
@@ -77,30 +66,27 @@ func (s State) checkChange(note Note) Check {
 	}
 	change := s.Change()
 	switch change.Phase {
-	case v1alpha1.ChangeWaiting:
-		return s.explain(note, v1alpha1.ReasonWaitingForSlot, NoRoom(change.Policies))
-	case v1alpha1.ChangeDraining:
-		return s.checkDrain(note)
+	case v1alpha1.ChangeWaiting, v1alpha1.ChangeDraining:
+		return s.checkWait(change)
 	case v1alpha1.ChangeRebooting:
 		return fail("Change", v1alpha1.ReasonRebooting, "The node is rebooting for a change"+summary(change))
 	case v1alpha1.ChangeFailed:
 		if problems := s.DeviceNode.Status.Problems; len(problems) > 0 {
-			return failWith("Change", problems[0])
+			return failWith("Change", s.withDriverCause(problems[0]))
 		}
 		return fail("Change", v1alpha1.ReasonConfigurationFailed, "The agent's log says why this change failed"+summary(change))
 	default:
 		message := "The agent is making a change" + summary(change)
 		if problems := s.DeviceNode.Status.Problems; len(problems) > 0 && problems[0].Reason == v1alpha1.ReasonDriverPending {
-			message += " " + problems[0].Message
+			message += " " + s.withDriverCause(problems[0]).Message
 		}
 		return fail("Change", v1alpha1.ReasonConfiguring, message)
 	}
 }
 
-func checkSoak(soak *v1alpha1.Soak) Check {
-	if soak.Fault != "" {
-		return fail("Change", v1alpha1.ReasonSoakFailed, "The rollout stops here, because of a new fault after the change. "+
-			"Revert the policy, clear the fault, or remove rollout.soak to go on. "+soak.Fault)
+func (s State) checkSoak(soak *v1alpha1.Soak) Check {
+	if failure := s.SoakFailure(); failure != "" {
+		return fail("Change", v1alpha1.ReasonSoakFailed, failure)
 	}
 	return fail("Change", v1alpha1.ReasonSoaking,
 		"The change is made, and the node takes pods. It keeps its slot until "+soak.Until.UTC().Format(time.RFC3339)+", for rollout.soak.")
@@ -114,33 +100,51 @@ func (s State) askForApproval(change *v1alpha1.Change) Check {
 	return fail("Change", v1alpha1.ReasonApprovalRequired, "rollout.drain is Manual. Run "+command+" to approve the change"+summary(change))
 }
 
-func (s State) checkDrain(note Note) Check {
-	change := s.Change()
-	if i := slices.IndexFunc(change.Holders, func(h v1alpha1.Holder) bool { return !h.IsPod() && !h.WaitOnly }); i >= 0 {
+// checkWait judges a change in the phase Waiting or Draining.
+func (s State) checkWait(change *v1alpha1.Change) Check {
+	i := slices.IndexFunc(change.Holders, func(h v1alpha1.Holder) bool { return !h.IsPod() && !h.WaitOnly })
+	if i >= 0 && change.Phase == v1alpha1.ChangeDraining {
 		return fail("Change", v1alpha1.ReasonDrainBlocked, fmt.Sprintf(
 			"%s is held by %s, which Riser cannot evict. Stop it on the node, or revert the policy.",
 			change.Holders[i].Device, change.Holders[i]))
+	}
+	return failWith("Change", *cmp.Or(s.RolloutWait(change), PlainWait(change)))
+}
+
+// PlainWait says what a change in the phase Waiting or Draining waits for, as far as the agent's report shows.
+func PlainWait(change *v1alpha1.Change) *v1alpha1.Problem {
+	if change.Phase == v1alpha1.ChangeWaiting {
+		return &v1alpha1.Problem{Reason: v1alpha1.ReasonWaitingForSlot, Message: NoRoom(change.Policies)}
 	}
 	var holders []string
 	for _, holder := range change.Holders {
 		holders = append(holders, holder.String())
 	}
-	return s.explain(note, v1alpha1.ReasonDraining, WaitingFor(holders))
+	return &v1alpha1.Problem{Reason: v1alpha1.ReasonDraining, Message: WaitingFor(holders)}
 }
 
-// explain prefers the note, then the stored condition, to the plain reason and message.
-func (s State) explain(note Note, reason v1alpha1.Reason, message string) Check {
-	if change := s.Change(); note.Hash == change.Hash && note.Phase == change.Phase {
-		return fail("Change", note.Reason, note.Message)
+// RolloutWait returns what the rollout controller says that a change waits for, or nil. The condition
+// lags behind the agent's report, so a reason that belongs to another phase does not count.
+func (s State) RolloutWait(change *v1alpha1.Change) *v1alpha1.Problem {
+	phases := map[v1alpha1.Reason]v1alpha1.ChangePhase{
+		v1alpha1.ReasonWaitingForSlot: v1alpha1.ChangeWaiting,
+		v1alpha1.ReasonDraining:       v1alpha1.ChangeDraining,
+		v1alpha1.ReasonDrainBlocked:   v1alpha1.ChangeDraining,
 	}
-	stored := meta.FindStatusCondition(s.DeviceNode.Status.Conditions, v1alpha1.ConditionReady)
-	if stored != nil && stored.ObservedGeneration == s.DeviceNode.Generation {
-		was := v1alpha1.Reason(stored.Reason)
-		if was == reason || (was == v1alpha1.ReasonDrainBlocked && reason == v1alpha1.ReasonDraining) {
-			return fail("Change", was, stored.Message)
+	if wait := s.Condition(v1alpha1.ConditionRolloutWaiting); wait != nil && phases[wait.Reason] == change.Phase {
+		return wait
+	}
+	return nil
+}
+
+// SoakFailure says which new fault has stopped the node's soak. It is empty if none has.
+func (s State) SoakFailure() string {
+	if slot := s.Spec().Slot; slot != nil && slot.Soak != nil {
+		if wait := s.Condition(v1alpha1.ConditionRolloutWaiting); wait != nil && wait.Reason == v1alpha1.ReasonSoakFailed {
+			return wait.Message
 		}
 	}
-	return fail("Change", reason, message)
+	return ""
 }
 
 func (s State) rebooting() bool {

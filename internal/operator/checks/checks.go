@@ -25,19 +25,19 @@ type Check struct {
 }
 
 // Chain returns the node's checks, the most fundamental first. Those that rest on the agent's
-// report are left out if it has never reported. The note may be zero.
-func (s State) Chain(note Note) []Check {
+// report are left out if it has never reported.
+func (s State) Chain() []Check {
 	chain := []Check{s.checkNode(), s.checkAgent()}
 	if !s.Reported() {
 		return chain
 	}
-	if openShift := s.Spec().OpenShift; openShift != nil && openShift.Pending != nil {
-		chain = append(chain, failWith("OpenShift", *openShift.Pending))
+	if missing := s.Condition(v1alpha1.ConditionMachineConfigMissing); missing != nil {
+		chain = append(chain, failWith("OpenShift", *missing))
 	}
 	if s.onlyWaitsForHolders() {
-		chain = append(append(chain, s.checkDevices()...), s.checkChange(note))
+		chain = append(append(chain, s.checkDevices()...), s.checkChange())
 	} else {
-		chain = append(append(chain, s.checkChange(note)), s.checkDevices()...)
+		chain = append(append(chain, s.checkChange()), s.checkDevices()...)
 	}
 	return append(chain, s.checkKubelet())
 }
@@ -54,12 +54,19 @@ func (s State) onlyWaitsForHolders() bool {
 }
 
 // Verdict returns the first check that fails or, if none does, one with the reason Ready.
-func (s State) Verdict(note Note) Check {
+func (s State) Verdict() Check {
 	if s.rebooting() {
 		// The Node and its agent are down because Riser asked for it.
-		return s.checkChange(note)
+		return s.checkChange()
 	}
-	chain := s.Chain(note)
+	if !s.Current() {
+		// The rest of the chain is the costly part, and cannot change this verdict.
+		if node := s.checkNode(); !node.OK {
+			return node
+		}
+		return s.checkAgent()
+	}
+	chain := s.Chain()
 	for _, check := range chain {
 		if !check.OK {
 			return check
@@ -87,13 +94,23 @@ func (s State) checkAgent() Check {
 func (s State) checkDevices() []Check {
 	var failed []Check
 	for _, problem := range s.DeviceNode.Status.Problems {
-		failed = append(failed, failWith("Devices", problem))
+		failed = append(failed, failWith("Devices", s.withDriverCause(problem)))
 	}
 	failed = append(failed, s.checkRuntime()...)
 	if failed == nil {
 		return []Check{pass("Devices", "The agent reports no problem.")}
 	}
 	return failed
+}
+
+// withDriverCause completes an agent's problem with a driver. The agent knows that it waits for the
+// operator's driver, but only the driver controller knows why.
+func (s State) withDriverCause(problem v1alpha1.Problem) v1alpha1.Problem {
+	aboutDriver := problem.Reason == v1alpha1.ReasonDriverPending || problem.Reason == v1alpha1.ReasonDriverFailed
+	if cause := s.Condition(v1alpha1.ConditionDriverNotReady); aboutDriver && cause != nil && cause.Message != problem.Message {
+		problem.Message = Sentence(problem.Message) + " " + cause.Message
+	}
+	return problem
 }
 
 func (s State) checkKubelet() Check {

@@ -57,19 +57,19 @@ func changing(phase v1alpha1.ChangePhase, holders ...v1alpha1.Holder) fault {
 	}
 }
 
-func stored(reason v1alpha1.Reason, generation int64) fault {
+func reported(kind string, reason v1alpha1.Reason) fault {
 	return func(s *checks.State) {
-		s.DeviceNode.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Reason: string(reason), Message: "as stored", ObservedGeneration: generation}}
+		s.DeviceNode.Status.Conditions = []metav1.Condition{{Type: kind, Reason: string(reason), Message: "as reported"}}
 	}
 }
 
 func TestTheVerdictIsTheFirstThingMissing(t *testing.T) {
 	job := v1alpha1.Holder{Namespace: "team", Pod: "job"}
-	draining := changing(v1alpha1.ChangeDraining, job)
+	draining, blocked := changing(v1alpha1.ChangeDraining, job), reported(v1alpha1.ConditionRolloutWaiting, v1alpha1.ReasonDrainBlocked)
+	noDriver := reported(v1alpha1.ConditionDriverNotReady, v1alpha1.ReasonDriverFailed)
 	tests := []struct {
 		name   string
 		faults []fault
-		note   checks.Note
 		want   v1alpha1.Reason
 		says   string
 	}{
@@ -85,16 +85,14 @@ func TestTheVerdictIsTheFirstThingMissing(t *testing.T) {
 		{name: "a change comes before problems", faults: []fault{changing(v1alpha1.ChangeWaiting), problem(v1alpha1.ReasonDeviceInUse)}, want: v1alpha1.ReasonWaitingForSlot, says: "policy p"},
 		{name: "draining", faults: []fault{draining}, want: v1alpha1.ReasonDraining, says: "pod team/job"},
 		{name: "a process blocks", faults: []fault{changing(v1alpha1.ChangeDraining, job, v1alpha1.Holder{Description: "process 7"})}, want: v1alpha1.ReasonDrainBlocked, says: "process 7"},
+		{name: "the rollout's condition explains", faults: []fault{draining, blocked}, want: v1alpha1.ReasonDrainBlocked, says: "as reported"},
+		{name: "a condition from another phase does not", faults: []fault{changing(v1alpha1.ChangeWaiting), blocked}, want: v1alpha1.ReasonWaitingForSlot, says: "policy p"},
+		{name: "the driver's condition gives the cause", faults: []fault{problem(v1alpha1.ReasonDriverFailed), noDriver}, want: v1alpha1.ReasonDriverFailed, says: "is broken. as reported"},
+		{name: "a driver that the agent does not wait for", faults: []fault{noDriver}, want: v1alpha1.ReasonReady},
 		{
-			name: "a note explains", faults: []fault{draining, stored(v1alpha1.ReasonDraining, 2)}, want: v1alpha1.ReasonDrainBlocked, says: "as noted",
-			note: checks.Note{Hash: "h", Phase: v1alpha1.ChangeDraining, Reason: v1alpha1.ReasonDrainBlocked, Message: "as noted"},
+			name: "a missing MachineConfig", faults: []fault{reported(v1alpha1.ConditionMachineConfigMissing, v1alpha1.ReasonMachineConfigPending), draining},
+			want: v1alpha1.ReasonMachineConfigPending, says: "as reported",
 		},
-		{
-			name: "a note on another change does not", faults: []fault{draining}, want: v1alpha1.ReasonDraining,
-			note: checks.Note{Hash: "other", Phase: v1alpha1.ChangeDraining, Reason: v1alpha1.ReasonDrainBlocked},
-		},
-		{name: "the stored condition explains", faults: []fault{draining, stored(v1alpha1.ReasonDrainBlocked, 2)}, want: v1alpha1.ReasonDrainBlocked, says: "as stored"},
-		{name: "an old stored condition does not", faults: []fault{draining, stored(v1alpha1.ReasonDrainBlocked, 1)}, want: v1alpha1.ReasonDraining},
 		{name: "applying", faults: []fault{changing(v1alpha1.ChangeApplying)}, want: v1alpha1.ReasonConfiguring},
 		{name: "down for a reboot", faults: []fault{changing(v1alpha1.ChangeRebooting), down}, want: v1alpha1.ReasonRebooting},
 		{name: "a failed change", faults: []fault{changing(v1alpha1.ChangeFailed), problem(v1alpha1.ReasonVFIOBindFailed)}, want: v1alpha1.ReasonVFIOBindFailed, says: "0000:04:00.0"},
@@ -109,7 +107,7 @@ func TestTheVerdictIsTheFirstThingMissing(t *testing.T) {
 			for _, apply := range test.faults {
 				apply(&s)
 			}
-			got := s.Verdict(test.note)
+			got := s.Verdict()
 			if got.Reason != test.want || got.OK != (test.want == v1alpha1.ReasonReady) || !strings.Contains(got.Message, test.says) {
 				t.Errorf("got %+v, want %s with %q", got, test.want, test.says)
 			}
@@ -123,7 +121,7 @@ func TestTheChainGoesOnPastAFailure(t *testing.T) {
 		apply(&s)
 	}
 	var got []string
-	for _, check := range s.Chain(checks.Note{}) {
+	for _, check := range s.Chain() {
 		got = append(got, check.Name+":"+string(check.Reason))
 	}
 	if want := []string{"Node:NodeNotReady", "Agent:", "Change:", "Devices:IOMMUDisabled", "Devices:DeviceInUse", "Kubelet:"}; !slices.Equal(got, want) {

@@ -98,7 +98,7 @@ func evictionStrategy(instance *virtv1.VirtualMachineInstance) virtv1.EvictionSt
 // that no longer exists is nil, and allows none. The chart's default policy counts only if it is alone.
 func AlsoEvict(policies []*v1alpha1.DevicePolicy) []v1alpha1.FragilePods {
 	deciding := slices.DeleteFunc(slices.Clone(policies), func(p *v1alpha1.DevicePolicy) bool {
-		return len(policies) > 1 && p != nil && p.Labels[v1alpha1.LabelDefaultPolicy] == "true"
+		return len(policies) > 1 && p != nil && p.IsDefault()
 	})
 	if len(deciding) == 0 || slices.Contains(deciding, nil) {
 		return nil

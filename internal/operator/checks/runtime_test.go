@@ -6,7 +6,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/operator/checks"
 )
 
 func TestTheRuntimesReleaseSettlesAnUnsetCDI(t *testing.T) {
@@ -24,9 +23,9 @@ func TestTheRuntimesReleaseSettlesAnUnsetCDI(t *testing.T) {
 	} {
 		s := readyNode()
 		s.Node.Status.NodeInfo.ContainerRuntimeVersion, s.DeviceNode.Status.Host.CDIUnset = test.runtime, test.unset
-		require.Equal(t, test.want, s.Verdict(checks.Note{}).Reason, test)
+		require.Equal(t, test.want, s.Verdict().Reason, test)
 
 		s.DeviceNode.Status.Pools = nil
-		require.True(t, s.Verdict(checks.Note{}).OK, "a node that offers nothing needs no CDI")
+		require.True(t, s.Verdict().OK, "a node that offers nothing needs no CDI")
 	}
 }

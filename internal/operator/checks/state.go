@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
 
 	"riser.io/riser/api/v1alpha1"
@@ -80,6 +81,14 @@ func (s State) Spec() v1alpha1.DeviceNodeSpec {
 		return v1alpha1.DeviceNodeSpec{}
 	}
 	return *s.DeviceNode.Spec
+}
+
+// Condition returns the reason and message of one of the DeviceNode's conditions, or nil if it has no such condition.
+func (s State) Condition(kind string) *v1alpha1.Problem {
+	if c := meta.FindStatusCondition(s.DeviceNode.Status.Conditions, kind); c != nil {
+		return &v1alpha1.Problem{Reason: v1alpha1.Reason(c.Reason), Message: c.Message}
+	}
+	return nil
 }
 
 // Tainted reports whether the Node has a taint with that key.

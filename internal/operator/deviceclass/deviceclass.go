@@ -7,11 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -27,15 +25,15 @@ type controller struct {
 	// agent's word alone never makes a class.
 	known []string
 	// claimsOnly is true while the API server drops extendedResourceName.
-	claimsOnly atomic.Bool
+	claimsOnly bool
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View) (*fleet.Provider, error) {
+func Register(mgr manager.Manager, view *fleet.View, reporter fleet.Reporter) (*fleet.Provider, error) {
 	c := &controller{client: mgr.GetClient(), offers: view.Offers()}
-	provider, b := fleet.NewProvider(mgr, view, "deviceclass", needs, c.provide)
+	provider := &fleet.Provider{Condition: v1alpha1.ConditionDeviceClassesReady, Needs: needs, Provide: c.provide, Warning: c.warning}
+	b := provider.Controller(mgr, "deviceclass", view, reporter)
 	view.Vet(c.refuseClashes)
-	provider.Conditions = c.conditions
 	return provider, b.Watches(&resourcev1.DeviceClass{}, fleet.Call(provider.Wake)).WatchesRawSource(c.offers.OnChange(mgr, provider.Wake)).Complete(provider)
 }
 
@@ -62,15 +60,14 @@ func needs(p fleet.Policy) *v1alpha1.Problem {
 	return fleet.Problemf(v1alpha1.ReasonDeviceClassPending, "The pools' DeviceClasses are being written. If this lasts, see the log of riser-operator.")
 }
 
-func (c *controller) conditions(p fleet.Policy) []metav1.Condition {
-	message := ClaimsOnly(p)
-	if message == "" || !c.claimsOnly.Load() {
-		return nil
+func (c *controller) warning(p fleet.Policy) (condition string, problem *v1alpha1.Problem) {
+	if message := ClaimsOnly(p); message != "" && c.claimsOnly {
+		problem = fleet.Problemf(v1alpha1.ReasonFeatureGateMissing, "%s", message)
 	}
-	return []metav1.Condition{{Type: v1alpha1.ConditionClaimsOnly, Status: metav1.ConditionTrue, Reason: string(v1alpha1.ReasonFeatureGateMissing), Message: message}}
+	return v1alpha1.ConditionClaimsOnly, problem
 }
 
-func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[string]v1alpha1.Problem, error) {
+func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[string]*v1alpha1.Problem, error) {
 	var classes resourcev1.DeviceClassList
 	if err := c.client.List(ctx, &classes); err != nil {
 		return nil, fmt.Errorf("listing DeviceClasses: %w", err)
@@ -95,10 +92,10 @@ func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[
 		return nil, fmt.Errorf("writing DeviceClasses: %w", err)
 	}
 
-	problems := map[string]v1alpha1.Problem{}
+	problems := map[string]*v1alpha1.Problem{}
 	for _, policy := range policies {
 		if problem := Clash(policy, policies, classes.Items); problem != nil && !policy.Released {
-			problems[policy.Name] = *problem
+			problems[policy.Name] = problem
 		}
 	}
 	return problems, nil
@@ -144,7 +141,7 @@ func (c *controller) write(ctx context.Context, have, want *resourcev1.DeviceCla
 		err = c.client.Update(ctx, want)
 	}
 	if err == nil {
-		c.claimsOnly.Store(want.Spec.ExtendedResourceName == nil)
+		c.claimsOnly = want.Spec.ExtendedResourceName == nil
 	}
 	return err
 }

@@ -1,5 +1,6 @@
 // Package driver installs the GPU drivers that policies ask for. It prepares the wanted one for a
 // node, keeps on the node exactly what its agent allows, and says in spec.drivers how both stand.
+// The condition DriverNotReady says what a driver waits for.
 package driver
 
 import (
@@ -8,11 +9,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -52,7 +54,7 @@ type controller struct {
 	client, local client.Client
 	namespace     string
 	view          *fleet.View
-	clock         clock.PassiveClock
+	reporter      fleet.Reporter
 	installers    []installer
 	builds        *openshift.Builds
 	// nodes and sweeps wake the two controllers.
@@ -60,13 +62,13 @@ type controller struct {
 }
 
 // Register adds to the manager a controller for each node's drivers, and one that deletes what no node uses.
-func Register(ctx context.Context, mgr manager.Manager, view *fleet.View, others *foreign.Kinds, namespace string, clock clock.PassiveClock) error {
+func Register(ctx context.Context, mgr manager.Manager, view *fleet.View, others *foreign.Kinds, namespace string, reporter fleet.Reporter) error {
 	local, err := newCluster(ctx, mgr, namespace)
 	if err != nil {
 		return fmt.Errorf("setting up the drivers' cache: %w", err)
 	}
-	c := &controller{client: mgr.GetClient(), local: local.GetClient(), namespace: namespace, view: view, clock: clock}
-	c.builds = &openshift.Builds{Kinds: others, Clock: clock}
+	c := &controller{client: mgr.GetClient(), local: local.GetClient(), namespace: namespace, view: view, reporter: reporter}
+	c.builds = &openshift.Builds{Kinds: others, Clock: reporter.Clock}
 	kinds := newOptionalKinds(others, local.GetCache(), func(name string) { c.wakeUsers(ctx, name) })
 	for _, kind := range []string{kmm.KindModule, kmm.KindImages} {
 		others.Watch(foreign.Watch{Kind: kmm.GVK(kind).GroupKind(), Defined: func() { c.wakeUsers(ctx, string(v1alpha1.VendorAMD)) }})
@@ -87,35 +89,46 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	}
 
 	var (
-		entries []v1alpha1.DriverInstallation
-		edits   = fleet.Fields{}
-		errs    []error
-		again   time.Duration
+		entries  []v1alpha1.DriverInstallation
+		edits    = fleet.LabelEdits{}
+		messages []string
+		reason   = v1alpha1.ReasonDriverPending
+		again    time.Duration
 	)
 	for _, installer := range c.installers {
 		t := &task{controller: c, installer: installer, State: s, pods: pods.Items}
-		entry, labels, err := t.run(ctx)
-		if err != nil {
+		result, failure := t.run(ctx)
+		if failure != nil {
 			// One vendor's trouble must not hold up the other's driver.
-			errs, entry, labels = append(errs, err), t.previous(), nil
-			if fleet.Refused(err) {
-				entry.Failed, entry.Message = true, checks.Clip(checks.Sentence("The API server refuses a part of the driver: "+err.Error()))
-			}
+			err, result = errors.Join(err, failure), t.afterFailure(failure)
 		}
-		if entry != (v1alpha1.DriverInstallation{Vendor: installer.Vendor()}) {
-			entries = append(entries, entry)
+		if result.listed() {
+			entries = append(entries, result.DriverInstallation)
 		}
-		if entry.Failed {
-			again = recheckAfter
+		if result.message != "" {
+			messages = append(messages, result.message)
 		}
-		maps.Copy(edits, labels)
+		if result.Failed {
+			reason, again = v1alpha1.ReasonDriverFailed, recheckAfter
+		}
+		maps.Copy(edits, result.edits)
 	}
-	return fleet.Result(again, errors.Join(append(errs, c.write(ctx, s, entries, edits))...))
+	var problem *v1alpha1.Problem
+	if len(messages) > 0 {
+		problem = fleet.Problemf(reason, "%s", strings.Join(messages, " "))
+	} else if err != nil {
+		problem = s.Condition(v1alpha1.ConditionDriverNotReady)
+	}
+	return fleet.Result(again, errors.Join(err, c.write(ctx, s, problem, entries, edits)))
 }
 
 // write records an installation before it labels the Node for it. The record fails if the agent has
 // changed its mind meanwhile, so an agent never takes a node for empty while a driver is on its way.
-func (c *controller) write(ctx context.Context, s checks.State, entries []v1alpha1.DriverInstallation, edits fleet.Fields) error {
+func (c *controller) write(ctx context.Context, s checks.State, problem *v1alpha1.Problem, entries []v1alpha1.DriverInstallation, edits fleet.LabelEdits) (err error) {
+	// The condition comes first, so that the cause is there when the agent reports a failure.
+	if s.DeviceNode, err = c.reporter.OnNode(ctx, s.DeviceNode, v1alpha1.ConditionDriverNotReady, problem); err != nil {
+		return err
+	}
 	if old := s.DeviceNode.Spec.Drivers; !slices.Equal(old, entries) {
 		// A policy's finalizer waits for the entry to go, so what the entry stood for goes first.
 		if len(entries) < len(old) {
@@ -123,14 +136,16 @@ func (c *controller) write(ctx context.Context, s checks.State, entries []v1alph
 				return err
 			}
 		}
-		if _, err := fleet.Write(ctx, c.client, s.DeviceNode, fleet.Patch{Spec: fleet.Fields{"drivers": entries}}); err != nil {
+		if _, err := fleet.Patch(ctx, c.client, s.DeviceNode, func(n *v1alpha1.DeviceNode) { n.Spec.Drivers = entries }); err != nil {
 			return fmt.Errorf("recording the drivers of DeviceNode %s: %w", s.Node.Name, err)
 		}
+		log.FromContext(ctx).Info("A node's drivers have changed", "node", s.Node.Name, "drivers", entries)
 	}
 	if len(edits) > 0 {
-		if _, err := fleet.Write(ctx, c.client, s.Node, fleet.Patch{Metadata: fleet.Fields{"labels": edits}}); err != nil {
+		if _, err := fleet.Patch(ctx, c.client, s.Node, edits.Apply); err != nil {
 			return fmt.Errorf("labelling Node %s for its drivers: %w", s.Node.Name, err)
 		}
+		log.FromContext(ctx).Info("Changed the labels that place driver pods", "node", s.Node.Name, "labels", edits)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/driver/variant"
@@ -35,12 +36,13 @@ func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, e
 		if err := client.IgnoreAlreadyExists(t.local.Create(ctx, want)); err != nil {
 			return pulling, fmt.Errorf("creating pod %s to pull %s: %w", want.Name, v.Image, err)
 		}
+		log.FromContext(ctx).Info("Created a pod that pulls a driver", "node", t.Node.Name, "pod", want.Name, "image", v.Image)
 		return pulling, nil
 	}
 	pod := &t.pods[i]
 	switch trouble, troubled := variant.Trouble(pod); {
 	case pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded:
-		if t.clock.Since(pod.CreationTimestamp.Time) >= retryAfter {
+		if t.reporter.Clock.Since(pod.CreationTimestamp.Time) >= retryAfter {
 			t.puller = ""
 		}
 		return variant.Failure("The kubelet has ended the pod that pulls %s. See `kubectl describe pod -n %s %s`.", v.Image, pod.Namespace, pod.Name), nil
@@ -65,6 +67,7 @@ func (t *task) dismissPullers(ctx context.Context) error {
 		if err := client.IgnoreNotFound(t.local.Delete(ctx, &pod)); err != nil {
 			return fmt.Errorf("deleting pod %s: %w", pod.Name, err)
 		}
+		log.FromContext(ctx).Info("Deleted a pod that pulled a driver", "node", t.Node.Name, "pod", pod.Name)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/driver/variant"
@@ -77,6 +78,7 @@ func (c *controller) deleteIfUnused(ctx context.Context, object client.Object) e
 	if runs, err := c.stillRuns(ctx, object.GetName()); runs || err != nil {
 		return err
 	}
+	log.FromContext(ctx).Info("Deleting the DaemonSet or Module of a driver that no node uses", "name", object.GetName())
 	return client.IgnoreNotFound(c.local.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground)))
 }
 

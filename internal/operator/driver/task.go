@@ -32,43 +32,63 @@ func (t *task) previous() v1alpha1.DriverInstallation {
 	return t.DeviceNode.Spec.Installation(t.Vendor())
 }
 
-// run returns the node's entry in spec.drivers, and the patch of its labels.
-func (t *task) run(ctx context.Context) (entry v1alpha1.DriverInstallation, edits fleet.Fields, err error) {
+// result is how one vendor's driver stands on a node after a task.
+type result struct {
+	v1alpha1.DriverInstallation
+	// message says what the driver waits for, or what failed and how to mend it.
+	message string
+	edits   fleet.LabelEdits
+	// unknown is true if the task failed on a node that has an entry in spec.drivers.
+	unknown bool
+}
+
+// listed reports whether the driver needs an entry in spec.drivers. A policy's finalizer waits for that
+// entry to go, so it stays while anything is left to do, even if it has no more to say than the vendor.
+func (r result) listed() bool {
+	return r.DriverInstallation != v1alpha1.DriverInstallation{Vendor: r.Vendor} || r.message != "" || len(r.edits) > 0 || r.unknown
+}
+
+func (t *task) run(ctx context.Context) (result, error) {
 	present, want := t.Present(t.Node.Labels, t.pods), wanted(t.DeviceNode, t.Vendor())
 	report, reported := reportOn(t.DeviceNode, t.Vendor())
-	// Silence is no leave to unload a driver, unless a sound report shows that the GPUs are gone.
-	if !reported && (want != "" || !t.Current() || len(t.DeviceNode.Status.Problems) > 0) {
+	// An agent's silence never unloads a driver, unless a sound report shows that the GPUs are gone.
+	gpusGone := want == "" && t.Current() && len(t.DeviceNode.Status.Problems) == 0
+	if !reported && !gpusGone {
 		if len(present) == 0 {
-			return t.entry("", "", variant.Progress{}), nil, nil
+			return t.result("", "", variant.Progress{}), nil
 		}
-		return t.entry(t.previous().Prepared, present[0].Digest, present[0].Progress), nil, nil
+		return t.result(t.previous().Prepared, present[0].Digest, present[0].Progress), nil
 	}
 
 	t.labels = map[string]string{}
 	prepared, preparation, err := t.prepare(ctx, want, report)
 	if err != nil {
-		return entry, nil, err
+		return result{}, err
 	}
 	installed, installation, err := t.install(ctx, report.Allowed, present)
 	if err != nil {
-		return entry, nil, err
+		return result{}, err
 	}
-	edits = t.edits()
-	entry = t.entry(prepared, installed, installation)
-	switch {
-	case !preparation.Done:
-		entry.Failed, entry.Message = preparation.Failed, checks.Clip(preparation.Message)
-	case entry == t.entry("", "", variant.Progress{}) && len(edits) > 0:
-		entry.Message = "The driver's labels are being removed from the Node."
+	r := t.result(prepared, installed, installation)
+	r.edits = fleet.DiffLabels(t.Node.Labels, t.labels, t.Owns)
+	if !preparation.Done {
+		r.Failed, r.message = preparation.Failed, preparation.Message
 	}
-	return entry, edits, t.dismissPullers(ctx)
+	return r, t.dismissPullers(ctx)
 }
 
-func (t *task) entry(prepared, installed string, progress variant.Progress) v1alpha1.DriverInstallation {
-	return v1alpha1.DriverInstallation{
-		Vendor: t.Vendor(), Prepared: prepared, Installed: installed,
-		Ready: progress.Done, Failed: progress.Failed, Message: checks.Clip(progress.Message),
+func (t *task) result(prepared, installed string, progress variant.Progress) result {
+	entry := v1alpha1.DriverInstallation{Vendor: t.Vendor(), Prepared: prepared, Installed: installed, Ready: progress.Done, Failed: progress.Failed}
+	return result{DriverInstallation: entry, message: progress.Message}
+}
+
+// afterFailure leaves the node as it is, and tells an admin of a refusal.
+func (t *task) afterFailure(err error) result {
+	r := result{DriverInstallation: t.previous(), unknown: slices.Contains(t.DeviceNode.Spec.Drivers, t.previous())}
+	if fleet.Refused(err) {
+		r.Failed, r.message = true, checks.Sentence("The API server refuses a part of the driver: "+err.Error())
 	}
+	return r
 }
 
 // prepare has the wanted driver's image made and pulled, and returns its digest once that is done.
@@ -111,7 +131,7 @@ func (t *task) install(ctx context.Context, allowed string, present []variant.Pr
 	}
 	for _, p := range present {
 		// A driver that is up stays, even if the distribution has been upgraded beneath it.
-		if p.Placed && p.Digest == allowed && (p.Done || target.Name == "") {
+		if preferred := p.Done || target.Name == ""; preferred && p.Placed && p.Digest == allowed {
 			target.Name = p.Name
 		}
 	}
@@ -186,20 +206,4 @@ func (t *task) config(ctx context.Context, digest string) (*v1alpha1.Drivers, er
 		}
 	}
 	return nil, err
-}
-
-// edits returns the patch that gives the Node the collected labels, and no others of the installer's.
-func (t *task) edits() fleet.Fields {
-	edits := fleet.Fields{}
-	for key := range t.Node.Labels {
-		if _, keep := t.labels[key]; !keep && t.Owns(key) {
-			edits[key] = nil
-		}
-	}
-	for key, value := range t.labels {
-		if t.Node.Labels[key] != value {
-			edits[key] = value
-		}
-	}
-	return edits
 }

@@ -21,7 +21,7 @@ type Summary struct {
 	Reason  v1alpha1.Reason
 	Message string
 	// These are the messages of the conditions of the same names, and empty if they do not hold.
-	Degraded, Overridden, Unlabelled string
+	Degraded, Overridden string
 	// More are further conditions, of which the type, status, reason and message count.
 	More []metav1.Condition
 }
@@ -43,7 +43,8 @@ func Problemf(reason v1alpha1.Reason, format string, args ...any) *v1alpha1.Prob
 func (s Summary) Stalled() bool { return !s.Ready && !s.Reason.Progressing() }
 
 // Conditions returns the conditions as kstatus expects them: Ready always, and the others only
-// while they are true. A condition whose status is the same as in old keeps its transition time.
+// while they are true. A condition whose status is the same as in old keeps its transition time, and
+// the conditions that other controllers own stay as they are.
 func (s Summary) Conditions(old []metav1.Condition, generation int64, now time.Time) []metav1.Condition {
 	var conditions []metav1.Condition
 	add := func(kind string, status metav1.ConditionStatus, reason v1alpha1.Reason, message string) {
@@ -57,14 +58,14 @@ func (s Summary) Conditions(old []metav1.Condition, generation int64, now time.T
 		})
 	}
 
-	switch {
-	case s.Ready:
+	if s.Ready {
 		add(v1alpha1.ConditionReady, metav1.ConditionTrue, s.Reason, s.Message)
-	case s.Stalled():
+	} else {
 		add(v1alpha1.ConditionReady, metav1.ConditionFalse, s.Reason, s.Message)
+	}
+	if s.Stalled() {
 		add(v1alpha1.ConditionStalled, metav1.ConditionTrue, s.Reason, s.Message)
-	default:
-		add(v1alpha1.ConditionReady, metav1.ConditionFalse, s.Reason, s.Message)
+	} else if !s.Ready {
 		add(v1alpha1.ConditionReconciling, metav1.ConditionTrue, s.Reason, s.Message)
 	}
 	if s.Degraded != "" {
@@ -73,21 +74,23 @@ func (s Summary) Conditions(old []metav1.Condition, generation int64, now time.T
 	if s.Overridden != "" {
 		add(v1alpha1.ConditionOverridden, metav1.ConditionTrue, v1alpha1.ReasonLostPrecedence, s.Overridden)
 	}
-	if s.Unlabelled != "" {
-		add(v1alpha1.ConditionUnlabelled, metav1.ConditionTrue, v1alpha1.ReasonLabelsRejected, s.Unlabelled)
-	}
 	for _, more := range s.More {
 		add(more.Type, more.Status, v1alpha1.Reason(more.Reason), more.Message)
 	}
-	return conditions
+	return append(conditions, slices.DeleteFunc(slices.Clone(old), func(c metav1.Condition) bool { return !slices.Contains(ownedTypes, c.Type) })...)
+}
+
+// warningTypes are the conditions that an admin is warned of. The others are progress, or reach Ready anyway.
+var warningTypes = []string{
+	v1alpha1.ConditionStalled, v1alpha1.ConditionDegraded, v1alpha1.ConditionOverridden,
+	v1alpha1.ConditionUnlabelled, v1alpha1.ConditionClaimsOnly, v1alpha1.ConditionMMIOWindowTooSmall,
 }
 
 // Warn records a Warning Event for each condition that means trouble and is new, or has a new reason.
 func Warn(recorder events.EventRecorder, object runtime.Object, old, current []metav1.Condition) {
 	for _, condition := range current {
-		switch was := meta.FindStatusCondition(old, condition.Type); {
-		case slices.Contains([]string{v1alpha1.ConditionReady, v1alpha1.ConditionReconciling, v1alpha1.ConditionLiveMigratable}, condition.Type):
-		case was == nil || was.Reason != condition.Reason:
+		was := meta.FindStatusCondition(old, condition.Type)
+		if isNew := was == nil || was.Reason != condition.Reason; isNew && slices.Contains(warningTypes, condition.Type) {
 			recorder.Eventf(object, nil, corev1.EventTypeWarning, condition.Reason, "Check", "%s", condition.Message)
 		}
 	}

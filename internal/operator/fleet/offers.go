@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/cache"
 )
 
 // offersField indexes DeviceNodes by their Offers, as JSON. poolsField does so for pools of every kind.
@@ -57,7 +58,7 @@ func poolsOf(object any) (keys []string, err error) {
 
 // Offers tells one controller what the nodes offer. It reads the keys of an index, and never the nodes.
 type Offers struct {
-	cache *Cache
+	cache *cache.Cache
 	index string
 
 	mu sync.Mutex
@@ -94,8 +95,4 @@ func (o *Offers) OnChange(mgr manager.Manager, changed func()) source.Source {
 	}))
 }
 
-func (o *Offers) keys() []string {
-	keys := o.cache.deviceNodes.ListIndexFuncValues(o.index)
-	slices.Sort(keys)
-	return keys
-}
+func (o *Offers) keys() []string { return slices.Sorted(slices.Values(o.cache.IndexKeys(o.index))) }

@@ -42,7 +42,7 @@ func NewPolicy(policy *v1alpha1.DevicePolicy) Policy {
 
 // Assignment returns the policy as it stands in the spec of a DeviceNode.
 func (p Policy) Assignment() v1alpha1.AssignedPolicy {
-	p.assignment.Default = p.Labels[v1alpha1.LabelDefaultPolicy] == "true" // A label is no part of a generation.
+	p.assignment.Default = p.IsDefault() // A label is no part of a generation.
 	return p.assignment
 }
 
@@ -105,7 +105,7 @@ func (p Policy) Default() bool {
 	changes := func(pool v1alpha1.Pool) bool {
 		return pool.Mode.Passthrough() || pool.API == v1alpha1.APIDRA || pool.SRIOV != nil || pool.MIG != nil || pool.Partition != nil
 	}
-	return p.Labels[v1alpha1.LabelDefaultPolicy] == "true" && p.Spec.Drivers == nil && !slices.ContainsFunc(p.Spec.Pools, changes)
+	return p.IsDefault() && p.Spec.Drivers == nil && !slices.ContainsFunc(p.Spec.Pools, changes)
 }
 
 // Assignable reports whether the policy has a finalizer, or needs none.

@@ -2,130 +2,142 @@ package fleet
 
 import (
 	"context"
-	"maps"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
 )
 
 // Provider keeps the objects that pools need outside their nodes, such as DeviceClasses, in step
-// with all policies at once.
+// with all policies at once. It reports on each policy in a condition of its own.
 type Provider struct {
-	// Conditions returns those that the provider adds to a policy's status. By default there are none.
-	Conditions func(Policy) []metav1.Condition
+	// Condition is the type of that condition.
+	Condition string
+	// Needs says what a policy waits for until Provide has seen it, or returns nil if the policy needs nothing.
+	Needs func(Policy) *v1alpha1.Problem
+	// Provide brings the objects in line with the policies, and returns what is wrong with each policy, by name.
+	Provide func(context.Context, Policies) (map[string]*v1alpha1.Problem, error)
+	// Warning is optional. It returns a second condition, which a policy has only while there is a problem.
+	Warning func(Policy) (condition string, problem *v1alpha1.Problem)
 
-	view *View
-	// provide brings those objects in line with policies, and returns what is wrong with each policy, by name.
-	provide func(context.Context, Policies) (map[string]v1alpha1.Problem, error)
-	// needs says what a policy waits for while provide has yet to see it, if it waits for anything.
-	needs func(Policy) *v1alpha1.Problem
+	view     *View
+	reporter Reporter
+	passes   Trigger
 
-	self, verdicts Trigger
-
-	// working is held throughout a pass. It guards released, which holds the policies that are
-	// deleted in all but name.
+	// working is held throughout a pass. It guards released, which holds the policies that wait only for providers.
 	working  sync.Mutex
-	released map[types.UID]bool
-
-	mu       sync.Mutex
-	seen     Policies
-	problems map[string]v1alpha1.Problem
+	released sets.Set[types.UID]
 }
 
-// NewProvider returns a provider, and its controller for the caller to complete with it.
-func NewProvider(mgr manager.Manager, view *View, name string,
-	needs func(Policy) *v1alpha1.Problem, provide func(context.Context, Policies) (map[string]v1alpha1.Problem, error),
-) (*Provider, *builder.Builder) {
-	p := &Provider{view: view, needs: needs, provide: provide, released: map[types.UID]bool{}}
-	p.Conditions = func(Policy) []metav1.Condition { return nil }
+// Controller starts to build the provider's controller, for the caller to complete with the provider.
+func (p *Provider) Controller(mgr manager.Manager, name string, view *View, reporter Reporter) *builder.Builder {
+	p.view, p.reporter, p.released = view, reporter, sets.New[types.UID]()
 	p.Wake()
-	return p, Controller(mgr, name).WatchesRawSource(&p.self).WatchesRawSource(OnPolicyChange(mgr, p.Wake))
+	return Controller(mgr, name).WatchesRawSource(&p.passes).
+		Watches(&v1alpha1.DevicePolicy{}, Call(p.Wake), builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+			was, is := e.ObjectOld.(*v1alpha1.DevicePolicy), e.ObjectNew.(*v1alpha1.DevicePolicy)
+			return was.UID != is.UID || was.Generation != is.Generation || lostCondition(was.Status.Conditions, is.Status.Conditions)
+		}}))
 }
 
 // Wake asks for a pass, which then answers all that happens meanwhile.
 func (p *Provider) Wake() {
 	const coalesce = 200 * time.Millisecond
-	p.self.Wake("policies", coalesce)
+	p.passes.Wake("policies", coalesce)
 }
 
 // Reconcile makes a pass.
 func (p *Provider) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 	p.working.Lock()
 	defer p.working.Unlock()
-	return Result(0, p.pass(ctx))
+	_, err := p.pass(ctx)
+	return Result(0, err)
 }
 
-func (p *Provider) pass(ctx context.Context) error {
+func (p *Provider) pass(ctx context.Context) (map[string]*v1alpha1.Problem, error) {
 	policies, err := p.view.Policies(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	maps.DeleteFunc(p.released, func(uid types.UID, _ bool) bool {
-		return !slices.ContainsFunc(policies, func(policy Policy) bool { return policy.UID == uid })
-	})
-	for i := range policies {
-		policies[i].Released = p.released[policies[i].UID]
+	existing := sets.New[types.UID]()
+	for i, policy := range policies {
+		existing.Insert(policy.UID)
+		policies[i].Released = p.released.Has(policy.UID)
 	}
-	problems, err := p.provide(ctx, policies)
+	p.released = p.released.Intersection(existing)
+	problems, err := p.Provide(ctx, policies)
 	if err != nil && problems == nil {
-		return err
+		return nil, err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	for _, policy := range policies {
-		if p.needs(policy) != nil || !problems[policy.Name].Same(p.problems[policy.Name]) {
-			p.verdicts.Wake(policy.Name, 0)
-		}
+		err = errors.Join(err, p.report(ctx, policy, problems[policy.Name]))
 	}
-	p.seen, p.problems = policies, problems
-	return err
+	return problems, err
 }
 
-// Problem says what keeps a policy's pools from being used, if anything does.
-func (p *Provider) Problem(policy Policy) *v1alpha1.Problem {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if seen, _ := p.seen.Named(policy.Name); !seen.SameSpec(policy.DevicePolicy) {
-		return p.needs(policy)
+func (p *Provider) report(ctx context.Context, policy Policy, problem *v1alpha1.Problem) error {
+	old := policy.Status.Conditions
+	conditions, status := slices.Clone(old), metav1.ConditionFalse
+	switch {
+	case problem != nil:
+	case policy.Deleting() && !meta.IsStatusConditionFalse(old, p.Condition):
+		return nil // The deletion waits for Release, and has no use for a new condition.
+	case p.Needs(policy) != nil:
+		status, problem = metav1.ConditionTrue, Problemf(v1alpha1.ReasonReady, "Riser has written what this generation of the policy needs.")
 	}
-	if problem, found := p.problems[policy.Name]; found {
-		return &problem
+	p.reporter.set(&conditions, policy.Generation, p.Condition, status, problem)
+	if p.Warning != nil {
+		kind, warning := p.Warning(policy)
+		p.reporter.set(&conditions, policy.Generation, kind, metav1.ConditionTrue, warning)
 	}
+	if equality.Semantic.DeepEqual(old, conditions) {
+		return nil
+	}
+	_, err := PatchStatus(ctx, p.reporter.Client, policy.DevicePolicy, func(o *v1alpha1.DevicePolicy) { o.Status.Conditions = conditions })
+	if err != nil {
+		return fmt.Errorf("writing the condition %s of DevicePolicy %s: %w", p.Condition, policy.Name, err)
+	}
+	Warn(p.reporter.Events, policy.DevicePolicy, old, conditions)
 	return nil
 }
 
-// Verdicts yields the policies whose Problem may have changed.
-func (p *Provider) Verdicts() source.Source { return &p.verdicts }
+// Problem says what keeps a policy's pools from being used, if anything does. It reads only the policy.
+func (p *Provider) Problem(policy Policy) *v1alpha1.Problem {
+	switch c := meta.FindStatusCondition(policy.Status.Conditions, p.Condition); {
+	case c == nil || c.ObservedGeneration != policy.Generation:
+		return p.Needs(policy)
+	case c.Status == metav1.ConditionFalse:
+		return &v1alpha1.Problem{Reason: v1alpha1.Reason(c.Reason), Message: c.Message}
+	default:
+		return nil
+	}
+}
 
-// Release removes what was provided for a policy alone. Its finalizer must stay until this returns
-// neither an error nor a problem, which says what the removal waits for.
+// Release removes what was provided for a policy alone. The policy's finalizer must stay until Release
+// returns neither an error nor a problem, which says what the removal waits for.
 func (p *Provider) Release(ctx context.Context, policy Policy) (*v1alpha1.Problem, error) {
 	p.working.Lock()
 	defer p.working.Unlock()
-	p.mu.Lock()
-	seen, found := p.seen.Named(policy.Name) // An edit may have come since the last pass.
-	p.mu.Unlock()
-	needed := p.needs(policy) != nil || (found && p.needs(seen) != nil)
-
 	// The nodes may only just have given up a pool of an earlier version, so every policy gets a pass.
-	// A pass that fails holds up only the policies that use this provider.
-	p.released[policy.UID] = true
-	if err := p.pass(ctx); err != nil && needed {
+	p.released.Insert(policy.UID)
+	problems, err := p.pass(ctx)
+	// A pass that fails holds up only the policies that use this provider, or did until an edit.
+	if used := p.Needs(policy) != nil || meta.FindStatusCondition(policy.Status.Conditions, p.Condition) != nil; used && err != nil {
 		return nil, err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if problem, found := p.problems[policy.Name]; found {
-		return &problem, nil
-	}
-	return nil, nil
+	return problems[policy.Name], nil
 }

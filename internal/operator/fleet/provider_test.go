@@ -6,7 +6,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
@@ -35,21 +37,21 @@ func TestAProviderThatFailsHoldsOnlyThePoliciesThatItProvidedFor(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var cache onePolicy
-			var failure error
+			failure := errors.New("no answer")
 			p := &Provider{
-				view: &View{reader: &cache}, released: map[types.UID]bool{},
-				provide: func(context.Context, Policies) (map[string]v1alpha1.Problem, error) { return nil, failure },
-				needs: func(policy Policy) *v1alpha1.Problem {
+				Condition: v1alpha1.ConditionMachineConfigsReady, view: &View{reader: &cache}, released: sets.New[types.UID](),
+				Provide: func(context.Context, Policies) (map[string]*v1alpha1.Problem, error) { return nil, failure },
+				Needs: func(policy Policy) *v1alpha1.Problem {
 					if policy.Spec.MachineConfigPool == "" {
 						return nil
 					}
 					return &v1alpha1.Problem{}
 				},
 			}
-			cache.policy.Spec.MachineConfigPool = test.before
-			require.NoError(t, p.pass(t.Context()))
-
-			cache.policy.Spec.MachineConfigPool, cache.policy.Generation, failure = test.after, 1, errors.New("no answer")
+			if test.before != "" {
+				cache.policy.Status.Conditions = []metav1.Condition{{Type: p.Condition, Status: metav1.ConditionTrue}}
+			}
+			cache.policy.Spec.MachineConfigPool, cache.policy.Generation, cache.policy.DeletionTimestamp = test.after, 1, &metav1.Time{}
 			_, err := p.Release(t.Context(), NewPolicy(&cache.policy))
 			require.Equal(t, test.held, err != nil)
 			failure = nil
@@ -58,4 +60,18 @@ func TestAProviderThatFailsHoldsOnlyThePoliciesThatItProvidedFor(t *testing.T) {
 			require.Nil(t, problem)
 		})
 	}
+}
+
+func TestAProvidersConditionCountsOnlyForItsGeneration(t *testing.T) {
+	pending := &v1alpha1.Problem{Reason: v1alpha1.ReasonDeviceClassPending}
+	p := &Provider{Condition: v1alpha1.ConditionDeviceClassesReady, Needs: func(Policy) *v1alpha1.Problem { return pending }}
+	problem := func(conditions ...metav1.Condition) *v1alpha1.Problem {
+		policy := &v1alpha1.DevicePolicy{ObjectMeta: metav1.ObjectMeta{Generation: 2}, Status: v1alpha1.DevicePolicyStatus{Conditions: conditions}}
+		return p.Problem(NewPolicy(policy))
+	}
+	require.Equal(t, pending, problem())
+	require.Equal(t, pending, problem(metav1.Condition{Type: p.Condition, Status: metav1.ConditionTrue, ObservedGeneration: 1}))
+	require.Nil(t, problem(metav1.Condition{Type: p.Condition, Status: metav1.ConditionTrue, ObservedGeneration: 2}))
+	require.Equal(t, &v1alpha1.Problem{Reason: v1alpha1.ReasonDeviceClassConflict},
+		problem(metav1.Condition{Type: p.Condition, Status: metav1.ConditionFalse, Reason: "DeviceClassConflict", ObservedGeneration: 2}))
 }

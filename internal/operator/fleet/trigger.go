@@ -53,16 +53,23 @@ func (t *Trigger) WakeKey(key client.ObjectKey, after time.Duration) {
 
 // WakeAll queues every cached object of a list's kind.
 func (t *Trigger) WakeAll(ctx context.Context, cached client.Reader, list client.ObjectList, after time.Duration) {
+	for _, request := range cachedKeys(ctx, cached, list) {
+		t.WakeKey(request.NamespacedName, after)
+	}
+}
+
+func cachedKeys(ctx context.Context, cached client.Reader, list client.ObjectList) (requests []reconcile.Request) {
 	err := cached.List(ctx, list)
 	if err == nil {
 		err = meta.EachListItem(list, func(object runtime.Object) error {
-			t.WakeKey(client.ObjectKeyFromObject(object.(client.Object)), after)
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(object.(client.Object))})
 			return nil
 		})
 	}
 	if err != nil && ctx.Err() == nil {
 		log.FromContext(ctx).Error(err, "Listing cached objects", "list", fmt.Sprintf("%T", list))
 	}
+	return requests
 }
 
 // String names the source in the log.

@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,21 +13,41 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/cache"
 	"riser.io/riser/internal/operator/checks"
 )
+
+// NodeNameField selects pods by their node.
+const NodeNameField = "spec.nodeName"
 
 // View reads nodes and policies from the cache. What it returns shares memory with the cache,
 // and must not be changed.
 type View struct {
 	reader client.Reader
-	cache  *Cache
+	cache  *cache.Cache
 	vet    func(context.Context, Policies) error
 
 	mu        sync.Mutex
 	selectors map[string]Policy
+}
+
+// NewView returns a view of the cache of a manager that has the cache's Options, and has yet to start.
+func NewView(ctx context.Context, mgr manager.Manager, c *cache.Cache) (*View, error) {
+	_, agentsErr := mgr.GetCache().GetInformer(ctx, &corev1.Pod{})
+	_, slicesErr := mgr.GetCache().GetInformer(ctx, &resourcev1.ResourceSlice{})
+	deviceNodes, err := mgr.GetCache().GetInformer(ctx, &v1alpha1.DeviceNode{})
+	if err := errors.Join(agentsErr, slicesErr, err); err != nil {
+		return nil, err
+	}
+	return &View{reader: mgr.GetClient(), cache: c}, errors.Join(
+		deviceNodes.AddIndexers(toolscache.Indexers{offersField: offersOf, poolsField: poolsOf}),
+		mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.DeviceNode{}, passthroughField, passthroughPools),
+	)
 }
 
 // Through returns a view of the same cache through another reader.
@@ -40,7 +61,7 @@ func (v *View) State(ctx context.Context, name string) (state checks.State, err 
 	if state.DeviceNode, err = Find[v1alpha1.DeviceNode](ctx, v.reader, name); err != nil {
 		return state, err
 	}
-	state.Agents, state.Slices = onNode[corev1.Pod](v.cache.agents, name), onNode[resourcev1.ResourceSlice](v.cache.slices, name)
+	state.Agents, state.Slices = v.cache.OnNode(name)
 	slices.SortFunc(state.Agents, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	return state, nil
 }
@@ -63,11 +84,14 @@ func (v *View) Each(ctx context.Context, visit func(checks.State)) error {
 	return nil
 }
 
-// Find returns the cluster-scoped object of that name, or nil if there is none.
-func Find[T any, P interface {
+// Object is a pointer to a Kubernetes object of type T.
+type Object[T any] interface {
 	*T
 	client.Object
-}](ctx context.Context, reader client.Reader, name string) (P, error) {
+}
+
+// Find returns the cluster-scoped object of that name, or nil if there is none.
+func Find[T any, P Object[T]](ctx context.Context, reader client.Reader, name string) (P, error) {
 	object := P(new(T))
 	err := reader.Get(ctx, client.ObjectKey{Name: name}, object)
 	if apierrors.IsNotFound(err) {

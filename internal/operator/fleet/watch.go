@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,13 +18,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/cache"
 )
 
 // Queue is a controller's work queue.
@@ -84,8 +83,8 @@ func NodeController(mgr manager.Manager, name string, parts Parts) *builder.Buil
 // ByNode queues the node of a pod or a ResourceSlice.
 func ByNode() handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []reconcile.Request {
-		if node := nodeOf(object); node != "" {
-			return []reconcile.Request{request(node)}
+		if node := cache.NodeOf(object); node != "" {
+			return []reconcile.Request{{NamespacedName: client.ObjectKey{Name: node}}}
 		}
 		return nil
 	})
@@ -104,23 +103,20 @@ func Call(changed func()) handler.EventHandler {
 	})
 }
 
+// EveryNode is a source that queues every node for each event of a kind, if the filters let it through.
+func EveryNode(mgr manager.Manager, kind client.Object, filters ...predicate.Predicate) source.Source {
+	everyNode := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+		return cachedKeys(ctx, mgr.GetCache(), &corev1.NodeList{})
+	})
+	// At a start every node is queued anyway.
+	afterStart := predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList }}
+	return source.Kind(mgr.GetCache(), kind, everyNode, append(filters, afterStart)...)
+}
+
 // WatchPolicies makes a node controller run for every node when a policy's spec, labels,
 // approval, finalizers or existence change.
 func WatchPolicies(mgr manager.Manager, b *builder.Builder) *builder.Builder {
-	everyNode := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
-		var nodes corev1.NodeList
-		if err := mgr.GetCache().List(ctx, &nodes); err != nil {
-			log.FromContext(ctx).Error(err, "Listing the cached Nodes")
-		}
-		requests := make([]reconcile.Request, len(nodes.Items))
-		for i := range nodes.Items {
-			requests[i] = request(nodes.Items[i].Name)
-		}
-		return requests
-	})
-	return b.Watches(&v1alpha1.DevicePolicy{}, everyNode, builder.WithPredicates(predicate.Funcs{
-		// At a start every node is queued anyway.
-		CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList },
+	return b.WatchesRawSource(EveryNode(mgr, &v1alpha1.DevicePolicy{}, predicate.Funcs{
 		UpdateFunc: func(e event.UpdateEvent) bool {
 			was, is := e.ObjectOld, e.ObjectNew
 			return was.GetUID() != is.GetUID() || was.GetGeneration() != is.GetGeneration() ||
@@ -133,9 +129,9 @@ func WatchPolicies(mgr manager.Manager, b *builder.Builder) *builder.Builder {
 func (p Parts) nodeChanged(e event.UpdateEvent) bool {
 	was, is := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
 	resync := was.ResourceVersion == is.ResourceVersion
-	return resync || was.UID != is.UID || !maps.Equal(was.Labels, is.Labels) || !maps.Equal(was.Annotations, is.Annotations) ||
-		was.Status.NodeInfo != is.Status.NodeInfo || !slices.Equal(was.Status.Conditions, is.Status.Conditions) || !reflect.DeepEqual(&was.Spec, &is.Spec) ||
-		p&Resources != 0 && !reflect.DeepEqual(&was.Status, &is.Status)
+	resourcesChanged := p&Resources != 0 && !reflect.DeepEqual(&was.Status, &is.Status)
+	return resync || resourcesChanged || was.UID != is.UID || !maps.Equal(was.Labels, is.Labels) || !maps.Equal(was.Annotations, is.Annotations) ||
+		was.Status.NodeInfo != is.Status.NodeInfo || !slices.Equal(was.Status.Conditions, is.Status.Conditions) || !reflect.DeepEqual(&was.Spec, &is.Spec)
 }
 
 func (p Parts) deviceNodeChanged(e event.UpdateEvent) bool {
@@ -145,7 +141,7 @@ func (p Parts) deviceNodeChanged(e event.UpdateEvent) bool {
 	}
 	other := *is
 	other.ResourceVersion, other.Status.Conditions = was.ResourceVersion, was.Status.Conditions
-	return !reflect.DeepEqual(was, &other)
+	return !reflect.DeepEqual(was, &other) || lostCondition(was.Status.Conditions, is.Status.Conditions)
 }
 
 // Result turns the outcome of a reconcile into its result. To lose a race with another writer is
@@ -169,8 +165,4 @@ func onlyConflicts(err error) bool {
 		return !slices.ContainsFunc(joined.Unwrap(), func(err error) bool { return !onlyConflicts(err) })
 	}
 	return apierrors.IsConflict(err)
-}
-
-func request(name string) reconcile.Request {
-	return reconcile.Request{NamespacedName: client.ObjectKey{Name: name}}
 }

@@ -1,8 +1,8 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -11,62 +11,97 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/cache"
 )
 
-// Fields is an object in a JSON merge patch. A nil value removes its key.
-type Fields map[string]any
-
-// Patch is a JSON merge patch. It names what it changes, because a difference between trimmed
-// objects could erase what was trimmed away.
-type Patch struct {
-	Metadata Fields `json:"metadata"`
-	Spec     Fields `json:"spec,omitempty"`
-	Status   Fields `json:"status,omitempty"`
+// Patch lets edit change a copy of an object, writes the difference, and returns the result. The write fails
+// with a conflict if the object has changed since it was read, so nothing is ever written from a stale cache.
+func Patch[T any, P Object[T]](ctx context.Context, c client.Client, read P, edit func(P)) (P, error) {
+	return write(read, edit, func(target P, patch client.Patch) error { return c.Patch(ctx, target, patch) })
 }
 
-// Write applies the patch, to the status subresource if it has a Status, and returns the result.
-// It fails with a conflict if the object has changed since it was read, so that nothing is ever
-// written from a stale cache.
-func Write[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, c client.Client, read P, patch Patch) (P, error) {
-	if patch.Metadata == nil {
-		patch.Metadata = Fields{}
-	}
-	patch.Metadata["resourceVersion"] = read.GetResourceVersion()
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return nil, fmt.Errorf("encoding a patch: %w", err)
-	}
+// PatchStatus is Patch for the status subresource.
+func PatchStatus[T any, P Object[T]](ctx context.Context, c client.Client, read P, edit func(P)) (P, error) {
+	return write(read, edit, func(target P, patch client.Patch) error { return c.Status().Patch(ctx, target, patch) })
+}
 
-	written := P(new(T))
-	written.SetNamespace(read.GetNamespace())
-	written.SetName(read.GetName())
-	raw := client.RawPatch(types.MergePatchType, body)
-	if patch.Status != nil {
-		err = c.Status().Patch(ctx, written, raw)
-	} else {
-		err = c.Patch(ctx, written, raw)
-	}
+func write[T any, P Object[T]](read P, edit func(P), send func(P, client.Patch) error) (P, error) {
+	data, err := Difference(read, edit)
 	if err != nil {
 		return nil, err
 	}
-	return written, nil
+	// The answer goes into a new object, since the edited one may share memory with the cache.
+	written := P(new(T))
+	written.SetNamespace(read.GetNamespace())
+	written.SetName(read.GetName())
+	return written, send(written, client.RawPatch(types.MergePatchType, data))
 }
 
-// RemoveTaint removes every taint with that key from the Node. Other taints stay as they are.
-func RemoveTaint(ctx context.Context, c client.Client, node *corev1.Node, key string) error {
-	taints := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return t.Key == key })
-	if len(taints) == len(node.Spec.Taints) {
-		return nil
+// Difference returns the JSON merge patch that Patch would send.
+func Difference[T any, P Object[T]](read P, edit func(P)) ([]byte, error) {
+	base := P(new(*read))
+	cache.PreparePatchBase(base)
+	edited := base.DeepCopyObject().(P)
+	edit(edited)
+	base.SetResourceVersion("") // The version then counts as a difference, which makes it the patch's precondition.
+	return client.MergeFrom(base).Data(edited)
+}
+
+// SetTaint replaces the Node's taints that have the taint's key, or removes them if it has no effect.
+// Other taints stay as they are.
+func SetTaint(ctx context.Context, c client.Client, node *corev1.Node, taint corev1.Taint) error {
+	_, err := Patch(ctx, c, node, func(node *corev1.Node) {
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == taint.Key })
+		if taint.Effect != "" {
+			node.Spec.Taints = append(node.Spec.Taints, taint)
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("changing the taint %s of Node %s: %w", taint.Key, node.Name, err)
 	}
-	if _, err := Write(ctx, c, node, Patch{Spec: Fields{"taints": taints}}); err != nil {
-		return fmt.Errorf("removing the taint %s of Node %s: %w", key, node.Name, err)
-	}
+	log.FromContext(ctx).Info("Changed a taint", "node", node.Name, "taint", taint.Key, "effect", cmp.Or(taint.Effect, "removed"))
 	return nil
+}
+
+// SetOrDelete sets a key of an object's labels or annotations, or deletes the key if the value is empty.
+func SetOrDelete(entries map[string]string, key, value string) {
+	if entries[key] = value; value == "" {
+		delete(entries, key)
+	}
+}
+
+// LabelEdits has the new value of each label that is to change, or nil for a label that is to go.
+type LabelEdits map[string]*string
+
+// DiffLabels returns the edits that add the wanted labels. Of the existing ones it changes or removes only the owned.
+func DiffLabels(have, want map[string]string, owned func(key string) bool) LabelEdits {
+	edits := LabelEdits{}
+	for key := range have {
+		if _, keep := want[key]; !keep && owned(key) {
+			edits[key] = nil
+		}
+	}
+	for key, value := range want {
+		old, present := have[key]
+		if outdated := old != value && owned(key); outdated || !present {
+			edits[key] = &value
+		}
+	}
+	return edits
+}
+
+// Apply makes the edits on a Node.
+func (e LabelEdits) Apply(node *corev1.Node) {
+	for key, value := range e {
+		if value == nil {
+			delete(node.Labels, key)
+		} else {
+			metav1.SetMetaDataLabel(&node.ObjectMeta, key, *value)
+		}
+	}
 }
 
 // Refused reports whether a request failed for what it holds, or for a quota or a webhook.

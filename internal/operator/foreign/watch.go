@@ -12,6 +12,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"riser.io/riser/internal/operator/cache"
 	"riser.io/riser/internal/operator/fleet"
 )
 
@@ -58,7 +59,7 @@ func (k *Kinds) start(w *watch) error {
 			}
 		},
 	})
-	if err := errors.Join(err, informer.SetTransform(fleet.Trim)); err != nil {
+	if err := errors.Join(err, informer.SetTransform(cache.Trim)); err != nil {
 		return err
 	}
 	var ctx context.Context

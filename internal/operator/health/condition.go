@@ -16,10 +16,6 @@ const (
 	reasonCleared = "DeviceFaultCleared"
 )
 
-// heading starts the condition's message, and is followed by every device that has a fault. That
-// list is the controller's only memory, so a new leader neither repeats an Event nor misses one.
-const heading = "Unhealthy: "
-
 // Leftover reports whether the Node has a condition that is due to be removed.
 func Leftover(s checks.State) bool {
 	return s.Vouched() && len(faultsOf(s.DeviceNode)) == 0 && condition(s.Node).Message != ""
@@ -43,26 +39,26 @@ func condition(node *corev1.Node) corev1.NodeCondition {
 	return corev1.NodeCondition{}
 }
 
-// describe names the devices and then, as far as there is room, their faults. It is empty for none.
-func describe(faults []v1alpha1.DeviceFault) string {
-	var devices, causes []string
+// devicesOf returns the addresses of the devices that have the faults, each once.
+func devicesOf(faults []v1alpha1.DeviceFault) (devices []string) {
 	for _, fault := range faults {
 		if !slices.Contains(devices, fault.Device) {
-			devices, causes = append(devices, fault.Device), append(causes, checks.Fault(fault))
+			devices = append(devices, fault.Device)
 		}
 	}
-	if len(devices) == 0 {
-		return ""
-	}
-	return checks.Clip(heading + strings.Join(devices, ", ") + ". " + strings.Join(causes, " "))
+	return devices
 }
 
-// named returns the devices in a message of describe's.
-func named(message string) []string {
-	rest, ok := strings.CutPrefix(message, heading)
-	if !ok {
-		return nil
+// describe names the devices and then, as far as there is room, each kind of fault that they have. It is empty for none.
+func describe(faults []v1alpha1.DeviceFault) string {
+	if len(faults) == 0 {
+		return ""
 	}
-	list, _, _ := strings.Cut(rest, ". ")
-	return strings.Split(list, ", ")
+	message := "Unhealthy: " + strings.Join(devicesOf(faults), ", ") + "."
+	for i, fault := range faults {
+		if !slices.ContainsFunc(faults[:i], func(f v1alpha1.DeviceFault) bool { return f.Device == fault.Device && f.Code == fault.Code }) {
+			message += " " + checks.Fault(fault)
+		}
+	}
+	return checks.Clip(message)
 }

@@ -6,12 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/events"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -22,15 +21,13 @@ import (
 )
 
 type controller struct {
-	client client.Client
-	view   *fleet.View
-	events events.EventRecorder
-	clock  clock.PassiveClock
+	fleet.Reporter
+	view *fleet.View
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, recorder events.EventRecorder, clock clock.PassiveClock) error {
-	return fleet.NodeController(mgr, "health", fleet.NoParts).Complete(&controller{client: mgr.GetClient(), view: view, events: recorder, clock: clock})
+func Register(mgr manager.Manager, view *fleet.View, reporter fleet.Reporter) error {
+	return fleet.NodeController(mgr, "health", fleet.NoParts).Complete(&controller{reporter, view})
 }
 
 // Reconcile brings one Node's condition in line with its faults.
@@ -40,53 +37,66 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		return fleet.Result(0, err)
 	}
 	old, faults := condition(s.Node), faultsOf(s.DeviceNode)
-	message := describe(faults)
-	if old.Message == message {
+	message, devices := describe(faults), devicesOf(faults)
+	// The annotation is the controller's only memory, so a new leader neither repeats an Event nor misses one.
+	announced := checks.Listed(s.Node, v1alpha1.AnnotationUnhealthy)
+	if old.Message == message && slices.Equal(announced, devices) {
 		return fleet.Result(0, nil)
 	}
-	if err := c.write(ctx, s.Node, old, message); err != nil {
+	if err := c.write(ctx, s.Node, old, message, devices); err != nil {
 		return fleet.Result(0, fmt.Errorf("writing the condition %s of Node %s: %w", v1alpha1.NodeConditionUnhealthy, req.Name, err))
 	}
-	c.announce(s.Node, named(old.Message), faults)
+	if old.Message != message {
+		c.announce(s.Node, announced, faults)
+	}
 	return fleet.Result(0, nil)
 }
 
-// write sets the condition or, given no message, removes it. The patch is a strategic one, which
-// leaves the kubelet's conditions alone.
-func (c *controller) write(ctx context.Context, node *corev1.Node, old corev1.NodeCondition, message string) error {
-	entry := fleet.Fields{"type": v1alpha1.NodeConditionUnhealthy}
+// conditionPatch is a strategic merge patch of one of a Node's conditions, which leaves the kubelet's alone.
+type conditionPatch struct {
+	Metadata struct {
+		ResourceVersion string             `json:"resourceVersion"`
+		Annotations     map[string]*string `json:"annotations"`
+	} `json:"metadata"`
+	Status struct {
+		Conditions [1]struct {
+			corev1.NodeCondition
+			Directive string `json:"$patch,omitempty"`
+		} `json:"conditions"`
+	} `json:"status"`
+}
+
+// write sets the condition and the annotation in one request or, given no message, removes both.
+func (c *controller) write(ctx context.Context, node *corev1.Node, old corev1.NodeCondition, message string, devices []string) error {
+	var patch conditionPatch
+	patch.Metadata.ResourceVersion = node.ResourceVersion
+	patch.Metadata.Annotations = map[string]*string{v1alpha1.AnnotationUnhealthy: new(strings.Join(devices, ","))}
+	entry, now := &patch.Status.Conditions[0], metav1.NewTime(c.Clock.Now())
+	entry.NodeCondition = corev1.NodeCondition{
+		Type: v1alpha1.NodeConditionUnhealthy, Status: corev1.ConditionTrue, Reason: reasonFault, Message: message,
+		LastHeartbeatTime: now, LastTransitionTime: now,
+	}
 	if message == "" {
-		entry["$patch"] = "delete"
-	} else {
-		now := metav1.NewTime(c.clock.Now())
-		entry["status"], entry["reason"], entry["message"] = corev1.ConditionTrue, reasonFault, message
-		entry["lastHeartbeatTime"] = now
-		if old.Status != corev1.ConditionTrue {
-			entry["lastTransitionTime"] = now
-		}
+		entry.Directive, patch.Metadata.Annotations[v1alpha1.AnnotationUnhealthy] = "delete", nil
+	} else if old.Status == corev1.ConditionTrue {
+		entry.LastTransitionTime = old.LastTransitionTime
 	}
-	body, err := json.Marshal(fleet.Patch{
-		Metadata: fleet.Fields{"resourceVersion": node.ResourceVersion},
-		Status:   fleet.Fields{"conditions": []fleet.Fields{entry}},
-	})
-	if err != nil {
-		return err
-	}
+	body, _ := json.Marshal(patch) // Plain data always encodes.
 	target := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}
-	return c.client.Status().Patch(ctx, target, client.RawPatch(types.StrategicMergePatchType, body))
+	return c.Client.Status().Patch(ctx, target, client.RawPatch(types.StrategicMergePatchType, body))
 }
 
 // announce records one Event for the faults that are new, and one for the devices that had one before.
 func (c *controller) announce(node *corev1.Node, before []string, faults []v1alpha1.DeviceFault) {
 	fresh := slices.DeleteFunc(slices.Clone(faults), func(f v1alpha1.DeviceFault) bool { return slices.Contains(before, f.Device) })
 	if len(fresh) > 0 {
-		c.events.Eventf(node, nil, corev1.EventTypeWarning, reasonFault, "Check", "%s", describe(fresh))
+		c.Events.Eventf(node, nil, corev1.EventTypeWarning, reasonFault, "Check", "%s", describe(fresh))
 	}
 	cleared := slices.DeleteFunc(before, func(device string) bool {
 		return slices.ContainsFunc(faults, func(f v1alpha1.DeviceFault) bool { return f.Device == device })
 	})
 	if len(cleared) > 0 {
-		c.events.Eventf(node, nil, corev1.EventTypeNormal, reasonCleared, "Check", "%s",
+		c.Events.Eventf(node, nil, corev1.EventTypeNormal, reasonCleared, "Check", "%s",
 			checks.Clip("No longer listed as unhealthy: "+checks.List(cleared)+"."))
 	}
 }

@@ -42,9 +42,10 @@ type controller struct {
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds) (*fleet.Provider, error) {
+func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, reporter fleet.Reporter) (*fleet.Provider, error) {
 	c := &controller{kinds: kinds, offers: view.Offers()}
-	provider, b := fleet.NewProvider(mgr, view, "kubevirt", needs, c.provide)
+	provider := &fleet.Provider{Condition: v1alpha1.ConditionAllowListReady, Needs: needs, Provide: c.provide}
+	b := provider.Controller(mgr, "kubevirt", view, reporter)
 	c.recheck = time.AfterFunc(recheckAfter, provider.Wake)
 	c.recheck.Stop()
 	for _, kind := range []schema.GroupKind{kubeVirtKind, hyperConvergedKind} {
@@ -69,7 +70,7 @@ func pending() *v1alpha1.Problem {
 	return fleet.Problemf(v1alpha1.ReasonAllowListPending, "The pools are being entered in KubeVirt's allow-list. If this lasts, see the log of riser-operator.")
 }
 
-func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[string]v1alpha1.Problem, error) {
+func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[string]*v1alpha1.Problem, error) {
 	var resources []string
 	for _, pool := range policies.Pools() {
 		if listed(*pool) && !slices.Contains(resources, pool.ResourceName) {
@@ -82,12 +83,12 @@ func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[
 	} else if err != nil {
 		return nil, err
 	}
-	problems := map[string]v1alpha1.Problem{}
+	problems := map[string]*v1alpha1.Problem{}
 	for policy, pool := range policies.Pools() {
 		problem := cmp.Or(byResource[pool.ResourceName], forAll)
 		// An optional pool may never have a unit to list.
-		if listed(*pool) && problem != nil && (!pool.Optional() || !problem.Reason.Progressing()) {
-			problems[policy.Name] = *problem
+		if excused := problem != nil && pool.Optional() && problem.Reason.Progressing(); listed(*pool) && problem != nil && !excused {
+			problems[policy.Name] = problem
 		}
 	}
 	return problems, err

@@ -11,11 +11,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
@@ -23,39 +22,22 @@ import (
 // retryRefused is how soon a label is tried again. No event tells that an admission rule has gone.
 const retryRefused = time.Minute
 
-// Controller writes Nodes' labels.
-type Controller struct {
-	client   client.Client
-	view     *fleet.View
-	rejected fleet.Table[string]
-	changes  fleet.Trigger
+type controller struct {
+	fleet.Reporter
+	view *fleet.View
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View) (*Controller, error) {
-	c := &Controller{client: mgr.GetClient(), view: view}
-	return c, fleet.NodeController(mgr, "labels", fleet.NoParts).Complete(c)
+func Register(mgr manager.Manager, view *fleet.View, reporter fleet.Reporter) error {
+	return fleet.NodeController(mgr, "labels", fleet.NoParts).Complete(&controller{reporter, view})
 }
 
-// Rejected says which of a Node's labels could not be written, and why. It is empty if all could.
-func (c *Controller) Rejected(node string) string { return c.rejected.Get(node) }
-
-// RejectionChanges yields the nodes for which Rejected has changed.
-func (c *Controller) RejectionChanges() source.Source { return &c.changes }
-
-// Reconcile sets one Node's labels.
-func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+// Reconcile sets one Node's labels, and names those that it cannot set in the condition Unlabelled.
+func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 	s, err := c.view.State(ctx, req.Name)
-	if err != nil {
+	// Until the status is trusted, pods may be selecting on the labels from before this DeviceNode was made.
+	if err != nil || s.Node == nil || !s.Vouched() {
 		return fleet.Result(0, err)
-	}
-	if s.Node == nil {
-		c.rejected.Delete(req.Name)
-		return fleet.Result(0, nil)
-	}
-	if !s.Vouched() {
-		// Pods may be selecting on the labels from before this DeviceNode was made.
-		return fleet.Result(0, nil)
 	}
 
 	want, invalid := wanted(s)
@@ -63,24 +45,24 @@ func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	if err != nil {
 		return fleet.Result(0, fmt.Errorf("labelling Node %s: %w", req.Name, err))
 	}
-	if message := checks.Clip(strings.Join(slices.Concat(invalid, refusals), " ")); message != c.rejected.Get(req.Name) {
-		c.rejected.Set(req.Name, message)
-		c.changes.Wake(req.Name, 0)
+	var problem *v1alpha1.Problem
+	if rejected := slices.Concat(invalid, refusals); len(rejected) > 0 {
+		problem = fleet.Problemf(v1alpha1.ReasonLabelsRejected, "%s", strings.Join(rejected, " "))
 	}
-	if len(refusals) > 0 {
-		return fleet.Result(retryRefused, nil)
+	if _, err = c.OnNode(ctx, s.DeviceNode, v1alpha1.ConditionUnlabelled, problem); len(refusals) > 0 {
+		return fleet.Result(retryRefused, err)
 	}
-	return fleet.Result(0, nil)
+	return fleet.Result(0, err)
 }
 
 // apply makes all edits in one write. If the API server refuses that, it makes them one at a time,
 // and says which were refused.
-func (c *Controller) apply(ctx context.Context, node *corev1.Node, all edits) (refusals []string, err error) {
+func (c *controller) apply(ctx context.Context, node *corev1.Node, all fleet.LabelEdits) (refusals []string, err error) {
 	if _, err := c.write(ctx, node, all); !refused(err) {
 		return nil, err
 	}
 	for _, key := range slices.Sorted(maps.Keys(all)) {
-		written, err := c.write(ctx, node, edits{key: all[key]})
+		written, err := c.write(ctx, node, fleet.LabelEdits{key: all[key]})
 		switch {
 		case refused(err):
 			refusals = append(refusals, checks.Sentence(fmt.Sprintf("The API server refused the label %s: %v", key, err)))
@@ -93,12 +75,16 @@ func (c *Controller) apply(ctx context.Context, node *corev1.Node, all edits) (r
 	return refusals, nil
 }
 
-func (c *Controller) write(ctx context.Context, node *corev1.Node, e edits) (*corev1.Node, error) {
-	metadata := e.patch(node)
-	if len(metadata) == 0 {
+// write makes the edits and records them at once, unless there is nothing to write.
+func (c *controller) write(ctx context.Context, node *corev1.Node, edits fleet.LabelEdits) (*corev1.Node, error) {
+	record := recordAfter(node, edits)
+	if len(edits) == 0 && record == node.Annotations[v1alpha1.AnnotationLabels] {
 		return node, nil
 	}
-	return fleet.Write(ctx, c.client, node, fleet.Patch{Metadata: metadata})
+	return fleet.Patch(ctx, c.Client, node, func(node *corev1.Node) {
+		edits.Apply(node)
+		fleet.SetOrDelete(node.Annotations, v1alpha1.AnnotationLabels, record)
+	})
 }
 
 func refused(err error) bool {

@@ -96,7 +96,8 @@ func (c *controller) define(ctx context.Context, network *v1alpha1.DeviceNetwork
 
 func checkPool(spec *v1alpha1.DeviceNetworkSpec, policies fleet.Policies) *v1alpha1.Problem {
 	suits := func(pool *v1alpha1.Pool) bool {
-		return pool.Match.Kind == v1alpha1.KindNIC && (len(pool.Match.LinkTypes) == 0 || slices.Contains(pool.Match.LinkTypes, spec.Type))
+		allowsType := len(pool.Match.LinkTypes) == 0 || slices.Contains(pool.Match.LinkTypes, spec.Type)
+		return pool.Match.Kind == v1alpha1.KindNIC && allowsType
 	}
 	switch pool := policies.Pool(spec.ResourceName, suits); {
 	case pool == nil:
@@ -113,7 +114,8 @@ func (c *controller) writeStatus(ctx context.Context, network *v1alpha1.DeviceNe
 	if equality.Semantic.DeepEqual(network.Status.Conditions, conditions) {
 		return nil
 	}
-	if _, err := fleet.Write(ctx, c.client, network, fleet.Patch{Status: fleet.Fields{"observedGeneration": network.Generation, "conditions": conditions}}); err != nil {
+	status := v1alpha1.DeviceNetworkStatus{ObservedGeneration: network.Generation, Conditions: conditions}
+	if _, err := fleet.PatchStatus(ctx, c.client, network, func(n *v1alpha1.DeviceNetwork) { n.Status = status }); err != nil {
 		return fmt.Errorf("writing the status of DeviceNetwork %s: %w", network.Name, err)
 	}
 	return nil

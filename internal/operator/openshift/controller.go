@@ -10,13 +10,12 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/clock"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -37,16 +36,14 @@ type Controller struct {
 	view      *fleet.View
 	cached    client.Reader
 	namespace string
-	clock     clock.PassiveClock
+	reporter  fleet.Reporter
 	nodes     fleet.Trigger
 
-	// These belong to the running pass. recheck makes the next, after pause, while a MachineConfig waits
-	// for nodes, pods or a window. guardedNode is the last node on which a pod stood in the way.
-	recheck     *time.Timer
-	pause       time.Duration
+	// recheck starts the next pass while a MachineConfig waits for nodes, pods or a window.
+	recheck *time.Timer
+	pauses  workqueue.TypedRateLimiter[struct{}]
+	// guardedNode is the last node on which a pod stood in the way. Only the running pass uses it.
 	guardedNode string
-	// edited is set by each change of a policy, after which nodes are soon likely to change.
-	edited atomic.Bool
 
 	// mu is for the readers outside a pass.
 	mu sync.Mutex
@@ -60,22 +57,23 @@ type Controller struct {
 const firstPause, lastPause = time.Second, 30 * time.Second
 
 // Register adds the controller to the manager of an operator in a namespace.
-func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, namespace string, clock clock.PassiveClock) (*Controller, error) {
-	c := &Controller{kinds: kinds, view: view, cached: mgr.GetCache(), namespace: namespace, clock: clock}
-	var b *builder.Builder
-	c.Provider, b = fleet.NewProvider(mgr, view, "openshift", func(p fleet.Policy) *v1alpha1.Problem {
+func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, namespace string, reporter fleet.Reporter) (*Controller, error) {
+	c := &Controller{kinds: kinds, view: view, cached: mgr.GetCache(), namespace: namespace, reporter: reporter}
+	c.Provider = &fleet.Provider{Condition: v1alpha1.ConditionMachineConfigsReady, Provide: c.provide, Needs: func(p fleet.Policy) *v1alpha1.Problem {
 		if p.Spec.MachineConfigPool == "" {
 			return nil
 		}
 		return writing()
-	}, c.provide)
+	}}
+	b := c.Controller(mgr, "openshift", view, reporter)
+	c.pauses = workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](firstPause, lastPause)
 	c.recheck = time.AfterFunc(lastPause, c.Wake)
 	c.recheck.Stop()
 	changed := func(metav1.Object) { c.Wake() }
 	kinds.Watch(foreign.Watch{Kind: PoolKind.GroupKind(), Defined: c.Wake, Changed: changed})
 	kinds.Watch(foreign.Watch{Kind: MachineConfigKind.GroupKind(), Defined: c.Wake, Changed: changed, Selector: v1alpha1.LabelManagedBy + "=" + fleet.ManagedBy})
 	edited := fleet.Call(func() {
-		c.edited.Store(true)
+		c.pauses.Forget(struct{}{}) // After an edit, nodes are soon likely to change.
 		c.Wake()
 	})
 	specOrApproval := predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{})
@@ -86,7 +84,7 @@ func writing() *v1alpha1.Problem {
 	return fleet.Problemf(v1alpha1.ReasonMachineConfigPending, "The MachineConfigs are being written. If this lasts, see the log of riser-operator.")
 }
 
-func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[string]v1alpha1.Problem, error) {
+func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[string]*v1alpha1.Problem, error) {
 	if err := c.readPools(ctx, policies); err != nil {
 		return nil, err
 	}
@@ -95,7 +93,7 @@ func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[
 		return nil, err
 	}
 	configs := configsOf(existing, c.pools, policies)
-	problems, unwritten, unsettled := map[string]v1alpha1.Problem{}, sets.New[string](), false
+	problems, unwritten, unsettled := map[string]*v1alpha1.Problem{}, sets.New[string](), false
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(configs)) {
 		m, act := configs[name], c.ensure
@@ -105,9 +103,9 @@ func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[
 		result, err := act(ctx, m, policies)
 		for _, owner := range m.owners {
 			if err != nil {
-				problems[owner.Name] = *writing()
+				problems[owner.Name] = writing()
 			} else if problem := result.problems[owner.Name]; problem != nil {
-				problems[owner.Name] = *problem
+				problems[owner.Name] = problem
 			}
 		}
 		if err != nil {
@@ -120,7 +118,7 @@ func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[
 	}
 	for _, policy := range policies {
 		if name := policy.Spec.MachineConfigPool; name != "" && c.pools[name] == nil && !policy.Released {
-			problems[policy.Name] = *noSuchPool(name)
+			problems[policy.Name] = noSuchPool(name)
 		}
 	}
 	c.noteUnwritten(ctx, unwritten)
@@ -154,12 +152,10 @@ func configsOf(existing []unstructured.Unstructured, pools map[string]*machineCo
 // scheduleRecheck polls while a MachineConfig waits, since the operator does not watch pods, and one
 // node's event must not cost a pass over all of them.
 func (c *Controller) scheduleRecheck(unsettled bool) {
-	if c.edited.Swap(false) || !unsettled {
-		c.pause = 0
-	}
 	if c.recheck.Stop(); unsettled {
-		c.pause = min(max(2*c.pause, firstPause), lastPause)
-		c.recheck.Reset(c.pause)
+		c.recheck.Reset(c.pauses.When(struct{}{}))
+	} else {
+		c.pauses.Forget(struct{}{})
 	}
 }
 

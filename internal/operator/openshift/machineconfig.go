@@ -122,6 +122,8 @@ type machineConfigPool struct {
 	} `json:"status"`
 }
 
+func (p *machineConfigPool) stalled() bool { return p.Spec.Paused || p.Status.DegradedMachineCount > 0 }
+
 func (p *machineConfigPool) applied(config string) bool {
 	return slices.ContainsFunc(p.Status.Configuration.Source, func(source corev1.ObjectReference) bool { return source.Name == config })
 }

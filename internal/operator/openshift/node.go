@@ -2,7 +2,9 @@ package openshift
 
 import (
 	"cmp"
+	"context"
 
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
@@ -10,17 +12,26 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// NodeChanges yields the nodes for which Spec may have changed.
+// NodeChanges yields the nodes for which the outcome of Report may have changed.
 func (c *Controller) NodeChanges() source.Source { return &c.nodes }
 
-// Spec returns what belongs in spec.openShift of a node that is to have these policies.
-func (c *Controller) Spec(s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) *v1alpha1.OpenShiftSpec {
-	if !IsNode(s.Node) {
+// Spec returns a node's spec.openShift.
+func (*Controller) Spec(node *corev1.Node) *v1alpha1.OpenShiftSpec {
+	if !IsNode(node) {
 		return nil
 	}
-	spec := &v1alpha1.OpenShiftSpec{}
-	if !s.Reported() {
-		return spec
+	return &v1alpha1.OpenShiftSpec{}
+}
+
+// Report writes the condition MachineConfigMissing of a node with these policies, and returns its DeviceNode afterwards.
+func (c *Controller) Report(ctx context.Context, s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (*v1alpha1.DeviceNode, error) {
+	return c.reporter.OnNode(ctx, s.DeviceNode, v1alpha1.ConditionMachineConfigMissing, c.missing(s, assigned, policies))
+}
+
+// missing says what a node with these policies needs of a MachineConfig, and does not have yet.
+func (c *Controller) missing(s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (problem *v1alpha1.Problem) {
+	if !IsNode(s.Node) || !s.Reported() {
+		return nil
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -32,14 +43,14 @@ func (c *Controller) Spec(s checks.State, assigned []v1alpha1.AssignedPolicy, po
 				wanted, pool = true, cmp.Or(pool, policy.Spec.MachineConfigPool)
 			}
 		}
-		if pool != "" && c.pools == nil && s.Spec().OpenShift != nil {
-			return s.Spec().OpenShift // The operator has only just started.
+		if pool != "" && c.pools == nil {
+			return s.Condition(v1alpha1.ConditionMachineConfigMissing) // The operator has only just started.
 		}
 		if wanted && n.concerns(&s.DeviceNode.Status) {
-			spec.Pending = cmp.Or(spec.Pending, c.pending(s, n, pool))
+			problem = cmp.Or(problem, c.pending(s, n, pool))
 		}
 	}
-	return spec
+	return problem
 }
 
 // pending says what a node waits for, until a need is met.
@@ -47,11 +58,12 @@ func (c *Controller) pending(s checks.State, n need, name string) *v1alpha1.Prob
 	lacks, config := n.lacks(&s.DeviceNode.Status), n.configName(name)
 	pool, read := c.pools[name]
 	member := pool != nil && selects(pool.Spec.NodeSelector, s.Node.Labels)
+	applied := member && pool.applied(config)
 	switch {
 	case name == "" && lacks:
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The node needs %s. Set the policy's spec.machineConfigPool, which reboots that pool's nodes, or apply a MachineConfig of your own.", n.what)
-	case name == "", member && pool.applied(config), pool != nil && !member && !lacks:
+	case name == "", applied, pool != nil && !member && !lacks:
 		return nil
 	case read && pool == nil:
 		return noSuchPool(name)
@@ -64,7 +76,7 @@ func (c *Controller) pending(s checks.State, n need, name string) *v1alpha1.Prob
 	case c.unwritten.Has(config):
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigPending,
 			"Riser has yet to create the MachineConfig %s, which reboots its pool. If this lasts, the policy's status says why.", config)
-	case member && (pool.Spec.Paused || pool.Status.DegradedMachineCount > 0):
+	case member && pool.stalled():
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The MachineConfigPool %s is paused or degraded, and has yet to apply %s. See `oc describe machineconfigpool %[1]s`.", name, config)
 	default:

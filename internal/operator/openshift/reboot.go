@@ -120,7 +120,7 @@ func (c *Controller) obstacle(ctx context.Context, r reboot, asking, all fleet.P
 			}
 		}
 	}
-	if closed := rollout.ClosedWindow(concerned, c.clock.Now()); closed != "" {
+	if closed := rollout.ClosedWindow(concerned, c.reporter.Clock.Now()); closed != "" {
 		return r.problem(v1alpha1.ReasonWaitingForSlot, "and no window is open. %s", closed), nil
 	}
 	return c.guardedPod(ctx, r, asking, all)

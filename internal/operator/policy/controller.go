@@ -13,9 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/events"
-	"k8s.io/utils/clock"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -34,12 +32,10 @@ type Assigner interface {
 }
 
 type controller struct {
-	client    client.Client
+	fleet.Reporter
 	view      *fleet.View
 	assigner  Assigner
 	providers []*fleet.Provider
-	events    events.EventRecorder
-	clock     clock.PassiveClock
 	changes   fleet.Trigger
 	// announced has the generation of each policy whose being Ready is no news, so that a node can join without an Event.
 	announced fleet.Table[int64]
@@ -52,26 +48,20 @@ type controller struct {
 }
 
 // Register adds two controllers to the manager: one tallies nodes, and the other writes policies.
-func Register(mgr manager.Manager, view *fleet.View, assigner Assigner, recorder events.EventRecorder, clock clock.PassiveClock,
-	providers ...*fleet.Provider,
-) error {
+func Register(mgr manager.Manager, view *fleet.View, assigner Assigner, reporter fleet.Reporter, providers ...*fleet.Provider) error {
 	c := &controller{
-		client: mgr.GetClient(), view: view, assigner: assigner, providers: providers, events: recorder, clock: clock,
+		Reporter: reporter, view: view, assigner: assigner, providers: providers,
 		cached: view.Through(mgr.GetCache()), tallies: map[string]*tally{},
 	}
 	if err := fleet.NodeController(mgr, "tally", fleet.Everything).Complete(reconcile.Func(c.tallyNode)); err != nil {
 		return err
 	}
-	b := fleet.Controller(mgr, "policy").For(&v1alpha1.DevicePolicy{}).WatchesRawSource(&c.changes)
-	for _, provider := range providers {
-		b = b.WatchesRawSource(provider.Verdicts())
-	}
-	return b.Complete(c)
+	return fleet.Controller(mgr, "policy").For(&v1alpha1.DevicePolicy{}).WatchesRawSource(&c.changes).Complete(c)
 }
 
 // Reconcile protects, frees or reports on one policy.
 func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	object, err := fleet.Find[v1alpha1.DevicePolicy](ctx, c.client, req.Name)
+	object, err := fleet.Find[v1alpha1.DevicePolicy](ctx, c.Client, req.Name)
 	if err != nil {
 		return fleet.Result(0, err)
 	}
@@ -111,7 +101,7 @@ func (c *controller) tallyNode(ctx context.Context, req reconcile.Request) (reco
 		return fleet.Result(0, err)
 	}
 	for name, t := range c.tallies {
-		if t.set(req.Name, entryOf(t.policy, s)) {
+		if t.set(req.Name, t.entryOf(s)) {
 			c.changes.Wake(name, 0)
 		}
 	}
@@ -126,20 +116,19 @@ func (c *controller) status(ctx context.Context, p fleet.Policy) (status v1alpha
 	t := c.tallies[p.Name]
 	if t == nil || !t.isFor(p) {
 		t = newTally(p)
-		if err := c.cached.Each(ctx, func(s checks.State) { t.set(s.Node.Name, entryOf(p, s)) }); err != nil {
+		if err := c.cached.Each(ctx, func(s checks.State) { t.set(s.Node.Name, t.entryOf(s)) }); err != nil {
 			return status, 0, err
 		}
 		c.tallies[p.Name] = t
 	}
 
-	now := c.clock.Now()
+	now := c.Clock.Now()
 	if wait := t.quietUntil.Sub(now); wait > 0 {
 		return status, wait, nil
 	}
-	t.unprovided, t.provided = nil, nil
+	t.unprovided = nil
 	for _, provider := range c.providers {
 		t.unprovided = cmp.Or(t.unprovided, provider.Problem(p))
-		t.provided = append(t.provided, provider.Conditions(p)...)
 	}
 	status = t.status(p.Status, now)
 	if !equality.Semantic.DeepEqual(p.Status, status) {
@@ -153,31 +142,26 @@ func (c *controller) writeStatus(ctx context.Context, p fleet.Policy, status v1a
 	if equality.Semantic.DeepEqual(p.Status, status) {
 		return nil
 	}
-	_, err := fleet.Write(ctx, c.client, p.DevicePolicy, fleet.Patch{Status: fleet.Fields{
-		"observedGeneration": status.ObservedGeneration,
-		"nodes":              status.Nodes,
-		"readyNodes":         status.ReadyNodes,
-		"changingNodes":      status.ChangingNodes,
-		"waitingNodes":       status.WaitingNodes,
-		"notReady":           status.NotReady,
-		"conditions":         status.Conditions,
-	}})
-	if err != nil {
+	if _, err := fleet.PatchStatus(ctx, c.Client, p.DevicePolicy, func(o *v1alpha1.DevicePolicy) { o.Status = status }); err != nil {
 		return fmt.Errorf("writing the status of DevicePolicy %s: %w", p.Name, err)
 	}
 
-	c.announce(p.DevicePolicy, status.Conditions)
+	c.announce(ctx, p.DevicePolicy, status.Conditions)
 	return nil
 }
 
-func (c *controller) announce(p *v1alpha1.DevicePolicy, conditions []metav1.Condition) {
-	fleet.Warn(c.events, p, p.Status.Conditions, conditions)
-	switch ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady); {
+func (c *controller) announce(ctx context.Context, p *v1alpha1.DevicePolicy, conditions []metav1.Condition) {
+	fleet.Warn(c.Events, p, p.Status.Conditions, conditions)
+	ready, was := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady), meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady)
+	if newReason := was == nil || was.Reason != ready.Reason; newReason && ready.Reason == string(v1alpha1.ReasonEditHeld) {
+		log.FromContext(ctx).Info("Holding an edit", "policy", p.Name, "generation", p.Generation, "cause", ready.Message)
+	}
+	switch {
 	case meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionStalled):
 		c.announced.Delete(p.Name)
 	case ready.Status == metav1.ConditionTrue:
 		if c.announced.Get(p.Name) != p.Generation && !meta.IsStatusConditionTrue(p.Status.Conditions, v1alpha1.ConditionReady) {
-			c.events.Eventf(p, nil, corev1.EventTypeNormal, ready.Reason, "Check", "%s", ready.Message)
+			c.Events.Eventf(p, nil, corev1.EventTypeNormal, ready.Reason, "Check", "%s", ready.Message)
 		}
 		c.announced.Set(p.Name, p.Generation)
 	}

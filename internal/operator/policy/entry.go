@@ -37,12 +37,12 @@ type entry struct {
 
 func (e entry) equal(other entry) bool { return reflect.DeepEqual(e, other) }
 
-func entryOf(p fleet.Policy, s checks.State) entry {
+func (t *tally) entryOf(s checks.State) entry {
 	if s.Node == nil {
 		return entry{}
 	}
 	var e entry
-	whole := s
+	p, whole := t.policy, s
 	s = s.For(p.Name)
 	slot, change := s.Spec().Slot, s.Change()
 	e.changing = slot != nil && slices.Contains(slot.Policies, p.Name)
@@ -50,7 +50,9 @@ func entryOf(p fleet.Policy, s checks.State) entry {
 		e.waiting = !e.changing && change.Phase == v1alpha1.ChangeWaiting
 		e.failed = change.Phase == v1alpha1.ChangeFailed
 	}
-	e.failed = e.failed || (e.changing && slot.Stopped())
+	if e.changing && s.SoakFailure() != "" {
+		e.failed = true
+	}
 
 	switch {
 	case p.Deleting():
@@ -58,9 +60,8 @@ func entryOf(p fleet.Policy, s checks.State) entry {
 		e.selected = e.reason != ""
 	case p.Selects(s):
 		e.selected, e.deselected = true, p.Holds(s)
-		e.reason, e.message = readiness(p, s, whole)
+		e.reason, e.message, e.unconfirmed = t.readiness(s, whole)
 		e.ready = e.reason == ""
-		e.unconfirmed = !e.ready && awaitsOnlyAReport(p, s)
 		e.addReport(p.Name, s)
 		if p.Default() {
 			// It is there to serve what the others leave.
@@ -82,49 +83,66 @@ func departure(p fleet.Policy, s checks.State) (v1alpha1.Reason, string) {
 	case assigned, restores && s.Live() && !s.Current():
 		return v1alpha1.ReasonAgentPending, "The policy no longer selects the node, which has yet to hear of that."
 	case restores && change != nil && change.Phase != v1alpha1.ChangeDraining:
-		verdict := s.Verdict(checks.Note{})
+		verdict := s.Verdict()
 		return verdict.Reason, "The policy no longer selects the node. " + verdict.Message
 	default:
 		return "", ""
 	}
 }
 
-// awaitsOnlyAReport reports whether a node would be Ready for the policy if its agent's last report were of the latest spec.
-func awaitsOnlyAReport(p fleet.Policy, s checks.State) bool {
-	if assignment, _ := fleet.Assigned(s.Spec(), p.Name); !s.Reported() || !equality.Semantic.DeepEqual(assignment, p.Assignment()) {
+// awaitsOnlyAReport reports whether the agent's last report is of an earlier spec, and would otherwise make the node Ready.
+func awaitsOnlyAReport(s checks.State) bool {
+	if !s.Reported() || s.DeviceNode.Status.ObservedGeneration == s.DeviceNode.Generation {
 		return false
 	}
 	assumed := *s.DeviceNode
 	assumed.Status.ObservedGeneration = assumed.Generation
 	s.DeviceNode = &assumed
-	return s.Verdict(checks.Note{}).OK
+	return s.Verdict().OK
 }
 
-// readiness says why the node is not Ready with this generation of the policy, if it is not.
-// s is the policy's own part of the whole.
-func readiness(p fleet.Policy, s, whole checks.State) (v1alpha1.Reason, string) {
-	assignment, assigned := fleet.Assigned(s.Spec(), p.Name)
-	if assigned && assignment.HeldSelector != "" && p.Holds(s) {
-		return v1alpha1.ReasonEditHeld, "The node keeps the policy as it was before the edit."
+// overLimit is assign.OverLimit, which encodes all of a node's policies, once for each kind of node.
+func (t *tally) overLimit(s checks.State) string {
+	const maxKinds = 64
+	var key *v1alpha1.AssignedPolicy
+	if policies := s.Spec().Policies; len(policies) > 0 {
+		key = &policies[0]
 	}
-	if !equality.Semantic.DeepEqual(assignment, p.Assignment()) {
-		if why := assign.OverLimit(s, p); why != "" {
-			return v1alpha1.ReasonTooManyPolicies, why
+	if t.limits == nil || len(t.limits) > maxKinds {
+		t.limits = map[*v1alpha1.AssignedPolicy]string{}
+	}
+	if _, known := t.limits[key]; !known {
+		t.limits[key] = assign.OverLimit(s, t.policy)
+	}
+	return t.limits[key]
+}
+
+// readiness says why the node is not Ready with this generation of the policy, if it is not, and whether
+// only a confirmation is missing. s is the policy's own part of the whole.
+func (t *tally) readiness(s, whole checks.State) (reason v1alpha1.Reason, message string, unconfirmed bool) {
+	assignment, assigned := fleet.Assigned(s.Spec(), t.policy.Name)
+	if assigned && assignment.HeldSelector != "" && t.policy.Holds(s) {
+		return v1alpha1.ReasonEditHeld, "The node keeps the policy as it was before the edit.", false
+	}
+	reached := equality.Semantic.DeepEqual(assignment, t.policy.Assignment())
+	if !reached {
+		if why := t.overLimit(s); why != "" {
+			return v1alpha1.ReasonTooManyPolicies, why, false
 		}
 		if s.NodeReady() {
-			return v1alpha1.ReasonAgentPending, "The policy has not reached the node yet."
+			return v1alpha1.ReasonAgentPending, "The policy has not reached the node yet.", false
 		}
 	}
-	if verdict := s.Verdict(checks.Note{}); !verdict.OK {
-		return verdict.Reason, verdict.Message
+	if verdict := s.Verdict(); !verdict.OK {
+		return verdict.Reason, verdict.Message, reached && awaitsOnlyAReport(s)
 	}
 	// Whoever waited for the policy must find its DeviceNodes Ready too, unless another policy is in trouble there.
 	stored := meta.FindStatusCondition(s.DeviceNode.Status.Conditions, v1alpha1.ConditionReady)
 	confirmed := stored != nil && stored.Status == metav1.ConditionTrue && stored.ObservedGeneration == s.DeviceNode.Generation
-	if !confirmed && whole.Verdict(checks.Note{}).OK {
-		return v1alpha1.ReasonAgentPending, "The agent's report is being checked."
+	if !confirmed && whole.Verdict().OK {
+		return v1alpha1.ReasonAgentPending, "The agent's report is being checked.", true
 	}
-	return "", ""
+	return "", "", false
 }
 
 func (e *entry) addReport(policy string, s checks.State) {

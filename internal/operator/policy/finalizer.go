@@ -40,7 +40,7 @@ func (c *controller) free(ctx context.Context, p fleet.Policy, status v1alpha1.D
 		case err != nil:
 			return err
 		case problem != nil:
-			status.Conditions = fleet.Summarise(problem, "").Conditions(p.Status.Conditions, p.Generation, c.clock.Now())
+			status.Conditions = fleet.Summarise(problem, "").Conditions(p.Status.Conditions, p.Generation, c.Clock.Now())
 			return c.writeStatus(ctx, p, status)
 		}
 	}
@@ -48,7 +48,7 @@ func (c *controller) free(ctx context.Context, p fleet.Policy, status v1alpha1.D
 }
 
 func (c *controller) setFinalizers(ctx context.Context, p fleet.Policy, finalizers []string) error {
-	if _, err := fleet.Write(ctx, c.client, p.DevicePolicy, fleet.Patch{Metadata: fleet.Fields{"finalizers": finalizers}}); err != nil {
+	if _, err := fleet.Patch(ctx, c.Client, p.DevicePolicy, func(o *v1alpha1.DevicePolicy) { o.Finalizers = finalizers }); err != nil {
 		return fmt.Errorf("changing the finalizers of DevicePolicy %s: %w", p.Name, err)
 	}
 	return nil
@@ -64,24 +64,29 @@ func cleanup(p fleet.Policy, s checks.State) (v1alpha1.Reason, string) {
 	// A DeviceNode without a report may replace one that had the policy.
 	unknown := !s.Reported() && p.Selects(s)
 
+	onNode := assigned || released || inUse || unknown
+	reportDue := !s.Reported() && s.Live()
 	if p.Assignment().DeletionPolicy == v1alpha1.DeletionRetain {
-		if (assigned || released || inUse || unknown) && entry.DeletionPolicy != v1alpha1.DeletionRetain {
+		if onNode && entry.DeletionPolicy != v1alpha1.DeletionRetain {
 			return v1alpha1.ReasonAgentPending, "The node's DeviceNode does not say Retain yet."
 		}
 		// The slot stays if the node is changing for another policy too.
 		slotted = slotted && fleet.Retained(spec, spec.Slot.Policies)
-	} else if assigned || released || inUse || unknown || slotted || (!s.Reported() && s.Live()) {
-		if verdict := s.For(p.Name).Verdict(checks.Note{}); !verdict.OK {
+	} else if onNode || slotted || reportDue {
+		if verdict := s.For(p.Name).Verdict(); !verdict.OK {
 			return verdict.Reason, verdict.Message
 		}
 		return v1alpha1.ReasonRestoring, "The agent is putting back what the policy changed."
 	}
 
-	if (released || p.Selects(s)) && driver.Leftover(s) {
+	concerned := released || p.Selects(s)
+	if concerned && driver.Leftover(s) {
 		return v1alpha1.ReasonRestoring, "The driver's labels, and its DaemonSet or Module, are being removed."
 	}
-	if slotted || ((released || p.Selects(s)) && (labels.Leftovers(s) || health.Leftover(s))) {
+	if leftovers := concerned && hasLeftovers(s); slotted || leftovers {
 		return v1alpha1.ReasonRestoring, "Riser's labels, taint and condition are being removed from the Node."
 	}
 	return "", ""
 }
+
+func hasLeftovers(s checks.State) bool { return labels.Leftovers(s) || health.Leftover(s) }

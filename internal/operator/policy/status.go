@@ -37,10 +37,11 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 		summary = t.explainLoss(old.LostNodes)
 	}
 	// That a provider waits for an admin or for a window explains more than the nodes that wait for it.
-	heldUp := t.unprovided != nil && (!t.unprovided.Reason.Progressing() || t.unprovided.Reason == v1alpha1.ReasonWaitingForSlot)
-	explainsMore := heldUp && summary.Reason == v1alpha1.ReasonMachineConfigPending
-	if explainsMore || (t.unprovided != nil && summary.Reason == v1alpha1.ReasonReady) {
-		summary = fleet.Summarise(t.unprovided, "")
+	if t.unprovided != nil {
+		heldUp := !t.unprovided.Reason.Progressing() || t.unprovided.Reason == v1alpha1.ReasonWaitingForSlot
+		if explainsMore := heldUp && summary.Reason == v1alpha1.ReasonMachineConfigPending; explainsMore || summary.Reason == v1alpha1.ReasonReady {
+			summary = fleet.Summarise(t.unprovided, "")
+		}
 	}
 	if node, ok := t.degraded.Min(); ok {
 		summary.Degraded = onNodes(node, t.degraded.Len(), t.entries[node].degraded)
@@ -55,7 +56,6 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 	if node, ok := t.overridden.Min(); ok {
 		summary.Overridden = onNodes(node, t.overridden.Len(), t.entries[node].overridden)
 	}
-	summary.More = append(summary.More, t.provided...)
 	status.Conditions = summary.Conditions(old.Conditions, t.policy.Generation, now)
 	return status
 }
@@ -64,7 +64,7 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 func (t *tally) judge() fleet.Summary {
 	worst, lagging := t.notReady.Min()
 	progress := fmt.Sprintf("%d of %d nodes are ready.", t.ready, t.nodes)
-	empty := t.emptyPools()
+	empty, onlyDownNodesLag := t.emptyPools(), !lagging || worst.urgency == urgencyDown
 
 	switch {
 	case t.policy.Deleting():
@@ -84,7 +84,7 @@ func (t *tally) judge() fleet.Summary {
 		return fleet.Summary{Reason: reason, Message: "spec.nodeSelector selects no node. " + message}
 	case t.nodes == 0:
 		return fleet.Summary{Ready: true, Reason: v1alpha1.ReasonNoMatchingNodes, Message: "spec.nodeSelector selects no node."}
-	case len(empty) > 0 && t.ready > 0 && (!lagging || worst.urgency == urgencyDown):
+	case len(empty) > 0 && t.ready > 0 && onlyDownNodesLag:
 		// Every node that can report has done so, and none has a problem that would explain it.
 		return fleet.Summary{Reason: v1alpha1.ReasonNoMatchingDevices, Message: t.explainEmpty(empty)}
 	case !lagging && t.nodes < t.minReady():

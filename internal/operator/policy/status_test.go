@@ -98,7 +98,7 @@ func TestATallyDoesNotDependOnItsHistory(t *testing.T) {
 
 func TestAPolicyThatDoesNotFitOnANodeSaysSo(t *testing.T) {
 	full := &v1alpha1.DeviceNodeSpec{Policies: make([]v1alpha1.AssignedPolicy, v1alpha1.MaxPoliciesPerNode)}
-	e := entryOf(policyWith("100%", "1"), checks.State{Node: &corev1.Node{}, DeviceNode: &v1alpha1.DeviceNode{Spec: full}})
+	e := newTally(policyWith("100%", "1")).entryOf(checks.State{Node: &corev1.Node{}, DeviceNode: &v1alpha1.DeviceNode{Spec: full}})
 	if e.reason != v1alpha1.ReasonTooManyPolicies || !strings.Contains(e.message, "256") {
 		t.Errorf("got %+v", e)
 	}

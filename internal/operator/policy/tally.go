@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"riser.io/riser/api/v1alpha1"
@@ -17,8 +16,8 @@ type tally struct {
 	entries map[string]entry
 	// unprovided says what the policy's pools lack outside their nodes.
 	unprovided *v1alpha1.Problem
-	// provided are the conditions that the providers add.
-	provided []metav1.Condition
+	// limits remembers assign.OverLimit by the node's list of policies, which like nodes share in the cache.
+	limits map[*v1alpha1.AssignedPolicy]string
 	// quietUntil is the earliest time for the next write of the status.
 	quietUntil time.Time
 
@@ -81,7 +80,7 @@ func newTally(policy fleet.Policy) *tally {
 
 // isFor reports whether the tally is of the policy as it is now. Its label and its approval are no part of a generation.
 func (t *tally) isFor(p fleet.Policy) bool {
-	return t.policy.SameSpec(p.DevicePolicy) && t.policy.Assignment().Default == p.Assignment().Default && t.policy.Approved() == p.Approved()
+	return t.policy.SameSpec(p.DevicePolicy) && t.policy.IsDefault() == p.IsDefault() && t.policy.Approved() == p.Approved()
 }
 
 // set replaces the node's entry, and reports whether that changed anything.

@@ -1,5 +1,5 @@
-// Package readiness writes each DeviceNode's conditions, and lifts the startup taint of a node
-// that is Ready.
+// Package readiness derives each DeviceNode's Ready condition from its agent's report and the other
+// controllers' conditions, and lifts the startup taint of a node that is Ready.
 package readiness
 
 import (
@@ -7,14 +7,11 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/client-go/tools/events"
-	"k8s.io/utils/clock"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/assign"
@@ -26,36 +23,14 @@ import (
 // on its way without each being written. Most nodes arrive within it.
 const quietStart = 2 * time.Second
 
-// Notes is what the rollout controller has to say about each node's change.
-type Notes interface {
-	// Note returns the latest note on a node, which may be zero.
-	Note(node string) checks.Note
-	// NoteChanges yields the nodes whose note has changed.
-	NoteChanges() source.Source
-}
-
-// Labeller is what the labels controller has to say about each node.
-type Labeller interface {
-	// Rejected says which of a Node's labels could not be written, and why. It is empty if all could.
-	Rejected(node string) string
-	// RejectionChanges yields the nodes for which that has changed.
-	RejectionChanges() source.Source
-}
-
 type controller struct {
-	client client.Client
-	view   *fleet.View
-	notes  Notes
-	labels Labeller
-	events events.EventRecorder
-	clock  clock.PassiveClock
+	fleet.Reporter
+	view *fleet.View
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, notes Notes, labels Labeller, recorder events.EventRecorder, clock clock.PassiveClock) error {
-	c := &controller{client: mgr.GetClient(), view: view, notes: notes, labels: labels, events: recorder, clock: clock}
-	return fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "readiness", fleet.Everything)).
-		WatchesRawSource(notes.NoteChanges()).WatchesRawSource(labels.RejectionChanges()).Complete(c)
+func Register(mgr manager.Manager, view *fleet.View, reporter fleet.Reporter) error {
+	return fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "readiness", fleet.Everything)).Complete(&controller{reporter, view})
 }
 
 // Reconcile judges one node.
@@ -64,13 +39,12 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	if err != nil || s.Node == nil || s.DeviceNode == nil {
 		return fleet.Result(0, err)
 	}
-	verdict := s.Verdict(c.notes.Note(req.Name))
+	verdict := s.Verdict()
 	summary := fleet.Summary{
-		Ready:      verdict.OK,
-		Reason:     verdict.Reason,
-		Message:    verdict.Message,
-		Degraded:   s.Unhealthy(func(v1alpha1.PoolStatus) bool { return true }),
-		Unlabelled: c.labels.Rejected(req.Name),
+		Ready:    verdict.OK,
+		Reason:   verdict.Reason,
+		Message:  verdict.Message,
+		Degraded: s.Unhealthy(func(v1alpha1.PoolStatus) bool { return true }),
 	}
 	if wait := c.holdBack(s.DeviceNode, summary); wait > 0 {
 		return fleet.Result(wait, nil)
@@ -88,14 +62,14 @@ func (c *controller) holdBack(node *v1alpha1.DeviceNode, summary fleet.Summary) 
 		return 0
 	}
 	since := node.CreationTimestamp
-	if len(node.Status.Conditions) > 0 {
+	if meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReady) != nil {
 		reconciling := meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReconciling)
 		if reconciling == nil {
 			return 0
 		}
 		since = reconciling.LastTransitionTime
 	}
-	if age := c.clock.Since(since.Time); age >= 0 {
+	if age := c.Clock.Since(since.Time); age >= 0 {
 		return quietStart - age
 	}
 	return 0
@@ -103,14 +77,14 @@ func (c *controller) holdBack(node *v1alpha1.DeviceNode, summary fleet.Summary) 
 
 func (c *controller) writeConditions(ctx context.Context, node *v1alpha1.DeviceNode, summary fleet.Summary) error {
 	old := node.Status.Conditions
-	conditions := summary.Conditions(old, node.Generation, c.clock.Now())
+	conditions := summary.Conditions(old, node.Generation, c.Clock.Now())
 	if equality.Semantic.DeepEqual(old, conditions) {
 		return nil
 	}
-	if _, err := fleet.Write(ctx, c.client, node, fleet.Patch{Status: fleet.Fields{"conditions": conditions}}); err != nil {
+	if _, err := fleet.PatchStatus(ctx, c.Client, node, func(n *v1alpha1.DeviceNode) { n.Status.Conditions = conditions }); err != nil {
 		return fmt.Errorf("writing the conditions of DeviceNode %s: %w", node.Name, err)
 	}
-	fleet.Warn(c.events, node, old, conditions)
+	fleet.Warn(c.Events, node, old, conditions)
 	return nil
 }
 
@@ -123,5 +97,5 @@ func (c *controller) liftStartupTaint(ctx context.Context, s checks.State) error
 	if err != nil || !assign.UpToDate(s, policies) {
 		return err
 	}
-	return fleet.RemoveTaint(ctx, c.client, s.Node, v1alpha1.TaintNotReady)
+	return fleet.SetTaint(ctx, c.Client, s.Node, corev1.Taint{Key: v1alpha1.TaintNotReady})
 }

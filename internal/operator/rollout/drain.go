@@ -7,6 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
@@ -25,10 +28,10 @@ type drain struct {
 
 	// terms and outcome are those of the last attempt.
 	terms   terms
-	outcome string
-	// pause is zero if the agent's report will tell when that attempt has worked.
-	pause time.Duration
-	retry time.Time
+	outcome *v1alpha1.Problem
+	// retry is zero if the agent's report will tell when that attempt has worked.
+	retry  time.Time
+	pauses workqueue.TypedRateLimiter[string]
 }
 
 // terms say which pods have to go, and which may be evicted.
@@ -54,19 +57,19 @@ func (t terms) equal(other terms) bool {
 	return t.mode == other.mode && t.wholeNode == other.wholeNode && slices.Equal(t.alsoEvict, other.alsoEvict) && slices.Equal(t.holders, other.holders)
 }
 
-// drain evicts the pods that are in the change's way, as far as it may, and notes what it waits for. It
+// drain evicts the pods that are in the change's way, as far as it may, and remembers what it waits for. It
 // returns when to try again. An attempt is made only when the terms change or a retry is due.
-func (c *Controller) drain(ctx context.Context, s checks.State, policies fleet.Policies) (time.Duration, error) {
+func (c *controller) drain(ctx context.Context, s checks.State, policies fleet.Policies) (time.Duration, error) {
 	d, t := c.drains.Get(s.Node.Name), termsOf(s, policies)
 	if d == nil || d.hash != s.Change().Hash {
-		d = &drain{hash: s.Change().Hash, pins: pins{}}
+		d = &drain{hash: s.Change().Hash, pins: pins{}, pauses: workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry)}
 		c.drains.Set(s.Node.Name, d)
 	}
 	if d.terms.equal(t) {
-		if d.pause == 0 {
+		if d.retry.IsZero() {
 			return 0, nil
 		}
-		if wait := d.retry.Sub(c.clock.Now()); wait > 0 {
+		if wait := d.retry.Sub(c.Clock.Now()); wait > 0 {
 			return wait, nil
 		}
 	}
@@ -79,33 +82,31 @@ func (c *Controller) drain(ctx context.Context, s checks.State, policies fleet.P
 		return 0, err
 	}
 	if t.wholeNode && len(t.holders) == 0 && way.clear() {
+		d.outcome = checks.PlainWait(s.Change())
 		return 0, c.markDrained(ctx, s)
 	}
 
-	reason, message := v1alpha1.ReasonDraining, checks.WaitingFor(way.waiting)
-	blocked := way.obstacles()
+	outcome, blocked := fleet.Problemf(v1alpha1.ReasonDraining, "%s", checks.WaitingFor(way.waiting)), way.obstacles()
 	if len(blocked) > 0 {
-		reason, message = v1alpha1.ReasonDrainBlocked, "The drain is blocked: "+strings.Join(blocked, " Also, ")
+		outcome = fleet.Problemf(v1alpha1.ReasonDrainBlocked, "The drain is blocked: %s", strings.Join(blocked, " Also, "))
 	}
-	c.note(s, reason, message)
-
-	if message != d.outcome {
-		d.pause = 0
+	if d.outcome == nil || !d.outcome.Same(*outcome) {
+		d.pauses.Forget(d.hash)
 	}
-	d.terms, d.outcome = t, message
-	if len(blocked) > 0 || way.unreported {
-		d.pause = min(max(2*d.pause, firstRetry), lastRetry)
-	} else {
-		d.pause = 0
+	d.terms, d.outcome, d.retry = t, outcome, time.Time{}
+	if len(blocked) == 0 && !way.unreported {
+		return 0, nil
 	}
-	d.retry = c.clock.Now().Add(d.pause)
-	return d.pause, nil
+	pause := d.pauses.When(d.hash)
+	d.retry = c.Clock.Now().Add(pause)
+	return pause, nil
 }
 
 // markDrained lets the agent reboot.
-func (c *Controller) markDrained(ctx context.Context, s checks.State) error {
-	if _, err := fleet.Write(ctx, c.client, s.DeviceNode, fleet.Patch{Spec: fleet.Fields{"slot": fleet.Fields{"drained": true}}}); err != nil {
+func (c *controller) markDrained(ctx context.Context, s checks.State) error {
+	if _, err := fleet.Patch(ctx, c.Client, s.DeviceNode, func(n *v1alpha1.DeviceNode) { n.Spec.Slot.Drained = true }); err != nil {
 		return fmt.Errorf("marking DeviceNode %s as drained: %w", s.Node.Name, err)
 	}
+	log.FromContext(ctx).Info("Drained a node for its reboot", "node", s.Node.Name)
 	return nil
 }

@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
@@ -18,7 +19,7 @@ import (
 
 // evictAll evicts the pods that may be evicted. It takes none while another cannot be moved, since
 // they would lose their work for a change that cannot start.
-func (c *Controller) evictAll(ctx context.Context, s checks.State, w *inTheWay) error {
+func (c *controller) evictAll(ctx context.Context, s checks.State, w *inTheWay) error {
 	targets := w.evictable
 	w.evictable = nil
 	if w.stuck || len(w.guarded) > 0 {
@@ -36,10 +37,12 @@ func (c *Controller) evictAll(ctx context.Context, s checks.State, w *inTheWay) 
 		err := fleet.Evict(ctx, c.api, t.pod)
 		switch {
 		case err == nil:
-			c.events.Eventf(t.pod, s.DeviceNode, corev1.EventTypeNormal, "Evicted", "Evict", "%s",
+			log.FromContext(ctx).Info("Evicted a pod", "node", s.Node.Name, "pod", client.ObjectKeyFromObject(t.pod), "device", t.device, "change", s.Change().Hash)
+			c.Events.Eventf(t.pod, s.DeviceNode, corev1.EventTypeNormal, "Evicted", "Evict", "%s",
 				checks.Clip("Riser evicted the pod "+purpose+", for policy "+checks.List(s.Change().Policies)+"."))
 			w.waiting = append(w.waiting, describe(t.pod))
-		case apierrors.IsTooManyRequests(err) && strings.Contains(err.Error(), migrationBegun):
+		case c.evacuates(ctx, t.pod, err):
+			log.FromContext(ctx).Info("Evicted a VM, which KubeVirt moves", "node", s.Node.Name, "pod", client.ObjectKeyFromObject(t.pod), "device", t.device)
 			w.waiting, w.unreported = append(w.waiting, describe(t.pod)), true
 		case apierrors.IsNotFound(err):
 		default:
@@ -51,11 +54,18 @@ func (c *Controller) evictAll(ctx context.Context, s checks.State, w *inTheWay) 
 	return nil
 }
 
-// migrationBegun is in the refusal with which KubeVirt answers an eviction that it turns into a migration.
-const migrationBegun = "Eviction triggered evacuation"
+// evacuates reports whether KubeVirt has refused an eviction because it is moving the pod's VM instead. It marks the
+// instance before it answers. If the instance cannot be read, the refusal stands until the next attempt.
+func (c *controller) evacuates(ctx context.Context, pod *corev1.Pod, refusal error) bool {
+	if !apierrors.IsTooManyRequests(refusal) || apierrors.HasStatusCause(refusal, policyv1.DisruptionBudgetCause) {
+		return false
+	}
+	instance, err := c.kinds.InstanceOf(ctx, pod)
+	return err == nil && instance != nil && instance.Status.EvacuationNodeName != ""
+}
 
 // rehearse learns by dry runs which evictions would be refused.
-func (c *Controller) rehearse(ctx context.Context, w *inTheWay, targets []target) error {
+func (c *controller) rehearse(ctx context.Context, w *inTheWay, targets []target) error {
 	pods := w.newcomers
 	for _, t := range targets {
 		if len(targets) > 1 && !t.migrates {
@@ -72,6 +82,7 @@ func (c *Controller) rehearse(ctx context.Context, w *inTheWay, targets []target
 	return nil
 }
 
+// budgetName finds the budget in a refusal. The API server names it nowhere else, and the name only improves a message.
 var budgetName = regexp.MustCompile(`disruption budget (\S+)`)
 
 // refuse puts a refused eviction into words that stay the same from one try to the next. It returns any other error.

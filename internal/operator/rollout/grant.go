@@ -20,13 +20,15 @@ type grant struct {
 	NodeUID types.UID `json:"nodeUID"`
 	// Troubles are those that the node had before the change, and that therefore stop no soak.
 	Troubles []string `json:"troubles,omitempty"`
+	// SoakFailure says which new fault has stopped the soak, for as long as that fault lasts.
+	SoakFailure string `json:"soakFailure,omitempty"`
 	// Failed is set once the change has failed. It has the digest that each of its policies had then.
 	Failed map[string]string `json:"failed,omitempty"`
 }
 
 // storedGrant returns the grant for a slot that is known only from the node's spec.
 func storedGrant(s checks.State) *grant {
-	return &grant{Slot: *s.Spec().Slot, NodeUID: s.Node.UID, Troubles: troubleKeys(s)}
+	return &grant{Slot: *s.Spec().Slot, NodeUID: s.Node.UID, Troubles: troubleKeys(s), SoakFailure: s.SoakFailure()}
 }
 
 // renewed returns the grant of a slot to a node that holds g, which may be nil.
@@ -47,8 +49,8 @@ func (g *grant) renewed(slot v1alpha1.Slot, st standing) *grant {
 
 // failedOn reports whether the node's change has failed, or a fault has ended its soak.
 func (g *grant) failedOn(s checks.State) bool {
-	change := s.Change()
-	return g.Stopped() || (change != nil && change.Phase == v1alpha1.ChangeFailed)
+	changeFailed := s.Change() != nil && s.Change().Phase == v1alpha1.ChangeFailed
+	return changeFailed || g.SoakFailure != ""
 }
 
 // digests returns the digest of each named policy that exists.

@@ -14,9 +14,6 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// chartPolicy is the name of the chart's default policy.
-const chartPolicy = "riser-default"
-
 // ledger keeps the budgets. A slot enters it before it is stored and leaves it after it is
 // removed, so a stale cache cannot hide one, and a hand edit can neither free nor forge one.
 // No operation on it visits all nodes.
@@ -65,7 +62,7 @@ func (a account) candidates() []want {
 		return a.wants
 	}
 	return slices.DeleteFunc(slices.Clone(a.wants), func(w want) bool {
-		corrects := a.granted.Stopped() && len(a.needs(w)) < len(w.slot.Policies)
+		corrects := a.granted.SoakFailure != "" && len(a.needs(w)) < len(w.slot.Policies)
 		return w.slot.Change != a.granted.Change && !corrects
 	})
 }
@@ -246,7 +243,7 @@ func (l *ledger) budget(name string, policies fleet.Policies) int {
 	switch policy, exists := policies.Named(name); {
 	case exists:
 		return policy.MaxUnavailable(l.selected[versionOf(policy)])
-	case name == chartPolicy:
+	case name == v1alpha1.DefaultPolicyName:
 		return math.MaxInt
 	default:
 		return 1

@@ -41,14 +41,14 @@ func lagsBehind(s checks.State, policy string) bool {
 }
 
 // wakeLostNodes is for a change of policy, which otherwise wakes only the Nodes that exist.
-func (c *Controller) wakeLostNodes() {
+func (c *controller) wakeLostNodes() {
 	for node := range c.ledger.lostSlots() {
 		c.turn.Wake(node, 0)
 	}
 }
 
 // showLostNodes writes status.lostNodes of each policy.
-func (c *Controller) showLostNodes(ctx context.Context, policies fleet.Policies) error {
+func (c *controller) showLostNodes(ctx context.Context, policies fleet.Policies) error {
 	lost, slots := map[string][]v1alpha1.LostNode{}, c.ledger.lostSlots()
 	for _, node := range slices.Sorted(maps.Keys(slots)) {
 		for _, name := range slots[node].Policies {
@@ -60,7 +60,7 @@ func (c *Controller) showLostNodes(ctx context.Context, policies fleet.Policies)
 		if slices.Equal(policy.Status.LostNodes, lost[policy.Name]) {
 			continue
 		}
-		if _, err := fleet.Write(ctx, c.client, policy.DevicePolicy, fleet.Patch{Status: fleet.Fields{"lostNodes": lost[policy.Name]}}); err != nil {
+		if _, err := fleet.PatchStatus(ctx, c.Client, policy.DevicePolicy, func(p *v1alpha1.DevicePolicy) { p.Status.LostNodes = lost[p.Name] }); err != nil {
 			errs = append(errs, fmt.Errorf("writing the lost nodes of DevicePolicy %s: %w", policy.Name, err))
 		}
 	}

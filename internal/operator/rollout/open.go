@@ -14,7 +14,7 @@ import (
 
 // openLedger fills the ledger before this leader's first decision. The slots are read from the
 // API server, because the cache may lack the last grant of the previous leader.
-func (c *Controller) openLedger(ctx context.Context, policies fleet.Policies) error {
+func (c *controller) openLedger(ctx context.Context, policies fleet.Policies) error {
 	c.opening.Lock()
 	defer c.opening.Unlock()
 	if c.opened {

@@ -157,7 +157,7 @@ func (r *record) read(ctx context.Context) error {
 }
 
 // publish brings the record and the policies' lost nodes in line with the ledger.
-func (c *Controller) publish(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+func (c *controller) publish(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
 	policies, err := c.view.Policies(ctx)
 	if err != nil {
 		return fleet.Result(0, err)

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -14,7 +15,7 @@ import (
 
 // soakOf returns how the soak of a node that has made its change stands, or nil if none is left. It
 // lasts as long as the most cautious of the slot's policies that are still on the node says now.
-func soakOf(s checks.State, g *grant, policies fleet.Policies, now time.Time) *v1alpha1.Soak {
+func soakOf(s checks.State, g *grant, policies fleet.Policies, now time.Time) (soak *v1alpha1.Soak, failure string) {
 	var length time.Duration
 	for _, name := range g.Policies {
 		_, assigned := fleet.Assigned(s.Spec(), name)
@@ -23,22 +24,28 @@ func soakOf(s checks.State, g *grant, policies fleet.Policies, now time.Time) *v
 		}
 	}
 	if length == 0 {
-		return nil
+		return nil, ""
 	}
+	since, failure := now.Truncate(time.Second).Local(), newTrouble(s, g)
+	if recovered := g.SoakFailure != "" && failure == ""; !recovered {
+		since = cmp.Or(soakStart(s, g), since)
+	}
+	if failure == "" && !now.Before(since.Add(length)) {
+		return nil, ""
+	}
+	return &v1alpha1.Soak{Since: metav1.NewTime(since), Until: metav1.NewTime(since.Add(length))}, failure
+}
 
-	soak := v1alpha1.Soak{Since: metav1.NewTime(now.Truncate(time.Second).Local()), Fault: newTrouble(s, g)}
-	previous := g.Soak
-	if stored := s.Spec().Slot; sameSlot(stored, &g.Slot) && stored.Soak != nil {
-		previous = stored.Soak // It may be another operator's.
+// soakStart returns when the soak began, or zero if it has not. The spec may have another operator's
+// start, or lag behind a restart of the soak, so the later of the two counts.
+func soakStart(s checks.State, g *grant) (since time.Time) {
+	if g.Soak != nil {
+		since = g.Soak.Since.Time
 	}
-	if previous != nil && (previous.Fault == "" || soak.Fault != "") {
-		soak.Since = previous.Since
+	if stored := s.Spec().Slot; sameSlot(stored, &g.Slot) && stored.Soak != nil && stored.Soak.Since.After(since) {
+		since = stored.Soak.Since.Time
 	}
-	soak.Until = metav1.NewTime(soak.Since.Add(length))
-	if soak.Fault == "" && !now.Before(soak.Until.Time) {
-		return nil
-	}
-	return &soak
+	return since
 }
 
 // troubles returns the node's faults by device, and by reason those of its problems that need an
@@ -64,7 +71,8 @@ func newTrouble(s checks.State, g *grant) string {
 	now := troubles(s, g.Policies)
 	for _, key := range slices.Sorted(maps.Keys(now)) {
 		if !slices.Contains(g.Troubles, key) {
-			return checks.Clip(now[key])
+			return checks.Clip("The rollout stops here, because of a new fault after the change. " +
+				"Revert the policy, clear the fault, or remove rollout.soak to go on. " + now[key])
 		}
 	}
 	return ""

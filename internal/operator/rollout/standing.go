@@ -56,7 +56,7 @@ type want struct {
 }
 
 func standingOf(s checks.State, policies fleet.Policies) standing {
-	st := standing{uid: s.Node.UID, live: s.Live(), reported: s.Current() && assign.UpToDate(s, policies)}
+	st := standing{uid: s.Node.UID, live: s.Live(), reported: reportsOn(s, policies)}
 	for _, policy := range policies {
 		if policy.Selects(s) {
 			st.selectedBy = append(st.selectedBy, versionOf(policy))
@@ -81,6 +81,11 @@ func standingOf(s checks.State, policies fleet.Policies) standing {
 		st.troubles = troubleKeys(s)
 	}
 	return st
+}
+
+// reportsOn reports whether the node's report covers the policies as they are now.
+func reportsOn(s checks.State, policies fleet.Policies) bool {
+	return s.Current() && assign.UpToDate(s, policies)
 }
 
 func wantsOf(s checks.State) []want {
@@ -127,8 +132,10 @@ func finished(s checks.State, g *grant) bool {
 // holds one slot and waits for another.
 func hasUseFor(s checks.State, g *grant) bool {
 	return slices.ContainsFunc(s.DeviceNode.Status.Changes(), func(change v1alpha1.Change) bool {
-		granted := g != nil && g.Change == change.Hash && (g.Approved || !s.AwaitsApproval(&change))
-		return granted || !change.Intact
+		if g == nil || g.Change != change.Hash {
+			return !change.Intact
+		}
+		return g.Approved || !s.AwaitsApproval(&change) || !change.Intact
 	})
 }
 

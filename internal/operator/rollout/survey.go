@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -36,6 +37,8 @@ type inTheWay struct {
 // target is a pod to evict.
 type target struct {
 	pod *corev1.Pod
+	// device is the unit that the pod holds, if it holds one.
+	device string
 	// migrates is true for a VM that an eviction moves.
 	migrates bool
 }
@@ -55,7 +58,7 @@ func (w *inTheWay) obstacles() []string {
 }
 
 // survey sorts the pods that have to leave the node by what is to be done about each.
-func (c *Controller) survey(ctx context.Context, s checks.State, t terms, pins pins) (*inTheWay, error) {
+func (c *controller) survey(ctx context.Context, s checks.State, t terms, pins pins) (*inTheWay, error) {
 	w := &inTheWay{guarded: map[checks.Guard][]string{}, stuck: heldByHost(t.holders)}
 	if !t.wholeNode && !slices.ContainsFunc(t.holders, v1alpha1.Holder.IsPod) {
 		return w, nil
@@ -67,30 +70,30 @@ func (c *Controller) survey(ctx context.Context, s checks.State, t terms, pins p
 		return nil, fmt.Errorf("listing the pods of node %s: %w", s.Node.Name, err)
 	}
 
-	// mayEvict has each holder's pod. One that must leave for any of its units may be evicted.
-	mayEvict := map[types.UID]bool{}
+	// holding has each holder's pod, and evictFor a unit for which the pod may be evicted.
+	holding, evictFor := sets.New[types.UID](), map[types.UID]string{}
 	for _, holder := range t.holders {
 		if !holder.IsPod() {
 			continue
 		}
 		if pod := pins.resolve(holder, pods.Items); pod == nil {
 			w.waiting = append(w.waiting, holder.String())
-		} else {
-			mayEvict[pod.UID] = mayEvict[pod.UID] || t.mode == v1alpha1.DrainEvict && !holder.WaitOnly
+		} else if holding.Insert(pod.UID); t.mode == v1alpha1.DrainEvict && !holder.WaitOnly {
+			evictFor[pod.UID] = holder.Device
 		}
 	}
 
 	var bystanders []*corev1.Pod
 	for i := range pods.Items {
 		pod := &pods.Items[i]
-		switch evict, holds := mayEvict[pod.UID]; {
+		switch device, evict := evictFor[pod.UID]; {
 		case evict && unforeseen(pod, s.Change()):
 			w.guarded[unrequested] = append(w.guarded[unrequested], describe(pod))
 		case evict:
-			if err := c.sort(ctx, w, pod, t, false); err != nil {
+			if err := c.sort(ctx, w, pod, device, t, false); err != nil {
 				return nil, err
 			}
-		case holds:
+		case holding.Has(pod.UID):
 			w.waiting, w.stuck = append(w.waiting, describe(pod)), w.stuck || t.wholeNode
 		case t.wholeNode && checks.StoppedByReboot(pod):
 			bystanders = append(bystanders, pod)
@@ -102,7 +105,7 @@ func (c *Controller) survey(ctx context.Context, s checks.State, t terms, pins p
 	tainted := ownTaint(s.Node).TimeAdded
 	for _, pod := range bystanders {
 		w.unreported = true
-		if err := c.sort(ctx, w, pod, t, tainted.Before(&pod.CreationTimestamp)); err != nil {
+		if err := c.sort(ctx, w, pod, "", t, tainted.Before(&pod.CreationTimestamp)); err != nil {
 			return nil, err
 		}
 	}
@@ -110,7 +113,7 @@ func (c *Controller) survey(ctx context.Context, s checks.State, t terms, pins p
 }
 
 // sort enters a pod that Riser is to evict, unless a guard protects it.
-func (c *Controller) sort(ctx context.Context, w *inTheWay, pod *corev1.Pod, t terms, newcomer bool) error {
+func (c *controller) sort(ctx context.Context, w *inTheWay, pod *corev1.Pod, device string, t terms, newcomer bool) error {
 	if pod.DeletionTimestamp != nil {
 		w.waiting = append(w.waiting, describe(pod))
 		return nil
@@ -125,7 +128,7 @@ func (c *Controller) sort(ctx context.Context, w *inTheWay, pod *corev1.Pod, t t
 	case newcomer && !migrates:
 		w.newcomers = append(w.newcomers, pod)
 	default:
-		w.evictable = append(w.evictable, target{pod, migrates})
+		w.evictable = append(w.evictable, target{pod, device, migrates})
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,12 +20,13 @@ const noTaint corev1.TaintEffect = ""
 func effectFor(s checks.State, g *grant, justGranted bool) corev1.TaintEffect {
 	change, had := underWay(s, g), ownTaint(s.Node).Effect
 	known := change != nil
+	standsStill := known && slices.Contains([]v1alpha1.ChangePhase{v1alpha1.ChangeDraining, v1alpha1.ChangeFailed}, change.Phase)
 	switch {
 	case g.Soak != nil:
 		return noTaint // The soak is a test under load.
 	case justGranted, known && change.Reboot, known && change.Phase == v1alpha1.ChangeDraining && !s.Advertised():
 		return corev1.TaintEffectNoSchedule
-	case known && s.Advertised() && (change.Phase == v1alpha1.ChangeDraining || change.Phase == v1alpha1.ChangeFailed):
+	case standsStill && s.Advertised():
 		return corev1.TaintEffectPreferNoSchedule
 	case had == corev1.TaintEffectPreferNoSchedule:
 		return had
@@ -37,25 +37,16 @@ func effectFor(s checks.State, g *grant, justGranted bool) corev1.TaintEffect {
 
 // ownTaint returns the Node's taint riser.io/changing, which is zero if it has none.
 func ownTaint(node *corev1.Node) corev1.Taint {
-	if i := slices.IndexFunc(node.Spec.Taints, isOwnTaint); i >= 0 {
+	if i := slices.IndexFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == v1alpha1.TaintChanging }); i >= 0 {
 		return node.Spec.Taints[i]
 	}
 	return corev1.Taint{}
 }
 
-func isOwnTaint(taint corev1.Taint) bool { return taint.Key == v1alpha1.TaintChanging }
-
 // taint gives the Node's taint this effect. Other taints stay as they are.
-func (c *Controller) taint(ctx context.Context, s checks.State, effect corev1.TaintEffect) error {
+func (c *controller) taint(ctx context.Context, s checks.State, effect corev1.TaintEffect) error {
 	if ownTaint(s.Node).Effect == effect {
 		return nil
 	}
-	taints := slices.DeleteFunc(slices.Clone(s.Node.Spec.Taints), isOwnTaint)
-	if effect != noTaint {
-		taints = append(taints, corev1.Taint{Key: v1alpha1.TaintChanging, Effect: effect, TimeAdded: new(metav1.NewTime(c.clock.Now()))})
-	}
-	if _, err := fleet.Write(ctx, c.client, s.Node, fleet.Patch{Spec: fleet.Fields{"taints": taints}}); err != nil {
-		return fmt.Errorf("changing the taint %s of Node %s: %w", v1alpha1.TaintChanging, s.Node.Name, err)
-	}
-	return nil
+	return fleet.SetTaint(ctx, c.Client, s.Node, corev1.Taint{Key: v1alpha1.TaintChanging, Effect: effect, TimeAdded: new(metav1.NewTime(c.Clock.Now()))})
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/fleet"
@@ -46,6 +47,7 @@ func (p *pass) act(ctx context.Context, g goal, create bool) (taken *v1alpha1.Pr
 		case err != nil:
 			return taken, errors.Join(append(errs, fmt.Errorf("creating VM %s: %w", name, err))...)
 		default:
+			log.FromContext(ctx).Info("Created a VM", "namespace", vm.Namespace, "vm", name, "devices", p.pool.Spec.HostDevices)
 			p.machines = append(p.machines, &machine{vm: vm})
 		}
 		missing--
@@ -66,6 +68,7 @@ func (p *pass) retire(ctx context.Context, m *machine) error {
 	if err := p.kinds.Client.Delete(ctx, m.vm, client.PropagationPolicy(metav1.DeletePropagationForeground)); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting VM %s: %w", m.vm.Name, err)
 	}
+	log.FromContext(ctx).Info("Deleted a VM", "namespace", m.vm.Namespace, "vm", m.vm.Name, "node", m.host())
 	return nil
 }
 
@@ -78,7 +81,7 @@ func (p *pass) keep(ctx context.Context, m *machine) error {
 	if i := m.instance; i != nil && i.Status.EvacuationNodeName != "" && ptr.Deref(i.Spec.EvictionStrategy, "") == virtv1.EvictionStrategyExternal {
 		return p.evacuate(ctx, m)
 	}
-	if !m.running() || p.pool.Spec.Tenant != nil && p.tenant == nil {
+	if tenantDown := p.pool.Spec.Tenant != nil && p.tenant == nil; tenantDown || !m.running() {
 		return nil
 	}
 	// The cordon may be that of a former VM of this name, whose Node could not be deleted.
@@ -104,5 +107,6 @@ func (p *pass) evacuate(ctx context.Context, m *machine) error {
 	if err := p.kinds.Client.Delete(ctx, m.instance, client.Preconditions{UID: &m.instance.UID}); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting the instance of VM %s: %w", m.vm.Name, err)
 	}
+	log.FromContext(ctx).Info("Deleted a VM's instance, to move it off its host", "namespace", m.vm.Namespace, "vm", m.vm.Name, "node", m.host())
 	return nil
 }

@@ -141,7 +141,8 @@ func (p *pass) run(ctx context.Context) (*v1alpha1.Problem, error) {
 		return nil, err
 	}
 	for _, m := range p.machines {
-		m.ready = m.running() && !m.leaving() && (p.pool.Spec.Tenant == nil || m.node.ready)
+		joined := p.pool.Spec.Tenant == nil || m.node.ready
+		m.ready = m.running() && !m.leaving() && joined
 		if m.outdated && badInput == nil {
 			meets, err := p.meetsTemplate(ctx, m)
 			if err != nil {
@@ -164,7 +165,7 @@ func (p *pass) run(ctx context.Context) (*v1alpha1.Problem, error) {
 		g.replace = refusal == nil
 	}
 	// A tenant may need its first Nodes before it can answer.
-	create := badInput == nil && (noTenant == nil || noTenant.Reason == v1alpha1.ReasonTenantUnreachable)
-	taken, err := p.act(ctx, g, create)
+	mayJoin := noTenant == nil || noTenant.Reason == v1alpha1.ReasonTenantUnreachable
+	taken, err := p.act(ctx, g, badInput == nil && mayJoin)
 	return cmp.Or(problem, taken), errors.Join(refusal, err)
 }

@@ -30,15 +30,16 @@ func (p *pass) protect(ctx context.Context) error {
 	if err := p.kinds.Client.Get(ctx, client.ObjectKeyFromObject(p.pool), &whole); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	patch := fleet.Patch{Metadata: fleet.Fields{"finalizers": append(slices.Clone(p.pool.Finalizers), v1alpha1.FinalizerDrain)}}
-	if timeoutWasDefaulted(&whole) {
-		patch.Spec = fleet.Fields{"rollout": fleet.Fields{"drainTimeout": nil}}
-	}
-	written, err := fleet.Write(ctx, p.client, p.pool, patch)
+	defaulted := timeoutWasDefaulted(&whole)
+	written, err := fleet.Patch(ctx, p.client, p.pool, func(pool *v1alpha1.VMNodePool) {
+		if pool.Finalizers = append(pool.Finalizers, v1alpha1.FinalizerDrain); defaulted {
+			pool.Spec.Rollout.DrainTimeout = nil
+		}
+	})
 	if err != nil {
 		return fmt.Errorf("adding the finalizer of VMNodePool %s: %w", p.pool.Name, err)
 	}
-	if p.pool = written; patch.Spec != nil {
+	if p.pool = written; defaulted {
 		p.events.Eventf(p.pool, nil, corev1.EventTypeNormal, "DrainTimeoutRemoved", "Upgrade",
 			"spec.rollout.drainTimeout held the former default of 10m, and was removed so that no drain is cut off. Set it again if you want it.")
 	}
@@ -68,7 +69,7 @@ func (p *pass) mustDrain() bool {
 func (p *pass) release(ctx context.Context) error {
 	p.disconnect(client.ObjectKeyFromObject(p.pool))
 	others := slices.DeleteFunc(slices.Clone(p.pool.Finalizers), func(name string) bool { return name == v1alpha1.FinalizerDrain })
-	if _, err := fleet.Write(ctx, p.client, p.pool, fleet.Patch{Metadata: fleet.Fields{"finalizers": others}}); client.IgnoreNotFound(err) != nil {
+	if _, err := fleet.Patch(ctx, p.client, p.pool, func(pool *v1alpha1.VMNodePool) { pool.Finalizers = others }); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("removing the finalizer of VMNodePool %s: %w", p.pool.Name, err)
 	}
 	return nil

@@ -3,7 +3,6 @@ package vmpool
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -129,7 +128,7 @@ func (t *tenant) drain(ctx context.Context, name string) (blocker string, err er
 		case guard != nil:
 			protected, firstGuard = append(protected, podName), cmp.Or(firstGuard, guard)
 		default:
-			refusal = cmp.Or(refusal, t.evict(ctx, pod))
+			refusal = cmp.Or(refusal, t.evict(ctx, name, pod))
 		}
 		blocker = cmp.Or(blocker, "pod "+podName)
 	})
@@ -148,10 +147,12 @@ func mustLeave(pod *corev1.Pod) bool {
 }
 
 // evict does not count a PodDisruptionBudget's refusal as an error.
-func (t *tenant) evict(ctx context.Context, pod *corev1.Pod) error {
+func (t *tenant) evict(ctx context.Context, node string, pod *corev1.Pod) error {
 	ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
 	defer cancel()
-	if err := fleet.Evict(ctx, t.api, pod); client.IgnoreNotFound(err) != nil && !apierrors.IsTooManyRequests(err) {
+	if err := fleet.Evict(ctx, t.api, pod); err == nil {
+		log.FromContext(ctx).Info("Evicted a tenant's pod", "node", node, "pod", checks.Clip(pod.Namespace+"/"+pod.Name))
+	} else if !apierrors.IsNotFound(err) && !apierrors.IsTooManyRequests(err) {
 		return fmt.Errorf("evicting pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	return nil
@@ -175,13 +176,14 @@ func (t *tenant) uncordon(ctx context.Context, name string) error {
 func (t *tenant) cordon(ctx context.Context, node *nodeObject, set bool) error {
 	ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
 	defer cancel()
-	var mark *string
-	if set {
-		mark = new("true")
+	read := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{ResourceVersion: node.Metadata.ResourceVersion, Annotations: node.Metadata.Annotations},
+		Spec:       corev1.NodeSpec{Unschedulable: node.Spec.Unschedulable},
 	}
-	patch, err := json.Marshal(fleet.Patch{
-		Metadata: fleet.Fields{"resourceVersion": node.Metadata.ResourceVersion, "annotations": fleet.Fields{annotationCordoned: mark}},
-		Spec:     fleet.Fields{"unschedulable": set},
+	patch, err := fleet.Difference(read, func(n *corev1.Node) {
+		if n.Spec.Unschedulable, n.Annotations[annotationCordoned] = set, "true"; !set {
+			delete(n.Annotations, annotationCordoned)
+		}
 	})
 	if err == nil {
 		err = t.api.CoreV1().RESTClient().Patch(types.MergePatchType).Resource("nodes").Name(node.Metadata.Name).Body(patch).Do(ctx).Error()
@@ -189,5 +191,6 @@ func (t *tenant) cordon(ctx context.Context, node *nodeObject, set bool) error {
 	if err != nil {
 		return fmt.Errorf("changing its cordon: %w", err)
 	}
+	log.FromContext(ctx).Info("Changed the cordon of a tenant's Node", "node", node.Metadata.Name, "cordoned", set)
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 )
 
 // A job looks again at pauses that grow from the first of these to the second. The tenant's pods are not watched.
@@ -62,15 +63,16 @@ func (t *tenant) keepJobs(nodes []string) {
 }
 
 func (t *tenant) work(ctx context.Context, node string, j *job) {
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	pauses := workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstPause, longestPause)
+	for {
 		t.turn.Lock()
 		now := t.step(ctx, node, j.task)
 		t.turn.Unlock()
 		if was := j.progress.Swap(&now); *was != now {
-			pause = firstPause
+			pauses.Forget(node)
 			t.changed()
 		}
-		if now.done || !sleep(ctx, pause) {
+		if now.done || !sleep(ctx, pauses.When(node)) {
 			return
 		}
 	}

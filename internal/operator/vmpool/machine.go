@@ -1,6 +1,7 @@
 package vmpool
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -56,7 +57,13 @@ func (m *machine) running() bool {
 
 // leaving reports whether the VM is being drained for its deletion, or deleted.
 func (m *machine) leaving() bool {
-	return m.vm.DeletionTimestamp != nil || m.stop != nil && m.stop.Instance == ""
+	drainedForDeletion := m.stop != nil && m.stop.Instance == ""
+	return m.vm.DeletionTimestamp != nil || drainedForDeletion
+}
+
+// host returns the node that runs the VM, or "".
+func (m *machine) host() string {
+	return cmp.Or(m.instance, &virtv1.VirtualMachineInstance{}).Status.NodeName
 }
 
 // readMachines lists the pool's VMs. No cache stands between, so a VM that was just stopped never counts as ready.

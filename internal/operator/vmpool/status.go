@@ -35,10 +35,7 @@ func (p *pass) writeStatus(ctx context.Context, problem *v1alpha1.Problem) error
 		return nil
 	}
 
-	if _, err := fleet.Write(ctx, p.client, p.pool, fleet.Patch{Status: fleet.Fields{
-		"observedGeneration": status.ObservedGeneration, "selector": status.Selector, "conditions": status.Conditions,
-		"replicas": status.Replicas, "readyReplicas": status.ReadyReplicas, "updatedReplicas": status.UpdatedReplicas,
-	}}); err != nil {
+	if _, err := fleet.PatchStatus(ctx, p.client, p.pool, func(pool *v1alpha1.VMNodePool) { pool.Status = status }); err != nil {
 		return fmt.Errorf("writing the status of VMNodePool %s: %w", p.pool.Name, err)
 	}
 	fleet.Warn(p.events, p.pool, p.pool.Status.Conditions, status.Conditions)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -34,7 +35,6 @@ type progress struct {
 	names []string
 	// idleSince is when the agent was first seen to offer none of the names.
 	idleSince   time.Time
-	pause       time.Duration
 	nextRemoval time.Time
 }
 
@@ -43,11 +43,14 @@ type controller struct {
 	view     *fleet.View
 	clock    clock.PassiveClock
 	progress fleet.Table[progress]
+	// pauses is by node.
+	pauses workqueue.TypedRateLimiter[string]
 }
 
 // Register adds the controller to the manager.
 func Register(mgr manager.Manager, view *fleet.View, clock clock.PassiveClock) error {
-	return fleet.NodeController(mgr, "withdraw", fleet.Agents|fleet.Resources).Complete(&controller{client: mgr.GetClient(), view: view, clock: clock})
+	c := &controller{client: mgr.GetClient(), view: view, clock: clock, pauses: workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstPause, lastPause)}
+	return fleet.NodeController(mgr, "withdraw", fleet.Agents|fleet.Resources).Complete(c)
 }
 
 // Reconcile removes a node's withdrawn names and, in the end, the record of them.
@@ -56,14 +59,16 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	if err != nil {
 		return fleet.Result(0, err)
 	}
-	if s.Node == nil || s.DeviceNode == nil || len(Names(s.DeviceNode)) == 0 {
+	if s.Node == nil || s.DeviceNode == nil || s.DeviceNode.Annotations[v1alpha1.AnnotationWithdrawn] == "" {
+		c.pauses.Forget(req.Name)
 		c.progress.Delete(req.Name)
 		return fleet.Result(0, nil)
 	}
 
 	now := c.clock.Now()
 	p := c.progress.Get(req.Name)
-	if names := Names(s.DeviceNode); !slices.Equal(p.names, names) {
+	if names := checks.Listed(s.DeviceNode, v1alpha1.AnnotationWithdrawn); !slices.Equal(p.names, names) {
+		c.pauses.Forget(req.Name)
 		p = progress{names: names}
 	}
 	defer func() { c.progress.Set(req.Name, p) }()
@@ -82,8 +87,7 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		if err := c.remove(ctx, s.Node, leftovers); err != nil {
 			return fleet.Result(0, err)
 		}
-		p.pause = min(max(2*p.pause, firstPause), lastPause)
-		p.nextRemoval = now.Add(p.pause)
+		p.nextRemoval = now.Add(c.pauses.When(req.Name))
 	}
 	if p.idleSince.IsZero() {
 		return fleet.Result(0, nil)
@@ -94,31 +98,34 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	return fleet.Result(0, c.forget(ctx, s.DeviceNode))
 }
 
-func (c *controller) remove(ctx context.Context, node *corev1.Node, names fleet.Fields) error {
-	if _, err := fleet.Write(ctx, c.client, node, fleet.Patch{Status: fleet.Fields{"capacity": names, "allocatable": names}}); err != nil {
+func (c *controller) remove(ctx context.Context, node *corev1.Node, names []string) error {
+	_, err := fleet.PatchStatus(ctx, c.client, node, func(node *corev1.Node) {
+		for _, name := range names {
+			delete(node.Status.Capacity, corev1.ResourceName(name))
+			delete(node.Status.Allocatable, corev1.ResourceName(name))
+		}
+	})
+	if err != nil {
 		return fmt.Errorf("removing withdrawn resources from Node %s: %w", node.Name, err)
 	}
 	return nil
 }
 
 func (c *controller) forget(ctx context.Context, node *v1alpha1.DeviceNode) error {
-	if _, err := fleet.Write(ctx, c.client, node, fleet.Patch{Metadata: fleet.Fields{"annotations": Annotate(nil)}}); err != nil {
+	if _, err := fleet.Patch(ctx, c.client, node, func(n *v1alpha1.DeviceNode) { delete(n.Annotations, v1alpha1.AnnotationWithdrawn) }); err != nil {
 		return fmt.Errorf("removing %s from DeviceNode %s: %w", v1alpha1.AnnotationWithdrawn, node.Name, err)
 	}
 	return nil
 }
 
-// leftovers returns a patch that removes those of the names that the Node lists with nothing behind them.
-func leftovers(node *corev1.Node, names []string) fleet.Fields {
-	found := fleet.Fields{}
-	for _, name := range names {
+// leftovers returns the names that the Node lists with nothing behind them.
+func leftovers(node *corev1.Node, names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		capacity, inCapacity := node.Status.Capacity[corev1.ResourceName(name)]
 		allocatable, inAllocatable := node.Status.Allocatable[corev1.ResourceName(name)]
-		if (inCapacity || inAllocatable) && capacity.IsZero() && allocatable.IsZero() {
-			found[name] = nil
-		}
-	}
-	return found
+		listed := inCapacity || inAllocatable
+		return !listed || !capacity.IsZero() || !allocatable.IsZero()
+	})
 }
 
 func offersAny(s checks.State, names []string) bool {

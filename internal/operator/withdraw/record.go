@@ -8,13 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/operator/fleet"
+	"riser.io/riser/internal/operator/checks"
 )
-
-// Names returns the resource names that are recorded as withdrawn from the node.
-func Names(node *v1alpha1.DeviceNode) []string {
-	return strings.FieldsFunc(node.Annotations[v1alpha1.AnnotationWithdrawn], func(r rune) bool { return r == ',' })
-}
 
 // Record notes on a DeviceNode the names that its previous version, which may be nil, had in its
 // spec or its record, and that it lacks. The agent's word plays no part, so an agent cannot have
@@ -23,20 +18,12 @@ func Record(next, previous *v1alpha1.DeviceNode) {
 	if previous == nil {
 		return
 	}
-	names := append(Names(previous), resourceNames(previous)...)
+	names := append(checks.Listed(previous, v1alpha1.AnnotationWithdrawn), resourceNames(previous)...)
 	kept := resourceNames(next)
 	names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(kept, name) })
 	if len(names) > 0 {
 		metav1.SetMetaDataAnnotation(&next.ObjectMeta, v1alpha1.AnnotationWithdrawn, strings.Join(sets.List(sets.New(names...)), ","))
 	}
-}
-
-// Annotate returns the patch of a DeviceNode's annotations that records exactly these names.
-func Annotate(names []string) fleet.Fields {
-	if len(names) == 0 {
-		return fleet.Fields{v1alpha1.AnnotationWithdrawn: nil}
-	}
-	return fleet.Fields{v1alpha1.AnnotationWithdrawn: strings.Join(names, ",")}
 }
 
 func resourceNames(node *v1alpha1.DeviceNode) []string {

@@ -11,15 +11,19 @@ import (
 	"fmt"
 	"slices"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/driver/variant"
+	"riser.io/riser/internal/operator/foreign"
 )
 
 // Kinds knows which optional kinds the cluster has.
@@ -70,21 +74,25 @@ func (i *Installer) write(ctx context.Context, want *Module) error {
 		if have.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(want); err != nil {
 			return err
 		}
+		log.FromContext(ctx).Info("Creating a driver's Module", "name", want.Name)
 		return client.IgnoreAlreadyExists(i.client.Create(ctx, have))
 	case err != nil || variant.Current(have, want):
 		return err
 	}
-	type fields = map[string]any
-	patch, err := json.Marshal(fields{
-		"metadata": fields{"annotations": want.Annotations},
-		"spec": fields{
-			"imageRepoSecret": want.Spec.ImageRepoSecret,
-			"moduleLoader":    fields{"container": fields{"kernelMappings": want.Spec.ModuleLoader.Container.KernelMappings}},
-		},
-	})
+	read, err := foreign.Decode[Module](have)
 	if err != nil {
 		return err
 	}
+	renewed := read
+	renewed.Annotations, renewed.Spec.ImageRepoSecret = labels.Merge(read.Annotations, want.Annotations), want.Spec.ImageRepoSecret
+	renewed.Spec.ModuleLoader.Container.KernelMappings = want.Spec.ModuleLoader.Container.KernelMappings
+	before, _ := json.Marshal(read) // Plain data always encodes.
+	after, _ := json.Marshal(renewed)
+	patch, err := jsonpatch.CreateMergePatch(before, after)
+	if err != nil {
+		return err
+	}
+	log.FromContext(ctx).Info("Updating a driver's Module", "name", want.Name)
 	return i.client.Patch(ctx, have, client.RawPatch(types.MergePatchType, patch))
 }
 
@@ -111,11 +119,10 @@ func (i *Installer) made(ctx context.Context, v variant.Variant) (variant.Progre
 	}
 }
 
-// get returns an object that is empty if there is an error.
+// get returns an object that has only its kind and name if there is an error.
 func (i *Installer) get(ctx context.Context, kind, name string) (*unstructured.Unstructured, error) {
-	object := &unstructured.Unstructured{}
-	object.SetGroupVersionKind(GVK(kind))
-	return object, i.client.Get(ctx, client.ObjectKey{Namespace: i.namespace, Name: name}, object)
+	object := foreign.Object(GVK(kind), client.ObjectKey{Namespace: i.namespace, Name: name})
+	return object, i.client.Get(ctx, client.ObjectKeyFromObject(object), object)
 }
 
 // Objects returns Riser's Modules.

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -40,8 +41,10 @@ func (i *Installer) Ensure(ctx context.Context, v variant.Variant) (variant.Prog
 			v.OS.Build), nil
 	case unbuildable:
 	case apierrors.IsNotFound(err):
+		log.FromContext(ctx).Info("Creating a driver's DaemonSet", "name", v.Name, "image", v.Image)
 		err = client.IgnoreAlreadyExists(i.Client.Create(ctx, want))
 	case err == nil && !variant.Current(have, want):
+		log.FromContext(ctx).Info("Updating a driver's DaemonSet", "name", v.Name)
 		renewed := have.DeepCopy()
 		renewed.Annotations, renewed.Spec.Template = want.Annotations, want.Spec.Template
 		err = i.Client.Patch(ctx, renewed, client.MergeFrom(have))

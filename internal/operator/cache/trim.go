@@ -1,4 +1,4 @@
-package fleet
+package cache
 
 import (
 	"maps"
@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -35,16 +36,35 @@ func Trim(object any) (any, error) {
 	return object, nil
 }
 
+// PreparePatchBase readies a shallow copy of an object for a merge patch to be computed against. A map or a
+// status that an edit leaves empty would be patched as null, which also erases what was trimmed from it.
+// So each gets a placeholder, which is on both sides of the comparison and never reaches the patch.
+func PreparePatchBase(object metav1.Object) {
+	const placeholder = "(trimmed)"
+	object.SetAnnotations(labels.Merge(object.GetAnnotations(), labels.Set{placeholder: ""}))
+	switch o := object.(type) {
+	case *corev1.Node:
+		for _, resources := range []*corev1.ResourceList{&o.Status.Capacity, &o.Status.Allocatable} {
+			padded := corev1.ResourceList{placeholder: {}}
+			maps.Copy(padded, *resources)
+			*resources = padded
+		}
+	case *v1alpha1.DeviceNode:
+		// The agent's report is costly to compare, and the operator never writes it.
+		o.Status = v1alpha1.DeviceNodeStatus{Summary: placeholder, Conditions: o.Status.Conditions}
+	}
+}
+
 // trimSlice leaves each device its pool's name and its taints.
 func trimSlice(slice *resourcev1.ResourceSlice) {
 	slice.ObjectMeta = identity(&slice.ObjectMeta)
-	shared := map[string]map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{}
+	attributes := map[string]map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{}
 	for i, device := range slice.Spec.Devices {
 		pool := checks.PoolOf(device)
-		if shared[pool] == nil {
-			shared[pool] = map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{v1alpha1.AttributeResourceName: {StringValue: &pool}}
+		if attributes[pool] == nil {
+			attributes[pool] = map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{v1alpha1.AttributeResourceName: {StringValue: &pool}}
 		}
-		slice.Spec.Devices[i] = resourcev1.Device{Attributes: shared[pool], Taints: device.Taints}
+		slice.Spec.Devices[i] = resourcev1.Device{Attributes: attributes[pool], Taints: device.Taints}
 	}
 }
 
@@ -59,8 +79,10 @@ func trimNode(node *corev1.Node) *corev1.Node {
 			NodeInfo:    corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, ContainerRuntimeVersion: node.Status.NodeInfo.ContainerRuntimeVersion},
 		},
 	}
-	if record, ok := node.Annotations[v1alpha1.AnnotationLabels]; ok {
-		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, v1alpha1.AnnotationLabels, record)
+	for _, key := range []string{v1alpha1.AnnotationLabels, v1alpha1.AnnotationUnhealthy} {
+		if value, ok := node.Annotations[key]; ok {
+			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
+		}
 	}
 	for _, c := range node.Status.Conditions {
 		switch c.Type {

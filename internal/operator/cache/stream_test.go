@@ -1,4 +1,4 @@
-package fleet
+package cache
 
 import (
 	"encoding/json"
@@ -36,11 +36,11 @@ func TestTheDecoderLosesOnlyWhatIsTrimmed(t *testing.T) {
 }
 
 func TestOnlyEqualValuesAreShared(t *testing.T) {
-	var kept shared[[]string]
-	first := kept.like([]string{"a"})
-	require.Same(t, &first[0], &kept.like([]string{"a"})[0])
-	for i := range 3 * sharedValues {
-		require.Equal(t, []string{fmt.Sprint(i)}, kept.like([]string{fmt.Sprint(i)}))
+	var kept internPool[[]string]
+	first := kept.intern([]string{"a"})
+	require.Same(t, &first[0], &kept.intern([]string{"a"})[0])
+	for i := range 3 * poolSize {
+		require.Equal(t, []string{fmt.Sprint(i)}, kept.intern([]string{fmt.Sprint(i)}))
 	}
-	require.Len(t, kept.recent, sharedValues)
+	require.Len(t, kept.recent, poolSize)
 }
