@@ -61,6 +61,11 @@ func (p *DevicePolicy) Approved() bool {
 	return p.Annotations[AnnotationApprove] == strconv.FormatInt(p.Generation, 10)
 }
 
+// HasPool reports whether the policy has a pool with that resource name.
+func (p AssignedPolicy) HasPool(resource string) bool {
+	return slices.ContainsFunc(p.Pools, func(pool Pool) bool { return pool.ResourceName == resource })
+}
+
 // Release returns the policy as it stands in the spec of a node that it has left.
 func (p AssignedPolicy) Release() ReleasedPolicy {
 	return ReleasedPolicy{Name: p.Name, DeletionPolicy: p.DeletionPolicy, Manual: p.Drain == DrainManual}

@@ -102,7 +102,7 @@ func (c *cluster) approveChanges(ctx context.Context, out io.Writer, node *v1alp
 	if err != nil {
 		return fmt.Errorf("approving the changes of %s: %w", node.Name, err)
 	}
-	printLine(out, "Approved %s on %s.", count(len(hashes), "change"), node.Name)
+	printLine(out, "Approved %s on %s.", checks.Count(len(hashes), "change"), node.Name)
 	return nil
 }
 
@@ -158,7 +158,7 @@ func (c *cluster) approveGeneration(ctx context.Context, out io.Writer, policy *
 		printLine(out, "  %s: %s", ready.Reason, ready.Message)
 	}
 	if len(held) > 0 {
-		printLine(out, "  Takes the policy from %s: %s", count(len(held), "node"), strings.Join(held, ", "))
+		printLine(out, "  Takes the policy from %s: %s", checks.Count(len(held), "node"), strings.Join(held, ", "))
 	}
 	annotations := map[string]string{v1alpha1.AnnotationApprove: strconv.FormatInt(policy.Generation, 10)}
 	var lost []string
@@ -194,10 +194,7 @@ func (c *cluster) getNamed(ctx context.Context, q query, name string, object cli
 }
 
 // annotate writes annotations to an object that was shown. After a conflict, the annotations are computed again from the current object.
-func annotate[T any, P interface {
-	*T
-	client.Object
-}](ctx context.Context, c client.Client, shown P, annotations func(now P) (map[string]string, error)) error {
+func annotate[T any, P fleet.Object[T]](ctx context.Context, c client.Client, shown P, annotations func(now P) (map[string]string, error)) error {
 	now := shown
 	return retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
 		if now == nil {
@@ -210,7 +207,7 @@ func annotate[T any, P interface {
 		}
 		fields, err := annotations(now)
 		if err == nil {
-			_, err = fleet.Patch(ctx, c, now, func(o P) { o.SetAnnotations(labels.Merge(o.GetAnnotations(), fields)) })
+			_, err = fleet.Patch(ctx, c, now, "writing the annotations", func(o P) { o.SetAnnotations(labels.Merge(o.GetAnnotations(), fields)) })
 		}
 		now = nil
 		return err

@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
 )
 
 const (
@@ -55,7 +56,7 @@ What it cannot read is listed in errors.txt.`, bundleNodes),
 		if err := b.write(*file); err != nil {
 			return fmt.Errorf("writing the bundle: %w", err)
 		}
-		printLine(cmd.OutOrStdout(), "Wrote %s to %s. They name your nodes, pods and addresses, so look before you share them.", count(len(b.files), "file"), *file)
+		printLine(cmd.OutOrStdout(), "Wrote %s to %s. They name your nodes, pods and addresses, so look before you share them.", checks.Count(len(b.files), "file"), *file)
 		return nil
 	}
 	return cmd

@@ -15,10 +15,10 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
-	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/operator/openshift"
 )
 
@@ -53,26 +53,8 @@ func connect(kubeconfig clientcmd.ClientConfig) (*cluster, error) {
 	}
 	config.QPS, config.WarningHandlerWithContext = -1, rest.NoWarnings{}
 
-	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), resourcev1.AddToScheme(scheme), virtv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
-		return nil, err
-	}
-	// Knowing the few kinds saves the requests of discovery.
-	mapper := meta.NewDefaultRESTMapper(nil)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Node"), meta.RESTScopeRoot)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
-	mapper.Add(resourcev1.SchemeGroupVersion.WithKind("ResourceSlice"), meta.RESTScopeRoot)
-	mapper.Add(resourcev1.SchemeGroupVersion.WithKind("DeviceClass"), meta.RESTScopeRoot)
-	mapper.Add(virtv1.VirtualMachineInstanceGroupVersionKind, meta.RESTScopeNamespace)
-	mapper.Add(v1alpha1.GroupVersion.WithKind("DevicePolicy"), meta.RESTScopeRoot)
-	mapper.Add(v1alpha1.GroupVersion.WithKind("DeviceNode"), meta.RESTScopeRoot)
-	mapper.Add(v1alpha1.GroupVersion.WithKind("DeviceNetwork"), meta.RESTScopeNamespace)
-	mapper.Add(v1alpha1.GroupVersion.WithKind("VMNodePool"), meta.RESTScopeNamespace)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Event"), meta.RESTScopeNamespace)
-	mapper.Add(openshift.MachineConfigKind, meta.RESTScopeRoot)
-	mapper.Add(openshift.PoolKind, meta.RESTScopeRoot)
-
-	c, err := client.NewWithWatch(config, client.Options{Scheme: scheme, Mapper: mapper, Log: klog.Background()})
+	mapper := fleet.Mapper(meta.RESTScopeRoot, openshift.MachineConfigKind, openshift.PoolKind)
+	c, err := client.NewWithWatch(config, client.Options{Scheme: fleet.Scheme(), Mapper: mapper, Log: klog.Background()})
 	if err != nil {
 		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
 	}

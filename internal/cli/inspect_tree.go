@@ -10,6 +10,7 @@ import (
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/host"
+	"riser.io/riser/internal/operator/checks"
 )
 
 // branch is a root complex, a bridge, a device, or a run of VFs or of slices.
@@ -125,8 +126,8 @@ func countByKind(devices []v1alpha1.Device) string {
 			functions[dev.Kind] += len(run.Addresses)
 		}
 	}
-	return fmt.Sprintf("%s, %s, %s", count(functions[v1alpha1.KindGPU], "GPU"),
-		count(functions[v1alpha1.KindNIC], "NIC function"), count(functions[v1alpha1.KindAccelerator], "accelerator"))
+	return fmt.Sprintf("%s, %s, %s", checks.Count(functions[v1alpha1.KindGPU], "GPU"),
+		checks.Count(functions[v1alpha1.KindNIC], "NIC function"), checks.Count(functions[v1alpha1.KindAccelerator], "accelerator"))
 }
 
 // span stands for a run of values by its first and last.

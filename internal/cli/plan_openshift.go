@@ -14,7 +14,7 @@ import (
 )
 
 func (c *cluster) planMachineConfigs(ctx context.Context, snapshot preview.Snapshot, edit preview.Edit) ([]openshift.ConfigChange, error) {
-	if !slices.ContainsFunc(snapshot.Nodes, func(s checks.State) bool { return openshift.IsNode(s.Node) }) {
+	if !slices.ContainsFunc(snapshot.Nodes, func(s checks.State) bool { return checks.OnOpenShift(s.Node) }) {
 		return nil, nil
 	}
 	pools, err := c.listIfServed(ctx, openshift.PoolKind)
@@ -42,7 +42,7 @@ func drawMachineConfigs(p *page, report preview.Report) {
 	verbs := map[string]string{openshift.ActionCreate: "creates", openshift.ActionDelete: "deletes"}
 	for _, change := range report.MachineConfigs {
 		p.line("Riser %s the MachineConfig %s, so OpenShift drains and reboots %s of MachineConfigPool %s: %s",
-			verbs[change.Action], change.Name, count(len(change.Nodes), "node"), checks.List(change.Pools), checks.List(change.Nodes))
+			verbs[change.Action], change.Name, checks.Count(len(change.Nodes), "node"), checks.List(change.Pools), checks.List(change.Nodes))
 		p.line("  That drain may evict any pod there, and is not in the counts below")
 		p.gap()
 	}

@@ -39,7 +39,7 @@ func drawPlan(p *page, report preview.Report) {
 	}
 	drawMachineConfigs(p, report)
 	p.line("%s: %d to change, %d of them disruptively; %s may be evicted; %d with problems.",
-		count(len(report.Nodes), "node"), changing, disrupted, count(evictions, "pod"), withProblems)
+		checks.Count(len(report.Nodes), "node"), changing, disrupted, checks.Count(evictions, "pod"), withProblems)
 }
 
 func drawGroup(p *page, nodes []*preview.Node) {
@@ -180,6 +180,6 @@ func drawPods(p *page, title string, nodes []*preview.Node, lines func(*preview.
 		}
 	}
 	if len(nodes) > maxPodLines {
-		p.line("    and pods on %s", count(len(nodes)-maxPodLines, "more node"))
+		p.line("    and pods on %s", checks.Count(len(nodes)-maxPodLines, "more node"))
 	}
 }

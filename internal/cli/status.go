@@ -32,9 +32,7 @@ func statusCommand() *cobra.Command {
 		}
 		v := fleetView()
 		if len(args) == 1 {
-			if v, err = nodeView(args[0]); err != nil {
-				return err
-			}
+			v = nodeView(args[0])
 		}
 		if *watching {
 			return c.watch(cmd.Context(), v, newScreen(cmd.OutOrStdout(), cmd.ErrOrStderr(), output))

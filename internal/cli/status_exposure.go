@@ -30,7 +30,7 @@ func findExposure(nodes []*v1alpha1.DeviceNode) (found *exposure) {
 func (e *exposure) draw(p *page) {
 	if e != nil {
 		p.gap()
-		p.line("GPUs are exposed on %s: %s", count(len(e.Names), "node"), checks.List(e.Names))
+		p.line("GPUs are exposed on %s: %s", checks.Count(len(e.Names), "node"), checks.List(e.Names))
 		p.line("  %s: %s", e.Names[0], e.Message)
 	}
 }

@@ -27,7 +27,7 @@ func (s fleetStatus) draw(p *page) {
 		p.line("There is no DeviceNode. The operator makes one for each Node: see whether riser-operator is running.")
 	}
 	for _, group := range s.Nodes {
-		p.line("%s (%s): %s", group.Reason, count(len(group.Names), "node"), checks.List(group.Names))
+		p.line("%s (%s): %s", group.Reason, checks.Count(len(group.Names), "node"), checks.List(group.Names))
 		if group.Reason != string(v1alpha1.ReasonReady) {
 			p.line("  %s: %s", group.Names[0], group.Message)
 		}

@@ -73,6 +73,6 @@ func drawFaults(p *page, faults []nodeFault) {
 		p.line("  %s: %s", fault.Node, checks.Fault(fault.DeviceFault))
 	}
 	if len(faults) > maxFaultLines {
-		p.line("  and %s", count(len(faults)-maxFaultLines, "more fault"))
+		p.line("  and %s", checks.Count(len(faults)-maxFaultLines, "more fault"))
 	}
 }

@@ -6,8 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
@@ -38,16 +36,12 @@ type nodeStatus struct {
 }
 
 // nodeView judges the node from the objects themselves, so the verdict is right even while the operator is down.
-func nodeView(name string) (view, error) {
-	agents, err := labels.Parse(checks.AgentSelector)
-	if err != nil {
-		return view{}, fmt.Errorf("parsing the agents' selector: %w", err)
-	}
+func nodeView(name string) view {
 	named := client.MatchingFields{"metadata.name": name}
 	queries := []query{
 		queryDeviceNodes(named),
 		queryNodes(named),
-		queryPods(client.MatchingFields{"spec.nodeName": name}, client.MatchingLabelsSelector{Selector: agents}),
+		queryPods(client.MatchingFields{"spec.nodeName": name}, client.MatchingLabels(checks.AgentLabels())),
 		querySlices(name),
 	}
 	return view{queries: queries, summarise: func(objects []client.Object) (result, error) {
@@ -67,7 +61,7 @@ func nodeView(name string) (view, error) {
 		}
 		status := summariseNode(state)
 		return result{data: status, draw: status.draw}, nil
-	}}, nil
+	}}
 }
 
 func summariseNode(state checks.State) nodeStatus {
@@ -88,7 +82,7 @@ func summariseNode(state checks.State) nodeStatus {
 		status.Drivers = append(status.Drivers, state.DeviceNode.Status.Drivers...)
 		status.GPUsExposed = state.DeviceNode.Status.Host.GPUsExposed
 		status.Faults = append(status.Faults, state.DeviceNode.Status.Faults...)
-		if c := meta.FindStatusCondition(state.DeviceNode.Status.Conditions, v1alpha1.ConditionUnlabelled); c != nil {
+		if c := state.Condition(v1alpha1.ConditionUnlabelled); c != nil {
 			status.Unlabelled = c.Message
 		}
 	}

@@ -59,13 +59,5 @@ func (p *page) table(indent string, rows [][]string) {
 	}
 }
 
-// count puts a number before a noun that takes an s.
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
-}
-
 // itoa is for table cells.
 func itoa[N ~int | ~int32 | ~int64](n N) string { return strconv.FormatInt(int64(n), 10) }

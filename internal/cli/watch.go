@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -22,23 +23,22 @@ const (
 
 // mirror is a live copy of the objects of a query. An informer would not tell when the copy is stale.
 type mirror struct {
-	mu sync.Mutex
 	// objects is nil until the first list has returned.
 	objects map[client.ObjectKey]client.Object
 	// err says why the objects are no longer followed.
 	err error
 }
 
-// follow keeps m current until ctx ends, and calls changed after each change.
-func (c *cluster) follow(ctx context.Context, q query, m *mirror, changed func()) {
+// follow keeps m current until ctx ends. Only the receiver of updates touches m, so m needs no lock.
+func (c *cluster) follow(ctx context.Context, q query, m *mirror, updates chan<- func()) {
 	update := func(change func()) {
-		m.mu.Lock()
-		change()
-		m.mu.Unlock()
-		changed()
+		select {
+		case updates <- change:
+		case <-ctx.Done():
+		}
 	}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if err := c.listAndWatch(ctx, q, m, update); err != nil {
+		if err := c.listAndWatch(ctx, q, m, update); err != nil && ctx.Err() == nil {
 			update(func() { m.err = err })
 		}
 	}, reconnectInterval)
@@ -79,55 +79,41 @@ func (c *cluster) watch(ctx context.Context, v view, s *screen) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	dirty := make(chan struct{}, 1)
-	mirrors := make([]mirror, len(v.queries))
+	updates, mirrors := make(chan func()), make([]mirror, len(v.queries))
 	for i, q := range v.queries {
-		followers.Go(func() {
-			c.follow(ctx, q, &mirrors[i], func() {
-				select {
-				case dirty <- struct{}{}:
-				default:
-				}
-			})
-		})
+		followers.Go(func() { c.follow(ctx, q, &mirrors[i], updates) })
 	}
+	var frame <-chan time.Time // The channel is nil while no frame is due.
 	for {
 		select {
-		case <-dirty:
 		case <-ctx.Done():
-		}
-		objects, complete, stale := snapshot(mirrors)
-		switch {
-		case ctx.Err() != nil:
 			return nil // An interrupt is how a watch is meant to end.
-		case !complete && stale != nil:
-			return stale
-		case !complete:
-			continue
+		case update := <-updates:
+			if update(); frame == nil {
+				frame = time.After(frameInterval)
+			}
+		case <-frame:
+			frame = nil
+			if err := showMirrors(mirrors, v, s); err != nil {
+				return err
+			}
 		}
-		r, err := v.summarise(objects)
-		if err != nil {
-			return err
-		}
-		if err := s.show(r, stale); err != nil {
-			return err
-		}
-		time.Sleep(frameInterval)
 	}
 }
 
-// snapshot returns the mirrors' objects, whether all have been listed, and the first of their errors.
-func snapshot(mirrors []mirror) (objects []client.Object, complete bool, stale error) {
-	complete = true
-	for i := range mirrors {
-		m := &mirrors[i]
-		m.mu.Lock()
-		objects = slices.AppendSeq(objects, maps.Values(m.objects))
-		complete = complete && m.objects != nil
-		if stale == nil {
-			stale = m.err
-		}
-		m.mu.Unlock()
+// showMirrors shows a frame once every query has been listed. Before that, a failure ends the watch.
+func showMirrors(mirrors []mirror, v view, s *screen) error {
+	var objects []client.Object
+	var stale error
+	for _, m := range mirrors {
+		objects, stale = slices.AppendSeq(objects, maps.Values(m.objects)), cmp.Or(stale, m.err)
 	}
-	return objects, complete, stale
+	if slices.ContainsFunc(mirrors, func(m mirror) bool { return m.objects == nil }) {
+		return stale
+	}
+	r, err := v.summarise(objects)
+	if err != nil {
+		return err
+	}
+	return s.show(r, stale)
 }

@@ -11,17 +11,10 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/google/uuid"
-	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/clock"
-	virtv1 "kubevirt.io/api/core/v1"
 	ctrlcache "sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/config"
@@ -29,7 +22,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/metrics"
 	"riser.io/riser/internal/operator/assign"
 	"riser.io/riser/internal/operator/cache"
@@ -102,30 +94,29 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 }
 
 func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, opts Options) error {
-	events, clock := mgr.GetEventRecorder(name), opts.Clock
-	reporter := fleet.Reporter{Client: mgr.GetClient(), Events: events, Clock: clock}
-	kinds, err := foreign.Register(ctx, mgr)
+	env := fleet.Env{Manager: mgr, View: view, Client: mgr.GetClient(), Events: mgr.GetEventRecorder(name), Clock: opts.Clock, Namespace: opts.Namespace}
+	kinds, err := foreign.Register(ctx, env)
 	if err != nil {
 		return err
 	}
 	if opts.WebhookAddress != "" {
-		err = inject.Register(mgr, view, kinds, opts.Namespace, opts.WebhookAddress, clock)
+		err = inject.Register(env, kinds, opts.WebhookAddress)
 	}
-	openShift, openShiftErr := openshift.Register(mgr, view, kinds, opts.Namespace, reporter)
-	allowList, allowListErr := kubevirt.Register(mgr, view, kinds, reporter)
-	classes, classesErr := deviceclass.Register(mgr, view, reporter)
-	assigner, assignErr := assign.Register(mgr, view, openShift)
+	openShift, openShiftErr := openshift.Register(env, kinds)
+	allowList, allowListErr := kubevirt.Register(env, kinds)
+	classes, classesErr := deviceclass.Register(env)
+	assigner, assignErr := assign.Register(env, openShift)
 	return errors.Join(
 		err, openShiftErr, allowListErr, classesErr, assignErr,
-		rollout.Register(mgr, view, kinds, opts.Namespace, reporter),
-		labels.Register(mgr, view, reporter),
-		health.Register(mgr, view, reporter),
-		driver.Register(ctx, mgr, view, kinds, opts.Namespace, reporter),
-		withdraw.Register(mgr, view, clock),
-		readiness.Register(mgr, view, reporter),
-		policy.Register(mgr, view, assigner, reporter, openShift.Provider, allowList, classes),
-		network.Register(ctx, mgr, view, kinds, clock),
-		vmpool.Register(ctx, mgr, view, kinds, events, clock),
+		rollout.Register(env, kinds),
+		labels.Register(env),
+		health.Register(env),
+		driver.Register(ctx, env, kinds),
+		withdraw.Register(env),
+		readiness.Register(env),
+		policy.Register(env, assigner, openShift.Provider, allowList, classes),
+		network.Register(ctx, env, kinds),
+		vmpool.Register(ctx, env, kinds),
 	)
 }
 
@@ -143,13 +134,7 @@ func addProbes(mgr manager.Manager) error {
 }
 
 func newManager(restConfig *rest.Config, cacheOptions ctrlcache.Options, opts Options) (manager.Manager, error) {
-	scheme := runtime.NewScheme()
-	if err := errors.Join(
-		corev1.AddToScheme(scheme), resourcev1.AddToScheme(scheme), admissionv1.AddToScheme(scheme), metav1.AddMetaToScheme(scheme),
-		virtv1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme),
-	); err != nil {
-		return nil, err
-	}
+	mapper := fleet.Mapper(meta.RESTScopeRoot, foreign.Definition().GroupVersionKind())
 	webhook, narrowed := inject.Cached()
 	cacheOptions.ByObject[webhook] = narrowed
 	lease, err := newLease(restConfig, opts)
@@ -157,9 +142,9 @@ func newManager(restConfig *rest.Config, cacheOptions ctrlcache.Options, opts Op
 		return nil, err
 	}
 	return manager.New(restConfig, manager.Options{
-		Scheme:         scheme,
+		Scheme:         fleet.Scheme(),
 		Logger:         opts.Log,
-		MapperProvider: fixedMapper,
+		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return mapper, nil },
 		Cache:          cacheOptions,
 		// Several controllers write each DeviceNode. Without this they would often lose to one
 		// another, and pay for it in requests.
@@ -191,23 +176,4 @@ func newLease(config *rest.Config, opts Options) (resourcelock.Interface, error)
 	}
 	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + uuid.NewString()}
 	return resourcelock.NewFromKubeconfig(resourcelock.LeasesResourceLock, opts.Namespace, name, identity, config, opts.LeaseDuration*2/3)
-}
-
-// fixedMapper knows the operator's few kinds, so that it needs no discovery, and can start while
-// the API server is away.
-func fixedMapper(*rest.Config, *http.Client) (meta.RESTMapper, error) {
-	mapper := meta.NewDefaultRESTMapper([]schema.GroupVersion{corev1.SchemeGroupVersion, v1alpha1.GroupVersion})
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Node"), meta.RESTScopeRoot)
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
-	// A cache that is limited to one namespace looks up the scope of the list itself.
-	mapper.Add(corev1.SchemeGroupVersion.WithKind("PodList"), meta.RESTScopeNamespace)
-	mapper.Add(v1alpha1.GroupVersion.WithKind("DeviceNode"), meta.RESTScopeRoot)
-	mapper.Add(v1alpha1.GroupVersion.WithKind("DevicePolicy"), meta.RESTScopeRoot)
-	mapper.Add(v1alpha1.GroupVersion.WithKind("DeviceNetwork"), meta.RESTScopeNamespace)
-	mapper.Add(v1alpha1.GroupVersion.WithKind("VMNodePool"), meta.RESTScopeNamespace)
-	mapper.Add(resourcev1.SchemeGroupVersion.WithKind("ResourceSlice"), meta.RESTScopeRoot)
-	mapper.Add(resourcev1.SchemeGroupVersion.WithKind("DeviceClass"), meta.RESTScopeRoot)
-	mapper.Add(admissionv1.SchemeGroupVersion.WithKind("MutatingWebhookConfiguration"), meta.RESTScopeRoot)
-	mapper.Add(foreign.Definition().GroupVersionKind(), meta.RESTScopeRoot)
-	return mapper, nil
 }

@@ -81,9 +81,8 @@ func specFor(state checks.State, policies fleet.Policies) v1alpha1.DeviceNodeSpe
 // checkSelecting reports why the operator would keep from the node a policy that selects it.
 func (n *Node) checkSelecting(state checks.State, spec v1alpha1.DeviceNodeSpec, selecting fleet.Policies, edit Edit) {
 	state.DeviceNode = &v1alpha1.DeviceNode{Spec: &spec}
-	n.selectedBy = nil
+	n.selectedBy = selecting.Names()
 	for _, policy := range selecting {
-		n.selectedBy = append(n.selectedBy, policy.Name)
 		assigned, _ := fleet.Assigned(spec, policy.Name)
 		switch limit := assign.OverLimit(state, policy); {
 		case !edit.concerns(policy.Name):

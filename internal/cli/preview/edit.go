@@ -88,8 +88,5 @@ func approve(policy fleet.Policy) {
 }
 
 func named(policies []v1alpha1.DevicePolicy, name string) (v1alpha1.DevicePolicy, bool) {
-	if i := slices.IndexFunc(policies, func(policy v1alpha1.DevicePolicy) bool { return policy.Name == name }); i >= 0 {
-		return policies[i], true
-	}
-	return v1alpha1.DevicePolicy{}, false
+	return fleet.First(policies, func(policy v1alpha1.DevicePolicy) bool { return policy.Name == name })
 }

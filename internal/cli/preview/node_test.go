@@ -94,8 +94,16 @@ func (n *node) take(step device.Step) error {
 	case step.Spec.DividesGPU():
 		return n.scanner.Session(step.Function).Apply(n.t.Context(), step)
 	default:
-		return family.All().Apply(n.t.Context(), n.machine, step)
+		return n.rebind(step)
 	}
+}
+
+// rebind has the vendor's library let go of a GPU during the step, as the agent does. An unbind waits for all of a GPU's users.
+func (n *node) rebind(step device.Step) error {
+	if vendor := family.Vendors().Of(step.Function); vendor != nil {
+		defer n.scanner.Session(step.Function).Release(step.Function.Address, step.Function.Ref().Device())()
+	}
+	return family.All().Apply(n.t.Context(), n.machine, step)
 }
 
 // status passes the agent's report through JSON, as the API server does.
@@ -138,7 +146,7 @@ func pod(name string, wants corev1.ResourceName, edits ...func(*corev1.Pod)) *co
 	p := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, OwnerReferences: []metav1.OwnerReference{{Kind: "ReplicaSet", Name: name, Controller: new(true)}}},
 		Spec: corev1.PodSpec{NodeName: "a", Containers: []corev1.Container{{
-			Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{wants: resource.MustParse("1")}},
+			Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{wants: resource.MustParse("1")}},
 		}}},
 	}
 	for _, edit := range edits {

@@ -48,16 +48,7 @@ func (r Report) AddPod(pod *corev1.Pod) bool {
 // mayHold reports whether a pod asks for units of the kind that a claim describes. The API does not
 // say which units a pod has, so the pod counts as the holder of them all.
 func mayHold(pod *corev1.Pod, claim device.PoolAssignment) bool {
-	claims := claim.API == v1alpha1.APIDRA && len(pod.Spec.ResourceClaims) > 0
-	return claims || requests(pod, claim.Resource)
-}
-
-func requests(pod *corev1.Pod, resource string) bool {
-	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
-		// The API server gives an extended resource a request that equals its limit.
-		quantity := container.Resources.Requests[corev1.ResourceName(resource)]
-		return !quantity.IsZero()
-	})
+	return checks.MayHold(pod, claim.Resource, claim.API)
 }
 
 // JudgePods plans each node again with its pods as holders, and lists what its changes do to them.
@@ -92,7 +83,7 @@ func (n *Node) judgePods(instances Instances) {
 	offers := slices.Collect(maps.Values(n.input.State.Offers))
 	for _, pod := range n.pods {
 		// A pod that has only claims may have them all on another driver, and so hold nothing.
-		requestsUnits := slices.ContainsFunc(offers, func(offer plan.Offer) bool { return requests(pod, offer.Assignment.Resource) })
+		requestsUnits := slices.ContainsFunc(offers, func(offer plan.Offer) bool { return checks.RequestsResource(pod, offer.Assignment.Resource) })
 		name := pod.Namespace + "/" + pod.Name
 		var evicted, awaited bool
 		var guard *checks.Guard
@@ -105,7 +96,7 @@ func (n *Node) judgePods(instances Instances) {
 			evictsBystander := mayStandBy && change.Reboot && checks.StoppedByReboot(pod)
 			switch {
 			case evictsHolder, evictsBystander:
-				own := guardOf(pod, instances, n.alsoEvict(change))
+				own := guardOf(pod, instances, n.policies.AlsoEvict(change.Policies))
 				evicted, guard = evicted || own == nil, cmp.Or(guard, own)
 			case holds:
 				awaited = true
@@ -138,13 +129,4 @@ func guardOf(pod *corev1.Pod, instances Instances, alsoEvict []v1alpha1.FragileP
 		alsoEvict = append(slices.Clone(alsoEvict), v1alpha1.VirtualMachines)
 	}
 	return checks.GuardOf(pod, instances[types.NamespacedName{Namespace: pod.Namespace, Name: checks.VirtualMachine(pod)}], alsoEvict)
-}
-
-func (n *Node) alsoEvict(change v1alpha1.Change) []v1alpha1.FragilePods {
-	var policies []*v1alpha1.DevicePolicy
-	for _, name := range change.Policies {
-		policy, _ := n.policies.Named(name)
-		policies = append(policies, policy.DevicePolicy)
-	}
-	return checks.AlsoEvict(policies)
 }

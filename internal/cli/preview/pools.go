@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/plan"
 )
 
@@ -48,10 +49,8 @@ func (n *Node) comparePools(baseline *plan.Plan) {
 }
 
 func poolNamed(p *plan.Plan, resource string) plan.Pool {
-	if i := slices.IndexFunc(p.Pools, func(pool plan.Pool) bool { return pool.ResourceName == resource }); i >= 0 {
-		return p.Pools[i]
-	}
-	return plan.Pool{}
+	pool, _ := fleet.First(p.Pools, func(pool plan.Pool) bool { return pool.ResourceName == resource })
+	return pool
 }
 
 // wantedAPI returns the API of the node's first pool of that name, and whether the spec has such a pool.

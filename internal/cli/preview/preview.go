@@ -58,6 +58,6 @@ func compile(objects []v1alpha1.DevicePolicy) fleet.Policies {
 	for i := range objects {
 		policies = append(policies, fleet.NewPolicy(&objects[i]))
 	}
-	slices.SortFunc(policies, func(a, b fleet.Policy) int { return v1alpha1.ComparePrecedence(a.DevicePolicy, b.DevicePolicy) })
+	policies.Sort()
 	return policies
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -16,8 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
@@ -28,8 +27,6 @@ import (
 
 // OpenShift is the openshift controller's part in a node's reconcile.
 type OpenShift interface {
-	// Spec returns the node's spec.openShift.
-	Spec(*corev1.Node) *v1alpha1.OpenShiftSpec
 	// Report writes the condition MachineConfigMissing of a node with these policies, and returns its DeviceNode afterwards.
 	Report(context.Context, checks.State, []v1alpha1.AssignedPolicy, fleet.Policies) (*v1alpha1.DeviceNode, error)
 	// NodeChanges yields the nodes for which that condition may have changed.
@@ -38,9 +35,7 @@ type OpenShift interface {
 
 // Controller writes spec.policies, spec.released and spec.openShift, and what the annotations say of single devices.
 type Controller struct {
-	client    client.Client
-	live      client.Reader
-	view      *fleet.View
+	fleet.Env
 	openShift OpenShift
 
 	// working is held for reading by each reconcile, so that Flush can wait for them.
@@ -52,11 +47,11 @@ type Controller struct {
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, openShift OpenShift) (*Controller, error) {
-	c := &Controller{client: mgr.GetClient(), live: mgr.GetAPIReader(), view: view, openShift: openShift}
-	return c, fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "assign", fleet.NoParts)).WatchesRawSource(openShift.NodeChanges()).
+func Register(env fleet.Env, openShift OpenShift) (*Controller, error) {
+	c := &Controller{Env: env, openShift: openShift}
+	return c, env.NodeController("assign", fleet.PolicyEdits).WatchesRawSource(openShift.NodeChanges()).
 		// A DeviceClass can have a policy refused.
-		WatchesRawSource(fleet.EveryNode(mgr, &resourcev1.DeviceClass{})).Complete(c)
+		WatchesRawSource(env.EveryNode(&resourcev1.DeviceClass{})).Complete(fleet.Reconciler(c.reconcile))
 }
 
 // Flush waits for the reconciles that are under way. Those that follow see every policy that the
@@ -66,35 +61,35 @@ func (c *Controller) Flush() {
 	defer c.working.Unlock()
 }
 
-// Reconcile brings one node's DeviceNode in line with the policies.
-func (c *Controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+// reconcile brings one node's DeviceNode in line with the policies.
+func (c *Controller) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
 	c.working.RLock()
 	defer c.working.RUnlock()
 
-	s, err := c.view.State(ctx, req.Name)
+	s, err := c.View.State(ctx, key.Name)
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	if s.Node == nil || ownedByPredecessor(s) {
-		c.last.Delete(req.Name)
-		return fleet.Result(0, c.remove(ctx, s.DeviceNode))
+		c.last.Delete(key.Name)
+		return 0, c.remove(ctx, s.DeviceNode)
 	}
-	policies, err := c.view.Policies(ctx)
+	policies, err := c.View.Policies(ctx)
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	if err := c.findEmptySelectors(ctx, c.past(s), policies); err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
-	if s.DeviceNode == nil || s.DeviceNode.Spec == nil {
-		return fleet.Result(0, c.create(ctx, s, policies))
+	if !s.HasSpec() {
+		return 0, c.create(ctx, s, policies)
 	}
-	return fleet.Result(0, c.update(ctx, s, policies))
+	return 0, c.update(ctx, s, policies)
 }
 
 // past returns the node's state with its latest DeviceNode, if it has lost that or its spec.
 func (c *Controller) past(s checks.State) checks.State {
-	if last := c.last.Get(s.Node.Name); last != nil && (s.DeviceNode == nil || s.DeviceNode.Spec == nil) {
+	if last := c.last.Get(s.Node.Name); last != nil && !s.HasSpec() {
 		s.DeviceNode = last
 	}
 	return s
@@ -108,7 +103,6 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 		return nil
 	}
 	want := desired(past, policies)
-	want.Spec.OpenShift = c.openShift.Spec(s.Node)
 	mark(want, cmp.Or(s.DeviceNode, past.DeviceNode))
 	if s.DeviceNode != nil {
 		return c.patch(ctx, s.DeviceNode, want)
@@ -116,7 +110,7 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 	// An agent that found no record of its driver would withdraw the GPUs.
 	want.Spec.Drivers = past.Spec().Drivers
 	// The client decodes its answer into the object, which shares its pools with the cache.
-	if err := c.client.Create(ctx, want.DeepCopy()); err != nil {
+	if err := c.Client.Create(ctx, want.DeepCopy()); err != nil {
 		return fmt.Errorf("creating DeviceNode %s: %w", want.Name, err)
 	}
 	return nil
@@ -124,7 +118,6 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 
 func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.Policies) error {
 	want := desired(s, policies)
-	want.Spec.OpenShift = c.openShift.Spec(s.Node)
 	mark(want, s.DeviceNode)
 	want.Spec.Drivers, want.Spec.Slot = s.DeviceNode.Spec.Drivers, s.DeviceNode.Spec.Slot // Other controllers write these.
 	c.last.Set(want.Name, s.DeviceNode)
@@ -150,15 +143,13 @@ func withOwnAnnotations(annotations map[string]string, want *v1alpha1.DeviceNode
 }
 
 func (c *Controller) patch(ctx context.Context, have, want *v1alpha1.DeviceNode) error {
-	written, err := fleet.Patch(ctx, c.client, have, func(node *v1alpha1.DeviceNode) {
+	written, err := fleet.Patch(ctx, c.Client, have, "assigning the policies", func(node *v1alpha1.DeviceNode) {
 		node.OwnerReferences, node.Annotations, node.Spec = want.OwnerReferences, withOwnAnnotations(node.Annotations, want), want.Spec
 	})
-	if err != nil {
-		return fmt.Errorf("assigning policies to DeviceNode %s: %w", have.Name, err)
+	if err == nil {
+		c.last.Set(written.Name, written)
 	}
-	c.last.Set(written.Name, written)
-	logHolds(ctx, have, written)
-	return nil
+	return err
 }
 
 // remove deletes a DeviceNode whose Node is gone, without waiting for the garbage collector.
@@ -167,11 +158,11 @@ func (c *Controller) remove(ctx context.Context, orphan *v1alpha1.DeviceNode) er
 		return nil
 	}
 	// The cache may merely not have seen the Node yet.
-	node, err := fleet.Find[corev1.Node](ctx, c.live, orphan.Name)
-	if err != nil || (node != nil && !ownedByPredecessor(checks.State{Node: node, DeviceNode: orphan})) {
+	node, err := fleet.Find[corev1.Node](ctx, c.Manager.GetAPIReader(), orphan.Name)
+	if hasOwner := node != nil && !ownedByPredecessor(checks.State{Node: node, DeviceNode: orphan}); err != nil || hasOwner {
 		return err
 	}
-	err = c.client.Delete(ctx, orphan.DeepCopy(), client.Preconditions{UID: &orphan.UID}, client.DisableReadYourWritesConsistency)
+	err = c.Client.Delete(ctx, orphan.DeepCopy(), client.Preconditions{UID: &orphan.UID}, client.DisableReadYourWritesConsistency)
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting DeviceNode %s: %w", orphan.Name, err)
 	}
@@ -195,6 +186,9 @@ func desired(s checks.State, policies fleet.Policies) *v1alpha1.DeviceNode {
 			},
 		},
 		Spec: new(Spec(s, policies)),
+	}
+	if checks.OnOpenShift(s.Node) {
+		want.Spec.OpenShift = &v1alpha1.OpenShiftSpec{}
 	}
 	withdraw.Record(want, s.DeviceNode)
 	return want

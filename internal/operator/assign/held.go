@@ -6,10 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
@@ -30,7 +27,7 @@ func (c *Controller) findEmptySelectors(ctx context.Context, s checks.State, pol
 		known := c.selections.Get(policy.Name)
 		if !known.policy.SameSpec(policy.DevicePolicy) {
 			var nodes corev1.NodeList
-			if err := c.client.List(ctx, &nodes); err != nil {
+			if err := c.Client.List(ctx, &nodes); err != nil {
 				return fmt.Errorf("listing Nodes: %w", err)
 			}
 			known = selection{policy, !slices.ContainsFunc(nodes.Items, func(node corev1.Node) bool { return policy.Matches(&node) })}
@@ -39,13 +36,4 @@ func (c *Controller) findEmptySelectors(ctx context.Context, s checks.State, pol
 		policies[i].SelectsNone = known.none
 	}
 	return nil
-}
-
-// logHolds logs each policy that a write has begun to hold on a node.
-func logHolds(ctx context.Context, before, after *v1alpha1.DeviceNode) {
-	for _, policy := range after.Spec.Policies {
-		if was, _ := fleet.Assigned(ptr.Deref(before.Spec, v1alpha1.DeviceNodeSpec{}), policy.Name); policy.HeldSelector != "" && was.HeldSelector == "" {
-			log.FromContext(ctx).Info("Holding an edit that selects no node", "node", after.Name, "policy", policy.Name, "selector", policy.HeldSelector)
-		}
-	}
 }

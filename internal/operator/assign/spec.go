@@ -14,7 +14,7 @@ import (
 
 // UpToDate reports whether the node's spec holds every policy that selects the node, as it is now.
 func UpToDate(s checks.State, policies fleet.Policies) bool {
-	return s.DeviceNode != nil && s.DeviceNode.Spec != nil && !awaitsFinalizer(s, policies) &&
+	return s.HasSpec() && !awaitsFinalizer(s, policies) &&
 		!slices.ContainsFunc(policies, func(p fleet.Policy) bool { return unaccounted(s, p) }) &&
 		equality.Semantic.DeepEqual(s.DeviceNode.Spec.Policies, assigned(s, policies))
 }
@@ -60,8 +60,9 @@ func assigned(s checks.State, policies fleet.Policies) []v1alpha1.AssignedPolicy
 		} else if policy.SelectorErr == nil {
 			existing.HeldSelector = ""
 		}
-		switch unfit := policy.Refusal != nil || !policy.Assignable(); {
-		case incumbent && (unfit || held || policy.SelectorErr != nil):
+		unfit := policy.Refusal != nil || !policy.Assignable()
+		switch keepsVersion := unfit || held || policy.SelectorErr != nil; {
+		case incumbent && keepsVersion:
 			c.wanted = asCautious(existing, c.wanted)
 			c.size = fleet.SizeOf(c.wanted)
 		case unfit:
@@ -127,9 +128,11 @@ func Released(s checks.State, policies fleet.Policies, wanted []v1alpha1.Assigne
 	for _, name := range slices.Sorted(maps.Keys(left)) {
 		how := left[name]
 		if policy, exists := policies.Named(name); exists {
-			suspect := how.Held || unaccounted(s, policy) && (policy.SelectsNone || policy.Refusal != nil)
+			editWaits := policy.SelectsNone || policy.Refusal != nil
+			newlyHeld := editWaits && unaccounted(s, policy)
+			held := how.Held || newlyHeld
 			how = policy.Assignment().Release()
-			how.Held = suspect && !policy.Deleting() && !policy.Approved()
+			how.Held = held && !policy.Deleting() && !policy.Approved()
 		}
 		if how.Name != "" {
 			entries = append(entries, how)

@@ -4,13 +4,11 @@
 package cache
 
 import (
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -36,20 +34,16 @@ type Cache struct {
 }
 
 // New returns the cache of an operator in a namespace.
-func New(config *rest.Config, namespace string) (*Cache, error) {
-	agents, err := labels.Parse(checks.AgentSelector)
-	if err != nil {
-		return nil, fmt.Errorf("parsing the agents' selector: %w", err)
-	}
+func New(config *rest.Config, namespace string) (c *Cache, err error) {
 	config = rest.CopyConfig(config)
 	config.APIPath, config.GroupVersion, config.NegotiatedSerializer = "/apis", &v1alpha1.GroupVersion, scheme.Codecs.WithoutConversion()
-	c := &Cache{}
+	c = &Cache{}
 	c.Options = ctrlcache.Options{
 		NewInformer:                  c.newInformer,
 		DefaultTransform:             new(interner).transform,
 		DefaultUnsafeDisableDeepCopy: new(true),
 		ByObject: map[client.Object]ctrlcache.ByObject{
-			&corev1.Pod{}:               {Namespaces: map[string]ctrlcache.Config{namespace: {}}, Label: agents},
+			&corev1.Pod{}:               {Namespaces: map[string]ctrlcache.Config{namespace: {}}, Label: checks.AgentLabels().AsSelector()},
 			&resourcev1.ResourceSlice{}: {Field: fields.OneTermEqualSelector(resourcev1.ResourceSliceSelectorDriver, v1alpha1.DRADriver)},
 		},
 	}

@@ -50,7 +50,7 @@ func (s State) onlyWaitsForHolders() bool {
 		return false
 	}
 	evictsNobody := change.Drain != v1alpha1.DrainEvict || !slices.ContainsFunc(change.Holders, func(h v1alpha1.Holder) bool { return !h.WaitOnly })
-	return evictsNobody && (problems[0].Reason == v1alpha1.ReasonRestoring || problems[0].Reason == v1alpha1.ReasonDeviceHeld)
+	return evictsNobody && slices.Contains([]v1alpha1.Reason{v1alpha1.ReasonRestoring, v1alpha1.ReasonDeviceHeld}, problems[0].Reason)
 }
 
 // Verdict returns the first check that fails or, if none does, one with the reason Ready.
@@ -114,7 +114,8 @@ func (s State) withDriverCause(problem v1alpha1.Problem) v1alpha1.Problem {
 }
 
 func (s State) checkKubelet() Check {
-	if pool, behind := s.unadvertised(); behind && (pool.API == v1alpha1.APIDRA || s.published(pool.ResourceName) > 0) {
+	pool, behind := s.unadvertised()
+	if throughDRA := pool.API == v1alpha1.APIDRA || s.published(pool.ResourceName) > 0; behind && throughDRA {
 		return fail("Kubelet", v1alpha1.ReasonResourceSlicePending, fmt.Sprintf(
 			"The agent offers %d of %s through %s, but the node's ResourceSlices show %d, and its status %d. If this lasts, see the agent's log.",
 			pool.Count, pool.ResourceName, cmp.Or(pool.API, v1alpha1.APIDevicePlugin), s.published(pool.ResourceName), s.allocatable(pool.ResourceName)))

@@ -119,6 +119,20 @@ func VirtualMachine(pod *corev1.Pod) string {
 	return pod.Annotations[virtv1.DomainAnnotation]
 }
 
+// RequestsResource reports whether one of a pod's containers asks for an extended resource. The API server
+// accepts such a request only with a limit that equals it.
+func RequestsResource(pod *corev1.Pod, resource string) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+		return !c.Resources.Limits.Name(corev1.ResourceName(resource), "").IsZero()
+	})
+}
+
+// MayHold reports whether a pod asks for units of a pool. Any claim counts as a claim on each DRA pool.
+func MayHold(pod *corev1.Pod, resource string, api v1alpha1.API) bool {
+	claims := api == v1alpha1.APIDRA && len(pod.Spec.ResourceClaims) > 0
+	return claims || RequestsResource(pod, resource)
+}
+
 // PodReady reports whether a pod is Ready, and is not being deleted.
 func PodReady(pod corev1.Pod) bool {
 	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {

@@ -24,7 +24,5 @@ func (s State) For(policy string) State {
 
 // lists reports whether a policy has a pool in the node's spec.
 func (s State) lists(policy, resource string) bool {
-	return slices.ContainsFunc(s.Spec().Policies, func(assigned v1alpha1.AssignedPolicy) bool {
-		return assigned.Name == policy && slices.ContainsFunc(assigned.Pools, func(pool v1alpha1.Pool) bool { return pool.ResourceName == resource })
-	})
+	return slices.ContainsFunc(s.Spec().Policies, func(p v1alpha1.AssignedPolicy) bool { return p.Name == policy && p.HasPool(resource) })
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"riser.io/riser/api/v1alpha1"
@@ -37,4 +39,9 @@ func (s State) checkRuntime() []Check {
 		return []Check{fail("Devices", v1alpha1.ReasonCDIDisabled, why)}
 	}
 	return nil
+}
+
+// OnOpenShift reports whether a Node has the label that OpenShift gives all of its nodes.
+func OnOpenShift(node *corev1.Node) bool {
+	return metav1.HasLabel(node.ObjectMeta, "node.openshift.io/os_id")
 }

@@ -6,13 +6,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
 	"riser.io/riser/api/v1alpha1"
 )
 
-// AgentSelector is the label selector of the agents' pods.
-const AgentSelector = "app.kubernetes.io/name=riser,app.kubernetes.io/component=agent"
+// AgentLabels are the labels that select the agents' pods.
+func AgentLabels() labels.Set {
+	return labels.Set{"app.kubernetes.io/name": "riser", "app.kubernetes.io/component": "agent"}
+}
 
 // State is what the cluster knows about one node.
 type State struct {
@@ -38,6 +41,14 @@ func (s State) NodeReady() bool {
 // Live reports whether the Node and an agent pod on it are Ready, so that a report can be expected.
 func (s State) Live() bool { return s.NodeReady() && slices.ContainsFunc(s.Agents, PodReady) }
 
+// HasSpec reports whether the node has a DeviceNode, and the operator has written its spec.
+func (s State) HasSpec() bool { return s.DeviceNode != nil && s.DeviceNode.Spec != nil }
+
+// HasProblem reports whether the agent's report has a problem with one of the reasons.
+func (s State) HasProblem(reasons ...v1alpha1.Reason) bool {
+	return slices.ContainsFunc(s.DeviceNode.Status.Problems, func(p v1alpha1.Problem) bool { return slices.Contains(reasons, p.Reason) })
+}
+
 // Reported reports whether an agent has ever written to this DeviceNode.
 func (s State) Reported() bool {
 	return s.DeviceNode != nil && s.DeviceNode.Status.ObservedGeneration > 0
@@ -46,7 +57,8 @@ func (s State) Reported() bool {
 // Vouched reports whether the DeviceNode can be taken at its word on what the Node should show:
 // it has no policy, or an agent has reported on it. One that was just made anew cannot.
 func (s State) Vouched() bool {
-	return s.DeviceNode != nil && s.DeviceNode.Spec != nil && (len(s.DeviceNode.Spec.Policies) == 0 || s.Reported())
+	known := len(s.Spec().Policies) == 0 || s.Reported()
+	return s.HasSpec() && known
 }
 
 // Current reports whether the Node is Ready, and its running agent has reported on the current
@@ -77,7 +89,7 @@ func (s State) Change() *v1alpha1.Change {
 
 // Spec returns the DeviceNode's spec, which is empty if there is none.
 func (s State) Spec() v1alpha1.DeviceNodeSpec {
-	if s.DeviceNode == nil || s.DeviceNode.Spec == nil {
+	if !s.HasSpec() {
 		return v1alpha1.DeviceNodeSpec{}
 	}
 	return *s.DeviceNode.Spec
@@ -99,7 +111,7 @@ func (s State) Tainted(key string) bool {
 // agentPending says why the report is not current. It is empty if the report is.
 func (s State) agentPending() string {
 	switch {
-	case s.DeviceNode == nil || s.DeviceNode.Spec == nil:
+	case !s.HasSpec():
 		return "The operator has not written the node's DeviceNode yet. If this lasts, see the log of riser-operator."
 	case len(s.Agents) == 0:
 		return "No agent pod is on the node. If this lasts, see whether the DaemonSet riser-agent selects it."
@@ -125,7 +137,7 @@ func (s State) unadvertised() (v1alpha1.PoolStatus, bool) {
 		if pool.API == v1alpha1.APIDRA {
 			shown, elsewhere = elsewhere, shown
 		}
-		if (shown != int64(pool.Count) || elsewhere != 0) && !s.mayBeAnothers(pool) {
+		if differs := shown != int64(pool.Count) || elsewhere != 0; differs && !s.mayBeAnothers(pool) {
 			return pool, true
 		}
 	}
@@ -156,9 +168,7 @@ func PoolOf(device resourcev1.Device) string {
 // mayBeAnothers reports whether what the Node shows of a pool can be another plugin's: the agent
 // offers none of it, and has either met such a plugin or only waits for the pool's last holders.
 func (s State) mayBeAnothers(pool v1alpha1.PoolStatus) bool {
-	foreign := slices.ContainsFunc(s.DeviceNode.Status.Problems, func(p v1alpha1.Problem) bool { return p.Reason == v1alpha1.ReasonForeignOwner })
-	wanted := slices.ContainsFunc(s.Spec().Policies, func(policy v1alpha1.AssignedPolicy) bool {
-		return slices.ContainsFunc(policy.Pools, func(p v1alpha1.Pool) bool { return p.ResourceName == pool.ResourceName })
-	})
-	return pool.Count == 0 && (foreign || !wanted)
+	wanted := slices.ContainsFunc(s.Spec().Policies, func(policy v1alpha1.AssignedPolicy) bool { return policy.HasPool(pool.ResourceName) })
+	yielded := !wanted || s.HasProblem(v1alpha1.ReasonForeignOwner)
+	return pool.Count == 0 && yielded
 }

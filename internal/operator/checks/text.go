@@ -37,3 +37,11 @@ func Fault(fault v1alpha1.DeviceFault) string {
 
 // Sentence ends the text with one full stop.
 func Sentence(text string) string { return strings.TrimSuffix(text, ".") + "." }
+
+// Count puts a number before a noun that takes an s.
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

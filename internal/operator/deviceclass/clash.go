@@ -19,7 +19,7 @@ func Clash(policy fleet.Policy, policies fleet.Policies, classes []resourcev1.De
 	}
 	all := slices.DeleteFunc(slices.Clone(policies), func(p fleet.Policy) bool { return p.Name == policy.Name })
 	all = append(all, policy)
-	slices.SortFunc(all, func(a, b fleet.Policy) int { return v1alpha1.ComparePrecedence(a.DevicePolicy, b.DevicePolicy) })
+	all.Sort()
 	owners := ownersOf(all, classes)
 	for _, resource := range resources {
 		name := v1alpha1.DeviceClassName(resource)

@@ -11,7 +11,6 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/fleet"
@@ -29,12 +28,12 @@ type controller struct {
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, reporter fleet.Reporter) (*fleet.Provider, error) {
-	c := &controller{client: mgr.GetClient(), offers: view.Offers()}
+func Register(env fleet.Env) (*fleet.Provider, error) {
+	c := &controller{client: env.Client, offers: env.View.Offers()}
 	provider := &fleet.Provider{Condition: v1alpha1.ConditionDeviceClassesReady, Needs: needs, Provide: c.provide, Warning: c.warning}
-	b := provider.Controller(mgr, "deviceclass", view, reporter)
-	view.Vet(c.refuseClashes)
-	return provider, b.Watches(&resourcev1.DeviceClass{}, fleet.Call(provider.Wake)).WatchesRawSource(c.offers.OnChange(mgr, provider.Wake)).Complete(provider)
+	b := provider.Controller(env, "deviceclass")
+	env.View.Vet(c.refuseClashes)
+	return provider, b.Watches(&resourcev1.DeviceClass{}, fleet.Call(provider.Wake)).WatchesRawSource(c.offers.OnChange(env, provider.Wake)).Complete(fleet.Reconciler(provider.Run))
 }
 
 // refuseClashes keeps a policy from its nodes while one of its pools can have no class. Its units would

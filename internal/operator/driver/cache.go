@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"errors"
 	"net/http"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,8 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,13 +23,15 @@ import (
 // newCluster returns a client and a cache for the drivers' objects in the namespace. The manager's
 // own cache holds no pods but the agents', and must not depend on kinds that may be missing.
 func newCluster(ctx context.Context, mgr manager.Manager, namespace string) (cluster.Cluster, error) {
-	scheme := runtime.NewScheme()
 	ours, err := labels.Parse(variant.LabelComponent + " in (" + variant.Component + "," + pullerComponent + "," + kmm.WorkerComponent + ")")
-	if err := errors.Join(err, corev1.AddToScheme(scheme), appsv1.AddToScheme(scheme)); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	local, err := cluster.New(mgr.GetConfig(), func(o *cluster.Options) {
-		o.Scheme, o.Logger, o.HTTPClient, o.MapperProvider = scheme, mgr.GetLogger(), mgr.GetHTTPClient(), fixedMapper
+		o.Scheme, o.Logger, o.HTTPClient = mgr.GetScheme(), mgr.GetLogger(), mgr.GetHTTPClient()
+		o.MapperProvider = func(*rest.Config, *http.Client) (meta.RESTMapper, error) {
+			return fleet.Mapper(meta.RESTScopeNamespace, kmm.GVK(kmm.KindModule), kmm.GVK(kmm.KindImages)), nil
+		}
 		o.Client.Cache = &client.CacheOptions{Unstructured: true}
 		// A KMM that lacks a field must refuse it. Without its tolerations, say, a Module would be unloaded under its users.
 		o.Client.FieldValidation = metav1.FieldValidationStrict
@@ -48,20 +47,6 @@ func newCluster(ctx context.Context, mgr manager.Manager, namespace string) (clu
 	return local, local.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, fleet.NodeNameField, func(pod client.Object) []string {
 		return []string{pod.(*corev1.Pod).Spec.NodeName}
 	})
-}
-
-func fixedMapper(*rest.Config, *http.Client) (meta.RESTMapper, error) {
-	mapper := meta.NewDefaultRESTMapper(nil)
-	add := func(kind schema.GroupVersionKind, scope meta.RESTScope) {
-		mapper.Add(kind, scope)
-		// A cache that is limited to one namespace looks up the scope of the list itself.
-		mapper.Add(kind.GroupVersion().WithKind(kind.Kind+"List"), scope)
-	}
-	add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
-	add(appsv1.SchemeGroupVersion.WithKind("DaemonSet"), meta.RESTScopeNamespace)
-	add(kmm.GVK(kmm.KindModule), meta.RESTScopeNamespace)
-	add(kmm.GVK(kmm.KindImages), meta.RESTScopeNamespace)
-	return mapper, nil
 }
 
 func trim(object any) (any, error) {

@@ -13,10 +13,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -50,42 +49,39 @@ type installer interface {
 }
 
 type controller struct {
-	// client is for Nodes and DeviceNodes, and local for what is in the namespace.
-	client, local client.Client
-	namespace     string
-	view          *fleet.View
-	reporter      fleet.Reporter
-	installers    []installer
-	builds        *openshift.Builds
+	fleet.Env
+	// local is for the drivers' objects, which the manager's cache lacks.
+	local      client.Client
+	installers []installer
+	builds     *openshift.Builds
 	// nodes and sweeps wake the two controllers.
 	nodes, sweeps fleet.Trigger
 }
 
 // Register adds to the manager a controller for each node's drivers, and one that deletes what no node uses.
-func Register(ctx context.Context, mgr manager.Manager, view *fleet.View, others *foreign.Kinds, namespace string, reporter fleet.Reporter) error {
+func Register(ctx context.Context, env fleet.Env, others *foreign.Kinds) error {
+	mgr, namespace := env.Manager, env.Namespace
 	local, err := newCluster(ctx, mgr, namespace)
 	if err != nil {
 		return fmt.Errorf("setting up the drivers' cache: %w", err)
 	}
-	c := &controller{client: mgr.GetClient(), local: local.GetClient(), namespace: namespace, view: view, reporter: reporter}
-	c.builds = &openshift.Builds{Kinds: others, Clock: reporter.Clock}
-	kinds := newOptionalKinds(others, local.GetCache(), func(name string) { c.wakeUsers(ctx, name) })
+	c := &controller{Env: env, local: local.GetClient(), builds: &openshift.Builds{Kinds: others, Clock: env.Clock}}
+	kinds := &optionalKinds{kinds: others, cache: local.GetCache(), watched: map[schema.GroupVersionKind]bool{}, changed: func(name string) { c.wakeUsers(ctx, name) }}
 	for _, kind := range []string{kmm.KindModule, kmm.KindImages} {
 		others.Watch(foreign.Watch{Kind: kmm.GVK(kind).GroupKind(), Defined: func() { c.wakeUsers(ctx, string(v1alpha1.VendorAMD)) }})
 	}
 	c.installers = []installer{&nvidia.Installer{Client: c.local, Namespace: namespace}, kmm.NewInstaller(c.local, kinds, namespace)}
-	return errors.Join(mgr.Add(local), indexUses(ctx, mgr.GetFieldIndexer()), c.watchNodes(mgr, local.GetCache()), c.watchUses(mgr, local.GetCache()))
+	return errors.Join(mgr.Add(local), indexUses(ctx, mgr.GetFieldIndexer()), c.watchNodes(local.GetCache()), c.watchUses(local.GetCache()))
 }
 
-// Reconcile takes one node's drivers a step further.
-func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	s, err := c.view.State(ctx, req.Name)
-	if err != nil || s.Node == nil || s.DeviceNode == nil || s.DeviceNode.Spec == nil {
-		return fleet.Result(0, err)
+// reconcile takes one node's drivers a step further.
+func (c *controller) reconcile(ctx context.Context, s checks.State) (again time.Duration, err error) {
+	if !s.HasSpec() {
+		return 0, nil
 	}
 	var pods corev1.PodList
-	if err := c.local.List(ctx, &pods, client.MatchingFields{fleet.NodeNameField: req.Name}); err != nil {
-		return fleet.Result(0, fmt.Errorf("listing the driver pods of node %s: %w", req.Name, err))
+	if err := c.local.List(ctx, &pods, client.MatchingFields{fleet.NodeNameField: s.Node.Name}); err != nil {
+		return 0, fmt.Errorf("listing the driver pods of node %s: %w", s.Node.Name, err)
 	}
 
 	var (
@@ -93,7 +89,6 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 		edits    = fleet.LabelEdits{}
 		messages []string
 		reason   = v1alpha1.ReasonDriverPending
-		again    time.Duration
 	)
 	for _, installer := range c.installers {
 		t := &task{controller: c, installer: installer, State: s, pods: pods.Items}
@@ -119,14 +114,14 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	} else if err != nil {
 		problem = s.Condition(v1alpha1.ConditionDriverNotReady)
 	}
-	return fleet.Result(again, errors.Join(err, c.write(ctx, s, problem, entries, edits)))
+	return again, errors.Join(err, c.write(ctx, s, problem, entries, edits))
 }
 
 // write records an installation before it labels the Node for it. The record fails if the agent has
 // changed its mind meanwhile, so an agent never takes a node for empty while a driver is on its way.
 func (c *controller) write(ctx context.Context, s checks.State, problem *v1alpha1.Problem, entries []v1alpha1.DriverInstallation, edits fleet.LabelEdits) (err error) {
 	// The condition comes first, so that the cause is there when the agent reports a failure.
-	if s.DeviceNode, err = c.reporter.OnNode(ctx, s.DeviceNode, v1alpha1.ConditionDriverNotReady, problem); err != nil {
+	if s.DeviceNode, err = c.SetNodeCondition(ctx, s.DeviceNode, v1alpha1.ConditionDriverNotReady, problem); err != nil {
 		return err
 	}
 	if old := s.DeviceNode.Spec.Drivers; !slices.Equal(old, entries) {
@@ -136,14 +131,14 @@ func (c *controller) write(ctx context.Context, s checks.State, problem *v1alpha
 				return err
 			}
 		}
-		if _, err := fleet.Patch(ctx, c.client, s.DeviceNode, func(n *v1alpha1.DeviceNode) { n.Spec.Drivers = entries }); err != nil {
-			return fmt.Errorf("recording the drivers of DeviceNode %s: %w", s.Node.Name, err)
+		if _, err := fleet.Patch(ctx, c.Client, s.DeviceNode, "recording the drivers", func(n *v1alpha1.DeviceNode) { n.Spec.Drivers = entries }); err != nil {
+			return err
 		}
-		log.FromContext(ctx).Info("A node's drivers have changed", "node", s.Node.Name, "drivers", entries)
+		log.FromContext(ctx).Info("Changed a node's drivers", "node", s.Node.Name, "from", old, "to", entries)
 	}
 	if len(edits) > 0 {
-		if _, err := fleet.Patch(ctx, c.client, s.Node, edits.Apply); err != nil {
-			return fmt.Errorf("labelling Node %s for its drivers: %w", s.Node.Name, err)
+		if _, err := fleet.Patch(ctx, c.Client, s.Node, "changing the driver labels", edits.Apply); err != nil {
+			return err
 		}
 		log.FromContext(ctx).Info("Changed the labels that place driver pods", "node", s.Node.Name, "labels", edits)
 	}
@@ -160,12 +155,7 @@ func Leftover(s checks.State) bool {
 
 // reportOn returns the agent's word on a driver, which it has only if the node has the vendor's GPUs.
 func reportOn(node *v1alpha1.DeviceNode, vendor v1alpha1.Vendor) (v1alpha1.DriverStatus, bool) {
-	for _, report := range node.Status.Drivers {
-		if report.Vendor == vendor {
-			return report, true
-		}
-	}
-	return v1alpha1.DriverStatus{}, false
+	return fleet.First(node.Status.Drivers, func(report v1alpha1.DriverStatus) bool { return report.Vendor == vendor })
 }
 
 // wanted returns the digest of the driver that a node's policies ask for, if Riser installs that.

@@ -27,10 +27,6 @@ type optionalKinds struct {
 	watched map[schema.GroupVersionKind]bool
 }
 
-func newOptionalKinds(kinds *foreign.Kinds, cache cache.Cache, changed func(name string)) *optionalKinds {
-	return &optionalKinds{kinds: kinds, cache: cache, changed: changed, watched: map[schema.GroupVersionKind]bool{}}
-}
-
 // Served reports whether the kind exists, and starts or stops its watch to match.
 func (k *optionalKinds) Served(ctx context.Context, kind schema.GroupVersionKind) (bool, error) {
 	k.mu.Lock()
@@ -39,8 +35,7 @@ func (k *optionalKinds) Served(ctx context.Context, kind schema.GroupVersionKind
 	if err != nil || served == k.watched[kind] {
 		return served, err
 	}
-	object := &unstructured.Unstructured{}
-	object.SetGroupVersionKind(kind)
+	object := foreign.Object(kind, client.ObjectKey{})
 	if served {
 		err = k.watch(ctx, object)
 	} else {

@@ -28,7 +28,7 @@ const (
 
 // pull has the node fetch the variant's image.
 func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, error) {
-	want := puller(t.namespace, t.DeviceNode, v)
+	want := puller(t.Namespace, t.DeviceNode, v)
 	t.puller = want.Name
 	pulling := variant.Waiting("The node is pulling the %s driver's image %s.", t.Vendor(), v.Image)
 	i := slices.IndexFunc(t.pods, func(pod corev1.Pod) bool { return pod.Name == want.Name })
@@ -42,7 +42,7 @@ func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, e
 	pod := &t.pods[i]
 	switch trouble, troubled := variant.Trouble(pod); {
 	case pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded:
-		if t.reporter.Clock.Since(pod.CreationTimestamp.Time) >= retryAfter {
+		if t.Clock.Since(pod.CreationTimestamp.Time) >= retryAfter {
 			t.puller = ""
 		}
 		return variant.Failure("The kubelet has ended the pod that pulls %s. See `kubectl describe pod -n %s %s`.", v.Image, pod.Namespace, pod.Name), nil

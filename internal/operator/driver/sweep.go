@@ -69,7 +69,7 @@ func (c *controller) deleteIfUnused(ctx context.Context, object client.Object) e
 		deviceNodes v1alpha1.DeviceNodeList
 		users       = client.MatchingFields{usesField: object.GetName()}
 	)
-	if err := errors.Join(c.client.List(ctx, &nodes, users, client.Limit(1)), c.client.List(ctx, &deviceNodes, users, client.Limit(1))); err != nil {
+	if err := errors.Join(c.Client.List(ctx, &nodes, users, client.Limit(1)), c.Client.List(ctx, &deviceNodes, users, client.Limit(1))); err != nil {
 		return err
 	}
 	if len(nodes.Items)+len(deviceNodes.Items) > 0 || object.GetDeletionTimestamp() != nil {
@@ -94,7 +94,7 @@ func (c *controller) stillRuns(ctx context.Context, name string) (bool, error) {
 		if pod.DeletionTimestamp != nil {
 			continue
 		}
-		if err := c.client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &corev1.Node{}); !apierrors.IsNotFound(err) {
+		if err := c.Client.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &corev1.Node{}); !apierrors.IsNotFound(err) {
 			return true, err
 		}
 	}

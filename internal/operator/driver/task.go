@@ -187,7 +187,7 @@ func (t *task) ensure(ctx context.Context, digest string) (variant.Variant, vari
 // config returns the configuration with that digest, or nil. Policies that share a digest share its
 // objects, so every node takes the secrets of the same one: the first.
 func (t *task) config(ctx context.Context, digest string) (*v1alpha1.Drivers, error) {
-	policies, err := t.view.Policies(ctx)
+	policies, err := t.View.Policies(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -12,8 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
@@ -29,17 +27,20 @@ const (
 
 // watchNodes runs a node's reconcile when its own objects or driver pods change, and when an object
 // that it has a use for comes or goes.
-func (c *controller) watchNodes(mgr manager.Manager, local cache.Cache) error {
-	daemonSets := comesOrGoes(func(ctx context.Context, set client.Object) { c.wakeUsers(ctx, set.GetName()) })
-	return fleet.NodeController(mgr, "driver", fleet.Agents).
+func (c *controller) watchNodes(local cache.Cache) error {
+	daemonSets := handler.Funcs{
+		CreateFunc: func(ctx context.Context, e event.CreateEvent, _ fleet.Queue) { c.wakeUsers(ctx, e.Object.GetName()) },
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, _ fleet.Queue) { c.wakeUsers(ctx, e.Object.GetName()) },
+	}
+	return c.NodeController("driver", fleet.Agents).
 		WatchesRawSource(&c.nodes).
 		WatchesRawSource(source.Kind[client.Object](local, &corev1.Pod{}, fleet.ByNode())).
 		WatchesRawSource(source.Kind[client.Object](local, &appsv1.DaemonSet{}, daemonSets)).
-		Complete(c)
+		Complete(c.PerNode(c.reconcile))
 }
 
 // watchUses sweeps at the start, whenever a node gives up a use, and when a driver's pod has gone.
-func (c *controller) watchUses(mgr manager.Manager, local cache.Cache) error {
+func (c *controller) watchUses(local cache.Cache) error {
 	released := func(was []string, is ...string) {
 		if slices.ContainsFunc(was, func(name string) bool { return !slices.Contains(is, name) }) {
 			c.sweeps.Wake(everything, sweepAfter)
@@ -58,29 +59,22 @@ func (c *controller) watchUses(mgr manager.Manager, local cache.Cache) error {
 		defer c.sweeps.Wake(everything, sweepAfter)
 		return c.sweeps.Start(ctx, queue)
 	})
-	return fleet.Controller(mgr, "driver-sweep").
+	return c.Controller("driver-sweep").
 		WatchesRawSource(start).Watches(&corev1.Node{}, onRelease).Watches(&v1alpha1.DeviceNode{}, onRelease).
 		WatchesRawSource(source.Kind[client.Object](local, &corev1.Pod{}, onPodGone)).
-		Complete(reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-			return fleet.Result(0, c.sweep(ctx))
+		Complete(fleet.Reconciler(func(ctx context.Context, _ client.ObjectKey) (time.Duration, error) {
+			return 0, c.sweep(ctx)
 		}))
 }
 
 // wakeUsers queues the nodes that have a use for a variant or a vendor, and a sweep in case none has.
 func (c *controller) wakeUsers(ctx context.Context, name string) {
 	var users v1alpha1.DeviceNodeList
-	if err := c.client.List(ctx, &users, client.MatchingFields{usesField: name}); err != nil {
+	if err := c.Client.List(ctx, &users, client.MatchingFields{usesField: name}); err != nil {
 		log.FromContext(ctx).Error(err, "Listing the cached DeviceNodes")
 	}
 	for i := range users.Items {
 		c.nodes.Wake(users.Items[i].Name, 0)
 	}
 	c.sweeps.Wake(everything, sweepAfter)
-}
-
-func comesOrGoes(handle func(context.Context, client.Object)) handler.Funcs {
-	return handler.Funcs{
-		CreateFunc: func(ctx context.Context, e event.CreateEvent, _ fleet.Queue) { handle(ctx, e.Object) },
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, _ fleet.Queue) { handle(ctx, e.Object) },
-	}
 }

@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
@@ -85,8 +84,8 @@ func (o *Offers) List() []Offer {
 }
 
 // OnChange is a source that calls changed when List would return something else than it last did.
-func (o *Offers) OnChange(mgr manager.Manager, changed func()) source.Source {
-	return source.Kind[client.Object](mgr.GetCache(), &v1alpha1.DeviceNode{}, Call(func() {
+func (o *Offers) OnChange(env Env, changed func()) source.Source {
+	return source.Kind[client.Object](env.Manager.GetCache(), &v1alpha1.DeviceNode{}, Call(func() {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		if !slices.Equal(o.read, o.keys()) {

@@ -5,15 +5,14 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
 )
 
 // passthroughField indexes DeviceNodes by the VFIO pools in which they have units.
@@ -53,11 +52,8 @@ func (v *View) Passthrough(ctx context.Context, resource string) ([]Passthrough,
 
 // given reports whether the node's spec has a pool of that name, or had one that the node is yet to give up.
 func given(node *v1alpha1.DeviceNode, resource string) bool {
-	hasPool := func(p v1alpha1.AssignedPolicy) bool {
-		return slices.ContainsFunc(p.Pools, func(pool v1alpha1.Pool) bool { return pool.ResourceName == resource })
-	}
-	inSpec := node.Spec != nil && slices.ContainsFunc(node.Spec.Policies, hasPool)
-	return inSpec || slices.Contains(strings.Split(node.Annotations[v1alpha1.AnnotationWithdrawn], ","), resource)
+	inSpec := node.Spec != nil && slices.ContainsFunc(node.Spec.Policies, func(p v1alpha1.AssignedPolicy) bool { return p.HasPool(resource) })
+	return inSpec || slices.Contains(checks.Listed(node, v1alpha1.AnnotationWithdrawn), resource)
 }
 
 func passthroughOf(object client.Object) map[string]Passthrough {
@@ -71,14 +67,14 @@ func passthroughOf(object client.Object) map[string]Passthrough {
 }
 
 // OnPassthroughChange is a source that calls changed when what Passthrough returns may have changed.
-func OnPassthroughChange(mgr manager.Manager, changed func()) source.Source {
+func (e Env) OnPassthroughChange(changed func()) source.Source {
 	compare := func(was, is client.Object) {
 		if !reflect.DeepEqual(passthroughOf(was), passthroughOf(is)) {
 			changed()
 		}
 	}
 	none := &v1alpha1.DeviceNode{}
-	return source.Kind[client.Object](mgr.GetCache(), &v1alpha1.DeviceNode{}, handler.Funcs{
+	return source.Kind[client.Object](e.Manager.GetCache(), &v1alpha1.DeviceNode{}, handler.Funcs{
 		CreateFunc: func(_ context.Context, e event.CreateEvent, _ Queue) { compare(none, e.Object) },
 		UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ Queue) { compare(e.ObjectOld, e.ObjectNew) },
 		DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ Queue) { compare(e.Object, none) },

@@ -143,7 +143,35 @@ type Policies []Policy
 
 // Named returns the policy of that name.
 func (ps Policies) Named(name string) (Policy, bool) {
-	return first(ps, func(p Policy) bool { return p.Name == name })
+	return First(ps, func(p Policy) bool { return p.Name == name })
+}
+
+// Only returns the policies that have one of the names.
+func (ps Policies) Only(names ...string) Policies {
+	return slices.DeleteFunc(slices.Clone(ps), func(p Policy) bool { return !slices.Contains(names, p.Name) })
+}
+
+// Names returns the policies' names.
+func (ps Policies) Names() (names []string) {
+	for _, policy := range ps {
+		names = append(names, policy.Name)
+	}
+	return names
+}
+
+// Sort puts the policies in order of precedence.
+func (ps Policies) Sort() {
+	slices.SortFunc(ps, func(a, b Policy) int { return v1alpha1.ComparePrecedence(a.DevicePolicy, b.DevicePolicy) })
+}
+
+// AlsoEvict returns the kinds of fragile pod that all of the named policies allow to be evicted.
+func (ps Policies) AlsoEvict(names []string) []v1alpha1.FragilePods {
+	var deciding []*v1alpha1.DevicePolicy
+	for _, name := range names {
+		policy, _ := ps.Named(name)
+		deciding = append(deciding, policy.DevicePolicy)
+	}
+	return checks.AlsoEvict(deciding)
 }
 
 // Pools yields every pool in order of precedence, with its policy, unless that is Released.
@@ -206,18 +234,18 @@ func (v *View) compile(list v1alpha1.DevicePolicyList) Policies {
 		policy.DevicePolicy = object
 		policies[i], v.selectors[object.Name] = policy, policy
 	}
-	slices.SortFunc(policies, func(a, b Policy) int { return v1alpha1.ComparePrecedence(a.DevicePolicy, b.DevicePolicy) })
+	policies.Sort()
 	return policies
 }
 
 // Assigned returns the spec's entry for a policy that is on the node.
 func Assigned(spec v1alpha1.DeviceNodeSpec, name string) (v1alpha1.AssignedPolicy, bool) {
-	return first(spec.Policies, func(p v1alpha1.AssignedPolicy) bool { return p.Name == name })
+	return First(spec.Policies, func(p v1alpha1.AssignedPolicy) bool { return p.Name == name })
 }
 
 // Released returns the spec's entry for a policy that has left the node.
 func Released(spec v1alpha1.DeviceNodeSpec, name string) (v1alpha1.ReleasedPolicy, bool) {
-	return first(spec.Released, func(p v1alpha1.ReleasedPolicy) bool { return p.Name == name })
+	return First(spec.Released, func(p v1alpha1.ReleasedPolicy) bool { return p.Name == name })
 }
 
 // Retained reports whether the spec has released all of the named policies with Retain.
@@ -233,7 +261,8 @@ func Unretained(spec v1alpha1.DeviceNodeSpec, names []string) []string {
 	})
 }
 
-func first[T any](items []T, match func(T) bool) (found T, ok bool) {
+// First returns the first item that matches, or else the zero value and false.
+func First[T any](items []T, match func(T) bool) (found T, ok bool) {
 	if i := slices.IndexFunc(items, match); i >= 0 {
 		return items[i], true
 	}

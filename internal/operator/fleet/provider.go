@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -14,10 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/api/v1alpha1"
 )
@@ -34,42 +32,44 @@ type Provider struct {
 	// Warning is optional. It returns a second condition, which a policy has only while there is a problem.
 	Warning func(Policy) (condition string, problem *v1alpha1.Problem)
 
-	view     *View
-	reporter Reporter
-	passes   Trigger
+	env    Env
+	passes Trigger
 
 	// working is held throughout a pass. It guards released, which holds the policies that wait only for providers.
 	working  sync.Mutex
 	released sets.Set[types.UID]
 }
 
-// Controller starts to build the provider's controller, for the caller to complete with the provider.
-func (p *Provider) Controller(mgr manager.Manager, name string, view *View, reporter Reporter) *builder.Builder {
-	p.view, p.reporter, p.released = view, reporter, sets.New[types.UID]()
+// Controller starts to build the provider's controller, for the caller to complete with Run.
+func (p *Provider) Controller(env Env, name string) *builder.Builder {
+	p.env, p.released = env, sets.New[types.UID]()
 	p.Wake()
-	return Controller(mgr, name).WatchesRawSource(&p.passes).
+	return env.Controller(name).WatchesRawSource(&p.passes).
 		Watches(&v1alpha1.DevicePolicy{}, Call(p.Wake), builder.WithPredicates(predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 			was, is := e.ObjectOld.(*v1alpha1.DevicePolicy), e.ObjectNew.(*v1alpha1.DevicePolicy)
 			return was.UID != is.UID || was.Generation != is.Generation || lostCondition(was.Status.Conditions, is.Status.Conditions)
 		}}))
 }
 
-// Wake asks for a pass, which then answers all that happens meanwhile.
-func (p *Provider) Wake() {
-	const coalesce = 200 * time.Millisecond
-	p.passes.Wake("policies", coalesce)
-}
+// Coalesce is how long a controller that works on all objects at once waits, so that one pass answers many events.
+const Coalesce = 200 * time.Millisecond
 
-// Reconcile makes a pass.
-func (p *Provider) Reconcile(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+// Wake asks for a pass.
+func (p *Provider) Wake() { p.WakeAfter(Coalesce) }
+
+// WakeAfter asks for a pass after a delay, to look again at what is not watched.
+func (p *Provider) WakeAfter(delay time.Duration) { p.passes.Wake("policies", delay) }
+
+// Run is the Reconciler of the provider's controller.
+func (p *Provider) Run(ctx context.Context, _ client.ObjectKey) (time.Duration, error) {
 	p.working.Lock()
 	defer p.working.Unlock()
 	_, err := p.pass(ctx)
-	return Result(0, err)
+	return 0, err
 }
 
 func (p *Provider) pass(ctx context.Context) (map[string]*v1alpha1.Problem, error) {
-	policies, err := p.view.Policies(ctx)
+	policies, err := p.env.View.Policies(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -99,20 +99,19 @@ func (p *Provider) report(ctx context.Context, policy Policy, problem *v1alpha1.
 	case p.Needs(policy) != nil:
 		status, problem = metav1.ConditionTrue, Problemf(v1alpha1.ReasonReady, "Riser has written what this generation of the policy needs.")
 	}
-	p.reporter.set(&conditions, policy.Generation, p.Condition, status, problem)
+	p.env.setCondition(&conditions, policy.Generation, p.Condition, status, problem)
 	if p.Warning != nil {
 		kind, warning := p.Warning(policy)
-		p.reporter.set(&conditions, policy.Generation, kind, metav1.ConditionTrue, warning)
+		p.env.setCondition(&conditions, policy.Generation, kind, metav1.ConditionTrue, warning)
 	}
 	if equality.Semantic.DeepEqual(old, conditions) {
 		return nil
 	}
-	_, err := PatchStatus(ctx, p.reporter.Client, policy.DevicePolicy, func(o *v1alpha1.DevicePolicy) { o.Status.Conditions = conditions })
-	if err != nil {
-		return fmt.Errorf("writing the condition %s of DevicePolicy %s: %w", p.Condition, policy.Name, err)
+	_, err := PatchStatus(ctx, p.env.Client, policy.DevicePolicy, "writing the condition "+p.Condition, func(o *v1alpha1.DevicePolicy) { o.Status.Conditions = conditions })
+	if err == nil {
+		p.env.Warn(policy.DevicePolicy, old, conditions)
 	}
-	Warn(p.reporter.Events, policy.DevicePolicy, old, conditions)
-	return nil
+	return err
 }
 
 // Problem says what keeps a policy's pools from being used, if anything does. It reads only the policy.

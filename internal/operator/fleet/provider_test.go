@@ -39,7 +39,7 @@ func TestAProviderThatFailsHoldsOnlyThePoliciesThatItProvidedFor(t *testing.T) {
 			var cache onePolicy
 			failure := errors.New("no answer")
 			p := &Provider{
-				Condition: v1alpha1.ConditionMachineConfigsReady, view: &View{reader: &cache}, released: sets.New[types.UID](),
+				Condition: v1alpha1.ConditionMachineConfigsReady, env: Env{View: &View{reader: &cache}}, released: sets.New[types.UID](),
 				Provide: func(context.Context, Policies) (map[string]*v1alpha1.Problem, error) { return nil, failure },
 				Needs: func(policy Policy) *v1alpha1.Problem {
 					if policy.Spec.MachineConfigPool == "" {

@@ -2,32 +2,18 @@ package fleet
 
 import "sync"
 
-// Table is a controller's memory of each node, safe for its workers to share. The zero value is empty.
-type Table[T any] struct {
-	mu   sync.Mutex
-	rows map[string]T
+// Table is a controller's memory by name, safe for its workers to share. The zero value is empty.
+type Table[T any] struct{ rows sync.Map }
+
+// Get returns a row, or the zero value.
+func (t *Table[T]) Get(name string) T {
+	stored, _ := t.rows.Load(name)
+	row, _ := stored.(T)
+	return row
 }
 
-// Get returns the node's row, or the zero value.
-func (t *Table[T]) Get(node string) T {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.rows[node]
-}
+// Set replaces a row.
+func (t *Table[T]) Set(name string, row T) { t.rows.Store(name, row) }
 
-// Set replaces the node's row.
-func (t *Table[T]) Set(node string, row T) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.rows == nil {
-		t.rows = map[string]T{}
-	}
-	t.rows[node] = row
-}
-
-// Delete forgets the node.
-func (t *Table[T]) Delete(node string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.rows, node)
-}
+// Delete forgets a row.
+func (t *Table[T]) Delete(name string) { t.rows.Delete(name) }

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,14 +19,14 @@ type Trigger struct {
 	mu    sync.Mutex
 	queue Queue
 	// early holds the keys that were woken before the controller started.
-	early map[client.ObjectKey]bool
+	early []client.ObjectKey
 }
 
 // Start implements source.Source.
 func (t *Trigger) Start(_ context.Context, queue Queue) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for key := range t.early {
+	for _, key := range t.early {
 		queue.Add(reconcile.Request{NamespacedName: key})
 	}
 	t.queue, t.early = queue, nil
@@ -41,13 +42,10 @@ func (t *Trigger) Wake(name string, after time.Duration) {
 func (t *Trigger) WakeKey(key client.ObjectKey, after time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	switch {
-	case t.queue != nil:
+	if t.queue != nil {
 		t.queue.AddAfter(reconcile.Request{NamespacedName: key}, after)
-	case t.early == nil:
-		t.early = map[client.ObjectKey]bool{key: true}
-	default:
-		t.early[key] = true
+	} else if !slices.Contains(t.early, key) {
+		t.early = append(t.early, key)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,16 +20,17 @@ import (
 
 // Patch lets edit change a copy of an object, writes the difference, and returns the result. The write fails
 // with a conflict if the object has changed since it was read, so nothing is ever written from a stale cache.
-func Patch[T any, P Object[T]](ctx context.Context, c client.Client, read P, edit func(P)) (P, error) {
-	return write(read, edit, func(target P, patch client.Patch) error { return c.Patch(ctx, target, patch) })
+// An error begins with doing, as in "storing the slot of DeviceNode a".
+func Patch[T any, P Object[T]](ctx context.Context, c client.Client, read P, doing string, edit func(P)) (P, error) {
+	return write(read, doing, edit, func(target P, patch client.Patch) error { return c.Patch(ctx, target, patch) })
 }
 
 // PatchStatus is Patch for the status subresource.
-func PatchStatus[T any, P Object[T]](ctx context.Context, c client.Client, read P, edit func(P)) (P, error) {
-	return write(read, edit, func(target P, patch client.Patch) error { return c.Status().Patch(ctx, target, patch) })
+func PatchStatus[T any, P Object[T]](ctx context.Context, c client.Client, read P, doing string, edit func(P)) (P, error) {
+	return write(read, doing, edit, func(target P, patch client.Patch) error { return c.Status().Patch(ctx, target, patch) })
 }
 
-func write[T any, P Object[T]](read P, edit func(P), send func(P, client.Patch) error) (P, error) {
+func write[T any, P Object[T]](read P, doing string, edit func(P), send func(P, client.Patch) error) (P, error) {
 	data, err := Difference(read, edit)
 	if err != nil {
 		return nil, err
@@ -37,7 +39,10 @@ func write[T any, P Object[T]](read P, edit func(P), send func(P, client.Patch) 
 	written := P(new(T))
 	written.SetNamespace(read.GetNamespace())
 	written.SetName(read.GetName())
-	return written, send(written, client.RawPatch(types.MergePatchType, data))
+	if err := send(written, client.RawPatch(types.MergePatchType, data)); err != nil {
+		return nil, fmt.Errorf("%s of %s %s: %w", doing, reflect.TypeFor[T]().Name(), read.GetName(), err)
+	}
+	return written, nil
 }
 
 // Difference returns the JSON merge patch that Patch would send.
@@ -53,17 +58,16 @@ func Difference[T any, P Object[T]](read P, edit func(P)) ([]byte, error) {
 // SetTaint replaces the Node's taints that have the taint's key, or removes them if it has no effect.
 // Other taints stay as they are.
 func SetTaint(ctx context.Context, c client.Client, node *corev1.Node, taint corev1.Taint) error {
-	_, err := Patch(ctx, c, node, func(node *corev1.Node) {
+	_, err := Patch(ctx, c, node, "changing the taint "+taint.Key, func(node *corev1.Node) {
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == taint.Key })
 		if taint.Effect != "" {
 			node.Spec.Taints = append(node.Spec.Taints, taint)
 		}
 	})
-	if err != nil {
-		return fmt.Errorf("changing the taint %s of Node %s: %w", taint.Key, node.Name, err)
+	if err == nil {
+		log.FromContext(ctx).Info("Changed a taint", "node", node.Name, "taint", taint.Key, "effect", cmp.Or(taint.Effect, "removed"))
 	}
-	log.FromContext(ctx).Info("Changed a taint", "node", node.Name, "taint", taint.Key, "effect", cmp.Or(taint.Effect, "removed"))
-	return nil
+	return err
 }
 
 // SetOrDelete sets a key of an object's labels or annotations, or deletes the key if the value is empty.

@@ -17,9 +17,7 @@ import (
 	"k8s.io/client-go/metadata"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/internal/operator/fleet"
 )
@@ -57,7 +55,8 @@ type watch struct {
 }
 
 // Register adds to the manager the controller that starts and stops the watches.
-func Register(ctx context.Context, mgr manager.Manager) (*Kinds, error) {
+func Register(ctx context.Context, env fleet.Env) (*Kinds, error) {
+	mgr := env.Manager
 	live, err := client.New(mgr.GetConfig(), client.Options{
 		HTTPClient: mgr.GetHTTPClient(), Scheme: mgr.GetScheme(), FieldValidation: metav1.FieldValidationStrict,
 	})
@@ -69,7 +68,7 @@ func Register(ctx context.Context, mgr manager.Manager) (*Kinds, error) {
 		return nil, err
 	}
 	watched := predicate.NewPredicateFuncs(func(crd client.Object) bool { return k.watches[crd.GetName()] != nil })
-	return k, fleet.Controller(mgr, "foreign").For(Definition(), builder.WithPredicates(watched)).Complete(reconcile.Func(k.follow))
+	return k, env.Controller("foreign").For(Definition(), builder.WithPredicates(watched)).Complete(fleet.Reconciler(k.follow))
 }
 
 // Definition returns an empty CustomResourceDefinition, of which only the metadata is read.

@@ -10,26 +10,25 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata/metadatainformer"
 	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/internal/operator/cache"
-	"riser.io/riser/internal/operator/fleet"
 )
 
 // follow starts or stops the watches on one CRD's kind. It is tried again until a new kind is served.
-func (k *Kinds) follow(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	for _, w := range k.watches[req.Name] {
+func (k *Kinds) follow(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	for _, w := range k.watches[key.Name] {
 		served, err := k.Served(ctx, w.Kind)
 		switch {
 		case err != nil:
-			return fleet.Result(0, err)
+			return 0, err
 		case served == (w.stop != nil):
 			continue
 		case served:
 			if err := k.start(w); meta.IsNoMatchError(err) {
-				return fleet.Result(time.Second, nil)
+				return time.Second, nil
 			} else if err != nil {
-				return fleet.Result(0, fmt.Errorf("watching %s: %w", req.Name, err))
+				return 0, fmt.Errorf("watching %s: %w", key.Name, err)
 			}
 		default:
 			w.stop()
@@ -37,7 +36,7 @@ func (k *Kinds) follow(ctx context.Context, req reconcile.Request) (reconcile.Re
 		}
 		w.Defined()
 	}
-	return fleet.Result(0, nil)
+	return 0, nil
 }
 
 func (k *Kinds) start(w *watch) error {

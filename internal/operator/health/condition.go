@@ -8,6 +8,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
 )
 
 // The reasons of the Events. The first is also that of the Node's condition.
@@ -31,12 +32,8 @@ func faultsOf(node *v1alpha1.DeviceNode) []v1alpha1.DeviceFault {
 
 // condition returns Riser's condition, which is zero if the Node has none.
 func condition(node *corev1.Node) corev1.NodeCondition {
-	for _, c := range node.Status.Conditions {
-		if c.Type == v1alpha1.NodeConditionUnhealthy {
-			return c
-		}
-	}
-	return corev1.NodeCondition{}
+	own, _ := fleet.First(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == v1alpha1.NodeConditionUnhealthy })
+	return own
 }
 
 // devicesOf returns the addresses of the devices that have the faults, each once.

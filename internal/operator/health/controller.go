@@ -7,49 +7,44 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
 
-type controller struct {
-	fleet.Reporter
-	view *fleet.View
-}
+type controller struct{ fleet.Env }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, reporter fleet.Reporter) error {
-	return fleet.NodeController(mgr, "health", fleet.NoParts).Complete(&controller{reporter, view})
+func Register(env fleet.Env) error {
+	return env.NodeController("health", fleet.NoParts).Complete(env.PerNode(controller{env}.reconcile))
 }
 
-// Reconcile brings one Node's condition in line with its faults.
-func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	s, err := c.view.State(ctx, req.Name)
-	if err != nil || s.Node == nil || !s.Vouched() {
-		return fleet.Result(0, err)
+// reconcile brings one Node's condition in line with its faults.
+func (c controller) reconcile(ctx context.Context, s checks.State) (time.Duration, error) {
+	if !s.Vouched() {
+		return 0, nil
 	}
 	old, faults := condition(s.Node), faultsOf(s.DeviceNode)
 	message, devices := describe(faults), devicesOf(faults)
 	// The annotation is the controller's only memory, so a new leader neither repeats an Event nor misses one.
 	announced := checks.Listed(s.Node, v1alpha1.AnnotationUnhealthy)
 	if old.Message == message && slices.Equal(announced, devices) {
-		return fleet.Result(0, nil)
+		return 0, nil
 	}
 	if err := c.write(ctx, s.Node, old, message, devices); err != nil {
-		return fleet.Result(0, fmt.Errorf("writing the condition %s of Node %s: %w", v1alpha1.NodeConditionUnhealthy, req.Name, err))
+		return 0, fmt.Errorf("writing the condition %s of Node %s: %w", v1alpha1.NodeConditionUnhealthy, s.Node.Name, err)
 	}
 	if old.Message != message {
 		c.announce(s.Node, announced, faults)
 	}
-	return fleet.Result(0, nil)
+	return 0, nil
 }
 
 // conditionPatch is a strategic merge patch of one of a Node's conditions, which leaves the kubelet's alone.
@@ -67,7 +62,7 @@ type conditionPatch struct {
 }
 
 // write sets the condition and the annotation in one request or, given no message, removes both.
-func (c *controller) write(ctx context.Context, node *corev1.Node, old corev1.NodeCondition, message string, devices []string) error {
+func (c controller) write(ctx context.Context, node *corev1.Node, old corev1.NodeCondition, message string, devices []string) error {
 	var patch conditionPatch
 	patch.Metadata.ResourceVersion = node.ResourceVersion
 	patch.Metadata.Annotations = map[string]*string{v1alpha1.AnnotationUnhealthy: new(strings.Join(devices, ","))}
@@ -87,14 +82,12 @@ func (c *controller) write(ctx context.Context, node *corev1.Node, old corev1.No
 }
 
 // announce records one Event for the faults that are new, and one for the devices that had one before.
-func (c *controller) announce(node *corev1.Node, before []string, faults []v1alpha1.DeviceFault) {
+func (c controller) announce(node *corev1.Node, before []string, faults []v1alpha1.DeviceFault) {
 	fresh := slices.DeleteFunc(slices.Clone(faults), func(f v1alpha1.DeviceFault) bool { return slices.Contains(before, f.Device) })
 	if len(fresh) > 0 {
 		c.Events.Eventf(node, nil, corev1.EventTypeWarning, reasonFault, "Check", "%s", describe(fresh))
 	}
-	cleared := slices.DeleteFunc(before, func(device string) bool {
-		return slices.ContainsFunc(faults, func(f v1alpha1.DeviceFault) bool { return f.Device == device })
-	})
+	cleared := slices.DeleteFunc(before, func(device string) bool { return slices.Contains(devicesOf(faults), device) })
 	if len(cleared) > 0 {
 		c.Events.Eventf(node, nil, corev1.EventTypeNormal, reasonCleared, "Check", "%s",
 			checks.Clip("No longer listed as unhealthy: "+checks.List(cleared)+"."))

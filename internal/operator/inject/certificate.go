@@ -17,7 +17,6 @@ import (
 	applymetav1 "k8s.io/client-go/applyconfigurations/meta/v1"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/internal/certificate"
 	"riser.io/riser/internal/operator/fleet"
@@ -52,21 +51,21 @@ func (k *keeper) ready(*http.Request) error {
 	return err
 }
 
-// Reconcile runs when the configuration changes, as it does when another operator has renewed the certificate.
-func (k *keeper) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+// reconcile runs when the configuration changes, as it does when another operator has renewed the certificate.
+func (k *keeper) reconcile(ctx context.Context, req client.ObjectKey) (time.Duration, error) {
 	var configuration admissionv1.MutatingWebhookConfiguration
-	err := k.client.Get(ctx, req.NamespacedName, &configuration)
+	err := k.client.Get(ctx, req, &configuration)
 	webhook := findChartWebhook(&configuration)
 	if err != nil || webhook == nil {
-		return fleet.Result(0, client.IgnoreNotFound(err))
+		return 0, client.IgnoreNotFound(err)
 	}
 	secret, err := k.secret(ctx, &configuration)
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	pair, authority, err := k.load(ctx, secret, hostOf(&webhook.ClientConfig))
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	k.current.Store(&pair)
 	if !bytes.Equal(webhook.ClientConfig.CABundle, authority) {
@@ -75,7 +74,7 @@ func (k *keeper) Reconcile(ctx context.Context, req reconcile.Request) (reconcil
 		}
 		err = k.client.Update(ctx, &configuration)
 	}
-	return fleet.Result(pair.Leaf.NotAfter.Add(-renewBefore).Sub(k.clock.Now()), err)
+	return pair.Leaf.NotAfter.Add(-renewBefore).Sub(k.clock.Now()), err
 }
 
 // hostOf returns the name under which the API server calls the webhook.

@@ -13,9 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
@@ -45,37 +43,35 @@ const attachesTo = `[object.metadata.?annotations[?"` + annotationNetworks + `"]
 // requirer adds entries to the configuration that must not fail, for the pods on Riser's networks alone.
 // So an outage refuses those, which would lack their devices, and no others.
 type requirer struct {
-	client  client.Client
+	fleet.Env
 	kinds   *foreign.Kinds
-	view    *fleet.View
 	offered *fleet.Offers
 	changes fleet.Trigger
 }
 
-func registerRequirer(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds) error {
-	const coalesce = 200 * time.Millisecond
-	r := &requirer{client: mgr.GetClient(), kinds: kinds, view: view, offered: view.OfferedPools()}
-	wake := func() { r.changes.Wake(name, coalesce) }
+func registerRequirer(env fleet.Env, kinds *foreign.Kinds) error {
+	r := &requirer{Env: env, kinds: kinds, offered: env.View.OfferedPools()}
+	wake := func() { r.changes.Wake(name, fleet.Coalesce) }
 	kinds.Watch(foreign.Watch{Kind: foreign.AttachmentKind.GroupKind(), Defined: wake, Changed: func(metav1.Object) { wake() }})
-	return fleet.Controller(mgr, "webhook-networks").For(&admissionv1.MutatingWebhookConfiguration{}).
-		WatchesRawSource(&r.changes).WatchesRawSource(fleet.OnPolicyChange(mgr, wake)).WatchesRawSource(r.offered.OnChange(mgr, wake)).
-		WatchesRawSource(source.Kind[client.Object](mgr.GetCache(), &v1alpha1.DeviceNetwork{}, fleet.Call(wake), predicate.GenerationChangedPredicate{})).
-		Complete(r)
+	return env.Controller("webhook-networks").For(&admissionv1.MutatingWebhookConfiguration{}).
+		WatchesRawSource(&r.changes).WatchesRawSource(env.OnPolicyChange(wake)).WatchesRawSource(r.offered.OnChange(env, wake)).
+		WatchesRawSource(source.Kind[client.Object](env.Manager.GetCache(), &v1alpha1.DeviceNetwork{}, fleet.Call(wake), predicate.GenerationChangedPredicate{})).
+		Complete(fleet.Reconciler(r.reconcile))
 }
 
-// Reconcile makes those entries copies of the chart's.
-func (r *requirer) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+// reconcile makes those entries copies of the chart's.
+func (r *requirer) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
 	offered := r.offered.List() // Until they have been read, every report of a node would count as a change.
 	var configuration admissionv1.MutatingWebhookConfiguration
-	err := r.kinds.Client.Get(ctx, req.NamespacedName, &configuration)
+	err := r.kinds.Client.Get(ctx, key, &configuration)
 	original := findChartWebhook(&configuration)
 	if err != nil || original == nil {
-		return fleet.Result(0, client.IgnoreNotFound(err))
+		return 0, client.IgnoreNotFound(err)
 	}
 	var networks []string
 	if configuration.Annotations[annotationFailurePolicy] != string(admissionv1.Ignore) {
 		if networks, err = r.networks(ctx, offered); err != nil {
-			return fleet.Result(0, err)
+			return 0, err
 		}
 	}
 	want := []admissionv1.MutatingWebhook{*original}
@@ -86,24 +82,24 @@ func (r *requirer) Reconcile(ctx context.Context, req reconcile.Request) (reconc
 		want = append(want, required)
 	}
 	if equality.Semantic.DeepEqual(configuration.Webhooks, want) {
-		return fleet.Result(0, nil)
+		return 0, nil
 	}
 	configuration.Webhooks = want
 	if err := r.kinds.Client.Update(ctx, &configuration); err != nil {
-		return fleet.Result(0, fmt.Errorf("writing the MutatingWebhookConfiguration %s: %w", name, err))
+		return 0, fmt.Errorf("writing the MutatingWebhookConfiguration %s: %w", name, err)
 	}
-	return fleet.Result(0, nil)
+	return 0, nil
 }
 
 // networks returns, sorted, every DeviceNetwork and every definition that is on one of Riser's pools,
 // which includes those that have left their policy and that some node still offers.
 func (r *requirer) networks(ctx context.Context, offered []fleet.Offer) ([]string, error) {
-	policies, err := r.view.Policies(ctx)
+	policies, err := r.View.Policies(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var own v1alpha1.DeviceNetworkList
-	if err := r.client.List(ctx, &own); err != nil {
+	if err := r.Client.List(ctx, &own); err != nil {
 		return nil, fmt.Errorf("listing DeviceNetworks: %w", err)
 	}
 	found := map[string]bool{}

@@ -11,7 +11,6 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,23 +26,24 @@ import (
 const name = "riser-webhook"
 
 // Register has every operator, leader or not, serve the webhook at an address.
-func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, namespace, address string, clock clock.PassiveClock) error {
+func Register(env fleet.Env, kinds *foreign.Kinds, address string) error {
+	mgr := env.Manager
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return fmt.Errorf("serving the webhook: %w", err)
 	}
-	k := &keeper{client: kinds.Client, namespace: namespace, clock: clock}
+	k := &keeper{client: kinds.Client, namespace: env.Namespace, clock: env.Clock}
 	mux := http.NewServeMux()
-	mux.Handle("POST /pods", &admission.Webhook{Handler: &injector{kinds: kinds, cached: mgr.GetCache(), view: view}})
+	mux.Handle("POST /pods", &admission.Webhook{Handler: &injector{kinds: kinds, cached: mgr.GetCache(), view: env.View}})
 	return errors.Join(
-		registerRequirer(mgr, view, kinds),
+		registerRequirer(env, kinds),
 		mgr.AddReadyzCheck("webhook", k.ready),
 		mgr.Add(&manager.Server{
 			Name: "webhook", Server: &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second},
 			Listener: tls.NewListener(listener, &tls.Config{GetCertificate: k.certificate}),
 		}),
 		builder.ControllerManagedBy(mgr).Named("webhook").For(&admissionv1.MutatingWebhookConfiguration{}).
-			WithOptions(controller.Options{NeedLeaderElection: new(false), RateLimiter: fleet.Retries()}).Complete(k),
+			WithOptions(controller.Options{NeedLeaderElection: new(false), RateLimiter: fleet.Retries()}).Complete(fleet.Reconciler(k.reconcile)),
 	)
 }
 

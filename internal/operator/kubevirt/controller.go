@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	virtv1 "kubevirt.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -36,22 +35,19 @@ type controller struct {
 	offers *fleet.Offers
 	// former has the entries whose pools have left the policies since the operator started. A DeviceNode
 	// that is made anew reports nothing for a moment, so an entry may have to come back.
-	former []entry
-	// recheck is stopped until it is needed.
-	recheck *time.Timer
+	former   []entry
+	provider *fleet.Provider
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, reporter fleet.Reporter) (*fleet.Provider, error) {
-	c := &controller{kinds: kinds, offers: view.Offers()}
-	provider := &fleet.Provider{Condition: v1alpha1.ConditionAllowListReady, Needs: needs, Provide: c.provide}
-	b := provider.Controller(mgr, "kubevirt", view, reporter)
-	c.recheck = time.AfterFunc(recheckAfter, provider.Wake)
-	c.recheck.Stop()
+func Register(env fleet.Env, kinds *foreign.Kinds) (*fleet.Provider, error) {
+	provider := &fleet.Provider{Condition: v1alpha1.ConditionAllowListReady, Needs: needs}
+	c := &controller{kinds: kinds, offers: env.View.Offers(), provider: provider}
+	provider.Provide = c.provide
 	for _, kind := range []schema.GroupKind{kubeVirtKind, hyperConvergedKind} {
 		kinds.Watch(foreign.Watch{Kind: kind, Defined: provider.Wake, Changed: func(metav1.Object) { provider.Wake() }, SpecOnly: true})
 	}
-	return provider, b.WatchesRawSource(c.offers.OnChange(mgr, provider.Wake)).Complete(provider)
+	return provider, provider.Controller(env, "kubevirt").WatchesRawSource(c.offers.OnChange(env, provider.Wake)).Complete(fleet.Reconciler(provider.Run))
 }
 
 // listed reports whether a pool belongs in the allow-list. A claim bypasses that.
@@ -105,7 +101,7 @@ func (c *controller) sync(ctx context.Context, resources []string) (map[string]*
 	wanted := wantedEntries(resources, list.record.Entries, offers)
 	if !list.exists && len(wanted) > 0 {
 		if problem, err := c.lockedOut(ctx, resources); err != nil || problem != nil {
-			c.recheck.Reset(recheckAfter)
+			c.provider.WakeAfter(recheckAfter)
 			return nil, problem, err
 		}
 	}

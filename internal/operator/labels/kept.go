@@ -29,7 +29,6 @@ func keep(s checks.State, labels map[string]string) {
 // interrupted reports whether a vendor's GPUs may be out of their pools only for a change, until
 // their holders under another name have finished, or for want of a driver that a policy waits for.
 func interrupted(s checks.State, driver v1alpha1.DriverStatus) bool {
-	return s.Spec().Slot.InUse() || slices.ContainsFunc(s.DeviceNode.Status.Problems, func(p v1alpha1.Problem) bool {
-		return p.Reason == v1alpha1.ReasonDeviceHeld || !driver.Ready && (p.Reason == v1alpha1.ReasonDriverPending || p.Reason == v1alpha1.ReasonDriverFailed)
-	})
+	awaitsDriver := !driver.Ready && s.HasProblem(v1alpha1.ReasonDriverPending, v1alpha1.ReasonDriverFailed)
+	return s.Spec().Slot.InUse() || s.HasProblem(v1alpha1.ReasonDeviceHeld) || awaitsDriver
 }

@@ -40,15 +40,9 @@ func steady(s checks.State, vendor v1alpha1.Vendor) bool {
 	spec, status := s.Spec(), &s.DeviceNode.Status
 	installation := spec.Installation(vendor)
 	up := slices.ContainsFunc(status.Drivers, func(d v1alpha1.DriverStatus) bool {
-		return d.Vendor == vendor && d.Ready && d.Allowed == installation.Installed && (d.Allowed == "" || installation.Ready)
+		loaded := d.Allowed == "" || installation.Ready
+		return d.Vendor == vendor && d.Ready && d.Allowed == installation.Installed && loaded
 	})
-	stepping := slices.ContainsFunc(status.Problems, func(p v1alpha1.Problem) bool {
-		switch p.Reason {
-		case v1alpha1.ReasonConfiguring, v1alpha1.ReasonVFIOBindingPending, v1alpha1.ReasonRestoring, v1alpha1.ReasonDeviceHeld:
-			return true
-		default:
-			return false
-		}
-	})
+	stepping := s.HasProblem(v1alpha1.ReasonConfiguring, v1alpha1.ReasonVFIOBindingPending, v1alpha1.ReasonRestoring, v1alpha1.ReasonDeviceHeld)
 	return up && !stepping && !spec.Slot.InUse()
 }

@@ -7,14 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -23,42 +21,40 @@ import (
 )
 
 type controller struct {
-	client  client.Client
+	fleet.Env
 	kinds   *foreign.Kinds
-	view    *fleet.View
-	clock   clock.PassiveClock
 	changes fleet.Trigger
 }
 
 // Register adds the controller to the manager.
-func Register(ctx context.Context, mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, clock clock.PassiveClock) error {
-	c := &controller{client: mgr.GetClient(), kinds: kinds, view: view, clock: clock}
-	wakeAll := func() { c.changes.WakeAll(ctx, mgr.GetCache(), &v1alpha1.DeviceNetworkList{}, 0) }
+func Register(ctx context.Context, env fleet.Env, kinds *foreign.Kinds) error {
+	c := &controller{Env: env, kinds: kinds}
+	wakeAll := func() { c.changes.WakeAll(ctx, env.Manager.GetCache(), &v1alpha1.DeviceNetworkList{}, 0) }
 	kinds.Watch(foreign.Watch{Kind: foreign.AttachmentKind.GroupKind(), Defined: wakeAll, Changed: func(definition metav1.Object) {
 		c.changes.WakeKey(client.ObjectKey{Namespace: definition.GetNamespace(), Name: definition.GetName()}, 0)
 	}})
-	return fleet.Controller(mgr, "network").For(&v1alpha1.DeviceNetwork{}).
-		WatchesRawSource(&c.changes).WatchesRawSource(fleet.OnPolicyChange(mgr, wakeAll)).Complete(c)
+	return env.Controller("network").For(&v1alpha1.DeviceNetwork{}).
+		WatchesRawSource(&c.changes).WatchesRawSource(env.OnPolicyChange(wakeAll)).Complete(fleet.Reconciler(c.reconcile))
 }
 
-// Reconcile writes one network's definition and status. The garbage collector deletes the definition.
-func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+// reconcile writes one network's definition and status. The garbage collector deletes the definition.
+func (c *controller) reconcile(ctx context.Context, req client.ObjectKey) (time.Duration, error) {
 	network := &v1alpha1.DeviceNetwork{}
-	if err := c.client.Get(ctx, req.NamespacedName, network); err != nil || network.DeletionTimestamp != nil {
-		return fleet.Result(0, client.IgnoreNotFound(err))
+	if err := c.Client.Get(ctx, req, network); err != nil || network.DeletionTimestamp != nil {
+		return 0, client.IgnoreNotFound(err)
 	}
-	policies, err := c.view.Policies(ctx)
+	policies, err := c.View.Policies(ctx)
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	problem, err := c.define(ctx, network)
 	if fleet.Refused(err) {
 		problem = fleet.Problemf(v1alpha1.ReasonDefinitionRefused, "The API server refuses the NetworkAttachmentDefinition: %s", checks.Sentence(err.Error()))
 	} else if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	summary := fleet.Summarise(cmp.Or(problem, checkPool(&network.Spec, policies)), "Pods can attach to the network "+req.String()+".")
-	return fleet.Result(0, errors.Join(err, c.writeStatus(ctx, network, summary)))
+	return 0, errors.Join(err, c.writeStatus(ctx, network, summary))
 }
 
 // define writes the definition, unless Multus is missing or someone else has one of that name.
@@ -110,13 +106,11 @@ func checkPool(spec *v1alpha1.DeviceNetworkSpec, policies fleet.Policies) *v1alp
 }
 
 func (c *controller) writeStatus(ctx context.Context, network *v1alpha1.DeviceNetwork, summary fleet.Summary) error {
-	conditions := summary.Conditions(network.Status.Conditions, network.Generation, c.clock.Now())
+	conditions := summary.Conditions(network.Status.Conditions, network.Generation, c.Clock.Now())
 	if equality.Semantic.DeepEqual(network.Status.Conditions, conditions) {
 		return nil
 	}
 	status := v1alpha1.DeviceNetworkStatus{ObservedGeneration: network.Generation, Conditions: conditions}
-	if _, err := fleet.PatchStatus(ctx, c.client, network, func(n *v1alpha1.DeviceNetwork) { n.Status = status }); err != nil {
-		return fmt.Errorf("writing the status of DeviceNetwork %s: %w", network.Name, err)
-	}
-	return nil
+	_, err := fleet.PatchStatus(ctx, c.Client, network, "writing the status", func(n *v1alpha1.DeviceNetwork) { n.Status = status })
+	return err
 }

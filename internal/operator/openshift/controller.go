@@ -18,30 +18,23 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/operator/foreign"
 )
 
-// labelOS is on every Node of an OpenShift cluster.
-const labelOS = "node.openshift.io/os_id"
-
 // Controller writes MachineConfigs, and says what each node still waits for.
 type Controller struct {
 	*fleet.Provider
-	kinds     *foreign.Kinds
-	view      *fleet.View
-	cached    client.Reader
-	namespace string
-	reporter  fleet.Reporter
-	nodes     fleet.Trigger
+	env   fleet.Env
+	kinds *foreign.Kinds
+	nodes fleet.Trigger
 
-	// recheck starts the next pass while a MachineConfig waits for nodes, pods or a window.
-	recheck *time.Timer
-	pauses  workqueue.TypedRateLimiter[struct{}]
+	// backoff spaces out the passes while a MachineConfig waits for nodes, pods or a window.
+	backoff workqueue.TypedRateLimiter[struct{}]
 	// guardedNode is the last node on which a pod stood in the way. Only the running pass uses it.
 	guardedNode string
 
@@ -56,28 +49,24 @@ type Controller struct {
 // The pause before a waiting MachineConfig is looked at again doubles from the first to the last.
 const firstPause, lastPause = time.Second, 30 * time.Second
 
-// Register adds the controller to the manager of an operator in a namespace.
-func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, namespace string, reporter fleet.Reporter) (*Controller, error) {
-	c := &Controller{kinds: kinds, view: view, cached: mgr.GetCache(), namespace: namespace, reporter: reporter}
+// Register adds the controller to the manager.
+func Register(env fleet.Env, kinds *foreign.Kinds) (*Controller, error) {
+	c := &Controller{env: env, kinds: kinds, backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](firstPause, lastPause)}
 	c.Provider = &fleet.Provider{Condition: v1alpha1.ConditionMachineConfigsReady, Provide: c.provide, Needs: func(p fleet.Policy) *v1alpha1.Problem {
 		if p.Spec.MachineConfigPool == "" {
 			return nil
 		}
 		return writing()
 	}}
-	b := c.Controller(mgr, "openshift", view, reporter)
-	c.pauses = workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](firstPause, lastPause)
-	c.recheck = time.AfterFunc(lastPause, c.Wake)
-	c.recheck.Stop()
 	changed := func(metav1.Object) { c.Wake() }
 	kinds.Watch(foreign.Watch{Kind: PoolKind.GroupKind(), Defined: c.Wake, Changed: changed})
 	kinds.Watch(foreign.Watch{Kind: MachineConfigKind.GroupKind(), Defined: c.Wake, Changed: changed, Selector: v1alpha1.LabelManagedBy + "=" + fleet.ManagedBy})
 	edited := fleet.Call(func() {
-		c.pauses.Forget(struct{}{}) // After an edit, nodes are soon likely to change.
+		c.backoff.Forget(struct{}{}) // After an edit, nodes are soon likely to change.
 		c.Wake()
 	})
 	specOrApproval := predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{})
-	return c, b.Watches(&v1alpha1.DevicePolicy{}, edited, builder.WithPredicates(specOrApproval)).Complete(c.Provider)
+	return c, c.Controller(env, "openshift").Watches(&v1alpha1.DevicePolicy{}, edited, builder.WithPredicates(specOrApproval)).Complete(fleet.Reconciler(c.Run))
 }
 
 func writing() *v1alpha1.Problem {
@@ -141,7 +130,7 @@ func configsOf(existing []unstructured.Unstructured, pools map[string]*machineCo
 		}
 		for i := range existing {
 			if name := existing[i].GetName(); strings.HasSuffix(name, n.suffix()) {
-				configs[name] = cmp.Or(configs[name], &config{need: n, name: name, owners: recordedOwners(&existing[i], policies)})
+				configs[name] = cmp.Or(configs[name], &config{need: n, name: name, owners: policies.Only(checks.Listed(&existing[i], annotationPolicies)...)})
 				configs[name].have = &existing[i]
 			}
 		}
@@ -152,10 +141,10 @@ func configsOf(existing []unstructured.Unstructured, pools map[string]*machineCo
 // scheduleRecheck polls while a MachineConfig waits, since the operator does not watch pods, and one
 // node's event must not cost a pass over all of them.
 func (c *Controller) scheduleRecheck(unsettled bool) {
-	if c.recheck.Stop(); unsettled {
-		c.recheck.Reset(c.pauses.When(struct{}{}))
+	if unsettled {
+		c.WakeAfter(c.backoff.When(struct{}{}))
 	} else {
-		c.pauses.Forget(struct{}{})
+		c.backoff.Forget(struct{}{})
 	}
 }
 
@@ -166,7 +155,7 @@ func (c *Controller) noteUnwritten(ctx context.Context, names sets.Set[string]) 
 	c.unwritten = names
 	c.mu.Unlock()
 	if changed {
-		c.nodes.WakeAll(ctx, c.cached, &v1alpha1.DeviceNodeList{}, 0)
+		c.nodes.WakeAll(ctx, c.env.Manager.GetCache(), &v1alpha1.DeviceNodeList{}, 0)
 	}
 }
 
@@ -197,7 +186,7 @@ func (c *Controller) readPools(ctx context.Context, policies fleet.Policies) err
 	c.pools = pools
 	c.mu.Unlock()
 	if changed {
-		c.nodes.WakeAll(ctx, c.cached, &v1alpha1.DeviceNodeList{}, 0)
+		c.nodes.WakeAll(ctx, c.env.Manager.GetCache(), &v1alpha1.DeviceNodeList{}, 0)
 	}
 	return nil
 }

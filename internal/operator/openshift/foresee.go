@@ -3,14 +3,14 @@ package openshift
 import (
 	"maps"
 	"slices"
+	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
-	"riser.io/riser/internal/operator/foreign"
 )
 
 // The actions of a ConfigChange.
@@ -28,22 +28,12 @@ type ConfigChange struct {
 	Nodes []string `json:"nodes"`
 }
 
-// IsNode reports whether a Node is one of OpenShift's.
-func IsNode(node *corev1.Node) bool {
-	_, labelled := node.Labels[labelOS]
-	return labelled
-}
-
 // Foresee returns the reboots that the controller will cause once nothing stands in their way. It takes all of
 // the cluster's MachineConfigs and pools, and the policies and nodes as they are once every rollout has ended.
 func Foresee(existing, poolObjects []unstructured.Unstructured, policies fleet.Policies, nodes []checks.State) ([]ConfigChange, error) {
-	pools := map[string]*machineConfigPool{}
-	for i := range poolObjects {
-		pool, err := foreign.Decode[machineConfigPool](&poolObjects[i])
-		if err != nil {
-			return nil, err
-		}
-		pools[pool.Name] = &pool
+	pools, err := decodePools(poolObjects)
+	if err != nil {
+		return nil, err
 	}
 	owned := slices.DeleteFunc(slices.Clone(existing), func(have unstructured.Unstructured) bool {
 		return have.GetLabels()[v1alpha1.LabelManagedBy] != fleet.ManagedBy
@@ -72,23 +62,22 @@ func Foresee(existing, poolObjects []unstructured.Unstructured, policies fleet.P
 		for _, s := range members {
 			change.Nodes = append(change.Nodes, s.Node.Name)
 		}
-		slices.Sort(change.Nodes)
 		changes = append(changes, change)
 	}
 	return changes, nil
 }
 
-// reach returns the names of the pools that select a MachineConfig, and their nodes.
+// reach returns the names of the pools that select a MachineConfig, and their nodes by name. A custom pool selects the workers' configs too.
 func reach(config *unstructured.Unstructured, pools map[string]*machineConfigPool, nodes []checks.State) (names []string, members []checks.State) {
+	var selectors []labels.Selector
 	for _, name := range slices.Sorted(maps.Keys(pools)) {
-		if selects(pools[name].Spec.MachineConfigSelector, config.GetLabels()) {
-			names = append(names, name)
+		if pool := pools[name].Spec; selects(pool.MachineConfigSelector, config.GetLabels()) {
+			names, selectors = append(names, name), append(selectors, compile(pool.NodeSelector))
 		}
 	}
-	for _, s := range nodes {
-		if slices.ContainsFunc(names, func(name string) bool { return selects(pools[name].Spec.NodeSelector, s.Node.Labels) }) {
-			members = append(members, s)
-		}
-	}
+	members = slices.DeleteFunc(slices.Clone(nodes), func(s checks.State) bool {
+		return !slices.ContainsFunc(selectors, func(selector labels.Selector) bool { return selector.Matches(labels.Set(s.Node.Labels)) })
+	})
+	slices.SortFunc(members, func(a, b checks.State) int { return strings.Compare(a.Node.Name, b.Node.Name) })
 	return names, members
 }

@@ -128,7 +128,26 @@ func (p *machineConfigPool) applied(config string) bool {
 	return slices.ContainsFunc(p.Status.Configuration.Source, func(source corev1.ObjectReference) bool { return source.Name == config })
 }
 
+func decodePools(objects []unstructured.Unstructured) (map[string]*machineConfigPool, error) {
+	pools := map[string]*machineConfigPool{}
+	for i := range objects {
+		pool, err := foreign.Decode[machineConfigPool](&objects[i])
+		if err != nil {
+			return nil, err
+		}
+		pools[pool.Name] = &pool
+	}
+	return pools, nil
+}
+
+// compile returns a selector that matches nothing for a selector that is invalid.
+func compile(selector *metav1.LabelSelector) labels.Selector {
+	if compiled, err := metav1.LabelSelectorAsSelector(selector); err == nil {
+		return compiled
+	}
+	return labels.Nothing()
+}
+
 func selects(selector *metav1.LabelSelector, set labels.Set) bool {
-	compiled, err := metav1.LabelSelectorAsSelector(selector)
-	return err == nil && compiled.Matches(set)
+	return compile(selector).Matches(set)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
@@ -15,22 +14,14 @@ import (
 // NodeChanges yields the nodes for which the outcome of Report may have changed.
 func (c *Controller) NodeChanges() source.Source { return &c.nodes }
 
-// Spec returns a node's spec.openShift.
-func (*Controller) Spec(node *corev1.Node) *v1alpha1.OpenShiftSpec {
-	if !IsNode(node) {
-		return nil
-	}
-	return &v1alpha1.OpenShiftSpec{}
-}
-
 // Report writes the condition MachineConfigMissing of a node with these policies, and returns its DeviceNode afterwards.
 func (c *Controller) Report(ctx context.Context, s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (*v1alpha1.DeviceNode, error) {
-	return c.reporter.OnNode(ctx, s.DeviceNode, v1alpha1.ConditionMachineConfigMissing, c.missing(s, assigned, policies))
+	return c.env.SetNodeCondition(ctx, s.DeviceNode, v1alpha1.ConditionMachineConfigMissing, c.missing(s, assigned, policies))
 }
 
 // missing says what a node with these policies needs of a MachineConfig, and does not have yet.
 func (c *Controller) missing(s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (problem *v1alpha1.Problem) {
-	if !IsNode(s.Node) || !s.Reported() {
+	if !checks.OnOpenShift(s.Node) || !s.Reported() {
 		return nil
 	}
 	c.mu.Lock()

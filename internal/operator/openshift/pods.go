@@ -44,42 +44,38 @@ func (c *Controller) guardedPod(ctx context.Context, r reboot, asking, all fleet
 // guardOf says why a reboot for the asking policies must wait for a pod, which has units of the lenders.
 func (c *Controller) guardOf(ctx context.Context, pod *corev1.Pod, asking, lenders fleet.Policies) (*checks.Guard, error) {
 	// OpenShift's own pods and Riser's are made to be drained, and some would never go by themselves.
-	platform := strings.HasPrefix(pod.Namespace, "openshift-") || pod.Namespace == c.namespace
+	platform := strings.HasPrefix(pod.Namespace, "openshift-") || pod.Namespace == c.env.Namespace
 	// KubeVirt removes the pod that attaches a VM's disk together with the VM.
 	expendable := platform || !checks.Evictable(pod) || pod.Labels[virtv1.AppLabel] == "hotplug-disk"
 	holds := len(lenders) > 0
-	if checks.PodEnded(pod) || (expendable && !holds) {
+	if harmless := expendable && !holds; harmless || checks.PodEnded(pod) {
 		return nil, nil
 	}
-	var deciding []*v1alpha1.DevicePolicy
-	for _, policy := range slices.Concat(asking, lenders) {
+	deciding := slices.Concat(asking, lenders)
+	for _, policy := range deciding {
 		if drain := policy.Assignment().Drain; holds && drain != v1alpha1.DrainEvict {
 			return &checks.Guard{
 				Protects: fmt.Sprintf("a pod that holds a device, as policy %s has drain: %s", policy.Name, drain), WayOut: "Let it finish, or delete it.",
 			}, nil
 		}
-		deciding = append(deciding, policy.DevicePolicy)
 	}
 	instance, err := c.kinds.InstanceOf(ctx, pod)
 	if err != nil {
 		return nil, err
 	}
-	return checks.GuardOf(pod, instance, checks.AlsoEvict(deciding)), nil
+	return checks.GuardOf(pod, instance, deciding.AlsoEvict(deciding.Names())), nil
 }
 
-// heldFrom returns the policies of the node's pools that a pod asks for. Any claim counts as one on each DRA pool.
+// heldFrom returns the policies of the node's pools that a pod asks for.
 func heldFrom(pod *corev1.Pod, s checks.State, all fleet.Policies) fleet.Policies {
 	if s.DeviceNode == nil {
 		return nil
 	}
 	var names []string
 	for _, pool := range s.DeviceNode.Status.Pools {
-		requested := slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(container corev1.Container) bool {
-			return !container.Resources.Limits.Name(corev1.ResourceName(pool.ResourceName), "").IsZero()
-		})
-		if claimed := pool.API == v1alpha1.APIDRA && len(pod.Spec.ResourceClaims) > 0; claimed || requested {
+		if checks.MayHold(pod, pool.ResourceName, pool.API) {
 			names = append(names, pool.Policies...)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(p fleet.Policy) bool { return !slices.Contains(names, p.Name) })
+	return all.Only(names...)
 }

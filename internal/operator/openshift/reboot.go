@@ -4,18 +4,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
-	"riser.io/riser/internal/operator/foreign"
 	"riser.io/riser/internal/operator/rollout"
 )
 
@@ -35,29 +31,17 @@ func (r reboot) problem(reason v1alpha1.Reason, format string, args ...any) *v1a
 	return fleet.Problemf(reason, "%s the MachineConfig %s would reboot %s, %s%s", r.verb, r.config, nodes, fmt.Sprintf(format, args...), r.otherwise)
 }
 
-// rebootedBy returns the nodes of every pool that selects a MachineConfig. A custom pool selects the workers' too.
+// rebootedBy returns the nodes of every pool that selects a MachineConfig.
 func (c *Controller) rebootedBy(ctx context.Context, config *unstructured.Unstructured) (nodes []checks.State, err error) {
 	objects, err := c.kinds.List(ctx, PoolKind.GroupKind())
 	if err != nil {
 		return nil, err
 	}
-	var selectors []labels.Selector
-	for i := range objects {
-		pool, err := foreign.Decode[machineConfigPool](&objects[i])
-		if err != nil {
-			return nil, err
-		}
-		members, err := metav1.LabelSelectorAsSelector(pool.Spec.NodeSelector)
-		if err == nil && selects(pool.Spec.MachineConfigSelector, config.GetLabels()) {
-			selectors = append(selectors, members)
-		}
+	pools, err := decodePools(objects)
+	if err == nil {
+		err = c.env.View.Each(ctx, func(s checks.State) { nodes = append(nodes, s) })
 	}
-	err = c.view.Each(ctx, func(s checks.State) {
-		if slices.ContainsFunc(selectors, func(members labels.Selector) bool { return members.Matches(labels.Set(s.Node.Labels)) }) {
-			nodes = append(nodes, s)
-		}
-	})
-	slices.SortFunc(nodes, func(a, b checks.State) int { return strings.Compare(a.Node.Name, b.Node.Name) })
+	_, nodes = reach(config, pools, nodes)
 	return nodes, err
 }
 
@@ -120,7 +104,7 @@ func (c *Controller) obstacle(ctx context.Context, r reboot, asking, all fleet.P
 			}
 		}
 	}
-	if closed := rollout.ClosedWindow(concerned, c.reporter.Clock.Now()); closed != "" {
+	if closed := rollout.ClosedWindow(concerned, c.env.Clock.Now()); closed != "" {
 		return r.problem(v1alpha1.ReasonWaitingForSlot, "and no window is open. %s", closed), nil
 	}
 	return c.guardedPod(ctx, r, asking, all)
@@ -142,5 +126,5 @@ func policiesOn(nodes []checks.State, all fleet.Policies) fleet.Policies {
 			}
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(all), func(p fleet.Policy) bool { return !names.Has(p.Name) })
+	return all.Only(names.UnsortedList()...)
 }

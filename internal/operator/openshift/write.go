@@ -99,12 +99,12 @@ func (c *Controller) ensure(ctx context.Context, m *config, all fleet.Policies) 
 }
 
 // retire deletes a MachineConfig that no policy asks for, once nothing relies on it and its pool may
-// be rebooted. One that is retained is disowned instead.
+// be rebooted. A MachineConfig that is retained only loses Riser's label and annotations.
 func (c *Controller) retire(ctx context.Context, m *config, all fleet.Policies) (outcome, error) {
 	if m.retained() {
-		disown := fmt.Appendf(nil, `{"metadata": {"labels": {%q: null}, "annotations": {%q: null, %q: null}}}`,
+		unmark := fmt.Appendf(nil, `{"metadata": {"labels": {%q: null}, "annotations": {%q: null, %q: null}}}`,
 			v1alpha1.LabelManagedBy, annotationDeletionPolicy, annotationPolicies)
-		return outcome{}, c.kinds.Client.Patch(ctx, m.have, client.RawPatch(types.MergePatchType, disown))
+		return outcome{}, c.kinds.Client.Patch(ctx, m.have, client.RawPatch(types.MergePatchType, unmark))
 	}
 
 	nodes, err := c.rebootedBy(ctx, m.have)
@@ -183,17 +183,7 @@ func (c *Controller) annotate(ctx context.Context, have *unstructured.Unstructur
 
 // record returns the annotations of a MachineConfig that these policies own.
 func record(owners fleet.Policies) map[string]string {
-	var names []string
-	for _, owner := range owners {
-		names = append(names, owner.Name)
-	}
-	return map[string]string{annotationPolicies: strings.Join(names, ","), annotationDeletionPolicy: string(deletionPolicy(owners))}
-}
-
-// recordedOwners returns those of the policies that a MachineConfig's annotation names.
-func recordedOwners(have *unstructured.Unstructured, all fleet.Policies) fleet.Policies {
-	names := strings.Split(have.GetAnnotations()[annotationPolicies], ",")
-	return slices.DeleteFunc(slices.Clone(all), func(p fleet.Policy) bool { return !slices.Contains(names, p.Name) })
+	return map[string]string{annotationPolicies: strings.Join(owners.Names(), ","), annotationDeletionPolicy: string(deletionPolicy(owners))}
 }
 
 // deletionPolicy is Retain if any of the owners says so.

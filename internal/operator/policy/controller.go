@@ -5,7 +5,7 @@ package policy
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"sync"
 	"time"
 
@@ -13,11 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/assign"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
@@ -25,16 +26,9 @@ import (
 // coalesce is the least time between two writes of a policy's status for one generation.
 const coalesce = 500 * time.Millisecond
 
-// Assigner is the controller that puts policies into the specs of DeviceNodes.
-type Assigner interface {
-	// Flush waits for the assignments that are being written.
-	Flush()
-}
-
 type controller struct {
-	fleet.Reporter
-	view      *fleet.View
-	assigner  Assigner
+	fleet.Env
+	assigner  *assign.Controller
 	providers []*fleet.Provider
 	changes   fleet.Trigger
 	// announced has the generation of each policy whose being Ready is no news, so that a node can join without an Event.
@@ -48,64 +42,63 @@ type controller struct {
 }
 
 // Register adds two controllers to the manager: one tallies nodes, and the other writes policies.
-func Register(mgr manager.Manager, view *fleet.View, assigner Assigner, reporter fleet.Reporter, providers ...*fleet.Provider) error {
-	c := &controller{
-		Reporter: reporter, view: view, assigner: assigner, providers: providers,
-		cached: view.Through(mgr.GetCache()), tallies: map[string]*tally{},
-	}
-	if err := fleet.NodeController(mgr, "tally", fleet.Everything).Complete(reconcile.Func(c.tallyNode)); err != nil {
-		return err
-	}
-	return fleet.Controller(mgr, "policy").For(&v1alpha1.DevicePolicy{}).WatchesRawSource(&c.changes).Complete(c)
+func Register(env fleet.Env, assigner *assign.Controller, providers ...*fleet.Provider) error {
+	c := &controller{Env: env, assigner: assigner, providers: providers, cached: env.View.Through(env.Manager.GetCache()), tallies: map[string]*tally{}}
+	return errors.Join(
+		env.NodeController("tally", fleet.Agents|fleet.Resources|fleet.Conditions).Complete(fleet.Reconciler(c.tallyNode)),
+		env.Controller("policy").For(&v1alpha1.DevicePolicy{}).WatchesRawSource(&c.changes).Complete(fleet.Reconciler(c.reconcile)),
+	)
 }
 
-// Reconcile protects, frees or reports on one policy.
-func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	object, err := fleet.Find[v1alpha1.DevicePolicy](ctx, c.Client, req.Name)
+// reconcile protects, frees or reports on one policy.
+func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	object, err := fleet.Find[v1alpha1.DevicePolicy](ctx, c.Client, key.Name)
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	if object == nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.tallies, req.Name)
-		c.announced.Delete(req.Name)
-		return fleet.Result(0, nil)
+		delete(c.tallies, key.Name)
+		c.announced.Delete(key.Name)
+		return 0, nil
 	}
 
 	p := fleet.NewPolicy(object)
 	switch {
 	case !p.Protected() && p.Deleting():
-		return fleet.Result(0, nil)
+		return 0, nil
 	case !p.Assignable():
-		return fleet.Result(0, c.protect(ctx, p))
+		// Without the finalizer, the policy is assigned to no node.
+		_, err := fleet.Patch(ctx, c.Client, object, "adding the finalizer", func(o *v1alpha1.DevicePolicy) { controllerutil.AddFinalizer(o, v1alpha1.Finalizer) })
+		return 0, err
 	}
 
 	status, wait, err := c.status(ctx, p)
 	switch {
 	case err != nil || wait > 0:
-		return fleet.Result(wait, err)
+		return wait, err
 	case p.Deleting() && status.Nodes == 0:
-		return fleet.Result(0, c.free(ctx, p, status))
+		return 0, c.free(ctx, p, status)
 	default:
-		return fleet.Result(0, c.writeStatus(ctx, p, status))
+		return 0, c.writeStatus(ctx, p, status)
 	}
 }
 
 // tallyNode brings one node's entry in every tally up to date.
-func (c *controller) tallyNode(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+func (c *controller) tallyNode(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s, err := c.cached.State(ctx, req.Name)
+	s, err := c.cached.State(ctx, key.Name)
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	for name, t := range c.tallies {
-		if t.set(req.Name, t.entryOf(s)) {
+		if t.set(key.Name, t.entryOf(s)) {
 			c.changes.Wake(name, 0)
 		}
 	}
-	return fleet.Result(0, nil)
+	return 0, nil
 }
 
 // status returns the policy's status or, if it gave one a moment ago, how long to wait for the
@@ -142,16 +135,15 @@ func (c *controller) writeStatus(ctx context.Context, p fleet.Policy, status v1a
 	if equality.Semantic.DeepEqual(p.Status, status) {
 		return nil
 	}
-	if _, err := fleet.PatchStatus(ctx, c.Client, p.DevicePolicy, func(o *v1alpha1.DevicePolicy) { o.Status = status }); err != nil {
-		return fmt.Errorf("writing the status of DevicePolicy %s: %w", p.Name, err)
+	_, err := fleet.PatchStatus(ctx, c.Client, p.DevicePolicy, "writing the status", func(o *v1alpha1.DevicePolicy) { o.Status = status })
+	if err == nil {
+		c.announce(ctx, p.DevicePolicy, status.Conditions)
 	}
-
-	c.announce(ctx, p.DevicePolicy, status.Conditions)
-	return nil
+	return err
 }
 
 func (c *controller) announce(ctx context.Context, p *v1alpha1.DevicePolicy, conditions []metav1.Condition) {
-	fleet.Warn(c.Events, p, p.Status.Conditions, conditions)
+	c.Warn(p, p.Status.Conditions, conditions)
 	ready, was := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady), meta.FindStatusCondition(p.Status.Conditions, v1alpha1.ConditionReady)
 	if newReason := was == nil || was.Reason != ready.Reason; newReason && ready.Reason == string(v1alpha1.ReasonEditHeld) {
 		log.FromContext(ctx).Info("Holding an edit", "policy", p.Name, "generation", p.Generation, "cause", ready.Message)

@@ -2,8 +2,9 @@ package policy
 
 import (
 	"context"
-	"fmt"
 	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -13,17 +14,12 @@ import (
 	"riser.io/riser/internal/operator/labels"
 )
 
-// protect adds the finalizer, without which the policy is assigned to no node.
-func (c *controller) protect(ctx context.Context, p fleet.Policy) error {
-	return c.setFinalizers(ctx, p, append(slices.Clone(p.Finalizers), v1alpha1.Finalizer))
-}
-
 // free removes the finalizer, if a second look confirms that no node is left to wait for. The
 // tally alone could miss an assignment that was being written when the deletion began.
 func (c *controller) free(ctx context.Context, p fleet.Policy, status v1alpha1.DevicePolicyStatus) error {
 	c.assigner.Flush()
 	waits := false
-	err := c.view.Each(ctx, func(s checks.State) {
+	err := c.View.Each(ctx, func(s checks.State) {
 		if reason, _ := cleanup(p, s); reason != "" {
 			waits = true
 		}
@@ -44,14 +40,8 @@ func (c *controller) free(ctx context.Context, p fleet.Policy, status v1alpha1.D
 			return c.writeStatus(ctx, p, status)
 		}
 	}
-	return c.setFinalizers(ctx, p, slices.DeleteFunc(slices.Clone(p.Finalizers), func(f string) bool { return f == v1alpha1.Finalizer }))
-}
-
-func (c *controller) setFinalizers(ctx context.Context, p fleet.Policy, finalizers []string) error {
-	if _, err := fleet.Patch(ctx, c.Client, p.DevicePolicy, func(o *v1alpha1.DevicePolicy) { o.Finalizers = finalizers }); err != nil {
-		return fmt.Errorf("changing the finalizers of DevicePolicy %s: %w", p.Name, err)
-	}
-	return nil
+	_, err = fleet.Patch(ctx, c.Client, p.DevicePolicy, "removing the finalizer", func(o *v1alpha1.DevicePolicy) { controllerutil.RemoveFinalizer(o, v1alpha1.Finalizer) })
+	return err
 }
 
 // cleanup says why a policy that is being deleted waits for the node, if it does.

@@ -44,17 +44,13 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 		}
 	}
 	if node, ok := t.degraded.Min(); ok {
-		summary.Degraded = onNodes(node, t.degraded.Len(), t.entries[node].degraded)
-	}
-	// A policy that is Ready by spec.minReady, as the chart's default is, must not hide GPUs that nobody can use.
-	if node, ok := t.driverless.Min(); ok && summary.Ready && summary.Degraded == "" {
-		summary.More = append(summary.More, metav1.Condition{
-			Type: v1alpha1.ConditionDegraded, Status: metav1.ConditionTrue, Reason: string(v1alpha1.ReasonDriverPending),
-			Message: onNodes(node, t.driverless.Len(), t.entries[node].message),
-		})
+		summary.Add(v1alpha1.ConditionDegraded, metav1.ConditionTrue, v1alpha1.ReasonUnhealthyDevices, onNodes(node, t.degraded.Len(), t.entries[node].degraded))
+	} else if node, ok := t.driverless.Min(); ok && summary.Ready {
+		// A policy that is Ready by spec.minReady, as the chart's default is, must not hide GPUs that nobody can use.
+		summary.Add(v1alpha1.ConditionDegraded, metav1.ConditionTrue, v1alpha1.ReasonDriverPending, onNodes(node, t.driverless.Len(), t.entries[node].message))
 	}
 	if node, ok := t.overridden.Min(); ok {
-		summary.Overridden = onNodes(node, t.overridden.Len(), t.entries[node].overridden)
+		summary.Add(v1alpha1.ConditionOverridden, metav1.ConditionTrue, v1alpha1.ReasonLostPrecedence, onNodes(node, t.overridden.Len(), t.entries[node].overridden))
 	}
 	status.Conditions = summary.Conditions(old.Conditions, t.policy.Generation, now)
 	return status
@@ -71,7 +67,7 @@ func (t *tally) judge() fleet.Summary {
 		reason, message := t.blame(worst)
 		return fleet.Summary{Reason: reason, Message: fmt.Sprintf(
 			"Deletion waits for %s. It cannot be undone: to keep the devices on offer, apply this policy under another name. "+
-				"To stop waiting and leave the hardware as it is, set spec.deletionPolicy to Retain. %s", nodes(t.nodes), message)}
+				"To stop waiting and leave the hardware as it is, set spec.deletionPolicy to Retain. %s", checks.Count(t.nodes, "node"), message)}
 	case t.policy.SelectorErr != nil:
 		return fleet.Summary{Reason: v1alpha1.ReasonInvalidSelector, Message: checks.Sentence(t.policy.SelectorErr.Error()) +
 			" Until that is corrected, the policy's nodes keep what they have."}
@@ -170,11 +166,4 @@ func onNodes(node string, n int, message string) string {
 		return fmt.Sprintf("On node %s: %s", node, message)
 	}
 	return fmt.Sprintf("On node %s and %d more: %s", node, n-1, message)
-}
-
-func nodes(n int) string {
-	if n == 1 {
-		return "1 node"
-	}
-	return fmt.Sprintf("%d nodes", n)
 }

@@ -4,14 +4,12 @@ package readiness
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/assign"
@@ -23,41 +21,29 @@ import (
 // on its way without each being written. Most nodes arrive within it.
 const quietStart = 2 * time.Second
 
-type controller struct {
-	fleet.Reporter
-	view *fleet.View
-}
+type controller struct{ fleet.Env }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, reporter fleet.Reporter) error {
-	return fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "readiness", fleet.Everything)).Complete(&controller{reporter, view})
+func Register(env fleet.Env) error {
+	return env.NodeController("readiness", fleet.Agents|fleet.Resources|fleet.Conditions|fleet.PolicyEdits).Complete(env.PerNode(controller{env}.reconcile))
 }
 
-// Reconcile judges one node.
-func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	s, err := c.view.State(ctx, req.Name)
-	if err != nil || s.Node == nil || s.DeviceNode == nil {
-		return fleet.Result(0, err)
-	}
+func (c controller) reconcile(ctx context.Context, s checks.State) (time.Duration, error) {
 	verdict := s.Verdict()
-	summary := fleet.Summary{
-		Ready:    verdict.OK,
-		Reason:   verdict.Reason,
-		Message:  verdict.Message,
-		Degraded: s.Unhealthy(func(v1alpha1.PoolStatus) bool { return true }),
-	}
+	summary := fleet.Summary{Ready: verdict.OK, Reason: verdict.Reason, Message: verdict.Message}
+	summary.Add(v1alpha1.ConditionDegraded, metav1.ConditionTrue, v1alpha1.ReasonUnhealthyDevices, s.Unhealthy(func(v1alpha1.PoolStatus) bool { return true }))
 	if wait := c.holdBack(s.DeviceNode, summary); wait > 0 {
-		return fleet.Result(wait, nil)
+		return wait, nil
 	}
 	if err := c.writeConditions(ctx, s.DeviceNode, summary); err != nil || !summary.Ready {
-		return fleet.Result(0, err)
+		return 0, err
 	}
-	return fleet.Result(0, c.liftStartupTaint(ctx, s))
+	return 0, c.liftStartupTaint(ctx, s)
 }
 
 // holdBack returns how long the summary may go unwritten. Only one step of progress after
 // another may; reaching or leaving Ready or Stalled is written at once.
-func (c *controller) holdBack(node *v1alpha1.DeviceNode, summary fleet.Summary) time.Duration {
+func (c controller) holdBack(node *v1alpha1.DeviceNode, summary fleet.Summary) time.Duration {
 	if summary.Ready || summary.Stalled() {
 		return 0
 	}
@@ -75,25 +61,25 @@ func (c *controller) holdBack(node *v1alpha1.DeviceNode, summary fleet.Summary) 
 	return 0
 }
 
-func (c *controller) writeConditions(ctx context.Context, node *v1alpha1.DeviceNode, summary fleet.Summary) error {
+func (c controller) writeConditions(ctx context.Context, node *v1alpha1.DeviceNode, summary fleet.Summary) error {
 	old := node.Status.Conditions
 	conditions := summary.Conditions(old, node.Generation, c.Clock.Now())
 	if equality.Semantic.DeepEqual(old, conditions) {
 		return nil
 	}
-	if _, err := fleet.PatchStatus(ctx, c.Client, node, func(n *v1alpha1.DeviceNode) { n.Status.Conditions = conditions }); err != nil {
-		return fmt.Errorf("writing the conditions of DeviceNode %s: %w", node.Name, err)
+	_, err := fleet.PatchStatus(ctx, c.Client, node, "writing the conditions", func(n *v1alpha1.DeviceNode) { n.Status.Conditions = conditions })
+	if err == nil {
+		c.Warn(node, old, conditions)
 	}
-	fleet.Warn(c.Events, node, old, conditions)
-	return nil
+	return err
 }
 
-func (c *controller) liftStartupTaint(ctx context.Context, s checks.State) error {
+func (c controller) liftStartupTaint(ctx context.Context, s checks.State) error {
 	if !s.Tainted(v1alpha1.TaintNotReady) {
 		return nil
 	}
 	// A node is also Ready with a spec that has yet to receive its policies.
-	policies, err := c.view.Policies(ctx)
+	policies, err := c.View.Policies(ctx)
 	if err != nil || !assign.UpToDate(s, policies) {
 		return err
 	}

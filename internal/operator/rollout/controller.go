@@ -13,8 +13,6 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -24,11 +22,9 @@ import (
 
 // controller writes spec.slot, the taint riser.io/changing, the condition RolloutWaiting and the policies' status.lostNodes, and evicts.
 type controller struct {
-	fleet.Reporter
-	live  client.Reader
+	fleet.Env
 	api   kubernetes.Interface
 	kinds *foreign.Kinds
-	view  *fleet.View
 
 	opening sync.Mutex
 	opened  bool
@@ -40,43 +36,43 @@ type controller struct {
 }
 
 // Register adds two controllers to the manager: one works on nodes, and the other publishes the ledger.
-func Register(mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, namespace string, reporter fleet.Reporter) error {
-	api, err := kubernetes.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+func Register(env fleet.Env, kinds *foreign.Kinds) error {
+	api, err := kubernetes.NewForConfigAndClient(env.Manager.GetConfig(), env.Manager.GetHTTPClient())
 	if err != nil {
 		return fmt.Errorf("making the client for evictions: %w", err)
 	}
-	c := &controller{Reporter: reporter, live: mgr.GetAPIReader(), api: api, kinds: kinds, view: view, ledger: newLedger(reporter.Clock)}
-	c.record = &record{configMaps: api.CoreV1().ConfigMaps(namespace), ledger: c.ledger, changed: &c.turn}
+	c := &controller{Env: env, api: api, kinds: kinds, ledger: newLedger(env.Clock)}
+	c.record = &record{configMaps: api.CoreV1().ConfigMaps(env.Namespace), ledger: c.ledger, changed: &c.turn}
 	c.bookkeeping.Wake(recordName, 0)
 	return errors.Join(
-		fleet.WatchPolicies(mgr, fleet.NodeController(mgr, "rollout", fleet.Agents|fleet.Resources)).
-			Watches(&v1alpha1.DevicePolicy{}, fleet.Call(c.wakeLostNodes)).WatchesRawSource(&c.turn).Complete(c),
-		fleet.Controller(mgr, "slots").WatchesRawSource(&c.bookkeeping).Complete(reconcile.Func(c.publish)),
+		env.NodeController("rollout", fleet.Agents|fleet.Resources|fleet.PolicyEdits).
+			Watches(&v1alpha1.DevicePolicy{}, fleet.Call(c.wakeLostNodes)).WatchesRawSource(&c.turn).Complete(fleet.Reconciler(c.reconcile)),
+		env.Controller("slots").WatchesRawSource(&c.bookkeeping).Complete(fleet.Reconciler(c.publish)),
 	)
 }
 
-// Reconcile moves one node's change forward, and wakes whichever node can go next.
-func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	policies, err := c.view.Policies(ctx)
+// reconcile moves one node's change forward, and wakes whichever node can go next.
+func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	policies, err := c.View.Policies(ctx)
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	if err := c.openLedger(ctx, policies); err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
-	before, began := c.ledger.slot(req.Name), c.Clock.Now()
-	again, err := c.advance(ctx, req.Name, policies)
-	after := c.ledger.slot(req.Name)
+	before, began := c.ledger.slot(key.Name), c.Clock.Now()
+	again, err := c.advance(ctx, key.Name, policies)
+	after := c.ledger.slot(key.Name)
 	if failed := after != nil && after.Failed != nil; failed || after != before {
 		c.bookkeeping.Wake(recordName, publishDelay)
 	}
 	// After a failure, the node itself is retried with backoff.
 	next, wait := c.ledger.next(policies)
-	if backsOff := next == req.Name && err != nil; next != "" && !backsOff {
+	if backsOff := next == key.Name && err != nil; next != "" && !backsOff {
 		c.turn.Wake(next, wait)
 	}
-	err = errors.Join(err, c.reportWait(ctx, req.Name, policies))
-	return fleet.Result(sooner(again, c.ledger.untilWindowsChange(req.Name, policies, began)), err)
+	err = errors.Join(err, c.reportWait(ctx, key.Name, policies))
+	return sooner(again, c.ledger.untilWindowsChange(key.Name, policies, began)), err
 }
 
 func (c *controller) advance(ctx context.Context, name string, policies fleet.Policies) (time.Duration, error) {
@@ -101,7 +97,7 @@ func (c *controller) advance(ctx context.Context, name string, policies fleet.Po
 			return 0, nil
 		}
 	}
-	if s.Node == nil || s.DeviceNode == nil || s.DeviceNode.Spec == nil {
+	if s.Node == nil || !s.HasSpec() {
 		// Whatever the node holds stays held until it has a spec again.
 		return 0, nil
 	}
@@ -168,9 +164,9 @@ func sooner(a, b time.Duration) time.Duration {
 // read returns the node's state. A slot is released, and pods are evicted, only on a report that
 // comes straight from the API server.
 func (c *controller) read(ctx context.Context, name string) (checks.State, error) {
-	s, err := c.view.State(ctx, name)
+	s, err := c.View.State(ctx, name)
 	if err == nil && s.Node != nil && c.ledger.slot(name) != nil {
-		s.DeviceNode, err = fleet.Find[v1alpha1.DeviceNode](ctx, c.live, name)
+		s.DeviceNode, err = fleet.Find[v1alpha1.DeviceNode](ctx, c.Manager.GetAPIReader(), name)
 	}
 	return s, err
 }

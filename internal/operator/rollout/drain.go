@@ -2,12 +2,11 @@ package rollout
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/client-go/util/workqueue"
+	"k8s.io/client-go/util/flowcontrol"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
@@ -30,8 +29,8 @@ type drain struct {
 	terms   terms
 	outcome *v1alpha1.Problem
 	// retry is zero if the agent's report will tell when that attempt has worked.
-	retry  time.Time
-	pauses workqueue.TypedRateLimiter[string]
+	retry   time.Time
+	backoff *flowcontrol.Backoff
 }
 
 // terms say which pods have to go, and which may be evicted.
@@ -45,12 +44,7 @@ type terms struct {
 
 func termsOf(s checks.State, policies fleet.Policies) terms {
 	change := s.Change()
-	var concerned []*v1alpha1.DevicePolicy
-	for _, name := range change.Policies {
-		policy, _ := policies.Named(name)
-		concerned = append(concerned, policy.DevicePolicy)
-	}
-	return terms{mode: change.Drain, alsoEvict: checks.AlsoEvict(concerned), holders: change.Holders, wholeNode: change.Reboot && !s.Spec().Slot.Drained}
+	return terms{mode: change.Drain, alsoEvict: policies.AlsoEvict(change.Policies), holders: change.Holders, wholeNode: change.Reboot && !s.Spec().Slot.Drained}
 }
 
 func (t terms) equal(other terms) bool {
@@ -62,7 +56,7 @@ func (t terms) equal(other terms) bool {
 func (c *controller) drain(ctx context.Context, s checks.State, policies fleet.Policies) (time.Duration, error) {
 	d, t := c.drains.Get(s.Node.Name), termsOf(s, policies)
 	if d == nil || d.hash != s.Change().Hash {
-		d = &drain{hash: s.Change().Hash, pins: pins{}, pauses: workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry)}
+		d = &drain{hash: s.Change().Hash, pins: pins{}, backoff: flowcontrol.NewBackOff(firstRetry, lastRetry)}
 		c.drains.Set(s.Node.Name, d)
 	}
 	if d.terms.equal(t) {
@@ -91,22 +85,23 @@ func (c *controller) drain(ctx context.Context, s checks.State, policies fleet.P
 		outcome = fleet.Problemf(v1alpha1.ReasonDrainBlocked, "The drain is blocked: %s", strings.Join(blocked, " Also, "))
 	}
 	if d.outcome == nil || !d.outcome.Same(*outcome) {
-		d.pauses.Forget(d.hash)
+		d.backoff.Reset(d.hash)
 	}
 	d.terms, d.outcome, d.retry = t, outcome, time.Time{}
 	if len(blocked) == 0 && !way.unreported {
 		return 0, nil
 	}
-	pause := d.pauses.When(d.hash)
+	d.backoff.Next(d.hash, d.backoff.Clock.Now())
+	pause := d.backoff.Get(d.hash)
 	d.retry = c.Clock.Now().Add(pause)
 	return pause, nil
 }
 
 // markDrained lets the agent reboot.
 func (c *controller) markDrained(ctx context.Context, s checks.State) error {
-	if _, err := fleet.Patch(ctx, c.Client, s.DeviceNode, func(n *v1alpha1.DeviceNode) { n.Spec.Slot.Drained = true }); err != nil {
-		return fmt.Errorf("marking DeviceNode %s as drained: %w", s.Node.Name, err)
+	_, err := fleet.Patch(ctx, c.Client, s.DeviceNode, "recording the drain", func(n *v1alpha1.DeviceNode) { n.Spec.Slot.Drained = true })
+	if err == nil {
+		log.FromContext(ctx).Info("Drained a node for its reboot", "node", s.Node.Name)
 	}
-	log.FromContext(ctx).Info("Drained a node for its reboot", "node", s.Node.Name)
-	return nil
+	return err
 }

@@ -4,8 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"riser.io/riser/api/v1alpha1"
@@ -56,13 +56,8 @@ func (g *grant) failedOn(s checks.State) bool {
 // digests returns the digest of each named policy that exists.
 func digests(names []string, policies fleet.Policies) map[string]string {
 	var all map[string]string
-	for _, policy := range policies {
-		if slices.Contains(names, policy.Name) {
-			if all == nil {
-				all = map[string]string{}
-			}
-			all[policy.Name] = digest(policy)
-		}
+	for _, policy := range policies.Only(names...) {
+		all = labels.Merge(all, labels.Set{policy.Name: digest(policy)})
 	}
 	return all
 }

@@ -32,7 +32,7 @@ func (p pins) resolve(holder v1alpha1.Holder, pods []corev1.Pod) *corev1.Pod {
 	}
 	for i := range pods {
 		// The kubelet knows a static pod by a UID of its own, which the mirror pod quotes.
-		if static, mirror := pods[i].Annotations[corev1.MirrorPodAnnotationKey]; pods[i].UID == uid || mirror && uid != "" && static == string(uid) {
+		if mirrors := uid != "" && pods[i].Annotations[corev1.MirrorPodAnnotationKey] == string(uid); pods[i].UID == uid || mirrors {
 			return &pods[i]
 		}
 	}

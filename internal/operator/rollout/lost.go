@@ -3,7 +3,6 @@ package rollout
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -48,21 +47,18 @@ func (c *controller) wakeLostNodes() {
 }
 
 // showLostNodes writes status.lostNodes of each policy.
-func (c *controller) showLostNodes(ctx context.Context, policies fleet.Policies) error {
+func (c *controller) showLostNodes(ctx context.Context, policies fleet.Policies) (err error) {
 	lost, slots := map[string][]v1alpha1.LostNode{}, c.ledger.lostSlots()
 	for _, node := range slices.Sorted(maps.Keys(slots)) {
 		for _, name := range slots[node].Policies {
 			lost[name] = append(lost[name], v1alpha1.LostNode{Name: node, UID: slots[node].NodeUID})
 		}
 	}
-	var errs []error
 	for _, policy := range policies {
-		if slices.Equal(policy.Status.LostNodes, lost[policy.Name]) {
-			continue
-		}
-		if _, err := fleet.PatchStatus(ctx, c.Client, policy.DevicePolicy, func(p *v1alpha1.DevicePolicy) { p.Status.LostNodes = lost[p.Name] }); err != nil {
-			errs = append(errs, fmt.Errorf("writing the lost nodes of DevicePolicy %s: %w", policy.Name, err))
+		if !slices.Equal(policy.Status.LostNodes, lost[policy.Name]) {
+			_, failure := fleet.PatchStatus(ctx, c.Client, policy.DevicePolicy, "writing the lost nodes", func(p *v1alpha1.DevicePolicy) { p.Status.LostNodes = lost[p.Name] })
+			err = errors.Join(err, failure)
 		}
 	}
-	return errors.Join(errs...)
+	return err
 }

@@ -23,11 +23,11 @@ func (c *controller) openLedger(ctx context.Context, policies fleet.Policies) er
 
 	var holders v1alpha1.DeviceNodeList
 	withSlot := client.MatchingFieldsSelector{Selector: fields.OneTermNotEqualSelector("spec.slot.change", "")}
-	if err := c.live.List(ctx, &holders, withSlot); err != nil {
+	if err := c.Manager.GetAPIReader().List(ctx, &holders, withSlot); err != nil {
 		return fmt.Errorf("listing the DeviceNodes that hold a slot: %w", err)
 	}
 	l := c.ledger
-	if err := c.view.Each(ctx, func(s checks.State) { l.observe(s.Node.Name, standingOf(s, policies)) }); err != nil {
+	if err := c.View.Each(ctx, func(s checks.State) { l.observe(s.Node.Name, standingOf(s, policies)) }); err != nil {
 		return err
 	}
 
@@ -39,7 +39,7 @@ func (c *controller) openLedger(ctx context.Context, policies fleet.Policies) er
 	// have been written by hand, and is kept only if it fits.
 	var doubtful []checks.State
 	for i := range holders.Items {
-		s, err := c.view.State(ctx, holders.Items[i].Name)
+		s, err := c.View.State(ctx, holders.Items[i].Name)
 		if err != nil {
 			return err
 		}

@@ -81,7 +81,7 @@ func (l *ledger) head(policies fleet.Policies) (best ticket, wait time.Duration)
 		if t.rank > rankIdle && l.awaitsReports(needs, policies) {
 			grace = max(0, reportGrace-l.clock.Since(a.asked))
 		}
-		if best.node == "" || grace < wait || (grace == wait && t.before(best)) {
+		if winsTie := grace == wait && t.before(best); best.node == "" || grace < wait || winsTie {
 			best, wait = t, grace
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/fleet"
@@ -157,13 +157,13 @@ func (r *record) read(ctx context.Context) error {
 }
 
 // publish brings the record and the policies' lost nodes in line with the ledger.
-func (c *controller) publish(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
-	policies, err := c.view.Policies(ctx)
+func (c *controller) publish(ctx context.Context, _ client.ObjectKey) (time.Duration, error) {
+	policies, err := c.View.Policies(ctx)
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	if err := c.openLedger(ctx, policies); err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
-	return fleet.Result(0, errors.Join(c.record.save(ctx), c.showLostNodes(ctx, policies)))
+	return 0, errors.Join(c.record.save(ctx), c.showLostNodes(ctx, policies))
 }

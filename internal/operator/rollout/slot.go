@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -31,18 +30,20 @@ func (c *controller) hold(ctx context.Context, s checks.State, g, was *grant) (s
 	}
 	newlyApproved := !moved && g.Approved && !have.Approved
 	if stored = moved || newlyApproved || !equality.Semantic.DeepEqual(have.Soak, g.Soak); stored {
-		_, err := fleet.Patch(ctx, c.Client, s.DeviceNode, func(node *v1alpha1.DeviceNode) {
+		_, err := fleet.Patch(ctx, c.Client, s.DeviceNode, "storing the slot", func(node *v1alpha1.DeviceNode) {
 			node.Spec.Slot = &v1alpha1.Slot{Change: g.Change, Policies: g.Policies, Approved: g.Approved, Drained: !moved && have.Drained, Soak: g.Soak}
 			if have != nil && moved {
 				fleet.SetOrDelete(node.Annotations, v1alpha1.AnnotationApprove, unspentApprovals(s))
 			}
 		})
 		if err != nil {
-			return false, fmt.Errorf("storing the slot of DeviceNode %s: %w", s.Node.Name, err)
+			return false, err
 		}
 	}
 	if moved {
-		log.FromContext(ctx).Info("Granted a slot", "node", s.Node.Name, "change", g.Change, "policies", g.Policies)
+		// A change names its devices only in its summary.
+		change, _ := fleet.First(s.DeviceNode.Status.Changes(), func(c v1alpha1.Change) bool { return c.Hash == g.Change })
+		log.FromContext(ctx).Info("Granted a slot", "node", s.Node.Name, "change", g.Change, "policies", g.Policies, "summary", change.Summary)
 		c.Events.Eventf(s.DeviceNode, nil, corev1.EventTypeNormal, "SlotGranted", "Grant", "%s",
 			checks.Clip("Change "+g.Change+" may go ahead, for policy "+checks.List(g.Policies)+"."))
 	}
@@ -102,14 +103,11 @@ func (c *controller) removeSlot(ctx context.Context, s checks.State, approvals s
 	if s.Spec().Slot == nil {
 		return nil
 	}
-	_, err := fleet.Patch(ctx, c.Client, s.DeviceNode, func(node *v1alpha1.DeviceNode) {
+	_, err := fleet.Patch(ctx, c.Client, s.DeviceNode, "removing the slot", func(node *v1alpha1.DeviceNode) {
 		node.Spec.Slot = nil
 		fleet.SetOrDelete(node.Annotations, v1alpha1.AnnotationApprove, approvals)
 	})
-	if err != nil {
-		return fmt.Errorf("removing the slot of DeviceNode %s: %w", s.Node.Name, err)
-	}
-	return nil
+	return err
 }
 
 // unspentApprovals returns the annotation riser.io/approve with only the changes that the node still reports.

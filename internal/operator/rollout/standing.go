@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/assign"
@@ -140,8 +141,4 @@ func hasUseFor(s checks.State, g *grant) bool {
 }
 
 // union returns the sorted names that are in any of the lists. It is never nil.
-func union(lists ...[]string) []string {
-	names := append([]string{}, slices.Concat(lists...)...)
-	slices.Sort(names)
-	return slices.Compact(names)
-}
+func union(lists ...[]string) []string { return sets.List(sets.New(slices.Concat(lists...)...)) }

@@ -12,7 +12,7 @@ import (
 // reportWait writes a node's condition RolloutWaiting. A change that only waits for its turn, or for the
 // holders that its agent names, gets no condition: an ordinary rollout would pay two more writes a node.
 func (c *controller) reportWait(ctx context.Context, name string, policies fleet.Policies) error {
-	s, err := c.view.State(ctx, name)
+	s, err := c.View.State(ctx, name)
 	if err != nil || s.Node == nil || s.DeviceNode == nil {
 		return err
 	}
@@ -20,7 +20,7 @@ func (c *controller) reportWait(ctx context.Context, name string, policies fleet
 	if wait != nil && s.Change() != nil && wait.Same(*checks.PlainWait(s.Change())) {
 		wait = nil
 	}
-	_, err = c.OnNode(ctx, s.DeviceNode, v1alpha1.ConditionRolloutWaiting, wait)
+	_, err = c.SetNodeCondition(ctx, s.DeviceNode, v1alpha1.ConditionRolloutWaiting, wait)
 	return err
 }
 

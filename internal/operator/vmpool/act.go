@@ -58,7 +58,7 @@ func (p *pass) act(ctx context.Context, g goal, create bool) (taken *v1alpha1.Pr
 // retire drains a machine, and then deletes its Node and its VM.
 func (p *pass) retire(ctx context.Context, m *machine) error {
 	if m.ready = false; !m.leaving() {
-		if err := p.setStop(ctx, m, &stop{Since: metav1.NewTime(p.clock.Now())}); err != nil {
+		if err := p.setStop(ctx, m, &stop{Since: metav1.NewTime(p.Clock.Now())}); err != nil {
 			return err
 		}
 	}
@@ -68,7 +68,7 @@ func (p *pass) retire(ctx context.Context, m *machine) error {
 	if err := p.kinds.Client.Delete(ctx, m.vm, client.PropagationPolicy(metav1.DeletePropagationForeground)); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting VM %s: %w", m.vm.Name, err)
 	}
-	log.FromContext(ctx).Info("Deleted a VM", "namespace", m.vm.Namespace, "vm", m.vm.Name, "node", m.host())
+	log.FromContext(ctx).Info("Deleted a VM", "namespace", m.vm.Namespace, "vm", m.vm.Name, "node", m.host(), "devices", m.devices())
 	return nil
 }
 
@@ -97,7 +97,7 @@ func (p *pass) keep(ctx context.Context, m *machine) error {
 // evacuate drains a machine and deletes its instance. KubeVirt starts another elsewhere, on the same disk.
 func (p *pass) evacuate(ctx context.Context, m *machine) error {
 	if m.ready = false; m.stop == nil || m.stop.Instance != m.instance.UID {
-		if err := p.setStop(ctx, m, &stop{Since: metav1.NewTime(p.clock.Now()), Instance: m.instance.UID}); err != nil {
+		if err := p.setStop(ctx, m, &stop{Since: metav1.NewTime(p.Clock.Now()), Instance: m.instance.UID}); err != nil {
 			return err
 		}
 	}
@@ -107,6 +107,6 @@ func (p *pass) evacuate(ctx context.Context, m *machine) error {
 	if err := p.kinds.Client.Delete(ctx, m.instance, client.Preconditions{UID: &m.instance.UID}); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting the instance of VM %s: %w", m.vm.Name, err)
 	}
-	log.FromContext(ctx).Info("Deleted a VM's instance, to move it off its host", "namespace", m.vm.Namespace, "vm", m.vm.Name, "node", m.host())
+	log.FromContext(ctx).Info("Deleted a VM's instance, to move it off its host", "namespace", m.vm.Namespace, "vm", m.vm.Name, "node", m.host(), "devices", m.devices())
 	return nil
 }

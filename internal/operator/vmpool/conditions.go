@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	virtv1 "kubevirt.io/api/core/v1"
 
@@ -30,33 +29,30 @@ func pinned(spec *v1alpha1.VMNodePoolSpec) *v1alpha1.Problem {
 	}
 }
 
-// migratable also repeats KubeVirt's own verdict on the pool's instances, as for a disk that is not shared.
-func (p *pass) migratable() metav1.Condition {
+// notMigratable is pinned, and also repeats KubeVirt's own verdict on the pool's instances, as for a disk that is not shared.
+func (p *pass) notMigratable() *v1alpha1.Problem {
 	problem := pinned(&p.pool.Spec)
 	for _, m := range p.machines {
 		if verdict := m.condition(virtv1.VirtualMachineInstanceIsMigratable); verdict.Status == corev1.ConditionFalse {
 			problem = cmp.Or(problem, fleet.Problemf(v1alpha1.Reason(cmp.Or(verdict.Reason, "NotMigratable")), "VM %s: %s", m.vm.Name, checks.Sentence(verdict.Message)))
 		}
 	}
-	if problem != nil {
-		return metav1.Condition{Type: v1alpha1.ConditionLiveMigratable, Status: metav1.ConditionFalse, Reason: string(problem.Reason), Message: problem.Message}
-	}
-	return metav1.Condition{Type: v1alpha1.ConditionLiveMigratable, Status: metav1.ConditionTrue, Reason: "AsExpected", Message: "Nothing ties the VMs to their hosts."}
+	return problem
 }
 
-// mmio returns a condition if the devices' BARs will not fit a guest on every host that could run one.
-func (p *pass) mmio(ctx context.Context) ([]metav1.Condition, error) {
+// mmio returns a problem if the devices' BARs will not fit a guest on every host that could run one.
+func (p *pass) mmio(ctx context.Context) (*v1alpha1.Problem, error) {
 	var neededMiB int64
 	var bits int32
 	selector := labels.SelectorFromSet(p.pool.Spec.NodeSelector)
 	for _, device := range p.pool.Spec.HostDevices {
-		hosts, err := p.view.Passthrough(ctx, device.DeviceName)
+		hosts, err := p.View.Passthrough(ctx, device.DeviceName)
 		if err != nil {
 			return nil, err
 		}
 		var largest int32
 		for _, host := range hosts {
-			node, err := fleet.Find[corev1.Node](ctx, p.client, host.Node)
+			node, err := fleet.Find[corev1.Node](ctx, p.Client, host.Node)
 			if err != nil {
 				return nil, err
 			}
@@ -67,11 +63,7 @@ func (p *pass) mmio(ctx context.Context) ([]metav1.Condition, error) {
 		// BARs are aligned to their size, and a GPU has a small one beside the large one.
 		neededMiB += 2 * int64(largest) * int64(device.Count)
 	}
-	problem := judgeWindow(neededMiB, bits, p.pool.Spec.Compute.Model == v1alpha1.ModelHostPassthrough)
-	if problem == nil {
-		return nil, nil
-	}
-	return []metav1.Condition{{Type: v1alpha1.ConditionMMIOWindowTooSmall, Status: metav1.ConditionTrue, Reason: string(problem.Reason), Message: problem.Message}}, nil
+	return judgeWindow(neededMiB, bits, p.pool.Spec.Compute.Model == v1alpha1.ModelHostPassthrough), nil
 }
 
 // judgeWindow follows the guest's firmware, which gives devices an eighth of an address width that

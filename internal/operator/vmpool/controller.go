@@ -12,14 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/events"
-	"k8s.io/utils/clock"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -28,8 +24,6 @@ import (
 )
 
 const (
-	// coalesce lets one pass answer the events of many VMs.
-	coalesce = 200 * time.Millisecond
 	// retryInterval is for what is not watched: Secrets, and a tenant that is down.
 	retryInterval = 10 * time.Second
 	// tenantInterval is how often a tenant that is up must answer, and how often its Secret is read.
@@ -37,11 +31,8 @@ const (
 )
 
 type controller struct {
-	client  client.Client
+	fleet.Env
 	kinds   *foreign.Kinds
-	view    *fleet.View
-	events  events.EventRecorder
-	clock   clock.PassiveClock
 	changes fleet.Trigger
 	// tenants is by pool. Their watches end with life.
 	tenants fleet.Table[*tenant]
@@ -49,18 +40,18 @@ type controller struct {
 }
 
 // Register adds the controller to the manager.
-func Register(ctx context.Context, mgr manager.Manager, view *fleet.View, kinds *foreign.Kinds, recorder events.EventRecorder, clock clock.PassiveClock) error {
-	c := &controller{client: mgr.GetClient(), kinds: kinds, view: view, events: recorder, clock: clock, life: ctx}
-	wakeAll := func() { c.changes.WakeAll(ctx, mgr.GetCache(), &v1alpha1.VMNodePoolList{}, time.Second) }
+func Register(ctx context.Context, env fleet.Env, kinds *foreign.Kinds) error {
+	c := &controller{Env: env, kinds: kinds, life: ctx}
+	wakeAll := func() { c.changes.WakeAll(ctx, env.Manager.GetCache(), &v1alpha1.VMNodePoolList{}, time.Second) }
 	wakeOwner := func(object metav1.Object) {
-		c.changes.WakeKey(client.ObjectKey{Namespace: object.GetNamespace(), Name: object.GetLabels()[v1alpha1.LabelVMNodePool]}, coalesce)
+		c.changes.WakeKey(client.ObjectKey{Namespace: object.GetNamespace(), Name: object.GetLabels()[v1alpha1.LabelVMNodePool]}, fleet.Coalesce)
 	}
 	for _, kind := range []schema.GroupVersionKind{virtv1.VirtualMachineGroupVersionKind, virtv1.VirtualMachineInstanceGroupVersionKind} {
 		kinds.Watch(foreign.Watch{Kind: kind.GroupKind(), Selector: v1alpha1.LabelVMNodePool, Defined: wakeAll, Changed: wakeOwner})
 	}
-	return fleet.Controller(mgr, "vmpool").For(&v1alpha1.VMNodePool{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		WatchesRawSource(&c.changes).WatchesRawSource(fleet.OnPolicyChange(mgr, wakeAll)).WatchesRawSource(fleet.OnPassthroughChange(mgr, wakeAll)).
-		Complete(c)
+	return env.Controller("vmpool").For(&v1alpha1.VMNodePool{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		WatchesRawSource(&c.changes).WatchesRawSource(env.OnPolicyChange(wakeAll)).WatchesRawSource(env.OnPassthroughChange(wakeAll)).
+		Complete(fleet.Reconciler(c.reconcile))
 }
 
 // pass is one reconcile of one pool.
@@ -79,17 +70,17 @@ type pass struct {
 
 func (p *pass) lookAgain(after time.Duration) { p.again = min(cmp.Or(p.again, after), after) }
 
-// Reconcile takes one pool a step further.
-func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
+// reconcile takes one pool a step further.
+func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
 	p := &pass{controller: c, pool: &v1alpha1.VMNodePool{}}
-	err := c.client.Get(ctx, req.NamespacedName, p.pool)
+	err := c.Client.Get(ctx, key, p.pool)
 	if released := p.deleting() && !p.protected(); err != nil || released {
-		c.disconnect(req.NamespacedName)
-		return fleet.Result(0, client.IgnoreNotFound(err))
+		c.disconnect(key)
+		return 0, client.IgnoreNotFound(err)
 	}
 	if !p.protected() {
 		if err := p.protect(ctx); err != nil {
-			return fleet.Result(0, err)
+			return 0, err
 		}
 	}
 	served, err := p.kinds.Served(ctx, virtv1.VirtualMachineGroupVersionKind.GroupKind())
@@ -101,7 +92,7 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 	switch {
 	case err != nil:
 	case p.deleting() && !p.mustDrain():
-		return fleet.Result(0, p.release(ctx))
+		return 0, p.release(ctx)
 	case p.deleting():
 		problem, err = p.retireAll(ctx)
 	case !served:
@@ -113,9 +104,9 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 }
 
 // finish reports the outcome of a pass, and says when the next is due.
-func (p *pass) finish(ctx context.Context, problem *v1alpha1.Problem, err error) (reconcile.Result, error) {
+func (p *pass) finish(ctx context.Context, problem *v1alpha1.Problem, err error) (time.Duration, error) {
 	if errors.Is(err, errConnecting) {
-		return fleet.Result(retryInterval, nil)
+		return retryInterval, nil
 	}
 	if fleet.Refused(err) {
 		problem = fleet.Problemf(v1alpha1.ReasonVMRefused, "The API server refuses: %s", checks.Sentence(err.Error()))
@@ -123,14 +114,14 @@ func (p *pass) finish(ctx context.Context, problem *v1alpha1.Problem, err error)
 			problem = fleet.Problemf(v1alpha1.ReasonVMRefused, "Riser may not manage VMs here. Add %s to the chart's vmNodePools.namespaces.", p.pool.Namespace)
 		}
 	} else if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	if problem != nil {
 		p.lookAgain(retryInterval)
 	} else if p.pool.Spec.Tenant != nil {
 		p.lookAgain(tenantInterval)
 	}
-	return fleet.Result(p.again, errors.Join(err, p.writeStatus(ctx, problem)))
+	return p.again, errors.Join(err, p.writeStatus(ctx, problem))
 }
 
 // run returns what keeps the pool from getting to its spec.

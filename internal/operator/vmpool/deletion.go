@@ -3,7 +3,6 @@ package vmpool
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/fleet"
@@ -31,16 +31,16 @@ func (p *pass) protect(ctx context.Context) error {
 		return client.IgnoreNotFound(err)
 	}
 	defaulted := timeoutWasDefaulted(&whole)
-	written, err := fleet.Patch(ctx, p.client, p.pool, func(pool *v1alpha1.VMNodePool) {
+	written, err := fleet.Patch(ctx, p.Client, p.pool, "adding the finalizer", func(pool *v1alpha1.VMNodePool) {
 		if pool.Finalizers = append(pool.Finalizers, v1alpha1.FinalizerDrain); defaulted {
 			pool.Spec.Rollout.DrainTimeout = nil
 		}
 	})
 	if err != nil {
-		return fmt.Errorf("adding the finalizer of VMNodePool %s: %w", p.pool.Name, err)
+		return err
 	}
 	if p.pool = written; defaulted {
-		p.events.Eventf(p.pool, nil, corev1.EventTypeNormal, "DrainTimeoutRemoved", "Upgrade",
+		p.Events.Eventf(p.pool, nil, corev1.EventTypeNormal, "DrainTimeoutRemoved", "Upgrade",
 			"spec.rollout.drainTimeout held the former default of 10m, and was removed so that no drain is cut off. Set it again if you want it.")
 	}
 	return nil
@@ -68,11 +68,8 @@ func (p *pass) mustDrain() bool {
 // release lets a deleted pool go.
 func (p *pass) release(ctx context.Context) error {
 	p.disconnect(client.ObjectKeyFromObject(p.pool))
-	others := slices.DeleteFunc(slices.Clone(p.pool.Finalizers), func(name string) bool { return name == v1alpha1.FinalizerDrain })
-	if _, err := fleet.Patch(ctx, p.client, p.pool, func(pool *v1alpha1.VMNodePool) { pool.Finalizers = others }); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("removing the finalizer of VMNodePool %s: %w", p.pool.Name, err)
-	}
-	return nil
+	_, err := fleet.Patch(ctx, p.Client, p.pool, "removing the finalizer", func(pool *v1alpha1.VMNodePool) { controllerutil.RemoveFinalizer(pool, v1alpha1.FinalizerDrain) })
+	return client.IgnoreNotFound(err)
 }
 
 // retireAll drains and deletes every VM, and says what keeps it from the tenant.

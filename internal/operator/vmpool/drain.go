@@ -29,7 +29,7 @@ func (p *pass) drained(m *machine) bool {
 	}
 	started := m.instance != nil && !m.instance.IsUnprocessed() && !m.instance.IsScheduling() && !m.instance.IsFinal()
 	timeout := ptr.Deref(p.pool.Spec.Rollout.DrainTimeout, metav1.Duration{}).Duration
-	left := timeout - p.clock.Since(m.stop.Since.Time)
+	left := timeout - p.Clock.Since(m.stop.Since.Time)
 	timedOut := timeout > 0 && left <= 0
 	if timeout > 0 && left > 0 {
 		p.lookAgain(left)
@@ -41,7 +41,7 @@ func (p *pass) drained(m *machine) bool {
 		now = p.request(m, want)
 	}
 	if now.done && started && timedOut {
-		p.events.Eventf(p.pool, m.vm, corev1.EventTypeWarning, "DrainTimedOut", "Drain", "The Node %s was not drained within %s, and its VM stops anyway.", m.vm.Name, timeout)
+		p.Events.Eventf(p.pool, m.vm, corev1.EventTypeWarning, "DrainTimedOut", "Drain", "The Node %s was not drained within %s, and its VM stops anyway.", m.vm.Name, timeout)
 	}
 	m.blocker = now.blocker
 	return now.done
@@ -119,7 +119,7 @@ func (t *tenant) drain(ctx context.Context, name string) (blocker string, err er
 		pod := found.pod()
 		// A kubelet that is not ready may never confirm that a pod has ended.
 		stuck := pod.DeletionTimestamp != nil && !node.state().ready
-		if stuck || !mustLeave(pod) {
+		if stuck || !checks.Evictable(pod) || checks.PodEnded(pod) {
 			return
 		}
 		podName := checks.Clip(pod.Namespace + "/" + pod.Name)
@@ -139,11 +139,6 @@ func (t *tenant) drain(ctx context.Context, name string) (blocker string, err er
 		blocker += ". Riser does not evict " + checks.List(protected[1:]) + " either"
 	}
 	return blocker, errors.Join(err, refusal)
-}
-
-// mustLeave is false for the pods that have ended, and those that belong to the Node itself.
-func mustLeave(pod *corev1.Pod) bool {
-	return checks.Evictable(pod) && !checks.PodEnded(pod)
 }
 
 // evict does not count a PodDisruptionBudget's refusal as an error.

@@ -17,7 +17,7 @@ import (
 
 // checkInputs says why no VM can be made from the template now. It notes which networks are SR-IOV.
 func (p *pass) checkInputs(ctx context.Context) (*v1alpha1.Problem, error) {
-	policies, err := p.view.Policies(ctx)
+	policies, err := p.View.Policies(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -10,10 +10,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/fleet"
 )
 
 // annotationStop on a VM records, as JSON, that it is being drained.
@@ -41,14 +43,9 @@ type machine struct {
 }
 
 func (m *machine) condition(kind virtv1.VirtualMachineInstanceConditionType) virtv1.VirtualMachineInstanceCondition {
-	if m.instance != nil {
-		for _, condition := range m.instance.Status.Conditions {
-			if condition.Type == kind {
-				return condition
-			}
-		}
-	}
-	return virtv1.VirtualMachineInstanceCondition{}
+	conditions := cmp.Or(m.instance, &virtv1.VirtualMachineInstance{}).Status.Conditions
+	condition, _ := fleet.First(conditions, func(c virtv1.VirtualMachineInstanceCondition) bool { return c.Type == kind })
+	return condition
 }
 
 func (m *machine) running() bool {
@@ -64,6 +61,14 @@ func (m *machine) leaving() bool {
 // host returns the node that runs the VM, or "".
 func (m *machine) host() string {
 	return cmp.Or(m.instance, &virtv1.VirtualMachineInstance{}).Status.NodeName
+}
+
+// devices returns the resource name of each of the VM's host devices.
+func (m *machine) devices() (names []string) {
+	for _, device := range ptr.Deref(m.vm.Spec.Template, virtv1.VirtualMachineInstanceTemplateSpec{}).Spec.Domain.Devices.HostDevices {
+		names = append(names, device.DeviceName)
+	}
+	return names
 }
 
 // readMachines lists the pool's VMs. No cache stands between, so a VM that was just stopped never counts as ready.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/fleet"
@@ -25,21 +26,26 @@ func (p *pass) writeStatus(ctx context.Context, problem *v1alpha1.Problem) error
 	}
 	progress := fmt.Sprintf("%d of %d VMs are ready.", status.ReadyReplicas, *p.pool.Spec.Replicas)
 	summary := fleet.Summarise(p.withWayOut(cmp.Or(problem, p.waitingFor(progress))), progress)
-	var err error
-	if summary.More, err = p.mmio(ctx); err != nil {
+	switch tooSmall, err := p.mmio(ctx); {
+	case err != nil:
 		return err
+	case tooSmall != nil:
+		summary.Add(v1alpha1.ConditionMMIOWindowTooSmall, metav1.ConditionTrue, tooSmall.Reason, tooSmall.Message)
 	}
-	summary.More = append(summary.More, p.migratable())
-	status.Conditions = summary.Conditions(p.pool.Status.Conditions, p.pool.Generation, p.clock.Now())
+	if tied := p.notMigratable(); tied != nil {
+		summary.Add(v1alpha1.ConditionLiveMigratable, metav1.ConditionFalse, tied.Reason, tied.Message)
+	} else {
+		summary.Add(v1alpha1.ConditionLiveMigratable, metav1.ConditionTrue, "AsExpected", "Nothing ties the VMs to their hosts.")
+	}
+	status.Conditions = summary.Conditions(p.pool.Status.Conditions, p.pool.Generation, p.Clock.Now())
 	if equality.Semantic.DeepEqual(p.pool.Status, status) {
 		return nil
 	}
-
-	if _, err := fleet.PatchStatus(ctx, p.client, p.pool, func(pool *v1alpha1.VMNodePool) { pool.Status = status }); err != nil {
-		return fmt.Errorf("writing the status of VMNodePool %s: %w", p.pool.Name, err)
+	_, err := fleet.PatchStatus(ctx, p.Client, p.pool, "writing the status", func(pool *v1alpha1.VMNodePool) { pool.Status = status })
+	if err == nil {
+		p.Warn(p.pool, p.pool.Status.Conditions, status.Conditions)
 	}
-	fleet.Warn(p.events, p.pool, p.pool.Status.Conditions, status.Conditions)
-	return nil
+	return err
 }
 
 // waitingFor names the machine that best explains why the pool is not as its spec says, if it is not.

@@ -65,7 +65,7 @@ func (p *pass) connect(ctx context.Context, kubeconfig []byte) error {
 	c.disconnect(pool)
 	t := &tenant{
 		api: api, pool: pool.Name, kubeconfig: kubeconfig, generation: p.pool.Generation, alsoEvict: p.pool.Spec.Rollout.AlsoEvict,
-		jobs: map[string]*job{}, changed: func() { c.changes.WakeKey(pool, coalesce) },
+		jobs: map[string]*job{}, changed: func() { c.changes.WakeKey(pool, fleet.Coalesce) },
 	}
 	t.life, t.stop = context.WithCancel(log.IntoContext(c.life, log.FromContext(ctx)))
 	c.tenants.Set(pool.String(), t)

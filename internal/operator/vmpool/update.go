@@ -24,7 +24,7 @@ func (p *pass) meetsTemplate(ctx context.Context, m *machine) (bool, error) {
 	// former becomes the VM's own template, if that differs only in what need not replace a VM.
 	former, has := p.pool.Spec.VMTemplate, &m.vm.Spec.Template.Spec
 	if !maps.Equal(former.NodeSelector, has.NodeSelector) && m.running() {
-		host, err := fleet.Find[corev1.Node](ctx, p.client, m.instance.Status.NodeName)
+		host, err := fleet.Find[corev1.Node](ctx, p.Client, m.instance.Status.NodeName)
 		if err != nil || host == nil || !labels.SelectorFromSet(former.NodeSelector).Matches(labels.Set(host.Labels)) {
 			return false, err
 		}

@@ -4,16 +4,12 @@ package withdraw
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/util/workqueue"
-	"k8s.io/utils/clock"
+	"k8s.io/client-go/util/flowcontrol"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -39,39 +35,37 @@ type progress struct {
 }
 
 type controller struct {
-	client   client.Client
-	view     *fleet.View
-	clock    clock.PassiveClock
+	fleet.Env
+	// progress and backoff are by node.
 	progress fleet.Table[progress]
-	// pauses is by node.
-	pauses workqueue.TypedRateLimiter[string]
+	backoff  *flowcontrol.Backoff
 }
 
 // Register adds the controller to the manager.
-func Register(mgr manager.Manager, view *fleet.View, clock clock.PassiveClock) error {
-	c := &controller{client: mgr.GetClient(), view: view, clock: clock, pauses: workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstPause, lastPause)}
-	return fleet.NodeController(mgr, "withdraw", fleet.Agents|fleet.Resources).Complete(c)
+func Register(env fleet.Env) error {
+	c := &controller{Env: env, backoff: flowcontrol.NewBackOff(firstPause, lastPause)}
+	return env.NodeController("withdraw", fleet.Agents|fleet.Resources).Complete(fleet.Reconciler(c.reconcile))
 }
 
-// Reconcile removes a node's withdrawn names and, in the end, the record of them.
-func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
-	s, err := c.view.State(ctx, req.Name)
+// reconcile removes a node's withdrawn names and, in the end, the record of them.
+func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	s, err := c.View.State(ctx, key.Name)
 	if err != nil {
-		return fleet.Result(0, err)
+		return 0, err
 	}
 	if s.Node == nil || s.DeviceNode == nil || s.DeviceNode.Annotations[v1alpha1.AnnotationWithdrawn] == "" {
-		c.pauses.Forget(req.Name)
-		c.progress.Delete(req.Name)
-		return fleet.Result(0, nil)
+		c.backoff.Reset(key.Name)
+		c.progress.Delete(key.Name)
+		return 0, nil
 	}
 
-	now := c.clock.Now()
-	p := c.progress.Get(req.Name)
+	now := c.Clock.Now()
+	p := c.progress.Get(key.Name)
 	if names := checks.Listed(s.DeviceNode, v1alpha1.AnnotationWithdrawn); !slices.Equal(p.names, names) {
-		c.pauses.Forget(req.Name)
+		c.backoff.Reset(key.Name)
 		p = progress{names: names}
 	}
-	defer func() { c.progress.Set(req.Name, p) }()
+	defer func() { c.progress.Set(key.Name, p) }()
 
 	switch {
 	case !s.Current() || offersAny(s, p.names):
@@ -82,40 +76,32 @@ func (c *controller) Reconcile(ctx context.Context, req reconcile.Request) (reco
 
 	if leftovers := leftovers(s.Node, p.names); len(leftovers) > 0 {
 		if wait := p.nextRemoval.Sub(now); wait > 0 {
-			return fleet.Result(wait, nil)
+			return wait, nil
 		}
 		if err := c.remove(ctx, s.Node, leftovers); err != nil {
-			return fleet.Result(0, err)
+			return 0, err
 		}
-		p.nextRemoval = now.Add(c.pauses.When(req.Name))
+		c.backoff.Next(key.Name, c.backoff.Clock.Now())
+		p.nextRemoval = now.Add(c.backoff.Get(key.Name))
 	}
 	if p.idleSince.IsZero() {
-		return fleet.Result(0, nil)
+		return 0, nil
 	}
 	if wait := p.idleSince.Add(forgetAfter).Sub(now); wait > 0 {
-		return fleet.Result(wait, nil)
+		return wait, nil
 	}
-	return fleet.Result(0, c.forget(ctx, s.DeviceNode))
+	_, err = fleet.Patch(ctx, c.Client, s.DeviceNode, "clearing the withdrawn names", func(n *v1alpha1.DeviceNode) { delete(n.Annotations, v1alpha1.AnnotationWithdrawn) })
+	return 0, err
 }
 
 func (c *controller) remove(ctx context.Context, node *corev1.Node, names []string) error {
-	_, err := fleet.PatchStatus(ctx, c.client, node, func(node *corev1.Node) {
+	_, err := fleet.PatchStatus(ctx, c.Client, node, "removing the withdrawn resources", func(node *corev1.Node) {
 		for _, name := range names {
 			delete(node.Status.Capacity, corev1.ResourceName(name))
 			delete(node.Status.Allocatable, corev1.ResourceName(name))
 		}
 	})
-	if err != nil {
-		return fmt.Errorf("removing withdrawn resources from Node %s: %w", node.Name, err)
-	}
-	return nil
-}
-
-func (c *controller) forget(ctx context.Context, node *v1alpha1.DeviceNode) error {
-	if _, err := fleet.Patch(ctx, c.client, node, func(n *v1alpha1.DeviceNode) { delete(n.Annotations, v1alpha1.AnnotationWithdrawn) }); err != nil {
-		return fmt.Errorf("removing %s from DeviceNode %s: %w", v1alpha1.AnnotationWithdrawn, node.Name, err)
-	}
-	return nil
+	return err
 }
 
 // leftovers returns the names that the Node lists with nothing behind them.

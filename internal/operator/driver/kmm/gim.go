@@ -2,9 +2,10 @@ package kmm
 
 import (
 	"cmp"
-	"fmt"
 	"net/url"
 	"strings"
+
+	utilversion "k8s.io/apimachinery/pkg/util/version"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/driver/variant"
@@ -25,8 +26,7 @@ func moduleName(v variant.Variant) string {
 func gimPackage(mirror, version string, rpm bool) string {
 	tag := version
 	// Up to 8.3, a release's tag was that of its branch.
-	var major, minor int
-	if _, err := fmt.Sscanf(version, "%d.%d", &major, &minor); err == nil && (major < 8 || major == 8 && minor <= 3) {
+	if release, err := utilversion.ParseGeneric(version); err == nil && release.LessThan(utilversion.MajorMinor(8, 4)) {
 		tag = url.PathEscape("mainline/" + version)
 	}
 	file := "gim-dkms_" + version + "_all.deb"

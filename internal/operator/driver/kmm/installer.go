@@ -132,12 +132,5 @@ func (i *Installer) Objects(ctx context.Context) ([]client.Object, error) {
 	}
 	var list unstructured.UnstructuredList
 	list.SetGroupVersionKind(GVK(KindModule + "List"))
-	if err := i.client.List(ctx, &list, client.InNamespace(i.namespace), client.HasLabels{variant.LabelName}); err != nil {
-		return nil, fmt.Errorf("listing the drivers' Modules: %w", err)
-	}
-	var objects []client.Object
-	for n := range list.Items {
-		objects = append(objects, &list.Items[n])
-	}
-	return objects, nil
+	return variant.Objects(ctx, i.client, i.namespace, &list)
 }

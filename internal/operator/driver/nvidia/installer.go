@@ -57,15 +57,7 @@ func (i *Installer) Ensure(ctx context.Context, v variant.Variant) (variant.Prog
 
 // Objects returns the DaemonSets.
 func (i *Installer) Objects(ctx context.Context) ([]client.Object, error) {
-	var list appsv1.DaemonSetList
-	if err := i.Client.List(ctx, &list, client.InNamespace(i.Namespace), client.HasLabels{variant.LabelName}); err != nil {
-		return nil, fmt.Errorf("listing the drivers' DaemonSets: %w", err)
-	}
-	var objects []client.Object
-	for n := range list.Items {
-		objects = append(objects, &list.Items[n])
-	}
-	return objects, nil
+	return variant.Objects(ctx, i.Client, i.Namespace, &appsv1.DaemonSetList{})
 }
 
 // Labels returns a Node's labels for a variant.

@@ -61,5 +61,5 @@ func Trouble(pod *corev1.Pod) (Progress, bool) {
 // retrying reports whether a container is between the back-offs of a crash loop.
 func retrying(c corev1.ContainerStatus) bool {
 	last := c.LastTerminationState.Terminated
-	return !c.Ready && c.RestartCount >= 2 && last != nil && (last.Reason == "Error" || last.Reason == "OOMKilled")
+	return !c.Ready && c.RestartCount >= 2 && last != nil && slices.Contains([]string{"Error", "OOMKilled"}, last.Reason)
 }

@@ -3,6 +3,7 @@
 package variant
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -10,7 +11,10 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
 )
@@ -126,7 +130,8 @@ func Secrets(secrets []v1alpha1.SecretReference) []corev1.LocalObjectReference {
 
 // CoreOS reports whether the distribution is Red Hat's CoreOS, which since OpenShift 4.19 is a variant of RHEL.
 func (v Variant) CoreOS() bool {
-	return v.OS.ID == "rhcos" || v.OS.ID == "rhel" && v.OS.Variant == "coreos"
+	rhelVariant := v.OS.ID == "rhel" && v.OS.Variant == "coreos"
+	return v.OS.ID == "rhcos" || rhelVariant
 }
 
 // Selector returns the Node label that the variant's object selects.
@@ -162,4 +167,16 @@ func StoredConfig(object metav1.Object) *v1alpha1.Drivers {
 func Current(have, want metav1.Object) bool {
 	a, b := have.GetAnnotations(), want.GetAnnotations()
 	return a[AnnotationConfig] == b[AnnotationConfig] && a[annotationBuild] == b[annotationBuild]
+}
+
+// Objects returns the objects of all variants in a namespace, given an empty list of their kind.
+func Objects(ctx context.Context, c client.Reader, namespace string, list client.ObjectList) (objects []client.Object, err error) {
+	if err := c.List(ctx, list, client.InNamespace(namespace), client.HasLabels{LabelName}); err != nil {
+		return nil, fmt.Errorf("listing the drivers' objects: %w", err)
+	}
+	err = meta.EachListItem(list, func(object runtime.Object) error {
+		objects = append(objects, object.(client.Object))
+		return nil
+	})
+	return objects, err
 }
