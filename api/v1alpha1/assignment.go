@@ -28,7 +28,7 @@ func (p *DevicePolicy) Selector() (labels.Selector, error) {
 	return selector, nil
 }
 
-// Assignment returns the policy as it stands in the spec of a DeviceNode. It shares the pools with p.
+// Assignment returns the policy as it stands in the spec of a DeviceNode. The result shares the pools with p.
 func (p *DevicePolicy) Assignment() AssignedPolicy {
 	var selector string
 	if compiled, err := p.Selector(); err == nil {

@@ -2,7 +2,7 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// DeviceNetwork is a Multus network on a pool of NICs. It becomes the NetworkAttachmentDefinition
+// DeviceNetwork is a Multus network on a pool of NICs. The network becomes the NetworkAttachmentDefinition
 // of the same name and namespace.
 //
 // +kubebuilder:object:root=true

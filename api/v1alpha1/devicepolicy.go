@@ -106,7 +106,7 @@ type DevicePolicySpec struct {
 	// +optional
 	Pools []Pool `json:"pools,omitempty"`
 
-	// MachineConfigPool is for OpenShift. It names the pool for which Riser renders a MachineConfig
+	// MachineConfigPool is for OpenShift, and names the pool for which Riser renders a MachineConfig
 	// with what the policy needs of its nodes' boot configuration. That pool reboots its nodes.
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`

@@ -13,7 +13,7 @@ type NVIDIADriver struct {
 	Module DriverModule `json:"module,omitempty"`
 
 	// Version starts the image's tag: a version such as 595.91.07 or, if precompiled, a branch such
-	// as 595. An image's digest, sha256:…, names one image for every node. It has no default.
+	// as 595. An image's digest, sha256:…, names one image for every node. The version has no default.
 	// +kubebuilder:validation:MaxLength=71
 	// +kubebuilder:validation:Pattern=`^([0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$`
 	// +optional
@@ -76,7 +76,7 @@ type AMDDriver struct {
 	Module DriverModule `json:"module,omitempty"`
 
 	// Version is a directory in AMD's package repository, such as 7.0 or 30.20.1, or a release of
-	// GIM, such as 8.7.0.K. It has no default.
+	// GIM, such as 8.7.0.K. The version has no default.
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:Pattern=`^[0-9][A-Za-z0-9._-]*$`
 	// +optional
@@ -86,7 +86,7 @@ type AMDDriver struct {
 	// +optional
 	Image Repository `json:"image,omitempty"`
 
-	// ImagePullSecrets has one secret at most, with which KMM pulls and pushes. It can change
+	// ImagePullSecrets has one secret at most, with which KMM pulls and pushes. The secret can change
 	// without a new load of the driver.
 	// +kubebuilder:validation:MaxItems=1
 	// +listType=atomic

@@ -69,7 +69,7 @@ type Sharing struct {
 	Replicas int32 `json:"replicas"`
 }
 
-// HostPaths say where a node keeps NVIDIA's driver. They are paths on the host.
+// HostPaths say where a node keeps NVIDIA's driver, as paths on the host.
 type HostPaths struct {
 	// RootFS is the root of the host's file system, in which a preinstalled driver is looked for.
 	// +kubebuilder:default="/"

@@ -5,7 +5,7 @@ const (
 	// Finalizer keeps a DevicePolicy until its nodes have been restored.
 	Finalizer = "riser.io/restore"
 
-	// TaintChanging is on a Node while it makes a change. Its effect is NoSchedule, or PreferNoSchedule
+	// TaintChanging is on a Node while it makes a change. The effect is NoSchedule, or PreferNoSchedule
 	// while the node waits for holders or has failed.
 	TaintChanging = "riser.io/changing"
 

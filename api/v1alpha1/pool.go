@@ -136,7 +136,7 @@ type SRIOV struct {
 	// +optional
 	MTU *int32 `json:"mtu,omitempty"`
 
-	// BreakHardwareBond allows VFs on a Mellanox card whose ports are bonded in hardware. They end that
+	// BreakHardwareBond allows VFs on a Mellanox card whose ports are bonded in hardware. The VFs end that
 	// bond, and the host loses its RDMA device, such as mlx5_bond_0.
 	// +optional
 	BreakHardwareBond bool `json:"breakHardwareBond,omitempty"`

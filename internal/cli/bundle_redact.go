@@ -126,7 +126,8 @@ var (
 	// safeAttributes are the keys of a log line that hold a fixed text or a name. An error can quote anything.
 	safeAttributes = sets.New("time", "level", "msg", "logger", "controller", "controllerKind", "namespace", "name",
 		"node", "policy", "pod", "claim", "device", "step", "reason", "while", "retryIn",
-		"devices", "resource", "code", "recovery", "vendor", "version", "ready", "module", "took", "timeout")
+		"devices", "resource", "code", "recovery", "vendor", "version", "ready", "module", "took", "timeout",
+		"vm", "change", "policies", "taint", "effect")
 )
 
 // redactLog keeps of the agent's or the operator's log what happened to what, and where a panic was.

@@ -81,6 +81,14 @@ func (f field) items() (items []field) {
 	return items
 }
 
+// oneOrMany returns the items of a list, or else the field itself.
+func (f field) oneOrMany() []field {
+	if f.present() && f.node.Kind == yaml.SequenceNode {
+		return f.items()
+	}
+	return []field{f}
+}
+
 // is reports whether the field is present, and of a kind. Another kind is a mistake in the input.
 func (f field) is(kind yaml.Kind, what string) bool {
 	if f.present() && f.node.Kind != kind {

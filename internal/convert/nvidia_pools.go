@@ -242,11 +242,7 @@ const defaultMIGConfigMap = "default-mig-parted-config"
 func migPools(entries field) (pools []v1alpha1.Pool) {
 	for _, entry := range entries.items() {
 		match, devices := nvidiaGPUs(), entry.get("devices")
-		filters := []field{entry.get("device-filter")}
-		if filters[0].present() && filters[0].node.Kind == yaml.SequenceNode {
-			filters = filters[0].items()
-		}
-		for _, filter := range filters {
+		for _, filter := range entry.get("device-filter").oneOrMany() {
 			// A filter is a device ID and then a vendor's, as one number.
 			if id := strings.TrimPrefix(strings.ToLower(filter.text()), "0x"); id != "" {
 				match.DeviceIDs = append(match.DeviceIDs, strings.TrimSuffix(id, "10de"))

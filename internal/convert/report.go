@@ -16,9 +16,7 @@ type Note struct {
 }
 
 func (f field) message(format string, args ...any) manifest.Mistake {
-	if f.node != nil {
-		f.read[f.node] = true
-	}
+	f.ignore()
 	return manifest.Mistake{Position: manifest.Position{File: f.doc.File, Line: f.line}, Field: f.path, Message: fmt.Sprintf(format, args...)}
 }
 

@@ -49,9 +49,7 @@ func (f field) requirements() (all []metav1.LabelSelectorRequirement) {
 	for _, item := range f.items() {
 		key := item.get("key")
 		key.mentionNFD(key.text())
-		all = append(all, metav1.LabelSelectorRequirement{
-			Key: key.text(), Operator: metav1.LabelSelectorOperator(item.get("operator").text()), Values: item.get("values").texts(),
-		})
+		all = append(all, requiring(key.text(), metav1.LabelSelectorOperator(item.get("operator").text()), item.get("values").texts()...))
 	}
 	return all
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/NVIDIA/go-nvlib/pkg/pciids"
-	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"riser.io/riser/api/v1alpha1"
@@ -82,11 +81,7 @@ func pluginPools(resource field, prefix string) (pools []v1alpha1.Pool) {
 		resource.lose("left out: Riser does not serve subfunctions")
 		return nil
 	}
-	selectors := []field{resource.get("selectors")}
-	if selectors[0].present() && selectors[0].node.Kind == yaml.SequenceNode {
-		selectors = selectors[0].items()
-	}
-	for _, selector := range selectors {
+	for _, selector := range resource.get("selectors").oneOrMany() {
 		for _, pool := range selectorPools(selector, base) {
 			if len(pools) > 0 && pools[0].Mode != pool.Mode {
 				selector.lose("left out: one resource cannot have both VFIO and kernel devices. Give these another name")

@@ -43,7 +43,7 @@ import (
 )
 
 const (
-	// name is that of the operator's Lease, and the source of its Events.
+	// name is the name of the operator's Lease, and the source of its Events.
 	name = "riser-operator"
 	// workers is how many nodes each controller works on at once.
 	workers = 8

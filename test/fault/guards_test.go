@@ -129,7 +129,7 @@ func changeGuards() []guard {
 		breaks: sparesBystander, symptom: "no change with a slot affected its unit " + gpu,
 	}, {
 		name:    "only Evict evicts",
-		edits:   []edit{{"operator/rollout/survey.go", `t.mode == v1alpha1.DrainEvict && !holder.WaitOnly`, `!holder.WaitOnly`}},
+		edits:   []edit{{"operator/rollout/drainplan.go", `t.mode == v1alpha1.DrainEvict && !holder.WaitOnly`, `!holder.WaitOnly`}},
 		history: append(hold(one(wait, vfs), user(1, 0, vfs, inContainer)), change(one(wait, moreVFs))...),
 		breaks:  sparesBystander, symptom: "does not evict",
 	}, {

@@ -57,6 +57,20 @@ func (o *instance) writes() []string {
 	return slices.DeleteFunc(o.sent(), func(r string) bool { return strings.HasPrefix(r, "GET ") })
 }
 
+// logged expects one line of the log to have all of the words.
+func (o *instance) logged(words ...string) expectation {
+	return func() error {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		for _, line := range o.log {
+			if !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(line, word) }) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no line of the log has %q", words)
+	}
+}
+
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
@@ -98,9 +112,7 @@ func startOperator(t *testing.T, options ...func(*operator.Options)) *instance {
 		progress.logged(line)
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		if strings.Contains(line, `"error"=`) {
-			o.log = append(o.log, line)
-		}
+		o.log = append(o.log, line)
 	}, funcr.Options{})
 	for _, option := range options {
 		option(&opts)
@@ -124,7 +136,8 @@ func startOperator(t *testing.T, options ...func(*operator.Options)) *instance {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		if t.Failed() {
-			t.Logf("the operator's first errors:\n%s", strings.Join(o.log[:min(len(o.log), 5)], "\n"))
+			failures := slices.DeleteFunc(o.log, func(line string) bool { return !strings.Contains(line, `"error"=`) })
+			t.Logf("the operator's first errors:\n%s", strings.Join(failures[:min(len(failures), 5)], "\n"))
 		}
 	})
 	return o

@@ -111,8 +111,9 @@ func TestOnlyHoldersOnTheNodeAreEvictedAndOnlyAfterSlotAndTaint(t *testing.T) {
 	before := len(o.writes())
 	n.play(func(s *script) {
 		s.change = &v1alpha1.Change{Hash: "new", Phase: v1alpha1.ChangeWaiting, Policies: []string{"p"}, Drain: v1alpha1.DrainEvict, Holders: holders}
+		s.change.Summary = "make 4 VFs on 0000:04:00.0"
 	})
-	stays(t, n.holds("new"), evicted(t, ""))
+	stays(t, n.holds("new"), evicted(t, ""), o.logged("Granted a slot", `"node"="a"`, `"change"="new"`, "0000:04:00.0"))
 	writes := o.writes()[before:]
 	slot, taint := slices.Index(writes, "PATCH /apis/riser.io/v1alpha1/devicenodes/a"), slices.Index(writes, "PATCH /api/v1/nodes/a")
 	if slot < 0 || taint < slot {
@@ -121,6 +122,7 @@ func TestOnlyHoldersOnTheNodeAreEvictedAndOnlyAfterSlotAndTaint(t *testing.T) {
 
 	n.ask("new", []string{"p"}, holders...)
 	stays(t, evicted(t, "found named"), n.is("False/Draining", "workloads/named", "workloads/found"), hasEvent(t, "named", "Evicted"))
+	eventually(t, o.logged("Evicted a pod", `"node"="a"`, "named", `"device"="0000:04:00.2"`), o.logged("Evicted a pod", "found", `"device"="0000:04:00.3"`))
 
 	t.Log("a new pod takes an evicted one's name while the report still lists it")
 	must(t, admin.Delete(t.Context(), named, client.GracePeriodSeconds(0)))

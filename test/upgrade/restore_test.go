@@ -41,6 +41,7 @@ func restore(t *testing.T, s *clustertest.Scenario, dir string) []*clustertest.N
 		key, object, _ := strings.Cut(line, " ")
 		r.objects[key] = object
 	}
+	r.addStatusInSpec(fmt.Sprintf("/registry/riser.io/devicenodes/%s-node-%d", s.ID, nvidia))
 
 	lab.Operators[0].Stop()
 	// The driver's pod comes before its Node, or the DaemonSet would make another.
@@ -82,6 +83,17 @@ func restore(t *testing.T, s *clustertest.Scenario, dir string) []*clustertest.N
 		clustertest.AwaitEqual(s, 1, func() (int, error) { return len(n.Kubelet.Containers(pod.UID)), nil })
 	}
 	return nodes
+}
+
+// addStatusInSpec gives a stored DeviceNode the two fields of its spec that have since become conditions.
+// The recorded release wrote them only while a driver or a MachineConfig was pending, and the recording has neither.
+func (r *recording) addStatusInSpec(key string) {
+	const (
+		drivers    = `"spec":{"drivers":[{`
+		withStatus = `"spec":{"openShift":{"pending":{"reason":"MachineConfigPending","message":"Wait."}},"drivers":[{"message":"Wait.",`
+	)
+	require.Contains(r.t, r.objects[key], drivers)
+	r.objects[key] = strings.Replace(r.objects[key], drivers, withStatus, 1)
 }
 
 func (r *recording) readHost(name string) (host recordedHost) {

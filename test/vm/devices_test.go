@@ -2,6 +2,8 @@ package vm_test
 
 import (
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,6 +16,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/cluster"
+	"riser.io/riser/internal/lab/cluster/clustertest"
 	"riser.io/riser/internal/lab/simhost"
 )
 
@@ -50,6 +53,26 @@ pools:
 	}
 	n.AwaitOffered("nvidia.com/h100", forVMs...)
 	s.AwaitReady(pool)
+
+	t.Log("the operator's log names the node of each driver change, and the devices of each VM that it deletes")
+	awaitLogged(s, "Changed a node's drivers", "node="+n.Name, "Vendor:nvidia", "Ready:true")
+	vm := vmsOf(t, pool)[0].Name
+	s.Patch(pool, "{spec: {replicas: 0}}")
+	awaitLogged(s, "Deleted a VM", "vm="+vm, "node="+n.Name, "nvidia.com/h100")
+}
+
+// awaitLogged waits for a line of the operator's log that has all of the words.
+func awaitLogged(s *clustertest.Scenario, words ...string) {
+	s.Await(func() error {
+		text, err := os.ReadFile(lab.Operators[0].Log)
+		s.Check(err)
+		for line := range strings.Lines(string(text)) {
+			if !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(line, word) }) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no line of the operator's log has %q", words)
+	})
 }
 
 func TestTheVGPUManagersDevicesReachAVM(t *testing.T) {

@@ -23,5 +23,5 @@ func MachineConfigs(snapshot Snapshot, edit Edit, configs, pools []unstructured.
 		// The status is left out, as the node will have given up whatever its spec no longer has.
 		nodes = append(nodes, checks.State{Node: state.Node, DeviceNode: &v1alpha1.DeviceNode{Spec: new(specFor(state, policies))}})
 	}
-	return openshift.Foresee(configs, pools, policies, nodes)
+	return openshift.Preview(configs, pools, policies, nodes)
 }

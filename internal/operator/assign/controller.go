@@ -40,7 +40,7 @@ type Controller struct {
 
 	// working is held for reading by each reconcile, so that Flush can wait for them.
 	working sync.RWMutex
-	// last is each node's latest DeviceNode. It stands in for one that was deleted by hand.
+	// last is each node's latest DeviceNode, which stands in for a DeviceNode that was deleted by hand.
 	last fleet.Table[*v1alpha1.DeviceNode]
 	// selections says, by policy, whether its latest edit left it selecting a node.
 	selections fleet.Table[selection]
@@ -54,7 +54,7 @@ func Register(env fleet.Env, openShift OpenShift) (*Controller, error) {
 		WatchesRawSource(env.EveryNode(&resourcev1.DeviceClass{})).Complete(fleet.Reconciler(c.reconcile))
 }
 
-// Flush waits for the reconciles that are under way. Those that follow see every policy that the
+// Flush waits for the reconciles that are under way. Later reconciles see every policy that the
 // caller has seen, or a later version of it.
 func (c *Controller) Flush() {
 	c.working.Lock()
@@ -78,7 +78,7 @@ func (c *Controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	if err != nil {
 		return 0, err
 	}
-	if err := c.findEmptySelectors(ctx, c.past(s), policies); err != nil {
+	if err := c.findEmptySelectors(ctx, c.withLastDeviceNode(s), policies); err != nil {
 		return 0, err
 	}
 	if !s.HasSpec() {
@@ -87,8 +87,8 @@ func (c *Controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	return 0, c.update(ctx, s, policies)
 }
 
-// past returns the node's state with its latest DeviceNode, if it has lost that or its spec.
-func (c *Controller) past(s checks.State) checks.State {
+// withLastDeviceNode returns the node's state with its latest DeviceNode, if it has lost that or its spec.
+func (c *Controller) withLastDeviceNode(s checks.State) checks.State {
 	if last := c.last.Get(s.Node.Name); last != nil && !s.HasSpec() {
 		s.DeviceNode = last
 	}
@@ -98,12 +98,12 @@ func (c *Controller) past(s checks.State) checks.State {
 // create writes a whole spec where there is none. A spec that lacks a policy releases that
 // policy's devices, so it waits until all of the node's policies can be assigned.
 func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.Policies) error {
-	past := c.past(s)
+	past := c.withLastDeviceNode(s)
 	if awaitsFinalizer(past, policies) {
 		return nil
 	}
 	want := desired(past, policies)
-	mark(want, cmp.Or(s.DeviceNode, past.DeviceNode))
+	copyDeviceRequests(want, cmp.Or(s.DeviceNode, past.DeviceNode))
 	if s.DeviceNode != nil {
 		return c.patch(ctx, s.DeviceNode, want)
 	}
@@ -118,7 +118,7 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 
 func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.Policies) error {
 	want := desired(s, policies)
-	mark(want, s.DeviceNode)
+	copyDeviceRequests(want, s.DeviceNode)
 	want.Spec.Drivers, want.Spec.Slot = s.DeviceNode.Spec.Drivers, s.DeviceNode.Spec.Slot // Other controllers write these.
 	c.last.Set(want.Name, s.DeviceNode)
 	// The condition comes before a policy and goes after it, so that the node is never Ready without its MachineConfig.

@@ -17,7 +17,7 @@ type selection struct {
 	none   bool
 }
 
-// findEmptySelectors sets SelectsNone on the policies that an edit would take off this node. That costs
+// findEmptySelectors sets SelectsNone on the policies that an edit would take off this node. The search costs
 // one pass over the nodes for each such edit.
 func (c *Controller) findEmptySelectors(ctx context.Context, s checks.State, policies fleet.Policies) error {
 	for i, policy := range policies {

@@ -12,10 +12,10 @@ import (
 	"riser.io/riser/internal/operator/checks"
 )
 
-// mark copies into want the devices that an admin's annotations name on a DeviceNode, which may
+// copyDeviceRequests copies into want the devices that an admin's annotations name on a DeviceNode, which may
 // be nil. A request to clear faults is left out once the agent has seen it, so that it cannot
 // clear a later fault as well.
-func mark(want, node *v1alpha1.DeviceNode) {
+func copyDeviceRequests(want, node *v1alpha1.DeviceNode) {
 	if node == nil {
 		return
 	}

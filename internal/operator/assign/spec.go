@@ -63,7 +63,7 @@ func assigned(s checks.State, policies fleet.Policies) []v1alpha1.AssignedPolicy
 		unfit := policy.Refusal != nil || !policy.Assignable()
 		switch keepsVersion := unfit || held || policy.SelectorErr != nil; {
 		case incumbent && keepsVersion:
-			c.wanted = asCautious(existing, c.wanted)
+			c.wanted = withSafestRollout(existing, c.wanted)
 			c.size = fleet.SizeOf(c.wanted)
 		case unfit:
 			continue
@@ -81,9 +81,9 @@ func assigned(s checks.State, policies fleet.Policies) []v1alpha1.AssignedPolicy
 	return wanted
 }
 
-// asCautious returns the version of a policy that a node keeps, made as cautious as the latest. An admin who
+// withSafestRollout returns the version of a policy that a node keeps, made as cautious as the latest. An admin who
 // asks for more care must get it even while the rest of the edit waits.
-func asCautious(kept, latest v1alpha1.AssignedPolicy) v1alpha1.AssignedPolicy {
+func withSafestRollout(kept, latest v1alpha1.AssignedPolicy) v1alpha1.AssignedPolicy {
 	if kept.Drain == v1alpha1.DrainEvict || latest.Drain == v1alpha1.DrainManual {
 		kept.Drain = latest.Drain
 	}

@@ -1,4 +1,4 @@
-// Package cache keeps the operator's cache small and cheap to fill. It holds only the fields that the
+// Package cache keeps the operator's cache small and cheap to fill. The cache holds only the fields that the
 // controllers read, and no pods but the agents'. A cached object is therefore incomplete, and shares
 // memory with others: never change one, and never write one back whole.
 package cache

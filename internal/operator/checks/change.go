@@ -137,7 +137,7 @@ func (s State) RolloutWait(change *v1alpha1.Change) *v1alpha1.Problem {
 	return nil
 }
 
-// SoakFailure says which new fault has stopped the node's soak. It is empty if none has.
+// SoakFailure says which new fault has stopped the node's soak, or returns "".
 func (s State) SoakFailure() string {
 	if slot := s.Spec().Slot; slot != nil && slot.Soak != nil {
 		if wait := s.Condition(v1alpha1.ConditionRolloutWaiting); wait != nil && wait.Reason == v1alpha1.ReasonSoakFailed {

@@ -1,4 +1,4 @@
-// Package checks judges whether a node is Ready. It is pure, so that the operator and the
+// Package checks judges whether a node is Ready. The package is pure, so that the operator and the
 // command line give the same answer from the same objects.
 package checks
 
@@ -24,7 +24,7 @@ type Check struct {
 	Message string          `json:"message"`
 }
 
-// Chain returns the node's checks, the most fundamental first. Those that rest on the agent's
+// Chain returns the node's checks, the most fundamental first. The checks that rest on the agent's
 // report are left out if it has never reported.
 func (s State) Chain() []Check {
 	chain := []Check{s.checkNode(), s.checkAgent()}
@@ -141,7 +141,7 @@ func (s State) checkKubelet() Check {
 	return pass("Kubelet", cmp.Or(strings.Join(sentences, " "), "The node has no pools."))
 }
 
-// Unhealthy describes the node's unhealthy units. It is empty if there are none.
+// Unhealthy describes the node's unhealthy units, or returns "" if there are none.
 func (s State) Unhealthy(include func(v1alpha1.PoolStatus) bool) string {
 	if s.DeviceNode == nil {
 		return ""
@@ -171,7 +171,7 @@ func fail(name string, reason v1alpha1.Reason, message string) Check {
 
 var conditionReason = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9]{0,127}$`)
 
-// failWith quotes an agent. Its reason ends up in the status of policies, where one that the API
+// failWith quotes an agent. The agent's reason ends up in the status of policies, where a reason that the API
 // server refuses would hold up the status of every other node.
 func failWith(name string, problem v1alpha1.Problem) Check {
 	if !conditionReason.MatchString(string(problem.Reason)) {

@@ -54,9 +54,9 @@ func (s State) Reported() bool {
 	return s.DeviceNode != nil && s.DeviceNode.Status.ObservedGeneration > 0
 }
 
-// Vouched reports whether the DeviceNode can be taken at its word on what the Node should show:
-// it has no policy, or an agent has reported on it. One that was just made anew cannot.
-func (s State) Vouched() bool {
+// StatusTrusted reports whether the DeviceNode's status can decide what the Node should show:
+// the spec has no policy, or an agent has reported. A DeviceNode that was just recreated cannot be trusted.
+func (s State) StatusTrusted() bool {
 	known := len(s.Spec().Policies) == 0 || s.Reported()
 	return s.HasSpec() && known
 }
@@ -108,7 +108,7 @@ func (s State) Tainted(key string) bool {
 	return slices.ContainsFunc(s.Node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
 }
 
-// agentPending says why the report is not current. It is empty if the report is.
+// agentPending says why the report is not current, or returns "".
 func (s State) agentPending() string {
 	switch {
 	case !s.HasSpec():

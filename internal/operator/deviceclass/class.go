@@ -19,7 +19,7 @@ func isOurs(class *resourcev1.DeviceClass) bool {
 	return class.Labels[v1alpha1.LabelManagedBy] == fleet.ManagedBy
 }
 
-// classOf returns the class of one resource name. It has several only during a rename that keeps the
+// classOf returns the class of one resource name. A class has several names only during a rename that keeps the
 // class's name, as from my_gpu to my-gpu. The oldest is first, and serves the plain requests.
 func classOf(resources ...string) *resourcev1.DeviceClass {
 	test := fmt.Sprintf("== %q", resources[0])
@@ -38,7 +38,7 @@ func classOf(resources ...string) *resourcev1.DeviceClass {
 
 var resourceName = regexp.MustCompile(`[\w.-]+/[\w.-]+`)
 
-// resourcesOf undoes classOf. It goes by the selector, since a server may drop extendedResourceName.
+// resourcesOf undoes classOf. The names come from the selector, since a server may drop extendedResourceName.
 func resourcesOf(class *resourcev1.DeviceClass) []string {
 	if len(class.Spec.Selectors) == 0 || class.Spec.Selectors[0].CEL == nil {
 		return nil

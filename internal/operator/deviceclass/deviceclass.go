@@ -32,11 +32,11 @@ func Register(env fleet.Env) (*fleet.Provider, error) {
 	c := &controller{client: env.Client, offers: env.View.Offers()}
 	provider := &fleet.Provider{Condition: v1alpha1.ConditionDeviceClassesReady, Needs: needs, Provide: c.provide, Warning: c.warning}
 	b := provider.Controller(env, "deviceclass")
-	env.View.Vet(c.refuseClashes)
+	env.View.AddRefusals(c.refuseClashes)
 	return provider, b.Watches(&resourcev1.DeviceClass{}, fleet.Call(provider.Wake)).WatchesRawSource(c.offers.OnChange(env, provider.Wake)).Complete(fleet.Reconciler(provider.Run))
 }
 
-// refuseClashes keeps a policy from its nodes while one of its pools can have no class. Its units would
+// refuseClashes keeps a policy from its nodes while one of its pools can have no class. The pool's units would
 // otherwise leave their device plugin for an API through which nobody can ask for them.
 func (c *controller) refuseClashes(ctx context.Context, policies fleet.Policies) error {
 	if !slices.ContainsFunc(policies, func(p fleet.Policy) bool { return len(draResources(p)) > 0 }) {

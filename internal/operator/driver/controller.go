@@ -1,4 +1,4 @@
-// Package driver installs the GPU drivers that policies ask for. It prepares the wanted one for a
+// Package driver installs the GPU drivers that policies ask for. The controller prepares the wanted driver for a
 // node, keeps on the node exactly what its agent allows, and says in spec.drivers how both stand.
 // The condition DriverNotReady says what a driver waits for.
 package driver
@@ -30,12 +30,12 @@ import (
 // installer is one way to put a vendor's driver on nodes.
 type installer interface {
 	Vendor() v1alpha1.Vendor
-	// Variant applies a configuration to a node. Its error is a phrase for an admin.
+	// Variant applies a configuration to a node. The error is a phrase for an admin.
 	Variant(*v1alpha1.Drivers, v1alpha1.HostStatus) (variant.Variant, error)
-	// Ensure writes the variant's object, which loads nothing until a node is labelled for it. It is
+	// Ensure writes the variant's object, which loads nothing until a node is labelled for it. The progress is
 	// done once the image can be pulled.
 	Ensure(context.Context, variant.Variant) (variant.Progress, error)
-	// Objects returns those of all variants.
+	// Objects returns the objects of all variants.
 	Objects(context.Context) ([]client.Object, error)
 
 	// Labels returns a Node's labels for a variant that is to be loaded, or else prepared or unloaded.

@@ -15,7 +15,7 @@ import (
 	"riser.io/riser/internal/operator/foreign"
 )
 
-// optionalKinds caches kinds that a cluster may lack, for as long as their CRDs exist. They are
+// optionalKinds caches kinds that a cluster may lack, for as long as their CRDs exist. The objects are
 // read for every node, which is too often to ask the API server.
 type optionalKinds struct {
 	kinds *foreign.Kinds

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// pullerComponent is that of the pods that fetch a driver's image. Each then sleeps, which keeps
+	// pullerComponent is the component label of the pods that fetch a driver's image. Each pod then sleeps, which keeps
 	// the kubelet from discarding the image while the node waits for its turn.
 	pullerComponent = "driver-image"
 	// retryAfter is how long a puller that the kubelet has refused or evicted is left for an admin to see.
@@ -40,7 +40,7 @@ func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, e
 		return pulling, nil
 	}
 	pod := &t.pods[i]
-	switch trouble, troubled := variant.Trouble(pod); {
+	switch failure, failed := variant.PodFailure(pod); {
 	case pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded:
 		if t.Clock.Since(pod.CreationTimestamp.Time) >= retryAfter {
 			t.puller = ""
@@ -48,8 +48,8 @@ func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, e
 		return variant.Failure("The kubelet has ended the pod that pulls %s. See `kubectl describe pod -n %s %s`.", v.Image, pod.Namespace, pod.Name), nil
 	case slices.ContainsFunc(pod.Status.ContainerStatuses, pulled):
 		return variant.Done(), nil
-	case troubled:
-		return trouble, nil
+	case failed:
+		return failure, nil
 	default:
 		return pulling, nil
 	}
@@ -58,8 +58,8 @@ func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, e
 // pulled is true even of an image that has no sleep to run.
 func pulled(c corev1.ContainerStatus) bool { return c.ImageID != "" || c.State.Running != nil }
 
-// dismissPullers deletes the vendor's pullers that have done their job, or whose image is no longer wanted.
-func (t *task) dismissPullers(ctx context.Context) error {
+// deletePullers deletes the vendor's pullers that have done their job, or whose image is no longer wanted.
+func (t *task) deletePullers(ctx context.Context) error {
 	for _, pod := range t.pods {
 		if pod.Labels[variant.LabelComponent] != pullerComponent || !variant.Of(t.Vendor(), pod.Name) || pod.Name == t.puller || pod.DeletionTimestamp != nil {
 			continue

@@ -74,7 +74,7 @@ func (t *task) run(ctx context.Context) (result, error) {
 	if !preparation.Done {
 		r.Failed, r.message = preparation.Failed, preparation.Message
 	}
-	return r, t.dismissPullers(ctx)
+	return r, t.deletePullers(ctx)
 }
 
 func (t *task) result(prepared, installed string, progress variant.Progress) result {

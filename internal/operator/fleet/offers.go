@@ -55,7 +55,7 @@ func poolsOf(object any) (keys []string, err error) {
 	return keys, nil
 }
 
-// Offers tells one controller what the nodes offer. It reads the keys of an index, and never the nodes.
+// Offers tells one controller what the nodes offer, from the keys of an index and without reading any node.
 type Offers struct {
 	cache *cache.Cache
 	index string

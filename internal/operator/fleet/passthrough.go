@@ -8,7 +8,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
@@ -68,15 +68,9 @@ func passthroughOf(object client.Object) map[string]Passthrough {
 
 // OnPassthroughChange is a source that calls changed when what Passthrough returns may have changed.
 func (e Env) OnPassthroughChange(changed func()) source.Source {
-	compare := func(was, is client.Object) {
-		if !reflect.DeepEqual(passthroughOf(was), passthroughOf(is)) {
-			changed()
-		}
+	differs := predicate.NewPredicateFuncs(func(node client.Object) bool { return len(passthroughOf(node)) > 0 })
+	differs.UpdateFunc = func(update event.UpdateEvent) bool {
+		return !reflect.DeepEqual(passthroughOf(update.ObjectOld), passthroughOf(update.ObjectNew))
 	}
-	none := &v1alpha1.DeviceNode{}
-	return source.Kind[client.Object](e.Manager.GetCache(), &v1alpha1.DeviceNode{}, handler.Funcs{
-		CreateFunc: func(_ context.Context, e event.CreateEvent, _ Queue) { compare(none, e.Object) },
-		UpdateFunc: func(_ context.Context, e event.UpdateEvent, _ Queue) { compare(e.ObjectOld, e.ObjectNew) },
-		DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ Queue) { compare(e.Object, none) },
-	})
+	return source.Kind[client.Object](e.Manager.GetCache(), &v1alpha1.DeviceNode{}, Call(changed), differs)
 }

@@ -23,7 +23,7 @@ type Policy struct {
 	SelectorErr error
 	// Released is true, for a Provider, once the policy's nodes are done with it.
 	Released bool
-	// Refusal says why this version of the policy cannot work in the cluster. Its nodes keep the one that they have.
+	// Refusal says why this version of the policy cannot work in the cluster. The nodes keep the version that they have.
 	Refusal *v1alpha1.Problem
 	// SelectsNone is true if the policy is known to select no node.
 	SelectsNone bool
@@ -100,7 +100,7 @@ func (p Policy) Deleting() bool { return p.DeletionTimestamp != nil }
 func (p Policy) Protected() bool { return slices.Contains(p.Finalizers, v1alpha1.Finalizer) }
 
 // Default reports whether this is the chart's default policy, with nothing added to it that
-// changes a device. It leaves nothing to restore, so it gets no finalizer, and can go with the chart.
+// changes a device. Such a policy leaves nothing to restore, so it gets no finalizer, and can go with the chart.
 func (p Policy) Default() bool {
 	changes := func(pool v1alpha1.Pool) bool {
 		return pool.Mode.Passthrough() || pool.API == v1alpha1.APIDRA || pool.SRIOV != nil || pool.MIG != nil || pool.Partition != nil
@@ -210,14 +210,14 @@ func (v *View) Policies(ctx context.Context) (Policies, error) {
 	}
 
 	policies := v.compile(list)
-	if v.vet == nil {
+	if v.refuse == nil {
 		return policies, nil
 	}
-	return policies, v.vet(ctx, policies)
+	return policies, v.refuse(ctx, policies)
 }
 
-// Vet has Policies call a function that sets their Refusals. It must be called before the manager starts.
-func (v *View) Vet(vet func(context.Context, Policies) error) { v.vet = vet }
+// AddRefusals has Policies call a function that sets their Refusals. AddRefusals must be called before the manager starts.
+func (v *View) AddRefusals(refuse func(context.Context, Policies) error) { v.refuse = refuse }
 
 func (v *View) compile(list v1alpha1.DevicePolicyList) Policies {
 	v.mu.Lock()

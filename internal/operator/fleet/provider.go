@@ -21,7 +21,7 @@ import (
 )
 
 // Provider keeps the objects that pools need outside their nodes, such as DeviceClasses, in step
-// with all policies at once. It reports on each policy in a condition of its own.
+// with all policies at once. A provider reports on each policy in a condition of its own.
 type Provider struct {
 	// Condition is the type of that condition.
 	Condition string
@@ -29,13 +29,13 @@ type Provider struct {
 	Needs func(Policy) *v1alpha1.Problem
 	// Provide brings the objects in line with the policies, and returns what is wrong with each policy, by name.
 	Provide func(context.Context, Policies) (map[string]*v1alpha1.Problem, error)
-	// Warning is optional. It returns a second condition, which a policy has only while there is a problem.
+	// Warning is optional, and returns a second condition, which a policy has only while there is a problem.
 	Warning func(Policy) (condition string, problem *v1alpha1.Problem)
 
 	env    Env
 	passes Trigger
 
-	// working is held throughout a pass. It guards released, which holds the policies that wait only for providers.
+	// working is held throughout a pass, and guards released, which holds the policies that wait only for providers.
 	working  sync.Mutex
 	released sets.Set[types.UID]
 }
@@ -114,7 +114,7 @@ func (p *Provider) report(ctx context.Context, policy Policy, problem *v1alpha1.
 	return err
 }
 
-// Problem says what keeps a policy's pools from being used, if anything does. It reads only the policy.
+// Problem says what keeps a policy's pools from being used, if anything does. Only the policy is read.
 func (p *Provider) Problem(policy Policy) *v1alpha1.Problem {
 	switch c := meta.FindStatusCondition(policy.Status.Conditions, p.Condition); {
 	case c == nil || c.ObservedGeneration != policy.Generation:

@@ -30,7 +30,7 @@ const NodeNameField = "spec.nodeName"
 type View struct {
 	reader client.Reader
 	cache  *cache.Cache
-	vet    func(context.Context, Policies) error
+	refuse func(context.Context, Policies) error
 
 	mu        sync.Mutex
 	selectors map[string]Policy
@@ -66,7 +66,7 @@ func (v *View) State(ctx context.Context, name string) (state checks.State, err 
 	return state, nil
 }
 
-// Each visits every node. It is for a start or a change of policy, never for one node's event.
+// Each visits every node, and is for a start or a change of policy, never for one node's event.
 func (v *View) Each(ctx context.Context, visit func(checks.State)) error {
 	var nodes corev1.NodeList
 	if err := v.reader.List(ctx, &nodes); err != nil {

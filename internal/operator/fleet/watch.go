@@ -62,7 +62,7 @@ const (
 	NoParts Parts = 0
 )
 
-// NodeController starts to build a controller that is keyed by node name. It runs when one of these
+// NodeController starts to build a controller that is keyed by node name. The controller runs when one of these
 // parts changes, or anything else in the node's Node or DeviceNode. Heartbeats are not changes.
 func (e Env) NodeController(name string, parts Parts) *builder.Builder {
 	b := e.Controller(name).

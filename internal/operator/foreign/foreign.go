@@ -24,12 +24,12 @@ import (
 
 // Kinds knows which CRDs exist, and keeps a watch on each kind of interest while its CRD does.
 type Kinds struct {
-	// Client reads from the API server. It refuses to write a field that a schema lacks.
+	// Client reads from the API server, and refuses to write a field that a schema lacks.
 	Client client.Client
 
 	definitions client.Reader
 	metadata    metadata.Interface
-	// watches is by the name of the CRD. It is complete before the manager starts.
+	// watches is by the name of the CRD. The map is complete before the manager starts.
 	watches map[string][]*watch
 	// life ends when the manager stops.
 	life context.Context
@@ -76,7 +76,7 @@ func Definition() *metav1.PartialObjectMetadata {
 	return &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "apiextensions.k8s.io/v1", Kind: "CustomResourceDefinition"}}
 }
 
-// Watch adds a watch. It must be called before the manager starts.
+// Watch adds a watch, and must be called before the manager starts.
 func (k *Kinds) Watch(w Watch) {
 	k.watches[crdName(w.Kind)] = append(k.watches[crdName(w.Kind)], &watch{Watch: w})
 }

@@ -15,7 +15,7 @@ import (
 	"riser.io/riser/internal/operator/cache"
 )
 
-// follow starts or stops the watches on one CRD's kind. It is tried again until a new kind is served.
+// follow starts or stops the watches on one CRD's kind, and is tried again until a new kind is served.
 func (k *Kinds) follow(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
 	for _, w := range k.watches[key.Name] {
 		served, err := k.Served(ctx, w.Kind)

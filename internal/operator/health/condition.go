@@ -19,7 +19,7 @@ const (
 
 // Leftover reports whether the Node has a condition that is due to be removed.
 func Leftover(s checks.State) bool {
-	return s.Vouched() && len(faultsOf(s.DeviceNode)) == 0 && condition(s.Node).Message != ""
+	return s.StatusTrusted() && len(faultsOf(s.DeviceNode)) == 0 && condition(s.Node).Message != ""
 }
 
 // faultsOf returns a node's faults. Without a policy it has none, whatever its agent last said.
@@ -46,7 +46,7 @@ func devicesOf(faults []v1alpha1.DeviceFault) (devices []string) {
 	return devices
 }
 
-// describe names the devices and then, as far as there is room, each kind of fault that they have. It is empty for none.
+// describe names the devices and then, as far as there is room, each kind of fault that they have. Without faults, the text is empty.
 func describe(faults []v1alpha1.DeviceFault) string {
 	if len(faults) == 0 {
 		return ""

@@ -28,7 +28,7 @@ func Register(env fleet.Env) error {
 
 // reconcile brings one Node's condition in line with its faults.
 func (c controller) reconcile(ctx context.Context, s checks.State) (time.Duration, error) {
-	if !s.Vouched() {
+	if !s.StatusTrusted() {
 		return 0, nil
 	}
 	old, faults := condition(s.Node), faultsOf(s.DeviceNode)

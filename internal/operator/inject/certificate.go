@@ -29,16 +29,16 @@ const (
 	renewBefore = year
 )
 
-// keeper keeps a certificate in the Secret, in the webhook's configuration and in this process.
+// certRotator keeps a certificate in the Secret, in the webhook's configuration and in this process.
 // Operators agree on one because each write to the Secret names the version that it replaces.
-type keeper struct {
+type certRotator struct {
 	client    client.Client
 	namespace string
 	clock     clock.PassiveClock
 	current   atomic.Pointer[tls.Certificate]
 }
 
-func (k *keeper) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (k *certRotator) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if current := k.current.Load(); current != nil {
 		return current, nil
 	}
@@ -46,13 +46,13 @@ func (k *keeper) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 }
 
 // ready keeps an operator without a certificate out of the webhook's Service.
-func (k *keeper) ready(*http.Request) error {
+func (k *certRotator) ready(*http.Request) error {
 	_, err := k.certificate(nil)
 	return err
 }
 
 // reconcile runs when the configuration changes, as it does when another operator has renewed the certificate.
-func (k *keeper) reconcile(ctx context.Context, req client.ObjectKey) (time.Duration, error) {
+func (k *certRotator) reconcile(ctx context.Context, req client.ObjectKey) (time.Duration, error) {
 	var configuration admissionv1.MutatingWebhookConfiguration
 	err := k.client.Get(ctx, req, &configuration)
 	webhook := findChartWebhook(&configuration)
@@ -86,9 +86,9 @@ func hostOf(target *admissionv1.WebhookClientConfig) string {
 	return parsed.Hostname()
 }
 
-// secret reads the Secret, and makes it anew if it was deleted. That takes an apply, because RBAC
+// secret reads the Secret, and makes it anew if it was deleted. Recreating takes an apply, because RBAC
 // cannot limit a plain create to one name. The owner has it go with the chart.
-func (k *keeper) secret(ctx context.Context, owner *admissionv1.MutatingWebhookConfiguration) (*corev1.Secret, error) {
+func (k *certRotator) secret(ctx context.Context, owner *admissionv1.MutatingWebhookConfiguration) (*corev1.Secret, error) {
 	secret, key := &corev1.Secret{}, client.ObjectKey{Namespace: k.namespace, Name: name}
 	err := k.client.Get(ctx, key, secret)
 	if apierrors.IsNotFound(err) {
@@ -106,7 +106,7 @@ func (k *keeper) secret(ctx context.Context, owner *admissionv1.MutatingWebhookC
 }
 
 // load returns the Secret's certificate, after it has replaced one that will not do.
-func (k *keeper) load(ctx context.Context, secret *corev1.Secret, host string) (pair tls.Certificate, authority []byte, err error) {
+func (k *certRotator) load(ctx context.Context, secret *corev1.Secret, host string) (pair tls.Certificate, authority []byte, err error) {
 	pair, err = tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
 	if err == nil && pair.Leaf.VerifyHostname(host) == nil && pair.Leaf.NotAfter.Sub(k.clock.Now()) > renewBefore {
 		return pair, secret.Data[corev1.TLSCertKey], nil

@@ -15,8 +15,8 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// claimed counts the units of a DRA pool that a pod's own claims ask for. It warns of a claim that
-// does not exist yet, and counts that as enough, since a unit too many could displace the one that the claim chose.
+// claimed counts the units of a DRA pool that a pod's own claims ask for. A claim that
+// does not exist yet gets a warning, and counts as enough, since a unit too many could displace the one that the claim chose.
 func (in *injector) claimed(ctx context.Context, namespace string, pod *corev1.Pod, resource string) (units int64, warning string, err error) {
 	classes, err := in.classesOf(ctx, resource)
 	if err != nil {

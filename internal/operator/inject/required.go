@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// chartWebhook is the chart's entry in the configuration. It is called for every pod with networks, and may fail.
+	// chartWebhook is the chart's entry in the configuration. That webhook is called for every pod with networks, and may fail.
 	chartWebhook = "networks.riser.io"
 	// annotationFailurePolicy on the configuration is the chart's webhook.failurePolicy.
 	annotationFailurePolicy = "riser.io/failure-policy"
@@ -40,17 +40,17 @@ const attachesTo = `[object.metadata.?annotations[?"` + annotationNetworks + `"]
     : [text.split(",").map(item, item.split("@")[0].replace(" ", "").trim()).map(name, name.contains("/") ? name : string(request.namespace) + "/" + name)]
   ).exists(keys, keys.exists(key, key in %s)))`
 
-// requirer adds entries to the configuration that must not fail, for the pods on Riser's networks alone.
+// requiredWebhooks adds entries to the configuration that must not fail, for the pods on Riser's networks alone.
 // So an outage refuses those, which would lack their devices, and no others.
-type requirer struct {
+type requiredWebhooks struct {
 	fleet.Env
 	kinds   *foreign.Kinds
 	offered *fleet.Offers
 	changes fleet.Trigger
 }
 
-func registerRequirer(env fleet.Env, kinds *foreign.Kinds) error {
-	r := &requirer{Env: env, kinds: kinds, offered: env.View.OfferedPools()}
+func registerRequiredWebhooks(env fleet.Env, kinds *foreign.Kinds) error {
+	r := &requiredWebhooks{Env: env, kinds: kinds, offered: env.View.OfferedPools()}
 	wake := func() { r.changes.Wake(name, fleet.Coalesce) }
 	kinds.Watch(foreign.Watch{Kind: foreign.AttachmentKind.GroupKind(), Defined: wake, Changed: func(metav1.Object) { wake() }})
 	return env.Controller("webhook-networks").For(&admissionv1.MutatingWebhookConfiguration{}).
@@ -60,7 +60,7 @@ func registerRequirer(env fleet.Env, kinds *foreign.Kinds) error {
 }
 
 // reconcile makes those entries copies of the chart's.
-func (r *requirer) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+func (r *requiredWebhooks) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
 	offered := r.offered.List() // Until they have been read, every report of a node would count as a change.
 	var configuration admissionv1.MutatingWebhookConfiguration
 	err := r.kinds.Client.Get(ctx, key, &configuration)
@@ -93,7 +93,7 @@ func (r *requirer) reconcile(ctx context.Context, key client.ObjectKey) (time.Du
 
 // networks returns, sorted, every DeviceNetwork and every definition that is on one of Riser's pools,
 // which includes those that have left their policy and that some node still offers.
-func (r *requirer) networks(ctx context.Context, offered []fleet.Offer) ([]string, error) {
+func (r *requiredWebhooks) networks(ctx context.Context, offered []fleet.Offer) ([]string, error) {
 	policies, err := r.View.Policies(ctx)
 	if err != nil {
 		return nil, err
@@ -102,9 +102,9 @@ func (r *requirer) networks(ctx context.Context, offered []fleet.Offer) ([]strin
 	if err := r.Client.List(ctx, &own); err != nil {
 		return nil, fmt.Errorf("listing DeviceNetworks: %w", err)
 	}
-	found := map[string]bool{}
+	found := sets.New[string]()
 	for _, network := range own.Items {
-		found[network.Namespace+"/"+network.Name] = true
+		found.Insert(network.Namespace + "/" + network.Name)
 	}
 
 	var definitions metav1.PartialObjectMetadataList
@@ -116,19 +116,19 @@ func (r *requirer) networks(ctx context.Context, offered []fleet.Offer) ([]strin
 	if err != nil && !meta.IsNoMatchError(err) {
 		return nil, fmt.Errorf("listing NetworkAttachmentDefinitions: %w", err)
 	}
-	pools := map[string]bool{}
+	pools := sets.New[string]()
 	for _, pool := range policies.Pools() {
-		pools[pool.ResourceName] = true
+		pools.Insert(pool.ResourceName)
 	}
 	for _, offer := range offered {
-		pools[offer.ResourceName] = true
+		pools.Insert(offer.ResourceName)
 	}
 	for _, definition := range definitions.Items {
-		if pools[definition.Annotations[foreign.AnnotationResourceName]] {
-			found[definition.Namespace+"/"+definition.Name] = true
+		if pools.Has(definition.Annotations[foreign.AnnotationResourceName]) {
+			found.Insert(definition.Namespace + "/" + definition.Name)
 		}
 	}
-	return slices.Sorted(maps.Keys(found)), nil
+	return sets.List(found), nil
 }
 
 // setOf writes a map, since CEL charges for a look in a list by the list's length.

@@ -22,7 +22,7 @@ import (
 	"riser.io/riser/internal/operator/foreign"
 )
 
-// name is that of the MutatingWebhookConfiguration, and of the Secret with its certificate. The chart makes both.
+// name is the name of the MutatingWebhookConfiguration, and of the Secret with its certificate. The chart makes both.
 const name = "riser-webhook"
 
 // Register has every operator, leader or not, serve the webhook at an address.
@@ -32,11 +32,11 @@ func Register(env fleet.Env, kinds *foreign.Kinds, address string) error {
 	if err != nil {
 		return fmt.Errorf("serving the webhook: %w", err)
 	}
-	k := &keeper{client: kinds.Client, namespace: env.Namespace, clock: env.Clock}
+	k := &certRotator{client: kinds.Client, namespace: env.Namespace, clock: env.Clock}
 	mux := http.NewServeMux()
 	mux.Handle("POST /pods", &admission.Webhook{Handler: &injector{kinds: kinds, cached: mgr.GetCache(), view: env.View}})
 	return errors.Join(
-		registerRequirer(env, kinds),
+		registerRequiredWebhooks(env, kinds),
 		mgr.AddReadyzCheck("webhook", k.ready),
 		mgr.Add(&manager.Server{
 			Name: "webhook", Server: &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second},

@@ -1,5 +1,5 @@
 // Package kubevirt keeps an entry in KubeVirt's allow-list for each kind of device in a pool with
-// mode: VirtualMachine, until no policy has the pool and no node offers it. It leaves all other entries as they are.
+// mode: VirtualMachine, until no policy has the pool and no node offers it. All other entries stay as they are.
 package kubevirt
 
 import (
@@ -27,7 +27,7 @@ var (
 	hyperConvergedKind = schema.GroupKind{Group: "hco.kubevirt.io", Kind: "HyperConverged"}
 )
 
-// recheckAfter is when to look again at VMs that keep the list from being created. They are not watched.
+// recheckAfter is when to look again at VMs that keep the list from being created. VMs are not watched.
 const recheckAfter = time.Minute
 
 type controller struct {

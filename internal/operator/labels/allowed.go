@@ -7,8 +7,8 @@ import (
 	"riser.io/riser/api/v1alpha1"
 )
 
-// vendors matches the keys with which the vendors' own labellers describe GPUs. It leaves out
-// those that admins set and those that steer other tools, such as nvidia.com/gpu.deploy.operands,
+// vendors matches the keys with which the vendors' own labellers describe GPUs. The pattern leaves out
+// the keys that admins set and the keys that steer other tools, such as nvidia.com/gpu.deploy.operands,
 // nvidia.com/mig.config and nvidia.com/gpu.workload.config.
 var vendors = regexp.MustCompile(`^(` + strings.Join([]string{
 	`nvidia\.com/gpu\.(present|product|count|replicas|memory|family|machine|mode|clique|multiprocessors|sharing-strategy)`,

@@ -14,7 +14,7 @@ import (
 
 // Leftovers reports whether the Node has a label that is due to be removed.
 func Leftovers(s checks.State) bool {
-	if !s.Vouched() {
+	if !s.StatusTrusted() {
 		return false
 	}
 	want, _ := wanted(s)
@@ -45,7 +45,7 @@ func recorded(node *corev1.Node) map[string]string {
 	return record
 }
 
-// recordAfter returns the annotation that records Riser's vendor labels after the edits. It is empty if none is left.
+// recordAfter returns the annotation that records Riser's vendor labels after the edits, or "" if none is left.
 func recordAfter(node *corev1.Node, edits fleet.LabelEdits) string {
 	record := recorded(node)
 	for key, value := range edits {

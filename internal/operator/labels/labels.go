@@ -31,7 +31,7 @@ func Register(env fleet.Env) error {
 // reconcile sets one Node's labels, and names those that it cannot set in the condition Unlabelled.
 func (c controller) reconcile(ctx context.Context, s checks.State) (time.Duration, error) {
 	// Until the status is trusted, pods may be selecting on the labels from before this DeviceNode was made.
-	if !s.Vouched() {
+	if !s.StatusTrusted() {
 		return 0, nil
 	}
 	want, invalid := wanted(s)

@@ -23,7 +23,7 @@ var (
 	ImageStreamKind = schema.GroupVersionKind{Group: "image.openshift.io", Version: "v1", Kind: "ImageStream"}
 )
 
-// Builds reads what a driver's build on RHCOS must know. It is safe for concurrent use.
+// Builds reads what a driver's build on RHCOS must know. Builds is safe for concurrent use.
 type Builds struct {
 	Kinds *foreign.Kinds
 	Clock clock.PassiveClock

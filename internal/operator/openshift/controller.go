@@ -40,7 +40,7 @@ type Controller struct {
 
 	// mu is for the readers outside a pass.
 	mu sync.Mutex
-	// pools are those that policies name. One that does not exist is nil.
+	// pools are the pools that policies name. A pool that does not exist is nil.
 	pools map[string]*machineConfigPool
 	// unwritten has the names of the MachineConfigs that are asked for, and may not be created yet.
 	unwritten sets.Set[string]

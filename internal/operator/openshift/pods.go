@@ -41,17 +41,17 @@ func (c *Controller) guardedPod(ctx context.Context, r reboot, asking, all fleet
 	return nil, nil
 }
 
-// guardOf says why a reboot for the asking policies must wait for a pod, which has units of the lenders.
-func (c *Controller) guardOf(ctx context.Context, pod *corev1.Pod, asking, lenders fleet.Policies) (*checks.Guard, error) {
+// guardOf says why a reboot for the asking policies must wait for a pod, which has units of the poolPolicies.
+func (c *Controller) guardOf(ctx context.Context, pod *corev1.Pod, asking, poolPolicies fleet.Policies) (*checks.Guard, error) {
 	// OpenShift's own pods and Riser's are made to be drained, and some would never go by themselves.
 	platform := strings.HasPrefix(pod.Namespace, "openshift-") || pod.Namespace == c.env.Namespace
 	// KubeVirt removes the pod that attaches a VM's disk together with the VM.
 	expendable := platform || !checks.Evictable(pod) || pod.Labels[virtv1.AppLabel] == "hotplug-disk"
-	holds := len(lenders) > 0
+	holds := len(poolPolicies) > 0
 	if harmless := expendable && !holds; harmless || checks.PodEnded(pod) {
 		return nil, nil
 	}
-	deciding := slices.Concat(asking, lenders)
+	deciding := slices.Concat(asking, poolPolicies)
 	for _, policy := range deciding {
 		if drain := policy.Assignment().Drain; holds && drain != v1alpha1.DrainEvict {
 			return &checks.Guard{

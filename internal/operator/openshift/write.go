@@ -52,7 +52,7 @@ func (c *Controller) ensure(ctx context.Context, m *config, all fleet.Policies) 
 	m.want.SetAnnotations(record(m.owners))
 	have := m.have
 	if have == nil {
-		// One that was retained is taken back.
+		// A MachineConfig that was retained is taken back.
 		found, err := c.kinds.List(ctx, MachineConfigKind.GroupKind(), client.MatchingFields{metav1.ObjectNameField: m.name})
 		if err != nil {
 			return outcome{}, err

@@ -79,7 +79,7 @@ func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	case err != nil || wait > 0:
 		return wait, err
 	case p.Deleting() && status.Nodes == 0:
-		return 0, c.free(ctx, p, status)
+		return 0, c.removeFinalizer(ctx, p, status)
 	default:
 		return 0, c.writeStatus(ctx, p, status)
 	}
@@ -119,9 +119,9 @@ func (c *controller) status(ctx context.Context, p fleet.Policy) (status v1alpha
 	if wait := t.quietUntil.Sub(now); wait > 0 {
 		return status, wait, nil
 	}
-	t.unprovided = nil
+	t.providerProblem = nil
 	for _, provider := range c.providers {
-		t.unprovided = cmp.Or(t.unprovided, provider.Problem(p))
+		t.providerProblem = cmp.Or(t.providerProblem, provider.Problem(p))
 	}
 	status = t.status(p.Status, now)
 	if !equality.Semantic.DeepEqual(p.Status, status) {

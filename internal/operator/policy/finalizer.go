@@ -14,9 +14,9 @@ import (
 	"riser.io/riser/internal/operator/labels"
 )
 
-// free removes the finalizer, if a second look confirms that no node is left to wait for. The
+// removeFinalizer removes the finalizer, if a second look confirms that no node is left to wait for. The
 // tally alone could miss an assignment that was being written when the deletion began.
-func (c *controller) free(ctx context.Context, p fleet.Policy, status v1alpha1.DevicePolicyStatus) error {
+func (c *controller) removeFinalizer(ctx context.Context, p fleet.Policy, status v1alpha1.DevicePolicyStatus) error {
 	c.assigner.Flush()
 	waits := false
 	err := c.View.Each(ctx, func(s checks.State) {

@@ -26,7 +26,7 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 		WaitingNodes:       int32(t.waiting),
 		LostNodes:          old.LostNodes, // The rollout controller writes these.
 	}
-	t.notReady.Ascend(func(l laggard) bool {
+	t.notReady.Ascend(func(l notReadyNode) bool {
 		e := t.entries[l.node]
 		status.NotReady = append(status.NotReady, v1alpha1.NodeSummary{Name: l.node, Reason: e.reason, Message: e.message})
 		return len(status.NotReady) < maxListed
@@ -37,10 +37,10 @@ func (t *tally) status(old v1alpha1.DevicePolicyStatus, now time.Time) v1alpha1.
 		summary = t.explainLoss(old.LostNodes)
 	}
 	// That a provider waits for an admin or for a window explains more than the nodes that wait for it.
-	if t.unprovided != nil {
-		heldUp := !t.unprovided.Reason.Progressing() || t.unprovided.Reason == v1alpha1.ReasonWaitingForSlot
+	if t.providerProblem != nil {
+		heldUp := !t.providerProblem.Reason.Progressing() || t.providerProblem.Reason == v1alpha1.ReasonWaitingForSlot
 		if explainsMore := heldUp && summary.Reason == v1alpha1.ReasonMachineConfigPending; explainsMore || summary.Reason == v1alpha1.ReasonReady {
-			summary = fleet.Summarise(t.unprovided, "")
+			summary = fleet.Summarise(t.providerProblem, "")
 		}
 	}
 	if node, ok := t.degraded.Min(); ok {
@@ -64,19 +64,19 @@ func (t *tally) judge() fleet.Summary {
 
 	switch {
 	case t.policy.Deleting():
-		reason, message := t.blame(worst)
+		reason, message := t.explainNode(worst)
 		return fleet.Summary{Reason: reason, Message: fmt.Sprintf(
 			"Deletion waits for %s. It cannot be undone: to keep the devices on offer, apply this policy under another name. "+
 				"To stop waiting and leave the hardware as it is, set spec.deletionPolicy to Retain. %s", checks.Count(t.nodes, "node"), message)}
 	case t.policy.SelectorErr != nil:
 		return fleet.Summary{Reason: v1alpha1.ReasonInvalidSelector, Message: checks.Sentence(t.policy.SelectorErr.Error()) +
 			" Until that is corrected, the policy's nodes keep what they have."}
-	case t.unprovided != nil && t.unprovided.Reason == v1alpha1.ReasonDeviceClassConflict:
-		return fleet.Summary{Reason: t.unprovided.Reason, Message: t.unprovided.Message + " Until then, the policy's nodes keep what they have."}
+	case t.providerProblem != nil && t.providerProblem.Reason == v1alpha1.ReasonDeviceClassConflict:
+		return fleet.Summary{Reason: t.providerProblem.Reason, Message: t.providerProblem.Message + " Until then, the policy's nodes keep what they have."}
 	case lagging && worst.urgency == urgencyHeld:
 		return fleet.Summary{Reason: v1alpha1.ReasonEditHeld, Message: t.explainHold(worst)}
 	case t.nodes == 0 && t.leaving > 0:
-		reason, message := t.blame(worst)
+		reason, message := t.explainNode(worst)
 		return fleet.Summary{Reason: reason, Message: "spec.nodeSelector selects no node. " + message}
 	case t.nodes == 0:
 		return fleet.Summary{Ready: true, Reason: v1alpha1.ReasonNoMatchingNodes, Message: "spec.nodeSelector selects no node."}
@@ -90,7 +90,7 @@ func (t *tally) judge() fleet.Summary {
 		return fleet.Summary{Ready: true, Reason: v1alpha1.ReasonReady, Message: progress}
 	}
 
-	reason, message := t.blame(worst)
+	reason, message := t.explainNode(worst)
 	if len(empty) == 0 && t.ready >= t.minReady() {
 		return fleet.Summary{Ready: true, Reason: v1alpha1.ReasonReady, Message: progress + " That meets spec.minReady. " + message}
 	}
@@ -109,7 +109,7 @@ func (t *tally) explainLoss(lost []v1alpha1.LostNode) fleet.Summary {
 }
 
 // explainHold says why an edit is held, and how to go on.
-func (t *tally) explainHold(worst laggard) string {
+func (t *tally) explainHold(worst notReadyNode) string {
 	e := t.entries[worst.node]
 	cause := fmt.Sprintf("Node %s: %s", worst.node, checks.Sentence(e.message))
 	if e.deselected {
@@ -118,8 +118,8 @@ func (t *tally) explainHold(worst laggard) string {
 	return "The edit is held. " + cause + " Correct the policy, or run `riser approve --policy " + t.policy.Name + "`."
 }
 
-// blame gives the policy's reason and message for the node that is worst off.
-func (t *tally) blame(worst laggard) (v1alpha1.Reason, string) {
+// explainNode gives the policy's reason and message for the node that is worst off.
+func (t *tally) explainNode(worst notReadyNode) (v1alpha1.Reason, string) {
 	e := t.entries[worst.node]
 	message := fmt.Sprintf("Node %s (%s): %s", worst.node, e.reason, checks.Sentence(e.message))
 	switch {

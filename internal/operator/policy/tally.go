@@ -14,8 +14,8 @@ import (
 type tally struct {
 	policy  fleet.Policy
 	entries map[string]entry
-	// unprovided says what the policy's pools lack outside their nodes.
-	unprovided *v1alpha1.Problem
+	// providerProblem says what the policy's pools lack outside their nodes.
+	providerProblem *v1alpha1.Problem
 	// limits remembers assign.OverLimit by the node's list of policies, which like nodes share in the cache.
 	limits map[*v1alpha1.AssignedPolicy]string
 	// quietUntil is the earliest time for the next write of the status.
@@ -24,7 +24,7 @@ type tally struct {
 	nodes, ready, changing, waiting, leaving int
 	// claims counts, by resource name, the nodes on which the policy has a unit.
 	claims                           map[string]int
-	notReady                         *btree.BTree[laggard]
+	notReady                         *btree.BTree[notReadyNode]
 	degraded, overridden, driverless *btree.BTree[string]
 }
 
@@ -40,26 +40,26 @@ const (
 	urgencyDown
 )
 
-// laggard is a node's place among those that are not ready.
-type laggard struct {
+// notReadyNode is a node's place among those that are not ready.
+type notReadyNode struct {
 	urgency urgency
 	node    string
 }
 
-func laggardOf(node string, e entry) laggard {
+func notReadyNodeOf(node string, e entry) notReadyNode {
 	switch {
 	case e.reason == v1alpha1.ReasonEditHeld:
-		return laggard{urgencyHeld, node}
+		return notReadyNode{urgencyHeld, node}
 	case e.failed:
-		return laggard{urgencyFailed, node}
+		return notReadyNode{urgencyFailed, node}
 	case !e.reason.Progressing():
-		return laggard{urgencyStalled, node}
+		return notReadyNode{urgencyStalled, node}
 	case e.reason == v1alpha1.ReasonWaitingForSlot:
-		return laggard{urgencyWaiting, node}
+		return notReadyNode{urgencyWaiting, node}
 	case e.reason == v1alpha1.ReasonNodeNotReady && !e.changing:
-		return laggard{urgencyDown, node}
+		return notReadyNode{urgencyDown, node}
 	default:
-		return laggard{urgencyProgressing, node}
+		return notReadyNode{urgencyProgressing, node}
 	}
 }
 
@@ -69,7 +69,7 @@ func newTally(policy fleet.Policy) *tally {
 		policy:  policy,
 		entries: map[string]entry{},
 		claims:  map[string]int{},
-		notReady: btree.New(degree, func(a, b laggard) bool {
+		notReady: btree.New(degree, func(a, b notReadyNode) bool {
 			return cmp.Or(cmp.Compare(a.urgency, b.urgency), cmp.Compare(a.node, b.node)) < 0
 		}),
 		degraded:   btree.NewOrdered[string](degree),
@@ -78,7 +78,7 @@ func newTally(policy fleet.Policy) *tally {
 	}
 }
 
-// isFor reports whether the tally is of the policy as it is now. Its label and its approval are no part of a generation.
+// isFor reports whether the tally is of the policy as it is now. A policy's label and approval are no part of a generation.
 func (t *tally) isFor(p fleet.Policy) bool {
 	return t.policy.SameSpec(p.DevicePolicy) && t.policy.IsDefault() == p.IsDefault() && t.policy.Approved() == p.Approved()
 }
@@ -94,7 +94,7 @@ func (t *tally) set(node string, e entry) bool {
 		return false
 	}
 	t.count(old, -1)
-	t.notReady.Delete(laggardOf(node, old))
+	t.notReady.Delete(notReadyNodeOf(node, old))
 	t.degraded.Delete(node)
 	t.overridden.Delete(node)
 	t.driverless.Delete(node)
@@ -106,7 +106,7 @@ func (t *tally) set(node string, e entry) bool {
 	t.entries[node] = e
 	t.count(e, +1)
 	if e.reason != "" {
-		t.notReady.ReplaceOrInsert(laggardOf(node, e))
+		t.notReady.ReplaceOrInsert(notReadyNodeOf(node, e))
 	}
 	if e.degraded != "" {
 		t.degraded.ReplaceOrInsert(node)

@@ -1,5 +1,5 @@
 // Package rollout gives nodes the slots that disruptive changes need, within each policy's
-// maxUnavailable and windows. It records the slot, stores it, taints the node and drains it, and
+// maxUnavailable and windows. The controller records the slot, stores it, taints the node and drains it, and
 // undoes the first three when the change is over and has soaked.
 package rollout
 
@@ -30,8 +30,8 @@ type controller struct {
 	opened  bool
 	ledger  *ledger
 	record  *record
-	// turn wakes a node, and bookkeeping the controller that publishes the ledger.
-	turn, bookkeeping fleet.Trigger
+	// nodes wakes a node, and publishing the controller that publishes the ledger.
+	nodes, publishing fleet.Trigger
 	drains            fleet.Table[*drain]
 }
 
@@ -42,12 +42,12 @@ func Register(env fleet.Env, kinds *foreign.Kinds) error {
 		return fmt.Errorf("making the client for evictions: %w", err)
 	}
 	c := &controller{Env: env, api: api, kinds: kinds, ledger: newLedger(env.Clock)}
-	c.record = &record{configMaps: api.CoreV1().ConfigMaps(env.Namespace), ledger: c.ledger, changed: &c.turn}
-	c.bookkeeping.Wake(recordName, 0)
+	c.record = &record{configMaps: api.CoreV1().ConfigMaps(env.Namespace), ledger: c.ledger, changed: &c.nodes}
+	c.publishing.Wake(recordName, 0)
 	return errors.Join(
 		env.NodeController("rollout", fleet.Agents|fleet.Resources|fleet.PolicyEdits).
-			Watches(&v1alpha1.DevicePolicy{}, fleet.Call(c.wakeLostNodes)).WatchesRawSource(&c.turn).Complete(fleet.Reconciler(c.reconcile)),
-		env.Controller("slots").WatchesRawSource(&c.bookkeeping).Complete(fleet.Reconciler(c.publish)),
+			Watches(&v1alpha1.DevicePolicy{}, fleet.Call(c.wakeLostNodes)).WatchesRawSource(&c.nodes).Complete(fleet.Reconciler(c.reconcile)),
+		env.Controller("slots").WatchesRawSource(&c.publishing).Complete(fleet.Reconciler(c.publish)),
 	)
 }
 
@@ -64,12 +64,12 @@ func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	again, err := c.advance(ctx, key.Name, policies)
 	after := c.ledger.slot(key.Name)
 	if failed := after != nil && after.Failed != nil; failed || after != before {
-		c.bookkeeping.Wake(recordName, publishDelay)
+		c.publishing.Wake(recordName, publishDelay)
 	}
 	// After a failure, the node itself is retried with backoff.
 	next, wait := c.ledger.next(policies)
 	if backsOff := next == key.Name && err != nil; next != "" && !backsOff {
-		c.turn.Wake(next, wait)
+		c.nodes.Wake(next, wait)
 	}
 	err = errors.Join(err, c.reportWait(ctx, key.Name, policies))
 	return sooner(again, c.ledger.untilWindowsChange(key.Name, policies, began)), err
@@ -84,9 +84,9 @@ func (c *controller) advance(ctx context.Context, name string, policies fleet.Po
 		c.drains.Delete(name)
 	}
 
-	var st standing
+	var st nodeState
 	if s.Node != nil {
-		st = standingOf(s, policies)
+		st = nodeStateOf(s, policies)
 	}
 	c.ledger.observe(name, st)
 	held := c.ledger.slot(name)
@@ -104,7 +104,7 @@ func (c *controller) advance(ctx context.Context, name string, policies fleet.Po
 
 	g := c.ledger.ask(name, policies)
 	if g == nil {
-		return 0, c.disown(ctx, s, st.reported, policies)
+		return 0, c.revokeUngrantedSlot(ctx, s, st.reported, policies)
 	}
 	return c.use(ctx, s, g, held, st.reported, policies)
 }
@@ -136,7 +136,7 @@ func (c *controller) use(ctx context.Context, s checks.State, granted, was *gran
 	}
 
 	// A write makes a new generation, on which the agent has yet to report.
-	if stored, err := c.hold(ctx, s, &g, was); err != nil || stored || !reported {
+	if stored, err := c.storeSlot(ctx, s, &g, was); err != nil || stored || !reported {
 		return soaking, err
 	}
 	if change := underWay(s, &g); change == nil || change.Phase != v1alpha1.ChangeDraining || s.AwaitsApproval(change) || !s.Advertised() {

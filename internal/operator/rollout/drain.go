@@ -25,7 +25,7 @@ type drain struct {
 	hash string
 	pins pins
 
-	// terms and outcome are those of the last attempt.
+	// terms and outcome belong to the last attempt.
 	terms   terms
 	outcome *v1alpha1.Problem
 	// retry is zero if the agent's report will tell when that attempt has worked.
@@ -51,8 +51,8 @@ func (t terms) equal(other terms) bool {
 	return t.mode == other.mode && t.wholeNode == other.wholeNode && slices.Equal(t.alsoEvict, other.alsoEvict) && slices.Equal(t.holders, other.holders)
 }
 
-// drain evicts the pods that are in the change's way, as far as it may, and remembers what it waits for. It
-// returns when to try again. An attempt is made only when the terms change or a retry is due.
+// drain evicts the pods that are in the change's way, as far as it may, and remembers what it waits for. The
+// result is when to try again. An attempt is made only when the terms change or a retry is due.
 func (c *controller) drain(ctx context.Context, s checks.State, policies fleet.Policies) (time.Duration, error) {
 	d, t := c.drains.Get(s.Node.Name), termsOf(s, policies)
 	if d == nil || d.hash != s.Change().Hash {
@@ -68,7 +68,7 @@ func (c *controller) drain(ctx context.Context, s checks.State, policies fleet.P
 		}
 	}
 
-	way, err := c.survey(ctx, s, t, d.pins)
+	way, err := c.planDrain(ctx, s, t, d.pins)
 	if err != nil {
 		return 0, err
 	}

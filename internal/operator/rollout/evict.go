@@ -17,15 +17,15 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// evictAll evicts the pods that may be evicted. It takes none while another cannot be moved, since
+// evictAll evicts the pods that may be evicted. No pod is evicted while another cannot be moved, since
 // they would lose their work for a change that cannot start.
-func (c *controller) evictAll(ctx context.Context, s checks.State, w *inTheWay) error {
+func (c *controller) evictAll(ctx context.Context, s checks.State, w *drainPlan) error {
 	targets := w.evictable
 	w.evictable = nil
 	if w.stuck || len(w.guarded) > 0 {
 		return nil
 	}
-	if err := c.rehearse(ctx, w, targets); err != nil || len(w.refused) > 0 {
+	if err := c.dryRunEvictions(ctx, w, targets); err != nil || len(w.refused) > 0 {
 		return err
 	}
 
@@ -54,7 +54,7 @@ func (c *controller) evictAll(ctx context.Context, s checks.State, w *inTheWay) 
 	return nil
 }
 
-// evacuates reports whether KubeVirt has refused an eviction because it is moving the pod's VM instead. It marks the
+// evacuates reports whether KubeVirt has refused an eviction because it is moving the pod's VM instead. KubeVirt marks the
 // instance before it answers. If the instance cannot be read, the refusal stands until the next attempt.
 func (c *controller) evacuates(ctx context.Context, pod *corev1.Pod, refusal error) bool {
 	if !apierrors.IsTooManyRequests(refusal) || apierrors.HasStatusCause(refusal, policyv1.DisruptionBudgetCause) {
@@ -64,8 +64,8 @@ func (c *controller) evacuates(ctx context.Context, pod *corev1.Pod, refusal err
 	return err == nil && instance != nil && instance.Status.EvacuationNodeName != ""
 }
 
-// rehearse learns by dry runs which evictions would be refused.
-func (c *controller) rehearse(ctx context.Context, w *inTheWay, targets []target) error {
+// dryRunEvictions learns by dry runs which evictions would be refused.
+func (c *controller) dryRunEvictions(ctx context.Context, w *drainPlan, targets []target) error {
 	pods := w.newcomers
 	for _, t := range targets {
 		if len(targets) > 1 && !t.migrates {
@@ -85,8 +85,8 @@ func (c *controller) rehearse(ctx context.Context, w *inTheWay, targets []target
 // budgetName finds the budget in a refusal. The API server names it nowhere else, and the name only improves a message.
 var budgetName = regexp.MustCompile(`disruption budget (\S+)`)
 
-// refuse puts a refused eviction into words that stay the same from one try to the next. It returns any other error.
-func (w *inTheWay) refuse(pod *corev1.Pod, err error) error {
+// refuse puts a refused eviction into words that stay the same from one try to the next. Any other error is returned.
+func (w *drainPlan) refuse(pod *corev1.Pod, err error) error {
 	var refused *apierrors.StatusError
 	if !errors.As(err, &refused) || apierrors.IsConflict(err) {
 		return fmt.Errorf("evicting %s: %w", describe(pod), err)

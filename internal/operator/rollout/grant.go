@@ -13,16 +13,16 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// grant is a slot as the ledger and the record hold it. It is replaced, and never changed.
+// grant is a slot as the ledger and the record hold it. A grant is replaced, and never changed.
 type grant struct {
 	v1alpha1.Slot
 
 	NodeUID types.UID `json:"nodeUID"`
-	// Troubles are those that the node had before the change, and that therefore stop no soak.
+	// Troubles are the faults and problems that the node had before the change, and that therefore stop no soak.
 	Troubles []string `json:"troubles,omitempty"`
 	// SoakFailure says which new fault has stopped the soak, for as long as that fault lasts.
 	SoakFailure string `json:"soakFailure,omitempty"`
-	// Failed is set once the change has failed. It has the digest that each of its policies had then.
+	// Failed is set once the change has failed. The map has the digest that each of its policies had then.
 	Failed map[string]string `json:"failed,omitempty"`
 }
 
@@ -32,7 +32,7 @@ func storedGrant(s checks.State) *grant {
 }
 
 // renewed returns the grant of a slot to a node that holds g, which may be nil.
-func (g *grant) renewed(slot v1alpha1.Slot, st standing) *grant {
+func (g *grant) renewed(slot v1alpha1.Slot, st nodeState) *grant {
 	switch {
 	case g == nil:
 		return &grant{Slot: slot, NodeUID: st.uid, Troubles: st.troubles}

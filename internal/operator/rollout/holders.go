@@ -53,12 +53,12 @@ func requestsDevices(pod *corev1.Pod) bool {
 		})
 }
 
-// unrequested protects the pods that are unforeseen.
+// unrequested protects the pods for which opensUnrequested is true.
 var unrequested = checks.Guard{Protects: "a pod that has a device open without requesting any", WayOut: "Let it finish, or delete it."}
 
-// unforeseen reports whether evicting a holder would take a pod that riser plan cannot have named. The
+// opensUnrequested reports whether evicting a holder would take a pod that riser plan cannot have named. The
 // plan goes by requests, and names every pod for a reboot. A node's own pods have a guard that says more.
-func unforeseen(holder *corev1.Pod, change *v1alpha1.Change) bool {
+func opensUnrequested(holder *corev1.Pod, change *v1alpha1.Change) bool {
 	leaving := holder.DeletionTimestamp != nil || checks.PodEnded(holder)
 	return !change.Reboot && !requestsDevices(holder) && checks.Evictable(holder) && !leaving
 }

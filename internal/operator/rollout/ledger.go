@@ -14,9 +14,9 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// ledger keeps the budgets. A slot enters it before it is stored and leaves it after it is
+// ledger keeps the budgets. A slot enters the ledger before the slot is stored, and leaves after the slot is
 // removed, so a stale cache cannot hide one, and a hand edit can neither free nor forge one.
-// No operation on it visits all nodes.
+// No operation on the ledger visits all nodes.
 type ledger struct {
 	clock clock.PassiveClock
 
@@ -34,7 +34,7 @@ type ledger struct {
 
 // account is the ledger's record of one node.
 type account struct {
-	standing
+	nodeState
 	// granted is the slot that an operator gave.
 	granted *grant
 	// asked is when the node first asked for the change whose hash is askedFor, under its policies as they are.
@@ -90,7 +90,7 @@ func newLedger(clock clock.PassiveClock) *ledger {
 }
 
 // observe records what the node's objects say, which is nothing if its Node is deleted.
-func (l *ledger) observe(node string, st standing) {
+func (l *ledger) observe(node string, st nodeState) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := l.accounts[node]
@@ -100,7 +100,7 @@ func (l *ledger) observe(node string, st standing) {
 	if !slices.Equal(a.selectedBy, st.selectedBy) {
 		a.askedFor = "" // All nodes report anew on an edit, even one that only ends a pause.
 	}
-	a.standing = st
+	a.nodeState = st
 	if len(st.wants) > 0 && st.wants[0].slot.Change != a.askedFor {
 		a.asked, a.askedFor = l.clock.Now(), st.wants[0].slot.Change
 	}
@@ -130,7 +130,7 @@ func (l *ledger) lostSlots() map[string]*grant {
 	return lost
 }
 
-// amend replaces the node's grant with another, or with none, without asking the budget. It does nothing
+// amend replaces the node's grant with another, or with none, without asking the budget. Nothing happens
 // if the grant is no longer the old one, as when another operator's record has been read meanwhile.
 func (l *ledger) amend(node string, old, g *grant) {
 	l.mu.Lock()
@@ -171,7 +171,7 @@ func (l *ledger) adopt(node string, g *grant, policies fleet.Policies) {
 }
 
 // ask grants the node the first slot that it wants for which it needs no more room, or is next in
-// line. It returns the slot that the node holds afterwards.
+// line. The result is the slot that the node holds afterwards.
 func (l *ledger) ask(node string, policies fleet.Policies) *grant {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -182,14 +182,14 @@ func (l *ledger) ask(node string, policies fleet.Policies) *grant {
 				continue
 			}
 		}
-		l.assign(node, a.granted.renewed(w.slot, a.standing))
+		l.assign(node, a.granted.renewed(w.slot, a.nodeState))
 		break
 	}
 	return l.grants[node]
 }
 
 // obstacles returns those of the policies that a node has no slot from, and that have no room or no open window for it.
-func (l *ledger) obstacles(node string, names []string, policies fleet.Policies) (full []string, closed []closure) {
+func (l *ledger) obstacles(node string, names []string, policies fleet.Policies) (full []string, closed []closedWindow) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := l.accounts[node]
@@ -237,8 +237,8 @@ func (l *ledger) full(a account, names []string, policies fleet.Policies) []stri
 	return full
 }
 
-// budget returns how many slots a policy has. One that no longer exists has the default of one. The
-// chart's policy has no finalizer and so is always gone before its nodes let go; it keeps the chart's 100%.
+// budget returns how many slots a policy has. A policy that no longer exists has the default of 1. The
+// chart's policy has no finalizer and so is always gone before its nodes let go, and keeps the chart's 100%.
 func (l *ledger) budget(name string, policies fleet.Policies) int {
 	switch policy, exists := policies.Named(name); {
 	case exists:

@@ -21,12 +21,12 @@ func policy(name string, maxUnavailable int) fleet.Policy {
 	return fleet.NewPolicy(p)
 }
 
-func asking(idle bool, policies ...string) standing {
+func asking(idle bool, policies ...string) nodeState {
 	w := want{slot: v1alpha1.Slot{Change: "new", Policies: policies}, rank: rankBusy}
 	if idle {
 		w.rank = rankIdle
 	}
-	st := standing{uid: "node", live: true, reported: true, wants: []want{w}}
+	st := nodeState{uid: "node", live: true, reported: true, wants: []want{w}}
 	for _, name := range policies {
 		st.selectedBy = append(st.selectedBy, version{name: name})
 	}
@@ -37,15 +37,15 @@ func TestABusyNodeWaitsBrieflyForTheOthersToReport(t *testing.T) {
 	policies := fleet.Policies{policy("p", 1)}
 	selected := []version{{name: "p"}}
 	for name, test := range map[string]struct {
-		other   standing
+		other   nodeState
 		elapsed time.Duration
 		next    string
 		wait    time.Duration
 	}{
-		"another has yet to report": {standing{uid: "node", selectedBy: selected, live: true}, time.Second, "busy", reportGrace - time.Second},
-		"it never does":             {standing{uid: "node", selectedBy: selected, live: true}, time.Hour, "busy", 0},
-		"it is down":                {standing{uid: "node", selectedBy: selected}, 0, "busy", 0},
-		"it needs no change":        {standing{uid: "node", selectedBy: selected, live: true, reported: true}, 0, "busy", 0},
+		"another has yet to report": {nodeState{uid: "node", selectedBy: selected, live: true}, time.Second, "busy", reportGrace - time.Second},
+		"it never does":             {nodeState{uid: "node", selectedBy: selected, live: true}, time.Hour, "busy", 0},
+		"it is down":                {nodeState{uid: "node", selectedBy: selected}, 0, "busy", 0},
+		"it needs no change":        {nodeState{uid: "node", selectedBy: selected, live: true, reported: true}, 0, "busy", 0},
 		"it is idle":                {asking(true, "p"), 0, "other", 0},
 	} {
 		clock := clocks.NewFakeClock(time.Now())
@@ -71,7 +71,7 @@ func TestABusyNodeWaitsAgainWhenAPauseEnds(t *testing.T) {
 
 	resumed.Generation++
 	busy.selectedBy = []version{versionOf(resumed)}
-	l.observe("idle", standing{uid: "node", selectedBy: busy.selectedBy, live: true})
+	l.observe("idle", nodeState{uid: "node", selectedBy: busy.selectedBy, live: true})
 	l.observe("busy", busy)
 	if next, wait := l.next(fleet.Policies{resumed}); next != "busy" || wait != reportGrace {
 		t.Errorf("got %s in %s, want busy in %s", next, wait, reportGrace)
@@ -85,7 +85,7 @@ func TestAGrantCountsBeforeAnyObjectShowsIt(t *testing.T) {
 	if slot := l.ask("a", policies); slot == nil {
 		t.Fatal("the first node got no slot")
 	}
-	l.observe("a", standing{uid: "node"})
+	l.observe("a", nodeState{uid: "node"})
 	if slot := l.ask("b", policies); slot != nil {
 		t.Errorf("the second node got the slot %v", slot)
 	}
@@ -119,13 +119,13 @@ func TestBudgetsHoldAndNoRoomGoesToWaste(t *testing.T) {
 			"finish": func(t *rapid.T) {
 				n := node.Draw(t, "node")
 				delete(wants, n)
-				l.observe(n, standing{uid: "node"})
+				l.observe(n, nodeState{uid: "node"})
 				l.amend(n, l.slot(n), nil)
 			},
 			"delete": func(t *rapid.T) {
 				n := node.Draw(t, "node")
 				delete(wants, n)
-				l.observe(n, standing{})
+				l.observe(n, nodeState{})
 				l.amend(n, l.slot(n), nil)
 			},
 			"": func(t *rapid.T) {

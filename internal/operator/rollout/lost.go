@@ -13,7 +13,7 @@ import (
 
 // inherit returns what is left of a slot whose Node was deleted. Only a failed node's lasts, so that the
 // bad change goes no further. A new Node of that name takes it over, if it is still in the middle of the change.
-func inherit(g *grant, s checks.State, st standing, policies fleet.Policies) *grant {
+func inherit(g *grant, s checks.State, st nodeState, policies fleet.Policies) *grant {
 	left := *g
 	left.Policies = slices.DeleteFunc(slices.Clone(g.Policies), func(name string) bool {
 		policy, exists := policies.Named(name)
@@ -42,7 +42,7 @@ func lagsBehind(s checks.State, policy string) bool {
 // wakeLostNodes is for a change of policy, which otherwise wakes only the Nodes that exist.
 func (c *controller) wakeLostNodes() {
 	for node := range c.ledger.lostSlots() {
-		c.turn.Wake(node, 0)
+		c.nodes.Wake(node, 0)
 	}
 }
 

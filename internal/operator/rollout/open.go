@@ -27,7 +27,7 @@ func (c *controller) openLedger(ctx context.Context, policies fleet.Policies) er
 		return fmt.Errorf("listing the DeviceNodes that hold a slot: %w", err)
 	}
 	l := c.ledger
-	if err := c.View.Each(ctx, func(s checks.State) { l.observe(s.Node.Name, standingOf(s, policies)) }); err != nil {
+	if err := c.View.Each(ctx, func(s checks.State) { l.observe(s.Node.Name, nodeStateOf(s, policies)) }); err != nil {
 		return err
 	}
 
@@ -47,7 +47,7 @@ func (c *controller) openLedger(ctx context.Context, policies fleet.Policies) er
 			continue
 		}
 		s.DeviceNode = &holders.Items[i]
-		l.observe(s.Node.Name, standingOf(s, policies))
+		l.observe(s.Node.Name, nodeStateOf(s, policies))
 		switch recorded := l.slot(s.Node.Name); {
 		case recorded != nil && recorded.NodeUID == s.Node.UID:
 		case s.Tainted(v1alpha1.TaintChanging):

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// recordName is that of the ConfigMap, which exists while any slot is granted.
+	// recordName names the ConfigMap, which exists while any slot is granted.
 	recordName = "riser-slots"
 	// annotationFollows has the ConfigMap's previous resource version, so that every write makes a new one.
 	annotationFollows = "riser.io/follows"
@@ -132,7 +132,7 @@ func (r *record) read(ctx context.Context) error {
 	stored, err := r.configMaps.Get(ctx, recordName, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		// It may have been deleted by hand, so the ledger keeps what it has.
+		// The ConfigMap may have been deleted by hand, so the ledger keeps what it has.
 		r.stored = corev1.ConfigMap{}
 		return nil
 	case err != nil:

@@ -14,9 +14,9 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// hold makes the cluster show the grant: first the record, then the DeviceNode, then the taint. It
-// reports whether it had to write the DeviceNode. Before this reconcile the ledger had the node down for was.
-func (c *controller) hold(ctx context.Context, s checks.State, g, was *grant) (stored bool, err error) {
+// storeSlot makes the cluster show the grant: first the record, then the DeviceNode, then the taint. stored is true
+// if the DeviceNode had to be written. was is the node's grant from before this reconcile.
+func (c *controller) storeSlot(ctx context.Context, s checks.State, g, was *grant) (stored bool, err error) {
 	have := s.Spec().Slot
 	moved := !sameSlot(have, &g.Slot)
 	if moved {
@@ -50,7 +50,7 @@ func (c *controller) hold(ctx context.Context, s checks.State, g, was *grant) (s
 	return stored, c.taint(ctx, s, effectFor(s, g, moved))
 }
 
-// release undoes hold in the opposite order, so that a taint never outlives its slot.
+// release undoes storeSlot in the opposite order, so that a taint never outlives its slot.
 func (c *controller) release(ctx context.Context, s checks.State, g *grant) error {
 	if err := c.taint(ctx, s, noTaint); err != nil {
 		return err
@@ -66,10 +66,10 @@ func (c *controller) release(ctx context.Context, s checks.State, g *grant) erro
 	return nil
 }
 
-// disown deals with a node that was granted nothing. A slot in its spec is forged, unless another
+// revokeUngrantedSlot deals with a node that was granted nothing. A slot in its spec is forged, unless another
 // operator has recorded it, and goes at once. A taint may be all that is left of a real slot, so it
 // stays until the agent's report shows that nothing is under way.
-func (c *controller) disown(ctx context.Context, s checks.State, reported bool, policies fleet.Policies) error {
+func (c *controller) revokeUngrantedSlot(ctx context.Context, s checks.State, reported bool, policies fleet.Policies) error {
 	if s.Spec().Slot == nil && !s.Tainted(v1alpha1.TaintChanging) {
 		return nil
 	}
@@ -92,7 +92,7 @@ func (c *controller) disown(ctx context.Context, s checks.State, reported bool, 
 		full, closed := c.ledger.obstacles(s.Node.Name, union(change.Policies), policies)
 		noRoom = len(full)+len(closed) > 0
 	}
-	if finished(s, nil) || len(suspects(s, policies)) == 0 || noRoom {
+	if finished(s, nil) || len(possiblePolicies(s, policies)) == 0 || noRoom {
 		return c.taint(ctx, s, noTaint)
 	}
 	return nil

@@ -13,8 +13,8 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// soakOf returns how the soak of a node that has made its change stands, or nil if none is left. It
-// lasts as long as the most cautious of the slot's policies that are still on the node says now.
+// soakOf returns how the soak of a node that has made its change stands, or nil if none is left. The
+// soak lasts as long as the most cautious of the slot's policies that are still on the node says now.
 func soakOf(s checks.State, g *grant, policies fleet.Policies, now time.Time) (soak *v1alpha1.Soak, failure string) {
 	var length time.Duration
 	for _, name := range g.Policies {

@@ -43,11 +43,9 @@ func (c *controller) waitOf(s checks.State, policies fleet.Policies) *v1alpha1.P
 }
 
 // waitingMessage does not say who holds the slots, or each grant would rewrite every waiting node.
-func waitingMessage(wanted, full []string, closed []closure, policies fleet.Policies) string {
-	paused := slices.DeleteFunc(slices.Clone(full), func(name string) bool {
-		policy, exists := policies.Named(name)
-		return !exists || !policy.Paused()
-	})
+func waitingMessage(wanted, full []string, closed []closedWindow, policies fleet.Policies) string {
+	paused := slices.DeleteFunc(policies.Only(full...), func(p fleet.Policy) bool { return !p.Paused() }).Names()
+	slices.Sort(paused)
 	switch {
 	case len(paused) > 0:
 		return "The rollout of policy " + checks.List(paused) + " is paused. Raise its rollout.maxUnavailable above 0 to go on."

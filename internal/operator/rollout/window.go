@@ -70,8 +70,8 @@ func (cs calendars) of(name string, policies fleet.Policies) calendar {
 	return cs[name]
 }
 
-// closure is a policy that has no window open.
-type closure struct {
+// closedWindow is a policy that has no window open.
+type closedWindow struct {
 	policy string
 	// until is zero if none will ever open.
 	until time.Time
@@ -79,19 +79,19 @@ type closure struct {
 }
 
 // closed returns those of the named policies that grant no slot at that time.
-func (cs calendars) closed(names []string, policies fleet.Policies, now time.Time) []closure {
-	var closed []closure
+func (cs calendars) closed(names []string, policies fleet.Policies, now time.Time) []closedWindow {
+	var closed []closedWindow
 	for _, name := range names {
 		c := cs.of(name, policies)
 		if open, until := c.at(now); !open {
-			closed = append(closed, closure{name, until, c.err})
+			closed = append(closed, closedWindow{name, until, c.err})
 		}
 	}
 	return closed
 }
 
 // String is the message for a node that waits for the window.
-func (c closure) String() string {
+func (c closedWindow) String() string {
 	switch {
 	case c.err != nil:
 		return fmt.Sprintf("rollout.windows of policy %s cannot be used: %s Correct it to go on.", c.policy, checks.Sentence(c.err.Error()))
@@ -102,12 +102,10 @@ func (c closure) String() string {
 	}
 }
 
-// ClosedWindow says which of the policies has no window open at that time. It is empty if each has one.
+// ClosedWindow says which of the policies has no window open at that time, or returns "".
 func ClosedWindow(policies fleet.Policies, now time.Time) string {
-	for _, policy := range policies {
-		if closed := (calendars{}).closed([]string{policy.Name}, policies, now); len(closed) > 0 {
-			return closed[0].String()
-		}
+	if closed := (calendars{}).closed(policies.Names(), policies, now); len(closed) > 0 {
+		return closed[0].String()
 	}
 	return ""
 }

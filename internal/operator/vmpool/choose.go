@@ -12,9 +12,9 @@ type goal struct {
 	replace bool
 }
 
-// choose returns the machines that are to go, the ones that are already leaving among them. It is pure.
+// choose returns the machines that are to go, the ones that are already leaving among them. The function is pure.
 //
-// Those beyond replicas go at once. An outdated one goes when the budget has room; one that serves
+// Machines beyond replicas go at once. An outdated machine goes when the budget has room; a machine that serves
 // nothing needs less, or a bad template could never be mended.
 func choose(machines []*machine, g goal) (going []*machine) {
 	staying := slices.DeleteFunc(slices.Clone(machines), func(m *machine) bool { return m.vm.DeletionTimestamp != nil })

@@ -22,7 +22,7 @@ import (
 // annotationCordoned is on a tenant's Node that Riser has cordoned. An admin's cordon has none, and stays.
 const annotationCordoned = "riser.io/cordoned"
 
-// drained has a stopping machine's Node drained, and deleted if the VM is leaving. It reports whether the VM may stop.
+// drained has a stopping machine's Node drained, and deleted if the VM is leaving. The result is whether the VM may stop.
 func (p *pass) drained(m *machine) bool {
 	if p.pool.Spec.Tenant == nil {
 		return true
@@ -56,7 +56,7 @@ func (t *tenant) step(ctx context.Context, name string, want task) progress {
 		return err != nil
 	}
 	if want.uncordon {
-		// This is never done: it ends when a pass sees that the cordon has gone.
+		// The task is never done, and ends when a pass sees that the cordon has gone.
 		logged(t.uncordon(ctx, name), "Uncordoning a tenant's Node")
 		return progress{}
 	}
@@ -99,7 +99,7 @@ func (o *podObject) pod() *corev1.Pod {
 	return pod
 }
 
-// drain cordons a Node and evicts its pods. It names those that it may not evict, or else one that has yet to go.
+// drain cordons a Node and evicts its pods. blocker names the pods that may not be evicted, or else a pod that has yet to go.
 func (t *tenant) drain(ctx context.Context, name string) (blocker string, err error) {
 	node, err := t.readNode(ctx, name)
 	if err != nil || node == nil || !node.state().alive {
@@ -167,7 +167,7 @@ func (t *tenant) uncordon(ctx context.Context, name string) error {
 	return t.cordon(ctx, node, false)
 }
 
-// cordon sets or lifts Riser's cordon. It fails if the Node has changed, as when an admin has just set one.
+// cordon sets or lifts Riser's cordon. The write fails if the Node has changed, as when an admin has just set one.
 func (t *tenant) cordon(ctx context.Context, node *nodeObject, set bool) error {
 	ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
 	defer cancel()

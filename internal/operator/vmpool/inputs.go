@@ -15,7 +15,7 @@ import (
 	"riser.io/riser/internal/operator/foreign"
 )
 
-// checkInputs says why no VM can be made from the template now. It notes which networks are SR-IOV.
+// checkInputs says why no VM can be made from the template now, and notes which networks are SR-IOV.
 func (p *pass) checkInputs(ctx context.Context) (*v1alpha1.Problem, error) {
 	policies, err := p.View.Policies(ctx)
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 // A job looks again at pauses that grow from the first of these to the second. The tenant's pods are not watched.
 const firstPause, longestPause = time.Second, 8 * time.Second
 
-// task is what is to be done to a tenant's Node. Its steps are taken in this order.
+// task is what is to be done to a tenant's Node. The steps are taken in this order.
 type task struct {
 	// vm keeps a task apart from that of an earlier VM of the same name, and instance from that of an earlier start.
 	vm, instance types.UID

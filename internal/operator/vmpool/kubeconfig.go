@@ -9,7 +9,7 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// tenantConfig parses a kubeconfig that a namespace's users may have written. It must not make the
+// tenantConfig parses a kubeconfig that a namespace's users may have written. The kubeconfig must not make the
 // operator run a command or read a file, such as its own token.
 func tenantConfig(data []byte) (*rest.Config, error) {
 	kubeconfig, err := clientcmd.Load(data)

@@ -92,7 +92,7 @@ func setMigration(template *virtv1.VirtualMachineInstanceTemplateSpec, spec *v1a
 	if spec.Tenant != nil && pinned(spec) != nil {
 		template.Spec.EvictionStrategy = new(virtv1.EvictionStrategyExternal)
 	}
-	// The annotation only turns off KubeVirt's check. It is the pod network's CNI that must move the address.
+	// The annotation only turns off KubeVirt's check. The pod network's CNI must move the address.
 	if spec.LiveMigration {
 		metav1.SetMetaDataAnnotation(&template.ObjectMeta, virtv1.AllowPodBridgeNetworkLiveMigrationAnnotation, "")
 	} else {

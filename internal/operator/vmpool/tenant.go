@@ -16,7 +16,7 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// tenant is a connection to the cluster that one pool's VMs join. Its own goroutines make all the
+// tenant is a connection to the cluster that one pool's VMs join. The connection's goroutines make all the
 // requests and a pass only reads their results, so a slow tenant holds up no worker.
 type tenant struct {
 	api        kubernetes.Interface
@@ -38,7 +38,7 @@ type tenant struct {
 	turn sync.Mutex
 }
 
-// view is what is known of a tenant. It is never changed, only replaced.
+// view is what is known of a tenant. A view is never changed, only replaced.
 type view struct {
 	// nodes are those that are named like the pool's VMs.
 	nodes map[string]nodeState

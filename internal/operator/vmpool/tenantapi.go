@@ -64,7 +64,7 @@ func (l limitedTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	return response, nil
 }
 
-// page is part of a list. Its items stay raw until they are counted, since the few bytes of an
+// page is part of a list. The items stay raw until they are counted, since the few bytes of an
 // empty one would take a thousand as a Node or a Pod.
 type page struct {
 	Metadata struct{ ResourceVersion, Continue string }

@@ -25,7 +25,7 @@ type nodeObject struct {
 	}
 }
 
-// nodeState is what Riser keeps of one. The zero value is that of a Node which does not exist.
+// nodeState is what Riser keeps of a tenant's Node. The zero value stands for a Node that does not exist.
 type nodeState struct {
 	// alive is false once the kubelet has stopped reporting.
 	alive, ready bool
@@ -44,8 +44,8 @@ func (n *nodeObject) state() nodeState {
 	return s
 }
 
-// follow keeps the tenant's view of the pool's Nodes current until ctx ends. It does an informer's
-// job, because an informer holds a whole list in memory and has no deadline.
+// follow keeps the tenant's view of the pool's Nodes current until ctx ends. An informer will not
+// do, because an informer holds a whole list in memory and has no deadline.
 func (t *tenant) follow(ctx context.Context) {
 	for version := ""; ; {
 		var err error
@@ -81,7 +81,7 @@ func (t *tenant) listNodes(ctx context.Context) (version string, err error) {
 	return version, err
 }
 
-// watchNodes follows the Nodes for a while. It returns the version to go on from, or "" if they must be listed again.
+// watchNodes follows the Nodes for a while, and returns the version to go on from, or "" if they must be listed again.
 func (t *tenant) watchNodes(ctx context.Context, from string) (version string) {
 	ctx, cancel := context.WithTimeout(ctx, tenantInterval+tenantTimeout)
 	defer cancel()
@@ -98,7 +98,7 @@ func (t *tenant) watchNodes(ctx context.Context, from string) (version string) {
 			Object json.RawMessage
 		}
 		if err := events.Decode(&event); err != nil {
-			// A busy watch reaches the size limit, and goes on in the next. One that got nowhere would only fail again.
+			// A busy watch reaches the size limit, and goes on in the next. A watch that got nowhere would only fail again.
 			if errors.Is(err, io.EOF) || version != from {
 				return version
 			}
@@ -115,7 +115,7 @@ func (t *tenant) watchNodes(ctx context.Context, from string) (version string) {
 	}
 }
 
-// note publishes a change to one of the pool's Nodes. It returns false if there are too many.
+// note publishes a change to one of the pool's Nodes, and returns false if there are too many Nodes.
 func (t *tenant) note(node *nodeObject, deleted bool) bool {
 	name, nodes := node.Metadata.Name, t.view.Load().nodes
 	unchanged := !deleted && nodes[name] == node.state()

@@ -65,7 +65,7 @@ func (i *Installer) Ensure(ctx context.Context, v variant.Variant) (variant.Prog
 	return i.made(ctx, v)
 }
 
-// write creates a Module or renews how its image is had. It changes nothing else, since KMM would
+// write creates a Module or renews how its image is had. Nothing else is changed, since KMM would
 // answer that by reloading the driver on all nodes at once.
 func (i *Installer) write(ctx context.Context, want *Module) error {
 	have, err := i.get(ctx, KindModule, want.Name)

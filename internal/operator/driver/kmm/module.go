@@ -38,7 +38,7 @@ func recipeFor(v variant.Variant) (recipe, bool) {
 	}
 }
 
-// Variant chooses the image for a node. Its error is a phrase for an admin.
+// Variant chooses the image for a node. The error is a phrase for an admin.
 func (i *Installer) Variant(drivers *v1alpha1.Drivers, host v1alpha1.HostStatus) (variant.Variant, error) {
 	config := drivers.AMD
 	v, err := variant.New(v1alpha1.VendorAMD, v1alpha1.Drivers{AMD: config}, host, true)

@@ -17,7 +17,7 @@ const (
 	labelPrefix = "kmm.node.kubernetes.io/"
 	// labelModule is on KMM's pods.
 	labelModule = labelPrefix + "module.name"
-	// WorkerComponent is that of the pods with which KMM loads and unloads.
+	// WorkerComponent is the component label of the pods with which KMM loads and unloads.
 	WorkerComponent = "worker"
 )
 
@@ -73,8 +73,8 @@ func (i *Installer) Present(labels map[string]string, pods []corev1.Pod) []varia
 	for _, pod := range pods {
 		// After a reboot the labels stay, and only the worker shows that the module is being loaded again.
 		if name := pod.Labels[labelModule]; pod.Labels[variant.LabelComponent] == WorkerComponent && variant.Of(v1alpha1.VendorAMD, name) {
-			trouble, _ := variant.Trouble(&pod)
-			found[name] = cmp.Or(trouble, i.Starting(name))
+			failure, _ := variant.PodFailure(&pod)
+			found[name] = cmp.Or(failure, i.Starting(name))
 		}
 	}
 	var present []variant.Presence

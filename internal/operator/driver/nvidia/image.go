@@ -11,7 +11,7 @@ import (
 
 const defaultRepository = "nvcr.io/nvidia/driver"
 
-// Variant chooses the image for a node. Its error is a phrase for an admin.
+// Variant chooses the image for a node. The error is a phrase for an admin.
 func (*Installer) Variant(drivers *v1alpha1.Drivers, host v1alpha1.HostStatus) (variant.Variant, error) {
 	config := drivers.NVIDIA
 	v, err := variant.New(v1alpha1.VendorNVIDIA, v1alpha1.Drivers{NVIDIA: config}, host, config.Precompiled)

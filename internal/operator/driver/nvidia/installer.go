@@ -88,8 +88,8 @@ func (i *Installer) Present(labels map[string]string, pods []corev1.Pod) []varia
 			continue
 		}
 		presence := variant.Presence{Name: name, Digest: pod.Labels[variant.LabelDigest], Placed: found[name].Placed, Progress: i.Starting(name)}
-		if trouble, troubled := variant.Trouble(&pod); troubled {
-			presence.Progress = trouble
+		if failure, failed := variant.PodFailure(&pod); failed {
+			presence.Progress = failure
 		} else if checks.PodReady(pod) {
 			presence.Progress = variant.Done()
 		}

@@ -91,7 +91,7 @@ func mountHost(pod *corev1.PodTemplateSpec, v variant.Variant) []corev1.VolumeMo
 	return mounts
 }
 
-// mountParameters gives the image a file for each module that has parameters. They come from the
+// mountParameters gives the image a file for each module that has parameters. The files come from the
 // pod's own annotations, so there is no ConfigMap that could change or go while the pod needs it.
 func mountParameters(pod *corev1.PodTemplateSpec, all v1alpha1.NVIDIAModuleParameters) []corev1.VolumeMount {
 	const volume = "module-parameters"

@@ -36,9 +36,9 @@ type Presence struct {
 	Progress
 }
 
-// Trouble returns the failure of a pod that does not come up by itself. The message leaves out the
+// PodFailure returns the failure of a pod that does not come up by itself. The message leaves out the
 // kubelet's own words, since they change with each attempt, and each change would cost a write.
-func Trouble(pod *corev1.Pod) (Progress, bool) {
+func PodFailure(pod *corev1.Pod) (Progress, bool) {
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		var reason string
 		if c.State.Waiting != nil {

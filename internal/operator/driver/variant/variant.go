@@ -25,11 +25,11 @@ const (
 
 	// LabelName is on a variant's object and its pods.
 	LabelName = "riser.io/driver"
-	// LabelDigest is beside it.
+	// LabelDigest is wherever LabelName is.
 	LabelDigest = "riser.io/driver-digest"
 	// LabelComponent tells the kinds of pods apart.
 	LabelComponent = "app.kubernetes.io/component"
-	// Component is that of a variant's object, and of a pod that loads the driver.
+	// Component is the component label of a variant's object, and of a pod that loads the driver.
 	Component = "driver"
 
 	// AnnotationConfig holds the configuration, for the nodes that keep it after their policy has moved on.
@@ -53,7 +53,7 @@ type Variant struct {
 	Build Build
 }
 
-// Build is what a driver's build must know of an OpenShift cluster. It can change without a new load of the driver.
+// Build is what a driver's build must know of an OpenShift cluster. A Build can change without a new load of the driver.
 type Build struct {
 	// Toolkit is the Driver Toolkit's image for the variant's RHCOS, if the cluster names one.
 	Toolkit string
@@ -62,7 +62,7 @@ type Build struct {
 	TrustedCA bool
 }
 
-// ServiceAccount returns that of the pods which load the driver. Only OpenShift needs one, for its privileges.
+// ServiceAccount returns the account of the pods which load the driver. Only OpenShift needs one, for its privileges.
 func (v Variant) ServiceAccount() string {
 	if v.CoreOS() {
 		return "riser-driver"
@@ -77,7 +77,7 @@ var (
 	notInTags     = regexp.MustCompile(`[^A-Za-z0-9._-]`)
 )
 
-// New returns a variant that has no image yet. Its error is a phrase for an admin.
+// New returns a variant that has no image yet. The error is a phrase for an admin.
 func New(vendor v1alpha1.Vendor, config v1alpha1.Drivers, host v1alpha1.HostStatus, perKernel bool) (Variant, error) {
 	if !osPattern.MatchString(host.OS.ID) || !osPattern.MatchString(host.OS.Version) {
 		return Variant{}, fmt.Errorf("the node's /etc/os-release gives no usable ID and VERSION_ID (%.64q, %.64q)", host.OS.ID, host.OS.Version)
@@ -94,7 +94,7 @@ func New(vendor v1alpha1.Vendor, config v1alpha1.Drivers, host v1alpha1.HostStat
 	return v, nil
 }
 
-// Name returns the name of a variant and of its object. It is short, because KMM allows a Module's
+// Name returns the name of a variant and of its object. The name is short, because KMM allows a Module's
 // name and namespace 41 characters together.
 func Name(vendor v1alpha1.Vendor, digest string, os v1alpha1.OSRelease, kernel string) string {
 	return string(vendor) + "-" + Hash(digest, os.ID, os.Version, os.Variant, os.Build, kernel)
@@ -106,7 +106,7 @@ func Hash(parts ...string) string {
 	return fmt.Sprintf("%x", sum[:5])
 }
 
-// Of reports whether name is that of one of the vendor's variants.
+// Of reports whether name is the name of one of the vendor's variants.
 func Of(vendor v1alpha1.Vendor, name string) bool { return strings.HasPrefix(name, string(vendor)+"-") }
 
 // Image returns the name of an image whose tag is the parts, joined by hyphens.
@@ -144,7 +144,7 @@ func (v Variant) Labels(component string) map[string]string {
 	return map[string]string{"app.kubernetes.io/name": "riser", LabelComponent: component, LabelName: v.Name, LabelDigest: v.Digest}
 }
 
-// Meta returns the metadata of the variant's object. That has no owner: to delete a policy or to
+// Meta returns the metadata of the variant's object. The object has no owner: to delete a policy or to
 // uninstall Riser must not unload a driver under running pods.
 func (v Variant) Meta(namespace string) metav1.ObjectMeta {
 	config, _ := json.Marshal(v.Config) // Plain data always encodes.

@@ -34,8 +34,8 @@ const (
 	rankBusy
 )
 
-// standing is what a node's objects say about its part in rollouts.
-type standing struct {
+// nodeState is what a node's objects say about its part in rollouts.
+type nodeState struct {
 	uid        types.UID
 	selectedBy []version
 	// live is true if a report can be expected, and reported if it covers the policies as they are now.
@@ -56,8 +56,8 @@ type want struct {
 	rank rank
 }
 
-func standingOf(s checks.State, policies fleet.Policies) standing {
-	st := standing{uid: s.Node.UID, live: s.Live(), reported: reportsOn(s, policies)}
+func nodeStateOf(s checks.State, policies fleet.Policies) nodeState {
+	st := nodeState{uid: s.Node.UID, live: s.Live(), reported: reportsOn(s, policies)}
 	for _, policy := range policies {
 		if policy.Selects(s) {
 			st.selectedBy = append(st.selectedBy, versionOf(policy))
@@ -68,7 +68,7 @@ func standingOf(s checks.State, policies fleet.Policies) standing {
 	if spec.Slot != nil {
 		st.evidence = slices.Clone(spec.Slot.Policies)
 	} else if s.Tainted(v1alpha1.TaintChanging) {
-		st.evidence = suspects(s, policies)
+		st.evidence = possiblePolicies(s, policies)
 	}
 	if change != nil && change.Phase != v1alpha1.ChangeWaiting {
 		st.evidence = append(st.evidence, fleet.Unretained(spec, change.Policies)...)
@@ -113,15 +113,13 @@ func wantsOf(s checks.State) []want {
 	return wants
 }
 
-// suspects returns the policies for which a node may have been tainted, when its slot is lost.
-func suspects(s checks.State, policies fleet.Policies) []string {
-	var names []string
-	for _, policy := range policies {
-		if _, released := fleet.Released(s.Spec(), policy.Name); released || policy.Selects(s) {
-			names = append(names, policy.Name)
-		}
-	}
-	return fleet.Unretained(s.Spec(), names)
+// possiblePolicies returns the policies for which a node may have been tainted, when its slot is lost.
+func possiblePolicies(s checks.State, policies fleet.Policies) []string {
+	involved := slices.DeleteFunc(slices.Clone(policies), func(p fleet.Policy) bool {
+		_, released := fleet.Released(s.Spec(), p.Name)
+		return !released && !p.Selects(s)
+	})
+	return fleet.Unretained(s.Spec(), involved.Names())
 }
 
 // finished reports whether the node has no more use for a slot, which may be nil, and its devices are schedulable again.
@@ -140,5 +138,5 @@ func hasUseFor(s checks.State, g *grant) bool {
 	})
 }
 
-// union returns the sorted names that are in any of the lists. It is never nil.
+// union returns the sorted names that are in any of the lists. The result is never nil.
 func union(lists ...[]string) []string { return sets.List(sets.New(slices.Concat(lists...)...)) }

@@ -17,8 +17,8 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// inTheWay is what stands between a node and its change.
-type inTheWay struct {
+// drainPlan is what stands between a node and its change.
+type drainPlan struct {
 	// evictable are the pods that no guard protects.
 	evictable []target
 	// newcomers came after the taint. Evicted, they would come back, so they stay for a reboot if their budgets allow it.
@@ -43,12 +43,12 @@ type target struct {
 	migrates bool
 }
 
-func (w *inTheWay) clear() bool {
+func (w *drainPlan) clear() bool {
 	return len(w.evictable)+len(w.waiting)+len(w.guarded)+len(w.refused) == 0
 }
 
 // obstacles says what blocks the drain, and the ways out.
-func (w *inTheWay) obstacles() []string {
+func (w *drainPlan) obstacles() []string {
 	var sentences []string
 	for guard, pods := range w.guarded {
 		sentences = append(sentences, fmt.Sprintf("Riser does not evict %s: %s. %s", guard.Protects, strings.Join(pods, ", "), guard.WayOut))
@@ -57,9 +57,9 @@ func (w *inTheWay) obstacles() []string {
 	return append(sentences, w.refused...)
 }
 
-// survey sorts the pods that have to leave the node by what is to be done about each.
-func (c *controller) survey(ctx context.Context, s checks.State, t terms, pins pins) (*inTheWay, error) {
-	w := &inTheWay{guarded: map[checks.Guard][]string{}, stuck: heldByHost(t.holders)}
+// planDrain sorts the pods that have to leave the node by what is to be done about each.
+func (c *controller) planDrain(ctx context.Context, s checks.State, t terms, pins pins) (*drainPlan, error) {
+	w := &drainPlan{guarded: map[checks.Guard][]string{}, stuck: heldByHost(t.holders)}
 	if !t.wholeNode && !slices.ContainsFunc(t.holders, v1alpha1.Holder.IsPod) {
 		return w, nil
 	}
@@ -87,10 +87,10 @@ func (c *controller) survey(ctx context.Context, s checks.State, t terms, pins p
 	for i := range pods.Items {
 		pod := &pods.Items[i]
 		switch device, evict := evictFor[pod.UID]; {
-		case evict && unforeseen(pod, s.Change()):
+		case evict && opensUnrequested(pod, s.Change()):
 			w.guarded[unrequested] = append(w.guarded[unrequested], describe(pod))
 		case evict:
-			if err := c.sort(ctx, w, pod, device, t, false); err != nil {
+			if err := c.classify(ctx, w, pod, device, t, false); err != nil {
 				return nil, err
 			}
 		case holding.Has(pod.UID):
@@ -105,15 +105,15 @@ func (c *controller) survey(ctx context.Context, s checks.State, t terms, pins p
 	tainted := ownTaint(s.Node).TimeAdded
 	for _, pod := range bystanders {
 		w.unreported = true
-		if err := c.sort(ctx, w, pod, "", t, tainted.Before(&pod.CreationTimestamp)); err != nil {
+		if err := c.classify(ctx, w, pod, "", t, tainted.Before(&pod.CreationTimestamp)); err != nil {
 			return nil, err
 		}
 	}
 	return w, nil
 }
 
-// sort enters a pod that Riser is to evict, unless a guard protects it.
-func (c *controller) sort(ctx context.Context, w *inTheWay, pod *corev1.Pod, device string, t terms, newcomer bool) error {
+// classify enters a pod that Riser is to evict, unless a guard protects it.
+func (c *controller) classify(ctx context.Context, w *drainPlan, pod *corev1.Pod, device string, t terms, newcomer bool) error {
 	if pod.DeletionTimestamp != nil {
 		w.waiting = append(w.waiting, describe(pod))
 		return nil

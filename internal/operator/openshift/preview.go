@@ -28,9 +28,9 @@ type ConfigChange struct {
 	Nodes []string `json:"nodes"`
 }
 
-// Foresee returns the reboots that the controller will cause once nothing stands in their way. It takes all of
+// Preview returns the reboots that the controller will cause once nothing stands in their way. The arguments are all of
 // the cluster's MachineConfigs and pools, and the policies and nodes as they are once every rollout has ended.
-func Foresee(existing, poolObjects []unstructured.Unstructured, policies fleet.Policies, nodes []checks.State) ([]ConfigChange, error) {
+func Preview(existing, poolObjects []unstructured.Unstructured, policies fleet.Policies, nodes []checks.State) ([]ConfigChange, error) {
 	pools, err := decodePools(poolObjects)
 	if err != nil {
 		return nil, err
