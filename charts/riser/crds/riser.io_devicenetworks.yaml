@@ -43,7 +43,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          DeviceNetwork is a Multus network on a pool of NICs. It becomes the NetworkAttachmentDefinition
+          DeviceNetwork is a Multus network on a pool of NICs. The network becomes the NetworkAttachmentDefinition
           of the same name and namespace.
         properties:
           apiVersion:

@@ -173,7 +173,7 @@ spec:
                               type: string
                             imagePullSecrets:
                               description: |-
-                                ImagePullSecrets has one secret at most, with which KMM pulls and pushes. It can change
+                                ImagePullSecrets has one secret at most, with which KMM pulls and pushes. The secret can change
                                 without a new load of the driver.
                               items:
                                 description: SecretReference names a Secret in Riser's
@@ -250,7 +250,7 @@ spec:
                             version:
                               description: |-
                                 Version is a directory in AMD's package repository, such as 7.0 or 30.20.1, or a release of
-                                GIM, such as 8.7.0.K. It has no default.
+                                GIM, such as 8.7.0.K. The version has no default.
                               maxLength: 32
                               pattern: ^[0-9][A-Za-z0-9._-]*$
                               type: string
@@ -361,7 +361,7 @@ spec:
                             version:
                               description: |-
                                 Version starts the image's tag: a version such as 595.91.07 or, if precompiled, a branch such
-                                as 595. An image's digest, sha256:…, names one image for every node. It has no default.
+                                as 595. An image's digest, sha256:…, names one image for every node. The version has no default.
                               maxLength: 71
                               pattern: ^([0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$
                               type: string
@@ -389,8 +389,8 @@ spec:
                         an edit gave the policy this selector, which selected no node.
                       type: string
                     hostPaths:
-                      description: HostPaths say where a node keeps NVIDIA's driver.
-                        They are paths on the host.
+                      description: HostPaths say where a node keeps NVIDIA's driver,
+                        as paths on the host.
                       properties:
                         driverInstallDir:
                           default: /run/nvidia/driver
@@ -636,7 +636,7 @@ spec:
                             properties:
                               breakHardwareBond:
                                 description: |-
-                                  BreakHardwareBond allows VFs on a Mellanox card whose ports are bonded in hardware. They end that
+                                  BreakHardwareBond allows VFs on a Mellanox card whose ports are bonded in hardware. The VFs end that
                                   bond, and the host loses its RDMA device, such as mlx5_bond_0.
                                 type: boolean
                               mtu:

@@ -113,7 +113,7 @@ spec:
                         type: string
                       imagePullSecrets:
                         description: |-
-                          ImagePullSecrets has one secret at most, with which KMM pulls and pushes. It can change
+                          ImagePullSecrets has one secret at most, with which KMM pulls and pushes. The secret can change
                           without a new load of the driver.
                         items:
                           description: SecretReference names a Secret in Riser's namespace.
@@ -187,7 +187,7 @@ spec:
                       version:
                         description: |-
                           Version is a directory in AMD's package repository, such as 7.0 or 30.20.1, or a release of
-                          GIM, such as 8.7.0.K. It has no default.
+                          GIM, such as 8.7.0.K. The version has no default.
                         maxLength: 32
                         pattern: ^[0-9][A-Za-z0-9._-]*$
                         type: string
@@ -296,7 +296,7 @@ spec:
                       version:
                         description: |-
                           Version starts the image's tag: a version such as 595.91.07 or, if precompiled, a branch such
-                          as 595. An image's digest, sha256:…, names one image for every node. It has no default.
+                          as 595. An image's digest, sha256:…, names one image for every node. The version has no default.
                         maxLength: 71
                         pattern: ^([0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$
                         type: string
@@ -400,7 +400,7 @@ spec:
                     == self.driverInstallDir'
               machineConfigPool:
                 description: |-
-                  MachineConfigPool is for OpenShift. It names the pool for which Riser renders a MachineConfig
+                  MachineConfigPool is for OpenShift, and names the pool for which Riser renders a MachineConfig
                   with what the policy needs of its nodes' boot configuration. That pool reboots its nodes.
                 maxLength: 63
                 pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
@@ -721,7 +721,7 @@ spec:
                       properties:
                         breakHardwareBond:
                           description: |-
-                            BreakHardwareBond allows VFs on a Mellanox card whose ports are bonded in hardware. They end that
+                            BreakHardwareBond allows VFs on a Mellanox card whose ports are bonded in hardware. The VFs end that
                             bond, and the host loses its RDMA device, such as mlx5_bond_0.
                           type: boolean
                         mtu:
