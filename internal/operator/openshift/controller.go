@@ -110,7 +110,7 @@ func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[
 			problems[policy.Name] = noSuchPool(name)
 		}
 	}
-	c.noteUnwritten(ctx, unwritten)
+	c.remember(ctx, c.pools, unwritten)
 	c.scheduleRecheck(unsettled)
 	return problems, errors.Join(errs...)
 }
@@ -148,22 +148,11 @@ func (c *Controller) scheduleRecheck(unsettled bool) {
 	}
 }
 
-// noteUnwritten also wakes the nodes, if what they wait for has changed.
-func (c *Controller) noteUnwritten(ctx context.Context, names sets.Set[string]) {
-	c.mu.Lock()
-	changed := !c.unwritten.Equal(names)
-	c.unwritten = names
-	c.mu.Unlock()
-	if changed {
-		c.nodes.WakeAll(ctx, c.env.Manager.GetCache(), &v1alpha1.DeviceNodeList{}, 0)
-	}
-}
-
 func noSuchPool(name string) *v1alpha1.Problem {
 	return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired, "There is no MachineConfigPool %s. Create it, or correct spec.machineConfigPool.", name)
 }
 
-// readPools also wakes the nodes, if what they wait for has changed.
+// readPools reads the MachineConfigPools that the policies name.
 func (c *Controller) readPools(ctx context.Context, policies fleet.Policies) error {
 	pools := map[string]*machineConfigPool{}
 	for _, policy := range policies {
@@ -181,12 +170,18 @@ func (c *Controller) readPools(ctx context.Context, policies fleet.Policies) err
 			return err
 		}
 	}
+	c.remember(ctx, pools, c.unwritten)
+	return nil
+}
+
+// remember stores what the nodes wait for, and wakes them if that has changed.
+func (c *Controller) remember(ctx context.Context, pools map[string]*machineConfigPool, unwritten sets.Set[string]) {
 	c.mu.Lock()
-	changed := len(c.pools)+len(pools) > 0 && !reflect.DeepEqual(c.pools, pools)
-	c.pools = pools
+	samePools := len(c.pools)+len(pools) == 0 || reflect.DeepEqual(c.pools, pools)
+	changed := !samePools || !c.unwritten.Equal(unwritten)
+	c.pools, c.unwritten = pools, unwritten
 	c.mu.Unlock()
 	if changed {
 		c.nodes.WakeAll(ctx, c.env.Manager.GetCache(), &v1alpha1.DeviceNodeList{}, 0)
 	}
-	return nil
 }

@@ -41,7 +41,7 @@ func (c *Controller) guardedPod(ctx context.Context, r reboot, asking, all fleet
 	return nil, nil
 }
 
-// guardOf says why a reboot for the asking policies must wait for a pod, which has units of the poolPolicies.
+// guardOf says why a reboot for the asking policies must wait for a pod, which has units from the pools of poolPolicies.
 func (c *Controller) guardOf(ctx context.Context, pod *corev1.Pod, asking, poolPolicies fleet.Policies) (*checks.Guard, error) {
 	// OpenShift's own pods and Riser's are made to be drained, and some would never go by themselves.
 	platform := strings.HasPrefix(pod.Namespace, "openshift-") || pod.Namespace == c.env.Namespace

@@ -67,7 +67,8 @@ func Preview(existing, poolObjects []unstructured.Unstructured, policies fleet.P
 	return changes, nil
 }
 
-// reach returns the names of the pools that select a MachineConfig, and their nodes by name. A custom pool selects the workers' configs too.
+// reach returns the names of the pools that select a MachineConfig, and their nodes by name.
+// A custom pool selects the workers' configs too.
 func reach(config *unstructured.Unstructured, pools map[string]*machineConfigPool, nodes []checks.State) (names []string, members []checks.State) {
 	var selectors []labels.Selector
 	for _, name := range slices.Sorted(maps.Keys(pools)) {

@@ -64,7 +64,7 @@ func (t *tally) entryOf(s checks.State) entry {
 		e.ready = e.reason == ""
 		e.addReport(p.Name, s)
 		if p.Default() {
-			// It is there to serve what the others leave.
+			// The default policy is there to serve what the others leave.
 			e.overridden = ""
 		}
 	default:

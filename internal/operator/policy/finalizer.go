@@ -73,10 +73,9 @@ func cleanup(p fleet.Policy, s checks.State) (v1alpha1.Reason, string) {
 	if concerned && driver.Leftover(s) {
 		return v1alpha1.ReasonRestoring, "The driver's labels, and its DaemonSet or Module, are being removed."
 	}
-	if leftovers := concerned && hasLeftovers(s); slotted || leftovers {
+	labelled, flagged := concerned && labels.Leftovers(s), concerned && health.Leftover(s)
+	if slotted || labelled || flagged {
 		return v1alpha1.ReasonRestoring, "Riser's labels, taint and condition are being removed from the Node."
 	}
 	return "", ""
 }
-
-func hasLeftovers(s checks.State) bool { return labels.Leftovers(s) || health.Leftover(s) }

@@ -30,7 +30,7 @@ type controller struct {
 	opened  bool
 	ledger  *ledger
 	record  *record
-	// nodes wakes a node, and publishing the controller that publishes the ledger.
+	// nodes and publishing wake the two controllers.
 	nodes, publishing fleet.Trigger
 	drains            fleet.Table[*drain]
 }

@@ -17,7 +17,8 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// act takes each machine a step further, and makes the VMs that are missing. taken names another VM that has a name which the pool needs.
+// act takes each machine a step further, and makes the VMs that are missing.
+// taken names another VM that has a name which the pool needs.
 func (p *pass) act(ctx context.Context, g goal, create bool) (taken *v1alpha1.Problem, err error) {
 	var errs []error
 	going := choose(p.machines, g)
