@@ -41,6 +41,17 @@ linters:
             - {pkg: riser.io/riser/internal/host, desc: the planner sees a machine only as an inventory}
             - {pkg: k8s.io/client-go, desc: the planner does not talk to a cluster}
             - {pkg: sigs.k8s.io/controller-runtime, desc: the planner does not talk to a cluster}
+        independent-stages:
+          files: ["**/internal/plan/*/**", "!$test"]
+          list-mode: lax
+          allow: [riser.io/riser/internal/plan/model]
+          deny:
+            - {pkg: riser.io/riser/internal/plan, desc: a stage imports no other stage and gets their results as values of plan/model}
+        no-vendor-in-the-planner:
+          files: ["**/internal/plan/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: riser.io/riser/internal/device/, desc: the planner knows families and vendors only through the inventory}
         operator-off-the-node:
           files: ["**/internal/operator/**", "!$test"]
           list-mode: lax

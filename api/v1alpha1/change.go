@@ -7,6 +7,10 @@ type Change struct {
 	// Hash identifies the change. The hash stays the same while the change makes progress.
 	Hash string `json:"hash"`
 
+	// Reason is what the change is for. If that is several things, it is the one that reaches furthest.
+	// +optional
+	Reason ChangeReason `json:"reason,omitempty"`
+
 	// Phase is how far the change has come.
 	Phase ChangePhase `json:"phase"`
 
@@ -48,6 +52,20 @@ type Change struct {
 
 // NeedsApproval reports whether the change gets no slot until an admin has approved it.
 func (c *Change) NeedsApproval() bool { return c.Drain == DrainManual || c.Held != "" }
+
+// ChangeReason is what a change is for.
+// +kubebuilder:validation:Enum=Pools;Driver;IOMMU
+type ChangeReason string
+
+// The reasons for a change.
+const (
+	// ChangeForPools divides, binds or offers devices in another way.
+	ChangeForPools ChangeReason = "Pools"
+	// ChangeForDriver installs, replaces or removes a vendor's driver.
+	ChangeForDriver ChangeReason = "Driver"
+	// ChangeForIOMMU reboots the node so that it has an IOMMU.
+	ChangeForIOMMU ChangeReason = "IOMMU"
+)
 
 // ChangePhase is how far a change has come.
 // +kubebuilder:validation:Enum=Waiting;Draining;Applying;Rebooting;Failed

@@ -127,3 +127,10 @@ type DriverStatus struct {
 	// +optional
 	Facts map[string]string `json:"facts,omitempty"`
 }
+
+// Lags reports whether the operator has yet to bring up the configuration that a node allows, or to remove
+// another. The node's GPUs cannot be used meanwhile.
+func (d DriverInstallation) Lags(allowed string) bool {
+	starting := allowed != "" && !d.Ready
+	return starting || d.Installed != allowed
+}

@@ -54,6 +54,9 @@ const (
 	// LabelDefaultPolicy is "true" on the DevicePolicy that the chart installs.
 	LabelDefaultPolicy = "riser.io/default-policy"
 
+	// LabelOptOut, set to "false", keeps the default policy off a node. It is the GPU Operator's label for the same.
+	LabelOptOut = "nvidia.com/gpu.deploy.operands"
+
 	// NodeConditionUnhealthy is the type of a condition that a Node has while a device in a pool has a fault.
 	NodeConditionUnhealthy = "DevicesUnhealthy"
 )

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/device/gpu"
@@ -25,7 +24,7 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 	if step.Action == device.ActionReboot {
 		return r.machine.Reboot(ctx)
 	}
-	switch session := r.session(step.Function); {
+	switch session := r.session(step.Vendor); {
 	case session == nil:
 	case step.Spec.DividesGPU():
 		return session.Apply(ctx, step)
@@ -35,7 +34,7 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 		if err := session.Apply(ctx, step); err != nil {
 			return err
 		}
-		return gpu.Allow(r.machine.Files(), v1alpha1.Vendor(step.Function.Address), step.Value)
+		return gpu.Allow(r.machine.Files(), step.Vendor, step.Value)
 	default:
 		// A VF's step is also one on its card, whose driver may stand behind the VF.
 		defer session.Release(step.Function.Address, step.Function.Ref().Device())()

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 
@@ -10,7 +11,7 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// logChanges logs the problems, faults and drivers by which a status differs from the one before.
+// logChanges logs the problems, faults, drivers and change by which a status differs from the one before.
 func logChanges(before, now v1alpha1.DeviceNodeStatus, interim bool) {
 	for _, problem := range now.Problems {
 		loggedByStep := interim && problem.Reason.Progressing()
@@ -23,6 +24,13 @@ func logChanges(before, now v1alpha1.DeviceNodeStatus, interim bool) {
 	}
 	for _, fault := range faultsOnlyIn(now.Faults, before.Faults) {
 		slog.Warn("Fault raised", "device", fault.Device, "resource", fault.ResourceName, "code", fault.Code, "recovery", fault.Recovery, "message", fault.Message)
+	}
+	switch was, is := cmp.Or(before.Change, &v1alpha1.Change{}), cmp.Or(now.Change, &v1alpha1.Change{}); {
+	case was.Hash == is.Hash && was.Phase == is.Phase:
+	case now.Change == nil:
+		slog.Info("Change ended", "change", was.Hash)
+	default:
+		slog.Info("Change", "change", is.Hash, "reason", is.Reason, "phase", is.Phase, "policies", is.Policies, "message", is.Summary)
 	}
 	for _, driver := range now.Drivers {
 		if !slices.ContainsFunc(before.Drivers, func(was v1alpha1.DriverStatus) bool {

@@ -75,7 +75,7 @@ func (a *agent) collectGPUs(ctx context.Context, samples metrics.Samples) error 
 		if f.GPU == nil || f.ReadError != "" {
 			continue
 		}
-		readings, err := a.scanner.Session(f).Measure(ctx, f)
+		readings, err := a.scanner.Session(a.Vendors.NameOf(f)).Measure(ctx, f)
 		errs = append(errs, err)
 		for metric, value := range map[metrics.Metric]*float64{
 			gpuUtilization: readings.Utilization, gpuMemoryUsed: readings.MemoryUsed, gpuMemorySize: readings.MemorySize,

@@ -40,7 +40,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	in.Running, in.Attempts = a.runner.state(in.Generation)
 	scan := inventory.Config{
 		Spec: next.Spec, Serving: plan.Serving(a.Vendors, next.Spec, next.State, a.usage),
-		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(a.Vendors),
+		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(),
 	}
 	inv, scanErr := a.scanner.Scan(ctx, scan)
 	if ctx.Err() != nil {

@@ -34,8 +34,8 @@ var errHeld = errors.New("it has a holder")
 type runner struct {
 	machine   host.Machine
 	processes *holders.ProcessFinder
-	// session returns the session with the vendor of a GPU or of a driver, or nil.
-	session func(*device.Function) device.Session
+	// session returns the session with a vendor, or nil.
+	session func(v1alpha1.Vendor) device.Session
 	wake    func()
 
 	mu         sync.Mutex
@@ -55,7 +55,7 @@ type batch struct {
 	overdue *device.Step
 }
 
-func newRunner(machine host.Machine, processes *holders.ProcessFinder, session func(*device.Function) device.Session, wake func()) *runner {
+func newRunner(machine host.Machine, processes *holders.ProcessFinder, session func(v1alpha1.Vendor) device.Session, wake func()) *runner {
 	return &runner{
 		machine: machine, processes: processes, session: session, wake: wake, batches: map[*batch]bool{}, failures: map[string]string{},
 		backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff), reboots: flowcontrol.NewBackOff(rebootWait, rebootWait),
@@ -88,16 +88,13 @@ func (r *runner) state(generation int64) ([]device.Step, map[string]plan.Attempt
 }
 
 // blockedVendors returns the vendors that have released something for a step which is overdue.
-func (r *runner) blockedVendors(vendors device.Vendors) map[v1alpha1.Vendor]bool {
+func (r *runner) blockedVendors() map[v1alpha1.Vendor]bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	blocked := map[v1alpha1.Vendor]bool{}
 	for b := range r.batches {
-		if b.overdue == nil || b.overdue.Function == nil || b.overdue.Spec.DividesGPU() {
-			continue
-		}
-		if vendor := vendors.Of(b.overdue.Function); vendor != nil {
-			blocked[vendor.Name()] = true
+		if b.overdue != nil && !b.overdue.Spec.DividesGPU() {
+			blocked[b.overdue.Vendor] = true
 		}
 	}
 	return blocked

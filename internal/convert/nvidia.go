@@ -10,7 +10,7 @@ import (
 
 // The labels with which NVIDIA's operator lets each node choose.
 const (
-	labelOperands     = "nvidia.com/gpu.deploy.operands"
+	labelOperands     = v1alpha1.LabelOptOut
 	labelDriver       = "nvidia.com/gpu.deploy.driver"
 	labelWorkload     = "nvidia.com/gpu.workload.config"
 	labelMIGConfig    = "nvidia.com/mig.config"

@@ -13,6 +13,7 @@ func (h *BlockedSteps) Add(step Step) {
 	if h.held == nil {
 		h.held, h.partly = map[Ref]bool{}, map[Ref]bool{}
 	}
+	h.held[step.Ref()] = true
 	for _, f := range step.Touches() {
 		h.held[f.Ref()], h.partly[Ref(f.Ref().Device())] = true, true
 	}
@@ -25,7 +26,7 @@ func (h *BlockedSteps) Blocks(step Step) bool {
 			return true
 		}
 	}
-	return false
+	return h.held[step.Ref()]
 }
 
 // Touches returns the step's function, and those that it affects.

@@ -27,7 +27,7 @@ func Fold(steps []Step) []Run {
 	})
 	var runs []Run
 	for _, cards := range group(perCard, func(run []Step) string {
-		if run[0].Function == nil || run[0].Action == ActionSwitchDriver {
+		if run[0].Function == nil {
 			return run[0].Key()
 		}
 		return Run(run).parts() + " " + run[0].foldKey()
@@ -75,12 +75,12 @@ func (r Run) String() string {
 	first, last := r[0], r[len(r)-1]
 	replacesDriver := first.Action == ActionSwitchDriver && len(r) > 1
 	switch {
+	case replacesDriver && first.Version != "" && first.Version == last.Version:
+		return fmt.Sprintf("reload the %s driver %s with other settings for policy %s", first.Vendor, first.Version, last.Policy)
+	case replacesDriver:
+		return fmt.Sprintf("replace the %s driver for policy %s: %s → %s", first.Vendor, last.Policy, cmp.Or(first.Version, "unknown"), last.Version)
 	case first.Function == nil:
 		return first.String()
-	case replacesDriver && first.Version != "" && first.Version == last.Version:
-		return fmt.Sprintf("reload the %s driver %s with other settings for policy %s", first.Function, first.Version, last.Policy)
-	case replacesDriver:
-		return fmt.Sprintf("replace the %s driver for policy %s: %s → %s", first.Function, last.Policy, cmp.Or(first.Version, "unknown"), last.Version)
 	case first.Function.Parent == nil:
 		return first.diff(r.cards())
 	default:

@@ -32,9 +32,7 @@ func TestLikeStepsAreFolded(t *testing.T) {
 		}
 		return steps
 	}
-	driver := device.DriverFunction(v1alpha1.DriverStatus{Vendor: v1alpha1.VendorNVIDIA})
-	remove, install := step(driver, device.SettingDriverConfig, ""), step(driver, device.SettingDriverConfig, "digest")
-	remove.Version, install.Version = "580.65.06", "595.91.07"
+	remove, install := device.DriverStep(v1alpha1.VendorNVIDIA, "", "580.65.06", "p"), device.DriverStep(v1alpha1.VendorNVIDIA, "digest", "595.91.07", "p")
 	reinstall := install
 	reinstall.Version = remove.Version
 	seven := strings.Repeat("1g.10gb,", 6) + "1g.10gb"

@@ -176,6 +176,20 @@ func (f *Function) KnownByDriver(mode v1alpha1.Mode) bool {
 // WithParts returns the function, followed by its VFs and slices.
 func (f *Function) WithParts() []*Function { return slices.Concat([]*Function{f}, f.VFs, f.Slices) }
 
+// WithVFs returns the function, followed by its VFs.
+func (f *Function) WithVFs() []*Function { return append([]*Function{f}, f.VFs...) }
+
+// UsedByHost reports whether the host itself depends on the function, or on one of its VFs.
+func (f *Function) UsedByHost() bool {
+	return f.InUse != "" || slices.ContainsFunc(f.VFs, (*Function).UsedByHost)
+}
+
+// Model returns the function's vendor and device ID, as in "10de:2330".
+func (f *Function) Model() string { return f.Vendor + ":" + f.DeviceID }
+
+// IsWholeGPU reports whether f is a GPU, and no VF or slice of one.
+func (f *Function) IsWholeGPU() bool { return f.Kind == v1alpha1.KindGPU && f.Parent == nil }
+
 // Whole returns the GPU that f is a slice of, or else f.
 func (f *Function) Whole() *Function {
 	if f.IsSlice() {

@@ -24,15 +24,6 @@ type GPU struct {
 	Pending Setting
 }
 
-// DriverFunction returns a stand-in for a vendor's driver, so that installing one is a step on a
-// function like any other. Its address is the vendor's name.
-func DriverFunction(driver v1alpha1.DriverStatus) *Function {
-	return &Function{
-		Address: string(driver.Vendor), Vendor: NormalVendor(string(driver.Vendor)),
-		GPU: &GPU{GPUStatus: v1alpha1.GPUStatus{Settings: map[string]string{string(SettingDriverConfig): driver.Allowed}}},
-	}
-}
-
 // SetGPU puts what a vendor's driver says on f, and gives f its slices.
 func (f *Function) SetGPU(gpu *GPU) {
 	f.GPU, f.Slices = gpu, nil

@@ -20,9 +20,6 @@ const (
 	SettingLink     Setting = "link"
 	// SettingMAC is an address that was set on an interface. No pool has a goal for it, but a rebind loses it.
 	SettingMAC Setting = "mac"
-
-	// SettingDriverConfig is the digest of the configuration of a vendor's driver that the node allows.
-	SettingDriverConfig Setting = "driverConfig"
 )
 
 // Values of settings.
@@ -106,7 +103,6 @@ var linuxSettings = []SettingSpec{
 	{Name: SettingLink, Action: ActionSetLink, Title: "the link of", Order: OrderBeforeDividing},
 	// Some drivers take an address only while the link is down.
 	{Name: SettingMAC, Action: ActionSetMAC, Title: "the MAC address of", Order: OrderHostDriver},
-	{Name: SettingDriverConfig, Action: ActionSwitchDriver, Timeout: ResetTimeout, Failure: v1alpha1.ReasonDriverFailed},
 }
 
 // Divides reports whether the setting decides which VFs or slices a function has.

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"riser.io/riser/api/v1alpha1"
 )
 
 // Goal is a value that a setting should have.
@@ -38,8 +40,10 @@ const (
 // Step is one change to a machine.
 type Step struct {
 	Action Action
-	// Function is what is changed. A reboot has none.
+	// Function is what is changed. A step on a driver has none, nor has a reboot.
 	Function *Function
+	// Vendor is that of the GPU or of the driver, if the step is on either.
+	Vendor v1alpha1.Vendor
 	Goal
 	// Spec describes the goal's setting.
 	Spec SettingSpec
@@ -58,20 +62,44 @@ type Step struct {
 	Disruptive bool
 }
 
+// DriverStep returns the step that makes a node ready for a configuration of a vendor's driver, or for none.
+func DriverStep(vendor v1alpha1.Vendor, config, version, policy string) Step {
+	return Step{
+		Action: ActionSwitchDriver, Vendor: vendor, Version: version, Goal: Goal{Value: config, Policy: policy},
+		Spec: SettingSpec{Timeout: ResetTimeout, Failure: v1alpha1.ReasonDriverFailed},
+	}
+}
+
+// RebootStep returns the step that reboots a node so that a kernel argument takes effect.
+func RebootStep(argument string) Step {
+	return Step{Action: ActionReboot, Goal: Goal{Value: argument}, Spec: SettingSpec{Failure: v1alpha1.ReasonRebootFailed}, Disruptive: true}
+}
+
 // Device names what the step changes.
 func (s Step) Device() string {
 	if s.Function == nil {
-		return ""
+		return string(s.Vendor)
 	}
 	return s.Function.String()
 }
 
-// Key is the same for steps that do the same thing.
-func (s Step) Key() string {
+// Ref is Device for maps.
+func (s Step) Ref() Ref {
 	if s.Function == nil {
-		return string(s.Action)
+		return Ref(s.Vendor)
 	}
-	return string(s.Function.Ref()) + " " + string(s.Setting) + "=" + s.Value
+	return s.Function.Ref()
+}
+
+// Key is the same for steps that do the same thing.
+func (s Step) Key() string { return string(s.Ref()) + " " + string(s.Setting) + "=" + s.Value }
+
+// OnDriver reports whether the step is on a vendor's driver.
+func (s Step) OnDriver() bool { return s.Action == ActionSwitchDriver }
+
+// RestoresNonHostDriver reports whether the step takes a function off its host driver, because it was found so.
+func (s Step) RestoresNonHostDriver() bool {
+	return s.Restoring && s.Setting == SettingDriver && !IsHostDriver(s.Value)
 }
 
 // Timeout is how long the step may take before it is reported as stuck. It is never given up on.

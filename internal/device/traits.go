@@ -74,14 +74,34 @@ type ManagedDriver struct {
 // Vendors are all those that Riser knows.
 type Vendors []Vendor
 
-// Of returns the vendor of a GPU or of a DriverFunction, or nil.
+// Of returns the vendor of a GPU, or nil.
 func (all Vendors) Of(f *Function) Vendor {
 	for _, vendor := range all {
 		if f.Vendor == vendor.Traits().PCIID && f.Kind == v1alpha1.KindGPU {
 			return vendor
 		}
 	}
-	return all.Named(v1alpha1.Vendor(f.Address))
+	return nil
+}
+
+// NameOf returns the name of a GPU's vendor, or "".
+func (all Vendors) NameOf(f *Function) v1alpha1.Vendor {
+	if vendor := all.Of(f); vendor != nil {
+		return vendor.Name()
+	}
+	return ""
+}
+
+// Predict says what a GPU will be with some settings, as far as its driver tells.
+func (all Vendors) Predict(f *Function, settings map[Setting]string) Prediction {
+	switch vendor := all.Of(f); {
+	case f.GPU == nil || vendor == nil:
+		return Prediction{}
+	case f.Has(settings):
+		return Prediction{Divided: f.GPU.Divided}
+	default:
+		return vendor.Slices(f, settings)
+	}
 }
 
 // Named returns the vendor with a name, or nil.
@@ -118,7 +138,7 @@ func (all Vendors) Spec(setting Setting) SettingSpec {
 
 // Step returns the step that takes a function to a goal.
 func (all Vendors) Step(f *Function, goal Goal) Step {
-	step := Step{Function: f, Goal: goal, Spec: all.Spec(goal.Setting)}
+	step := Step{Function: f, Vendor: all.NameOf(f), Goal: goal, Spec: all.Spec(goal.Setting)}
 	step.Action = step.Spec.Action
 	if goal.Setting == SettingDriver {
 		switch goal.Value {

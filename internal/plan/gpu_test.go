@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/lab/simhost"
 	"riser.io/riser/internal/plan"
 )
@@ -364,7 +363,7 @@ func TestSlicesThatWentWithTheDriverComeBackUnderTheirPods(t *testing.T) {
 	n := h100(t).want(policy("p", gpus("x", "mig: {profile: 3g.40gb}")))
 	before := offered(n.settle())["x"]
 	n.holdAs(before[0], "x", "notebook")
-	resume := n.scanner.Session(n.in.Inventory.Devices[slices.IndexFunc(n.in.Inventory.Devices, func(f *device.Function) bool { return f.GPU != nil })]).Release()
+	resume := n.scanner.Session(n.in.Inventory.Drivers[0].Vendor).Release()
 	require.NoError(t, errors.Join(n.UnloadNVIDIA(), n.Files().Remove("/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1")))
 	resume()
 	require.Empty(t, offered(n.settle()))

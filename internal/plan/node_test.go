@@ -157,7 +157,7 @@ func (n *node) apply(step device.Step) error {
 	case step.Action == device.ActionSwitchDriver:
 		return gpufamily.Allow(n.Files(), v1alpha1.Vendor(step.Device()), step.Value)
 	case step.Spec.DividesGPU():
-		return n.scanner.Session(step.Function).Apply(context.Background(), step)
+		return n.scanner.Session(step.Vendor).Apply(context.Background(), step)
 	default:
 		return family.All().Apply(context.Background(), n.machine, step)
 	}

@@ -105,8 +105,8 @@ func (h *history) round(t *rapid.T) {
 
 // requireNoLossWithoutASlot checks that a unit which was on offer in this boot stays so, unless the change has its slot.
 func (h *history) requireNoLossWithoutASlot(t *rapid.T, p *plan.Plan) {
-	change, slot := h.in.State.Change, h.in.Spec.Slot
-	hasSlot := change != nil && (change.Begun || slot != nil && slot.Change == change.Hash)
+	ops, slot := h.in.State.Operations, h.in.Spec.Slot
+	hasSlot := len(ops) > 0 && (ops[0].Phase != "" || slot != nil && slot.Change == ops[0].Hash)
 	if h.rebooted || hasSlot {
 		h.rebooted = false
 		return

@@ -35,12 +35,12 @@ func slipGuards() []guard {
 
 	return []guard{{
 		name:    "a loss needs a slot",
-		edits:   []edit{{"plan/disruption.go", `p.chargeLosses(c)`, ``}},
+		edits:   []edit{{"plan/safety/safety.go", `range c.Losses {`, `range c.Losses[:0] {`}},
 		history: slipping(victim, "", rename),
 		breaks:  withinBudget, symptom: "is withdrawn",
 	}, {
 		name:    "a policy that has left has a say",
-		edits:   []edit{{"plan/layout.go", `!p.retained(offer.Claim.Policy) && !swapped`, `p.assigned(offer.Claim.Policy) && !swapped`}},
+		edits:   []edit{{"plan/model/node.go", `Retained(offer.Assignment.Policy) && !swapped`, `Left(offer.Assignment.Policy) && !swapped`}},
 		history: slipping(manual, "", prune.on),
 		breaks:  withinBudget, symptom: "is withdrawn",
 	}, {
@@ -55,23 +55,23 @@ func slipGuards() []guard {
 		breaks:  slipContained, symptom: "nodeSelector.matchLabels",
 	}, {
 		name:    "an edit that empties a pool is held",
-		edits:   []edit{{"plan/held.go", `reasons := p.emptiedPools()`, `reasons := map[string]string{}`}},
+		edits:   []edit{{"plan/safety/edits.go", `k.begun, k.emptiedPools()`, `k.begun, map[string]string{}`}},
 		history: slipping(victim, "", mistype(nics, "pools.match.interfaces", costsNothing)),
 		breaks:  slipContained, symptom: "pools.match.interfaces",
 	}, {
 		name:    "what cannot work is refused before the drain",
-		edits:   []edit{{"plan/claim.go", "	}\n	return limit\n", "	}\n	return max(limit, math.MaxInt)\n"}},
+		edits:   []edit{{"plan/match/obstacles.go", "	}\n	return limit\n", "	}\n	return max(limit, math.MaxInt)\n"}},
 		history: slipping(victim, "", mistype(nics, "pools.sriov.mtu", costsNothing)),
 		breaks:  slipContained, symptom: "pools.sriov.mtu",
 	}, {
 		name:    "a change that leaves a pool short has failed",
-		edits:   []edit{{"plan/shortfall.go", `if offered >= expected || `, `if offered >= 0 || `}},
+		edits:   []edit{{"plan/progress/shortfall.go", `if offered >= expected || `, `if offered >= 0 || `}},
 		history: slipping(victimOn(bareH100s), "", mistype(bareH100s, "drivers.nvidia.source", stops)),
 		machine: bareH100s,
 		breaks:  slipContained, symptom: "drivers.nvidia.source",
 	}, {
 		name:    "a tie is a conflict",
-		edits:   []edit{{"plan/ties.go", `*a != *b {`, `*a >= *b {`}},
+		edits:   []edit{{"plan/match/conflicts.go", `*a != *b {`, `*a >= *b {`}},
 		history: slipping(victim, "", equalRival.on),
 		breaks:  slipContained, symptom: string(equalRival),
 	}, {

@@ -70,14 +70,14 @@ func changeGuards() []guard {
 
 	return []guard{{
 		name:  "a held unit is not offered under a new name",
-		edits: []edit{{"plan/offers.go", `h.Resource != "" && !counted`, `false && !counted`}},
+		edits: []edit{{"plan/advertise/offers.go", `h.FromKubelet() && !counted`, `false && !counted`}},
 		history: slices.Concat(hold(one(wait, card), user(1, 0, card, inContainer)),
 			[]event{startPod(user(2, 0, renamedCard, inContainer))}, change(one(wait, renamedCard))),
 		breaks: heldOnce, symptom: "as example.com/p.c, which",
 	}, {
 		name: "a step waits for its holders",
 		edits: []edit{
-			{"plan/schedule.go", `len(p.holdersOf(c.course.layout, step)) > 0`, `false`},
+			{"plan/schedule/schedule.go", `len(n.HoldersOf(c.Path.Layout, step)) > 0`, `false`},
 			{"agent/apply.go", `return errHeld`, `_ = errHeld`},
 		},
 		history: append(hold(one(wait, vfs), user(1, 0, vfs, inContainer)), change(one(wait, moreVFs))...),
@@ -90,14 +90,14 @@ func changeGuards() []guard {
 		breaks:  heldUnchanged, symptom: "while the kubelet has given",
 	}, {
 		name:    "a MIG layout affects the GPU and all its slices",
-		edits:   []edit{{"plan/steps.go", `return f.WithParts(), nil`, `return nil, nil`}},
+		edits:   []edit{{"plan/diff/steps.go", `return f.WithParts(), nil`, `return nil, nil`}},
 		history: append(hold(one(wait, halves), user(1, 0, halves, inEndedInit)), change(one(wait, quarters))...),
 		machine: h100s,
 		breaks:  heldUnchanged, symptom: "ComputeInstanceDestroy",
 	}, {
 		name: "a memory mode affects the whole hive",
 		edits: []edit{
-			{"plan/steps.go", `cuts = append(p.hive(f), f)`, `cuts = append(cuts, f)`},
+			{"plan/diff/steps.go", `fromHost = append(n.Peers(f), f)`, `fromHost = append(fromHost, f)`},
 			{"device/amd/apply.go", `if i != own && !slices`, `if false && !slices`},
 		},
 		history: append(hold(one(wait, instinct, follower), user(1, 0, follower, inContainer)), change(one(wait, nps4, follower))...),
@@ -105,7 +105,7 @@ func changeGuards() []guard {
 		breaks:  heldUnchanged, symptom: "current_memory_partition",
 	}, {
 		name:    "a driver affects all its GPUs",
-		edits:   []edit{{"plan/steps.go", `return p.driven(f), nil`, `return nil, nil`}},
+		edits:   []edit{{"plan/diff/steps.go", `Affects = n.Driven(c.Vendor)`, `Affects = nil`}},
 		history: append(hold(driven(oldDriver), user(1, 0, h100, inContainer)), change(driven(newDriver))...),
 		machine: bareH100s,
 		breaks:  heldUnchanged, symptom: "remove-driver nvidia",
@@ -116,13 +116,13 @@ func changeGuards() []guard {
 		breaks:  withinBudget, symptom: "which allows 1",
 	}, {
 		name:    "a step on an offered unit needs a slot",
-		edits:   []edit{{"plan/disruption.go", `return p.offered[f.Ref()] || !cleanUp`, `return !cleanUp`}},
+		edits:   []edit{{"plan/safety/safety.go", `return held || k.cardOf(f).Offered.Has(f.Ref())`, `return held`}},
 		history: append(hold(one(evict, vfs)), change(one(evict, moreVFs))...),
 		breaks:  withinBudget, symptom: "without a slot",
 	}, {
 		name: "only the holders of affected units are drained",
 		edits: []edit{{
-			"plan/progress.go", `p.holdersOf(p.wanted, now.disruptive...)`, `p.holdersOf(p.wanted, device.Step{Affects: p.Inventory.Functions()})`,
+			"plan/progress/describe.go", `n.HoldersOf(w.Layout, disruptive...)`, `n.HoldersOf(w.Layout, append(disruptive, device.Step{Affects: n.Inventory.Functions()})...)`,
 		}},
 		history: append(hold(one(evict, vfs, card), user(1, 0, vfs, inContainer), user(2, 0, card, inContainer)),
 			change(one(evict, moreVFs, card))...),
@@ -139,7 +139,7 @@ func changeGuards() []guard {
 		breaks:  converges, symptom: "PortVFs:0",
 	}, {
 		name:    "what was found is journalled",
-		edits:   []edit{{"plan/originals.go", "if len(c.running) > 0 {\n\t\t\tbreak", "if true {\n\t\t\tbreak"}},
+		edits:   []edit{{"plan/restore/restore.go", `r.saveFor(c)`, ``}},
 		history: []event{apply(one(evict, vfs, card))},
 		breaks:  leavesNoTrace, symptom: "the host differs",
 	}, {

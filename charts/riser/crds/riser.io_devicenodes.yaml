@@ -903,6 +903,14 @@ spec:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
+                  reason:
+                    description: Reason is what the change is for. If that is several
+                      things, it is the one that reaches furthest.
+                    enum:
+                    - Pools
+                    - Driver
+                    - IOMMU
+                    type: string
                   reboot:
                     description: Reboot is true while the change has a reboot ahead
                       of it, for which the whole node is drained.
@@ -2609,6 +2617,14 @@ spec:
                         type: string
                       type: array
                       x-kubernetes-list-type: atomic
+                    reason:
+                      description: Reason is what the change is for. If that is several
+                        things, it is the one that reaches furthest.
+                      enum:
+                      - Pools
+                      - Driver
+                      - IOMMU
+                      type: string
                     reboot:
                       description: Reboot is true while the change has a reboot ahead
                         of it, for which the whole node is drained.

@@ -92,8 +92,8 @@ func (j *Journal) write(root host.Files, path string) error {
 }
 
 func (j *Journal) empty() bool {
-	m := j.State
-	return (j.Spec == nil || len(j.Spec.Policies) == 0) && len(m.Originals)+len(m.Offers)+len(m.Quarantines) == 0 && m.Change == nil
+	s, hasPolicies := j.State, j.Spec != nil && len(j.Spec.Policies) > 0
+	return !hasPolicies && len(s.Originals)+len(s.Drivers)+len(s.Offers)+len(s.Quarantines)+len(s.Operations) == 0
 }
 
 func remove(root host.Files, file string) error {

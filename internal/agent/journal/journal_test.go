@@ -26,6 +26,9 @@ func TestEachVersionOpensWhole(t *testing.T) {
 		`"faults":`, `"deviceFaults":`,
 		`{"key": "xid-79", "message": "it reported XID 79", "bootID": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d", "cleared": true}`,
 		`[{"code": "Unknown", "detail": "it reported XID 79", "recovery": "None", "bootID": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d", "cleared": true}]`,
+		`"change": {"hash":`, `"operations": [{"reason": "Pools", "hash":`,
+		`"begun": true, "approved": true},`, `"phase": "Draining", "approved": true,`,
+		`"reboot": {"argument": "intel_iommu=on", "bootID": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d"}`, `"rebootedFrom": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d"}]`,
 	)
 	for _, fixture := range []string{"testdata/version1.json", "testdata/version2.json"} {
 		stored, err := os.ReadFile(fixture)

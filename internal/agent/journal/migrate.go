@@ -10,12 +10,19 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/plan"
+	"riser.io/riser/internal/plan/model"
 )
 
 // version1 holds the fields of version 1 that later versions store in another shape.
 type version1 struct {
 	Memory struct {
 		Faults map[string]version1Fault
+		// Change has the fields of an operation, but for the reason and the phase.
+		Change *struct {
+			plan.Operation
+			Begun bool
+		}
+		Reboot struct{ BootID string }
 	}
 }
 
@@ -29,11 +36,24 @@ func (f *file) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &old); err != nil {
 		return err
 	}
+	f.State.Faults, f.State.Drivers = map[string][]plan.Fault{}, map[v1alpha1.Vendor]string{}
 	for address, fault := range old.Memory.Faults {
-		if f.State.Faults == nil {
-			f.State.Faults = map[string][]plan.Fault{}
-		}
 		f.State.Faults[address] = []plan.Fault{{Fault: fault.migrate(), BootID: fault.BootID, Cleared: fault.Cleared, VanishedFrom: fault.VanishedFrom}}
+	}
+	// Version 1 records a driver as a function that is named after the vendor.
+	for ref, original := range f.State.Originals {
+		if saved, isDriver := original.Settings["driverConfig"]; isDriver {
+			f.State.Drivers[v1alpha1.Vendor(ref)] = saved.Policy
+			delete(f.State.Originals, ref)
+		}
+	}
+	if change := old.Memory.Change; change != nil {
+		op := change.Operation
+		op.Reason, op.RebootedFrom = model.ReasonFor(op.Targets), old.Memory.Reboot.BootID
+		if change.Begun {
+			op.Phase = v1alpha1.ChangeDraining // The first plan finds the true phase.
+		}
+		f.State.Operations = []plan.Operation{op}
 	}
 	return nil
 }

@@ -67,3 +67,22 @@ func TestEachKindOfFaultInVersion1Migrates(t *testing.T) {
 		})
 	}
 }
+
+func TestADriverAndItsChangeInVersion1Migrate(t *testing.T) {
+	for stored, want := range map[string]plan.Operation{
+		`{"hash": "h", "targets": {"amd": "t"}, "policies": ["p"], "begun": true, "working": ["0000:0c:00.0"]}`: {
+			Reason: v1alpha1.ChangeForDriver, Phase: v1alpha1.ChangeDraining, Hash: "h",
+			Targets: map[string]string{"amd": "t"}, Policies: []string{"p"}, Working: []string{"0000:0c:00.0"},
+		},
+		`{"hash": "h", "targets": {"amd": "t", "reboot": "iommu=on"}, "policies": ["p"]}`: {
+			Reason: v1alpha1.ChangeForIOMMU, Hash: "h", Targets: map[string]string{"amd": "t", "reboot": "iommu=on"}, Policies: []string{"p"},
+		},
+	} {
+		j, err := journal.Load(withJournal(t, []byte(`{"version": 1, "memory": {"change": `+stored+`,
+			"originals": {"amd": {"vendor": "1002", "deviceID": "", "settings": {"driverConfig": {"value": "", "policy": "p"}}}}}}`)))
+		require.NoError(t, err)
+		require.Equal(t, []plan.Operation{want}, j.State.Operations)
+		require.Equal(t, map[v1alpha1.Vendor]string{v1alpha1.VendorAMD: "p"}, j.State.Drivers)
+		require.Empty(t, j.State.Originals)
+	}
+}

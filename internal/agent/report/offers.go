@@ -69,18 +69,17 @@ func missingParts(f *device.Function, stored plan.State) []v1alpha1.MissingPart 
 func driversOf(inv *device.Inventory, stored plan.State) []v1alpha1.DriverStatus {
 	drivers := slices.Clone(inv.Drivers)
 	for i, driver := range drivers {
-		drivers[i].Policy = stored.Originals[device.Ref(driver.Vendor)].Settings[device.SettingDriverConfig].Policy
+		drivers[i].Policy = stored.Drivers[driver.Vendor]
 	}
 	return drivers
 }
 
-// restoreDrivers remembers that the node had none of Riser's drivers before their policies came.
+// restoreDrivers remembers which of the node's drivers are Riser's.
 func restoreDrivers(in *plan.Input) {
+	in.State.Drivers = map[v1alpha1.Vendor]string{}
 	for _, driver := range in.Inventory.Drivers {
-		if f := device.DriverFunction(driver); driver.Policy != "" {
-			in.State.Originals[f.Ref()] = plan.Original{
-				Vendor: f.Vendor, Settings: map[device.Setting]plan.Saved{device.SettingDriverConfig: {Policy: driver.Policy}},
-			}
+		if driver.Policy != "" {
+			in.State.Drivers[driver.Vendor] = driver.Policy
 		}
 	}
 }

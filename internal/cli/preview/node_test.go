@@ -92,7 +92,7 @@ func (n *node) take(step device.Step) error {
 	case step.Action == device.ActionSwitchDriver:
 		return gpu.Allow(n.Files(), v1alpha1.Vendor(step.Device()), step.Value)
 	case step.Spec.DividesGPU():
-		return n.scanner.Session(step.Function).Apply(n.t.Context(), step)
+		return n.scanner.Session(step.Vendor).Apply(n.t.Context(), step)
 	default:
 		return n.rebind(step)
 	}
@@ -100,8 +100,8 @@ func (n *node) take(step device.Step) error {
 
 // rebind has the vendor's library let go of a GPU during the step, as the agent does. An unbind waits for all of a GPU's users.
 func (n *node) rebind(step device.Step) error {
-	if vendor := family.Vendors().Of(step.Function); vendor != nil {
-		defer n.scanner.Session(step.Function).Release(step.Function.Address, step.Function.Ref().Device())()
+	if step.Vendor != "" {
+		defer n.scanner.Session(step.Vendor).Release(step.Function.Address, step.Function.Ref().Device())()
 	}
 	return family.All().Apply(n.t.Context(), n.machine, step)
 }

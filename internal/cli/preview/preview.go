@@ -35,7 +35,7 @@ func Machine(name string, inventory *device.Inventory, j journal.Journal, given 
 	}
 	j.Accept(&spec)
 	// An agent keeps to a change that has begun. The preview is of where the node is to end up.
-	j.State.Change, j.State.Queued = nil, nil
+	j.State.Operations = []plan.Operation{{RebootedFrom: j.State.RebootedFrom()}}
 	in := plan.Input{Inventory: inventory, Spec: *j.Spec, State: j.State}
 	report := Report{Nodes: []*Node{planNode(name, in, present, policies)}}
 	report.findEmptyPools(given)

@@ -103,6 +103,10 @@ func (b *bench) set(address string, setting device.Setting, value string) error 
 	return b.session.Apply(b.t.Context(), b.step(address, setting, value))
 }
 
+func (b *bench) switchDriver(config string) error {
+	return b.session.Apply(b.t.Context(), device.DriverStep(v1alpha1.VendorAMD, config, "", "p"))
+}
+
 func (b *bench) partitionAll(mode string) {
 	for _, f := range functions(b.t, b.site.Machine) {
 		require.NoError(b.t, b.SetComputePartition(f.Address, mode))

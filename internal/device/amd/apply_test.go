@@ -167,6 +167,6 @@ func TestTheNodesOwnDriverIsKeptOutWhileRiserInstallsOne(t *testing.T) {
 func TestNothingIsWrittenToEtcOnOpenShift(t *testing.T) {
 	b := start(t, mi300x(1))
 	require.NoError(t, b.Files().WriteFile("/etc/os-release", []byte("NAME=\"Red Hat Enterprise Linux CoreOS\"\nID=\"rhcos\"\n"), 0o644))
-	require.NoError(t, b.set("amd", device.SettingDriverConfig, "0123456789"))
+	require.NoError(t, b.switchDriver("0123456789"))
 	require.False(t, b.Files().Exists("/etc/modprobe.d"))
 }

@@ -22,7 +22,7 @@ const (
 // allow takes the step to a configuration of Riser's driver, or to none, as an agent does.
 func (b *bench) allow(config string) {
 	b.t.Helper()
-	require.NoError(b.t, b.set("amd", device.SettingDriverConfig, config))
+	require.NoError(b.t, b.switchDriver(config))
 	require.NoError(b.t, gpu.Allow(b.Files(), v1alpha1.VendorAMD, config))
 	if b.goal.Driver = device.DriverOwn; config != "" {
 		b.goal.Driver = device.DriverInstalled

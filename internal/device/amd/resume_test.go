@@ -94,7 +94,7 @@ func TestTheNodesOwnDriverIsLoadedEvenIfThatFailsAtFirst(t *testing.T) {
 			b := start(t, mi300x(1))
 			require.NoError(t, b.UnloadAMDGPU())
 			b.failTwice(simhost.OpModule, "", err)
-			require.NoError(t, b.set("amd", device.SettingDriverConfig, ""))
+			require.NoError(t, b.switchDriver(""))
 			b.surveyUntil(1)
 		})
 	}
@@ -106,7 +106,7 @@ func TestADriverThatTheNodeLacksIsNotTriedAgain(t *testing.T) {
 	b := start(t, hardware)
 	found, err := b.Snapshot()
 	require.NoError(t, err)
-	require.NoError(t, b.set("amd", device.SettingDriverConfig, ""))
+	require.NoError(t, b.switchDriver(""))
 	require.Contains(t, b.survey().Driver.Message, "amdgpu is not loaded")
 	now, err := b.Snapshot()
 	require.NoError(t, err)
@@ -119,7 +119,7 @@ func TestADriverThatCannotLoadIsGivenUpOnceNoPolicyIsLeft(t *testing.T) {
 	require.NoError(t, b.UnloadAMDGPU())
 	found := b.snapshot()
 	b.Intercept(func(simhost.Write, func() error) error { return syscall.ENOEXEC })
-	require.NoError(t, b.set("amd", device.SettingDriverConfig, ""))
+	require.NoError(t, b.switchDriver(""))
 
 	b.goal.Use = device.UseClean
 	require.Eventually(t, func() bool { return strings.Contains(b.survey().Driver.Message, "has stopped trying") }, 30*time.Second, 50*time.Millisecond)

@@ -28,9 +28,3 @@ func Allow(root *host.Root, vendor v1alpha1.Vendor, config string) error {
 	}
 	return root.WriteFile(allowedPath(vendor), []byte(config+"\n"), 0o644)
 }
-
-// Paused reports whether a driver that Riser installs is coming or going, so that its GPUs cannot be used.
-func Paused(allowed string, installation v1alpha1.DriverInstallation) bool {
-	starting := allowed != "" && !installation.Ready
-	return installation.Installed != allowed || starting
-}

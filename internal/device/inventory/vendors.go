@@ -49,7 +49,7 @@ func (c Config) goalFor(vendor v1alpha1.Vendor, allowed string) device.HostGoal 
 		// A driver that was retained is no longer the operator's to vouch for.
 		installation := c.Spec.Installation(vendor)
 		retained := !c.Serving[vendor] && installation.Installed == ""
-		changing = gpu.Paused(allowed, installation) && !retained
+		changing = installation.Lags(allowed) && !retained
 	}
 	switch {
 	case changing && allowed != "":
@@ -73,11 +73,10 @@ type vendorState struct {
 	allowed string
 }
 
-// Session returns the session with the vendor of a GPU or of a driver, or nil. Unlike the
-// scanner's other methods, it may be called from any goroutine.
-func (s *Scanner) Session(f *device.Function) device.Session {
-	if vendor := s.vendors.Of(f); vendor != nil {
-		return s.states[vendor.Name()]
+// Session returns the session with a vendor, or nil. Unlike the scanner's other methods, it may be called from any goroutine.
+func (s *Scanner) Session(vendor v1alpha1.Vendor) device.Session {
+	if state := s.states[vendor]; state != nil {
+		return state
 	}
 	return nil
 }

@@ -1,0 +1,88 @@
+// Package diff compares each card's hardware with the wanted layout and with the layout in force. It finds
+// the steps to each, and the offers that the wanted layout takes away.
+package diff
+
+import (
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/plan/model"
+)
+
+// Cards returns a diff for each of the node's cards.
+func Cards(n *model.Node, w *model.Wanted) (diffs []*model.Diff, found model.Findings) {
+	for _, c := range n.Cards {
+		d := &model.Diff{
+			Card: c, ToInForce: pathTo(n, c, n.InForce, &found), ToWanted: pathTo(n, c, w.Layout, &found),
+			Rebuilds: sets.New[string](), Offered: sets.New[device.Ref](), Suspended: sets.New[string](),
+		}
+		if c.IsDriver() {
+			d.ToWanted.Steps = driverSteps(n, c)
+		}
+		for _, step := range d.ToInForce.Steps {
+			if !step.Restoring {
+				d.Rebuilds.Insert(step.Key())
+			}
+		}
+		unsettled := model.Unsettled(d.ToInForce.Steps)
+		for _, f := range d.ToInForce.Units {
+			if !n.AwaitsRebuild(n.State.Offers[f.Address]) && !f.Predicted && !unsettled.Has(f.Ref()) && f.InUse == "" {
+				d.Offered.Insert(f.Ref())
+			}
+		}
+		for _, offer := range c.Offers {
+			if n.AwaitsRebuild(offer) || n.AwaitsDriver(offer) {
+				d.Suspended.Insert(offer.Assignment.Policy)
+			}
+		}
+		d.Losses = losses(n, w, d)
+		d.Initiators, d.Policies = initiators(d), policiesOn(n, d)
+		diffs = append(diffs, d)
+	}
+	return diffs, found
+}
+
+func initiators(d *model.Diff) sets.Set[string] {
+	policies, was, next := sets.New[string](), d.ToInForce, d.ToWanted
+	for _, step := range next.Steps {
+		if !d.Rebuilds.Has(step.Key()) {
+			policies.Insert(step.Policy)
+		}
+	}
+	for _, f := range next.Units {
+		if to := next.Assignments[f.Ref()]; to != was.Assignments[f.Ref()] {
+			policies.Insert(to.Policy)
+		}
+	}
+	for _, loss := range d.Losses {
+		if policies.Insert(loss.Displacers...); !loss.Overridden {
+			policies.Insert(loss.Assignment.Policy)
+		}
+	}
+	// Without a driver, a GPU's division has neither steps nor units yet.
+	for _, address := range d.Keys {
+		if division, divided := next.Divisions[address]; divided && division.Policy != was.Divisions[address].Policy {
+			policies.Insert(division.Policy)
+		}
+	}
+	return policies
+}
+
+func policiesOn(n *model.Node, d *model.Diff) []string {
+	policies := sets.New[string]()
+	if driver := n.Drivers[d.Vendor]; d.IsDriver() {
+		policies.Insert(driver.Owner, driver.Wanter)
+	}
+	for _, path := range []model.Path{d.ToInForce, d.ToWanted} {
+		for _, f := range path.Units {
+			policies.Insert(path.Assignments[f.Ref()].Policy)
+		}
+		for _, step := range path.Steps {
+			policies.Insert(step.Policy)
+		}
+		for _, address := range d.Keys {
+			policies.Insert(path.Divisions[address].Policy)
+		}
+	}
+	return sets.List(policies.Delete(""))
+}

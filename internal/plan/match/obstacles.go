@@ -1,0 +1,104 @@
+package match
+
+import (
+	"cmp"
+	"math"
+	"strings"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/plan/model"
+)
+
+// obstacle says why an entry cannot have a unit that it matches.
+func (a assigner) obstacle(e *entry, f *device.Function) *v1alpha1.Problem {
+	switch mtu := assignmentTo(e.Entry).MTU; {
+	case f.InUse != "":
+		return new(model.Problem(v1alpha1.ReasonDeviceInUse,
+			"%s cannot join the %s: the host uses it (%s). Leave it out of the match, or stop using it on the host.", f, e, f.InUse))
+	case mtu > maxMTU(f, e.Mode):
+		return new(model.Problem(v1alpha1.ReasonUnsupportedDevice,
+			"The VFs of %s cannot have the MTU %d of the %s: they allow %d. Lower sriov.mtu.", f.Ref().Device(), mtu, e, maxMTU(f, e.Mode)))
+	case e.Mode.Passthrough() && !f.IsSlice():
+		return a.vfioObstacle(e, f)
+	case f.Kind != v1alpha1.KindNIC && a.node.Vendors.Of(f) == nil:
+		var names []string
+		for _, vendor := range a.node.Vendors {
+			names = append(names, string(vendor.Name()))
+		}
+		return new(model.Problem(v1alpha1.ReasonUnsupportedDevice,
+			"%s cannot join the %s: mode Container serves only NICs, and the GPUs of %s. Use mode: VFIO.", f, e, strings.Join(names, " and ")))
+	default:
+		return nil
+	}
+}
+
+// maxMTU returns the largest MTU that a pool can give a VF, as far as the kernel tells. The VF's card must carry that MTU too.
+func maxMTU(f *device.Function, mode v1alpha1.Mode) int {
+	limit := math.MaxInt
+	if f.Parent != nil {
+		limit = cmp.Or(f.Parent.Net.MaxMTU, limit)
+	}
+	if mode == v1alpha1.ModeContainer {
+		limit = min(limit, cmp.Or(f.Net.MaxMTU, limit))
+	}
+	return limit
+}
+
+func (a assigner) vfioObstacle(e *entry, f *device.Function) *v1alpha1.Problem {
+	getsGroup := f.Predicted && f.Parent.IOMMUGroup != nil
+	if f.IOMMUGroup == nil && !getsGroup && f.ReadError == "" {
+		return new(a.noIOMMU(e, f))
+	}
+	for _, sibling := range a.node.Siblings(f) {
+		var why string
+		switch _, assigned := a.wanted.Assignments[sibling.Ref()]; {
+		case sibling.InUse != "":
+			why = "the host uses (" + sibling.InUse + ")"
+		case assigned:
+			why = "is in the " + a.wanted.Owners[sibling.Ref()].String()
+		case a.parts[sibling.Address].Divided:
+			why = "has VFs or slices"
+		case e.selector.excludes(lineage(a.node, sibling)):
+			why = "the pool excludes"
+		default:
+			continue
+		}
+		return new(model.Problem(v1alpha1.ReasonIOMMUGroupNotViable,
+			"%s cannot be bound to vfio-pci: it shares IOMMU group %d with %s, which %s. Enable ACS in the firmware, or move the card to another slot.",
+			f, *f.IOMMUGroup, sibling, why))
+	}
+	return nil
+}
+
+// noIOMMU says why f, which has no IOMMU group, cannot be bound, and what to do about that.
+func (a assigner) noIOMMU(e *entry, f *device.Function) v1alpha1.Problem {
+	const firmware = "Enable VT-d or AMD-Vi in the firmware"
+	iommu := a.node.Inventory.Host.IOMMU
+	if iommu.Enabled {
+		return model.Problem(v1alpha1.ReasonIOMMUDisabled,
+			"%s cannot be bound to vfio-pci: it has no IOMMU group, though other devices do. Check the firmware's IOMMU settings for its slot.", f)
+	}
+	a.wanted.NeedIOMMU.Insert(e.Policy)
+	// An edit to the boot configuration raises no event.
+	a.builder.found.Merge(model.Findings{Poll: true, Partial: iommu.StagedIn != ""})
+
+	cause := "Devices of " + f.Ref().Device() + " cannot be bound to vfio-pci: the node has no IOMMU."
+	if f.Parent == nil {
+		cause = f.Address + " cannot be bound to vfio-pci: it has no IOMMU group."
+	}
+	switch {
+	case iommu.MissingArgument == "":
+		return model.Problem(v1alpha1.ReasonIOMMUDisabled, "%s %s.", cause, firmware)
+	case a.node.RebootedInVain():
+		return model.Problem(v1alpha1.ReasonRebootFailed,
+			"%s The kernel still lacks %s after Riser's reboot, and Riser will not reboot again. Fix the boot loader's configuration and reboot the node.",
+			cause, iommu.MissingArgument)
+	case iommu.StagedIn == "":
+		return model.Problem(v1alpha1.ReasonIOMMUDisabled, "%s %s and boot with %s.", cause, firmware, iommu.MissingArgument)
+	default:
+		return model.Problem(v1alpha1.ReasonRebootRequired,
+			"%s %s is in %s, but takes effect only after a reboot. Reboot the node, or set rollout.reboot: IfNeeded in each of its policies.",
+			cause, iommu.MissingArgument, iommu.StagedIn)
+	}
+}

@@ -1,0 +1,83 @@
+// Package model holds the values that the planner's stages take and return, and the questions about a
+// node that several stages ask. It decides nothing.
+package model
+
+import (
+	"slices"
+	"time"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
+)
+
+// Input is all that a plan depends on. Only Inventory and Spec are required, and nothing is modified.
+type Input struct {
+	Inventory *device.Inventory
+	Spec      v1alpha1.DeviceNodeSpec
+	// Generation is the spec's. It goes into an operation's hash, so that no grant can be used twice.
+	Generation int64
+	State      State
+	Usage      Usage
+	// Now dates the faults that are new.
+	Now time.Time
+
+	// Running are the steps of the batches that have not returned.
+	Running []device.Step
+	// Attempts says how steps fared when they were last tried, by their keys.
+	Attempts map[string]Attempt
+}
+
+// Usage says who else has a hand on the devices.
+type Usage struct {
+	// Unknown says why the kubelet could not be asked. Everything then counts as held.
+	Unknown string
+	// Holders are by device ID.
+	Holders map[string][]Holder
+	// ForeignResources are the resource names that another device plugin serves.
+	ForeignResources map[string]bool
+	// ForeignDevices gives the resource name under which another plugin serves a device ID.
+	ForeignDevices map[string]string
+	// ForeignGPUs gives, by a vendor's ID, another DRA driver that serves all of the vendor's GPUs.
+	ForeignGPUs map[string]string
+}
+
+// Holder is something that uses a device.
+type Holder struct {
+	v1alpha1.Holder
+	// Resource is the name under which the kubelet allocated the device. It is empty for a
+	// holder that was seen on the host itself.
+	Resource string
+	// API is DRA for a holder through a ResourceClaim, and otherwise empty.
+	API v1alpha1.API
+	// ID is the kubelet's own name for the device, if the key in Usage.Holders stands for it.
+	ID string
+	// Service marks one of a vendor's own daemons, which let a GPU be divided or its driver be replaced.
+	Service bool
+}
+
+// Obstructs reports whether the holder stands in the way of a step.
+func (h Holder) Obstructs(step device.Step) bool {
+	return !h.Service || step.Setting == device.SettingDriver
+}
+
+// Attempt is the outcome of an earlier try at a step.
+type Attempt struct {
+	// Failure says why the step failed, if it did.
+	Failure string
+	// BackingOff is true until it is time to try again.
+	BackingOff bool
+}
+
+// ExcuseAllocated takes back, in the inventory, the host's use of each function that the kubelet has
+// allocated, if that use is only a pod's upper device. Some CNI plugins leave a pod's own VF in the
+// host's namespace, and give the pod a macvlan or the like on top of it.
+func (in Input) ExcuseAllocated() {
+	for _, f := range in.Inventory.Functions() {
+		_, offered := in.State.Offers[f.Address]
+		mayBeAllocated := offered && in.Usage.Unknown != ""
+		allocated := mayBeAllocated || slices.ContainsFunc(in.Usage.Holders[f.Address], func(h Holder) bool { return h.Resource != "" })
+		if f.UsedByPod && allocated {
+			f.InUse, f.UsedByPod = "", false
+		}
+	}
+}
