@@ -85,7 +85,8 @@ type Access struct {
 	Edits, Common *specs.ContainerEdits
 }
 
-func (a *Access) merge(more Access) {
+// Merge adds more to what a container needs.
+func (a *Access) Merge(more Access) {
 	a.Nodes = append(a.Nodes, more.Nodes...)
 	if a.Info == nil {
 		a.Info = map[string]map[string]string{}

@@ -61,7 +61,7 @@ func functions(t *testing.T, r host.Reader) []*device.Function {
 	var all []*device.Function
 	for _, address := range addresses {
 		f := &device.Function{Address: address}
-		require.NoError(t, pci.Family{}.Discover(r, f))
+		require.NoError(t, pci.Discover(r, f))
 		all = append(all, f)
 	}
 	return slices.DeleteFunc(all, func(f *device.Function) bool { return f.Kind != v1alpha1.KindGPU })

@@ -34,7 +34,7 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 		s.failure.Store(nil)
 		return switchDriver(m, step.Value != "", s.sealed.Load())
 	default:
-		return device.ErrNotMine
+		return fmt.Errorf("amdgpu has no step %s", step.Action)
 	}
 }
 

@@ -2,23 +2,15 @@
 package gpu
 
 import (
-	"context"
 	"maps"
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/host"
 )
 
-// Family implements device.Family.
-type Family struct{}
-
-// Discover leaves GPUs to their vendor's session, which sees them all at once.
-func (Family) Discover(host.Reader, *device.Function) error { return nil }
-
 // Goals asks for a GPU's division, and for its vendor's driver if it is for containers.
-func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
+func Goals(f *device.Function, want device.Want) []device.Goal {
 	if f.Kind != v1alpha1.KindGPU || f.IsSlice() {
 		return nil
 	}
@@ -42,14 +34,3 @@ func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
 	}
 	return goals
 }
-
-// Access gives a container what the vendor's session says that it needs.
-func (Family) Access(f *device.Function, assignment device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
-	if !f.KnownByDriver(assignment.Mode) {
-		return device.Access{}, nil
-	}
-	return f.GPU.Access, nil
-}
-
-// Apply leaves a GPU's steps to its vendor's session.
-func (Family) Apply(context.Context, host.Machine, device.Step) error { return device.ErrNotMine }

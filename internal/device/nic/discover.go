@@ -14,11 +14,8 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// Family implements device.Family.
-type Family struct{}
-
 // Discover reads a NIC's interfaces and RDMA device.
-func (Family) Discover(r host.Reader, f *device.Function) error {
+func Discover(r host.Reader, f *device.Function) error {
 	if f.Kind != v1alpha1.KindNIC {
 		return nil
 	}

@@ -1,7 +1,6 @@
 package nic
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -25,7 +24,7 @@ const (
 func HasVhostNet(r host.Reader) bool { return r.Exists(vhostNode) && r.Exists(tunNode) }
 
 // Goals keeps a unit for containers on a host driver at its MTU, and its card able to carry that.
-func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
+func Goals(f *device.Function, want device.Want) []device.Goal {
 	if f.Kind != v1alpha1.KindNIC {
 		return nil
 	}
@@ -74,7 +73,7 @@ func cardLink(f *device.Function, want device.Want) []device.Goal {
 }
 
 // Access adds the nodes of RDMA and vhost-net, where the pool asks for them.
-func (Family) Access(f *device.Function, assignment device.PoolAssignment, machine v1alpha1.HostStatus) (device.Access, error) {
+func Access(f *device.Function, assignment device.PoolAssignment, machine v1alpha1.HostStatus) (device.Access, error) {
 	access := device.Access{Info: map[string]map[string]string{}}
 	switch rdma := f.Net.RDMA; {
 	case !assignment.RDMA:
@@ -100,15 +99,8 @@ func (Family) Access(f *device.Function, assignment device.PoolAssignment, machi
 	return access, nil
 }
 
-// Apply makes VFs, or sets an interface's MTU, state or address.
-func (Family) Apply(_ context.Context, m host.Machine, step device.Step) error {
-	switch step.Action {
-	case device.ActionSetNumVFs:
-		return makeVFs(m, step)
-	case device.ActionSetMTU, device.ActionSetLink, device.ActionSetMAC:
-	default:
-		return device.ErrNotMine
-	}
+// SetInterface sets the MTU, state or address of a function's interface.
+func SetInterface(m host.Machine, step device.Step) error {
 	// The name is read afresh, because udev renames an interface just after it appears.
 	f := &device.Function{Address: step.Function.Address, Driver: step.Function.Driver}
 	if err := readInterfaces(m, f); err != nil {

@@ -20,8 +20,8 @@ import (
 // agent that finds it makes them again. A reboot removes it, along with the VFs.
 func unfinishedFile(address string) string { return "/var/run/riser/unfinished-" + address }
 
-// makeVFs gives a card VFs whose addresses are the same after every boot, or those that it was found with.
-func makeVFs(m host.Machine, step device.Step) error {
+// MakeVFs gives a card VFs whose addresses are the same after every boot, or those that it was found with.
+func MakeVFs(m host.Machine, step device.Step) error {
 	card, marker := step.Function, unfinishedFile(step.Function.Address)
 	if recorded := step.Parts != nil && len(step.Parts.VFs) > 0; step.Restoring && !recorded {
 		return errors.Join(pci.SetNumVFs(m, card.Address, step.Value), m.Files().Remove(marker))
@@ -46,7 +46,7 @@ func makeVFs(m host.Machine, step device.Step) error {
 // readCard reads a card afresh, with its interfaces and the addresses of its VFs.
 func readCard(m host.Machine, stale *device.Function) (*device.Function, error) {
 	card := &device.Function{Address: stale.Address}
-	return card, errors.Join(pci.Family{}.Discover(m, card), readInterfaces(m, card))
+	return card, errors.Join(pci.Discover(m, card), readInterfaces(m, card))
 }
 
 func addressVFs(m host.Machine, stale *device.Function) error {

@@ -23,7 +23,7 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 	case device.ActionSwitchDriver:
 		return s.switchDriver(step.Value != "")
 	default:
-		return fmt.Errorf("%s: %w", step.Action, device.ErrNotMine)
+		return fmt.Errorf("NVIDIA's driver has no step %s", step.Action)
 	}
 }
 

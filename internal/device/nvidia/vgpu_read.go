@@ -57,7 +57,7 @@ func readVGPUs(r host.Reader, address string) *vgpuCard {
 	c := &vgpuCard{address: address, types: map[string]string{}, limits: map[string]int32{}, room: map[string][]string{}}
 	maps.Copy(c.types, parseTypes(host.Text(r, typesPrefix+address)))
 	card := device.Function{Address: address}
-	_ = pci.Family{}.Discover(r, &card)
+	_ = pci.Discover(r, &card)
 	for _, f := range card.WithParts() {
 		c.readMediated(r, f.Address)
 		c.readVF(r, f.Address)

@@ -23,7 +23,7 @@ func Bind(m host.Machine, address, driver string) error {
 	if !m.Exists(driversDir + driver) {
 		return fmt.Errorf("the driver %s is not loaded. Load it on the node with modprobe", driver)
 	}
-	if err := setOverride(m, address, driver); err != nil {
+	if err := SetOverride(m, address, driver); err != nil {
 		return err
 	}
 	if err := unbind(m, address); err != nil {
@@ -33,24 +33,24 @@ func Bind(m host.Machine, address, driver string) error {
 	return confirm(m, address, err, func(bound string) bool { return bound == driver })
 }
 
-func bindHostDriver(m host.Machine, address, driver string) error {
-	if driver != device.DriverDefault {
-		if err := Bind(m, address, driver); err != nil {
+// BindHostDriver takes a step that binds a function to a host driver, and leaves no override.
+func BindHostDriver(m host.Machine, step device.Step) error {
+	switch address := step.Function.Address; {
+	case step.Value != device.DriverDefault:
+		if err := Bind(m, address, step.Value); err != nil {
 			return err
 		}
-		return setOverride(m, address, "")
+		return SetOverride(m, address, "")
+	case step.Restoring && step.Function.Driver != "":
+		// The kernel may pick no driver. The next plan judges whether a driver should have bound.
+		return probe(m, address, func(bound string) bool { return bound == "" || device.IsHostDriver(bound) })
+	default:
+		return probe(m, address, device.IsHostDriver)
 	}
-	return probe(m, address, device.IsHostDriver)
-}
-
-// bindAnyHostDriver hands a function to whichever driver the kernel picks, if any. The next plan judges
-// whether a driver should have bound.
-func bindAnyHostDriver(m host.Machine, address string) error {
-	return probe(m, address, func(bound string) bool { return bound == "" || device.IsHostDriver(bound) })
 }
 
 func probe(m host.Machine, address string, wanted func(driver string) bool) error {
-	if err := release(m, address); err != nil {
+	if err := Release(m, address); err != nil {
 		return err
 	}
 	err := m.WriteAttribute("/sys/bus/pci/drivers_probe", address)
@@ -62,7 +62,7 @@ func Reprobe(m host.Machine, address string) error {
 	if driver, err := host.LinkName(m, Path(address, "driver")); err != nil || driver == "" {
 		return err
 	}
-	return bindHostDriver(m, address, device.DriverDefault)
+	return probe(m, address, device.IsHostDriver)
 }
 
 // confirm judges a write by the driver link, since a write can succeed and bind nothing, or
@@ -83,9 +83,9 @@ func confirm(m host.Machine, address string, writeErr error, wanted func(driver 
 	}
 }
 
-// release leaves a function with neither a driver nor an override.
-func release(m host.Machine, address string) error {
-	if err := setOverride(m, address, ""); err != nil {
+// Release leaves a function with neither a driver nor an override.
+func Release(m host.Machine, address string) error {
+	if err := SetOverride(m, address, ""); err != nil {
 		return err
 	}
 	return unbind(m, address)
@@ -100,7 +100,8 @@ func unbind(m host.Machine, address string) error {
 	return confirm(m, address, err, func(bound string) bool { return bound == "" })
 }
 
-func setOverride(m host.Machine, address, driver string) error {
+// SetOverride names the only driver that may bind a function, or with "" lets any driver bind it.
+func SetOverride(m host.Machine, address, driver string) error {
 	file := Path(address, "driver_override")
 	// The newline matters: the kernel ignores an empty write.
 	if err := m.WriteAttribute(file, driver+"\n"); err != nil {

@@ -18,12 +18,9 @@ const DevicesDir = "/sys/bus/pci/devices"
 // Path returns the path of one of a function's attributes.
 func Path(address, attribute string) string { return DevicesDir + "/" + address + "/" + attribute }
 
-// Family implements device.Family.
-type Family struct{}
-
 // Discover reads a function's identity, place and driver. It gives each VF only its address and
 // index; the caller puts the VFs that it has read in their place.
-func (Family) Discover(r host.Reader, f *device.Function) error {
+func Discover(r host.Reader, f *device.Function) error {
 	a := attributes{r: r, address: f.Address}
 	class := device.NormalID(a.text("class"))
 	f.Class = class[:min(4, len(class))]

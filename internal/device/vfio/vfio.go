@@ -18,18 +18,14 @@ const ContainerNode = "/dev/vfio/vfio"
 // GroupNode returns the device file of an IOMMU group.
 func GroupNode(group int32) string { return fmt.Sprintf("/dev/vfio/%d", group) }
 
-// Family implements device.Family.
-type Family struct{}
-
-// Discover looks for the device files of a function that is bound to VFIO.
-func (Family) Discover(r host.Reader, f *device.Function) error {
-	f.GroupNode = f.OnVFIO() && f.IOMMUGroup != nil && r.Exists(GroupNode(*f.IOMMUGroup)) && r.Exists(ContainerNode)
-	return nil
+// HasGroupNode reports whether a function is bound to VFIO and has its device files.
+func HasGroupNode(r host.Reader, f *device.Function) bool {
+	return f.OnVFIO() && f.IOMMUGroup != nil && r.Exists(GroupNode(*f.IOMMUGroup)) && r.Exists(ContainerNode)
 }
 
 // Goals asks for VFIO on a unit and on the rest of its IOMMU group, without which the kernel
 // does not let anyone use the group.
-func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
+func Goals(f *device.Function, want device.Want) []device.Goal {
 	assignment := cmp.Or(want.Assignment, want.Companion)
 	if assignment == nil || !assignment.Mode.Passthrough() || f.IsSlice() {
 		return nil
@@ -42,7 +38,7 @@ func (Family) Goals(f *device.Function, want device.Want) []device.Goal {
 }
 
 // Access gives a container the unit's group, and no other.
-func (Family) Access(f *device.Function, assignment device.PoolAssignment, _ v1alpha1.HostStatus) (device.Access, error) {
+func Access(f *device.Function, assignment device.PoolAssignment) (device.Access, error) {
 	if !assignment.Mode.Passthrough() || !f.OnVFIO() {
 		return device.Access{}, nil
 	}
@@ -58,22 +54,19 @@ func (Family) Access(f *device.Function, assignment device.PoolAssignment, _ v1a
 	}, nil
 }
 
-// Apply binds a function to vfio-pci, or a GPU to the variant of it that the kernel names.
-func (Family) Apply(ctx context.Context, m host.Machine, step device.Step) error {
-	if step.Action != device.ActionBindVFIO {
-		return device.ErrNotMine
-	}
+// Bind binds a function to vfio-pci, or a GPU to the variant of it that the kernel names.
+func Bind(ctx context.Context, m host.Machine, f *device.Function) error {
 	if err := m.LoadModule(ctx, device.DriverVFIO); err != nil {
 		return fmt.Errorf("%w. Install the kernel's VFIO modules on the node", err)
 	}
 	// A kernel that has only iommufd lacks this module, and works without it.
 	_ = m.LoadModule(ctx, "vfio_iommu_type1")
 	driver := device.DriverVFIO
-	if step.Function.Kind == v1alpha1.KindGPU {
+	if f.Kind == v1alpha1.KindGPU {
 		var err error
-		if driver, err = loadVariant(ctx, m, step.Function.Address); err != nil {
+		if driver, err = loadVariant(ctx, m, f.Address); err != nil {
 			return err
 		}
 	}
-	return pci.Bind(m, step.Function.Address, driver)
+	return pci.Bind(m, f.Address, driver)
 }
