@@ -27,7 +27,7 @@ import (
 // Make returns the plan for one node.
 func Make(in Input) *Plan {
 	r := runStages(in)
-	if r.decision.Outgrown {
+	if r.decision.ExceedsGrant {
 		r = keepToGrant(in, r)
 	}
 	r.found.Merge(match.Driverless(r.node, r.wanted))
@@ -49,6 +49,9 @@ func runStages(in Input) *results {
 	verifying := driver.Verify(n, diffs)
 	verdicts, checking := safety.Check(n, wanted, diffs)
 	restart := reboot.Consider(n, wanted)
+	if restart.Step != nil { // Riser reboots the node itself.
+		matching.Problems = slices.DeleteFunc(matching.Problems, func(p v1alpha1.Problem) bool { return p.Reason == v1alpha1.ReasonRebootRequired })
+	}
 	decision := rollout.Decide(n, wanted, verdicts, restart)
 	work, scheduling := schedule.Steps(n, wanted, verdicts, restart, decision)
 	faults := report.Records(n, wanted)
@@ -64,8 +67,8 @@ func runStages(in Input) *results {
 	}
 }
 
-// keepToGrant returns the results for the policies as they were granted. They ask for the slots that latest,
-// the results for the spec as it is, ask for, and have its problems too.
+// keepToGrant plans again, for the policies as they were when the operation under way was granted. From
+// latest, which is for the spec as it is now, it keeps the queued operations and the problems.
 func keepToGrant(in Input, latest *results) *results {
 	grant := in.State.Begun().Granted
 	in.Spec.Policies, in.Spec.Released = grant.Policies, grant.Released

@@ -113,7 +113,6 @@ func (r *results) problems() (problems, pending []v1alpha1.Problem) {
 	places := map[string]int{}
 	for _, p := range r.found.Problems {
 		switch i, seen := places[p.Message]; {
-		case p.Reason == v1alpha1.ReasonRebootRequired && r.work.Reboot.Step != nil:
 		case !seen:
 			places[p.Message], all = len(all), append(all, p)
 		case len(p.Policies) == 0 || len(all[i].Policies) == 0:

@@ -8,8 +8,8 @@ import (
 	"riser.io/riser/internal/plan/match"
 )
 
-// Serving returns the vendors whose drivers the agent has business with. A pool that another plugin
-// serves is no such business: an open driver would keep that plugin from dividing a GPU, or from unloading the driver.
+// Serving returns the vendors whose drivers the agent must open. A pool that another plugin serves does not
+// count: an open driver would keep that plugin from dividing a GPU, or from unloading the driver.
 func Serving(vendors device.Vendors, spec *v1alpha1.DeviceNodeSpec, state State, usage Usage) map[v1alpha1.Vendor]bool {
 	serving := map[v1alpha1.Vendor]bool{}
 	for _, vendor := range vendors {
@@ -17,7 +17,7 @@ func Serving(vendors device.Vendors, spec *v1alpha1.DeviceNodeSpec, state State,
 		serving[name] = spec.DriverPolicy(name) != nil || state.Drivers[name] != ""
 		for _, policy := range spec.Policies {
 			serving[name] = serving[name] || slices.ContainsFunc(policy.Pools, func(pool v1alpha1.Pool) bool {
-				needsDriver := !pool.Mode.Passthrough() || pool.VGPU != nil
+				needsDriver := !pool.Mode.Passthrough() || device.RequestOf(pool, 0).ForVMs()
 				foreign := usage.ForeignResources[pool.ResourceName] || usage.ForeignGPUs[id] != ""
 				return pool.Match.Kind == v1alpha1.KindGPU && needsDriver && match.CouldMatch(pool.Match, id) && !foreign
 			})

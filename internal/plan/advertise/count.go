@@ -9,7 +9,7 @@ import (
 )
 
 // countOffered notes what each pool has on offer before the plan, also for the pools that are to vanish.
-func (a *advertiser) countOffered(c *model.Course) {
+func (a *advertiser) countOffered(c *model.CardSchedule) {
 	n := a.node
 	for _, offer := range c.Offers {
 		if f := n.ByRef[offer.Ref]; f != nil && !n.AwaitsRebuild(offer) && len(n.Health.UnitFaults(f, offer.Assignment)) == 0 {
@@ -20,7 +20,7 @@ func (a *advertiser) countOffered(c *model.Course) {
 
 // count adds to each pool the card's units that it will have once the steps are done, and says
 // why it will lack the others.
-func (a *advertiser) count(c *model.Course) {
+func (a *advertiser) count(c *model.CardSchedule) {
 	final, possible := c.ToWanted, model.KeysOf(c.Steps)
 	if c.Gate != model.Open {
 		final, possible = c.ToInForce, model.KeysOf(c.Active)
@@ -54,7 +54,7 @@ func (a *advertiser) count(c *model.Course) {
 }
 
 // counts reports whether a unit will be allocatable once it is set up.
-func (a *advertiser) counts(c *model.Course, f *device.Function, to device.PoolAssignment) bool {
+func (a *advertiser) counts(c *model.CardSchedule, f *device.Function, to device.PoolAssignment) bool {
 	if f.Kind == v1alpha1.KindGPU && to.Mode == v1alpha1.ModeContainer && f.GPU == nil {
 		return a.missingGPU(c, f, to.Policy, to.Resource)
 	}
@@ -75,7 +75,7 @@ func (a *advertiser) counts(c *model.Course, f *device.Function, to device.PoolA
 }
 
 // missingGPU says why a GPU's driver does not show it, and reports whether that is likely to pass.
-func (a *advertiser) missingGPU(c *model.Course, f *device.Function, policy, resource string) (likely bool) {
+func (a *advertiser) missingGPU(c *model.CardSchedule, f *device.Function, policy, resource string) (likely bool) {
 	if len(f.Faults) > 0 { // Clearing its faults does not bring such a GPU back.
 		a.pool(resource).Lost++
 		a.reportFaults(f, resource, a.node.Health.DriverFaults(f)...)

@@ -11,7 +11,7 @@ import (
 )
 
 // describe adds what a card's units tell VMs, and the Node labels that they earn.
-func (a *advertiser) describe(c *model.Course) {
+func (a *advertiser) describe(c *model.CardSchedule) {
 	for _, f := range c.ToWanted.Units {
 		a.describePassthrough(f, c.ToWanted.Assignments[f.Ref()])
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // offer picks the units of a card that can be served now.
-func (a *advertiser) offer(c *model.Course) {
+func (a *advertiser) offer(c *model.CardSchedule) {
 	unsettled := model.Unsettled(c.Path.Steps)
 	for _, f := range c.Path.Units {
 		to := c.Path.Assignments[f.Ref()]
@@ -31,7 +31,7 @@ func usable(f *device.Function, to device.PoolAssignment) bool {
 }
 
 // free reports whether offering f in a pool could not give it to two users at once.
-func (a *advertiser) free(c *model.Course, f *device.Function, to device.PoolAssignment) bool {
+func (a *advertiser) free(c *model.CardSchedule, f *device.Function, to device.PoolAssignment) bool {
 	if f.InUse != "" || a.wanted.Withheld.Has(to.Resource) {
 		return false
 	}
@@ -70,7 +70,7 @@ func (a *advertiser) free(c *model.Course, f *device.Function, to device.PoolAss
 	return true
 }
 
-// hostHolders returns who has a unit that is new to its pool to themselves, unknown to the kubelet.
+// hostHolders returns the processes and network namespaces that use a unit which is new to its pool, unknown to the kubelet.
 func (a *advertiser) hostHolders(f *device.Function, to device.PoolAssignment) []v1alpha1.Holder {
 	switch offer, known := a.node.State.Offers[f.Address]; {
 	case known && !offer.Withdrawn, a.node.Allocated(f.Address, to):
@@ -95,7 +95,7 @@ func ids(f *device.Function, to device.PoolAssignment) []string {
 	return replicas
 }
 
-func (a *advertiser) serve(c *model.Course, f *device.Function, to device.PoolAssignment) {
+func (a *advertiser) serve(c *model.CardSchedule, f *device.Function, to device.PoolAssignment) {
 	before, known := a.node.State.Offers[f.Address]
 	if isNew := !known || before.Withdrawn; isNew && f.ReadError != "" {
 		return
@@ -190,7 +190,7 @@ func (a *advertiser) returning(offer model.Offer) bool {
 	}
 	c := a.schedule.Cards[n.CardOf(dev).Index]
 	if offer.Vendor != "" && !n.DriverOf(dev).Ready {
-		givenUp := c.MovesOn() && slices.ContainsFunc(c.Losses, func(loss model.Loss) bool { return loss.Ref == offer.Ref })
+		givenUp := c.FollowsWanted() && slices.ContainsFunc(c.Losses, func(loss model.Loss) bool { return loss.Ref == offer.Ref })
 		return !givenUp && !a.schedule.Withdrawn.Has(dev.Ref())
 	}
 	return n.AwaitsRebuild(offer) && c.Path.Assignments[offer.Ref] == offer.Assignment

@@ -71,7 +71,7 @@ func initiators(d *model.Diff) sets.Set[string] {
 func policiesOn(n *model.Node, d *model.Diff) []string {
 	policies := sets.New[string]()
 	if driver := n.Drivers[d.Vendor]; d.IsDriver() {
-		policies.Insert(driver.Owner, driver.Wanter)
+		policies.Insert(driver.Owner, driver.WantedBy)
 	}
 	for _, path := range []model.Path{d.ToInForce, d.ToWanted} {
 		for _, f := range path.Units {

@@ -94,7 +94,7 @@ func (w *walker) addSteps(f *device.Function, want device.Want) {
 	wanted, saved := len(goals), n.Originals[f.Ref()].Settings
 	for _, setting := range slices.Sorted(maps.Keys(saved)) {
 		goal := device.Goal{Setting: setting, Value: saved[setting].Value, Policy: saved[setting].Policy}
-		if setting == device.SettingDriver && n.LeftToKernel(f) {
+		if setting == device.SettingDriver && n.AwaitsDefaultDriver(f) {
 			goal.Value = "" // Leave the GPU unbound; a driver loaded later will bind it.
 		}
 		if _, has := governed[of(setting)]; !has && !f.Predicted {

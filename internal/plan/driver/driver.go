@@ -17,7 +17,7 @@ func States(in model.Input) map[v1alpha1.Vendor]model.Driver {
 			d.Owner = owner
 		}
 		if policy := in.Spec.DriverPolicy(d.Vendor); policy != nil {
-			d.Wanter, d.Wanted = policy.Name, in.Inventory.Vendors.Named(d.Vendor).Traits().Driver(policy.Drivers)
+			d.WantedBy, d.Wanted = policy.Name, in.Inventory.Vendors.Named(d.Vendor).Traits().Driver(policy.Drivers)
 			d.Config, _ = policy.Drivers.Config(d.Vendor)
 		}
 		d.State, d.Steps = stateOf(d), stepsOf(d)
@@ -30,7 +30,7 @@ func stateOf(d model.Driver) model.DriverState {
 	switch {
 	case d.Installation.Lags(d.Allowed):
 		return model.DriverSwitching
-	case d.Wanter != "" && d.Config != d.Allowed:
+	case d.WantedBy != "" && d.Config != d.Allowed:
 		return model.DriverOutdated
 	case d.Ready:
 		return model.DriverReady
@@ -44,19 +44,19 @@ func stateOf(d model.Driver) model.DriverState {
 // stepsOf goes from one configuration to another by way of none, so that the operator has removed the
 // old driver before the host is made ready for the new.
 func stepsOf(d model.Driver) (steps []device.Step) {
-	unmanaged := d.Wanter == "" && d.Owner == ""
+	unmanaged := d.WantedBy == "" && d.Owner == ""
 	if unmanaged || d.Config == d.Allowed {
 		return nil
 	}
 	if d.Allowed != "" {
-		remove := device.DriverStep(d.Vendor, "", d.Version, d.Wanter)
-		if d.Wanter == "" {
+		remove := device.DriverStep(d.Vendor, "", d.Version, d.WantedBy)
+		if d.WantedBy == "" {
 			remove.Policy, remove.Restoring = d.Owner, true
 		}
 		steps = append(steps, remove)
 	}
 	if d.Config != "" {
-		steps = append(steps, device.DriverStep(d.Vendor, d.Config, d.Wanted.Version, d.Wanter))
+		steps = append(steps, device.DriverStep(d.Vendor, d.Config, d.Wanted.Version, d.WantedBy))
 	}
 	return steps
 }

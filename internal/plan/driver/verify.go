@@ -15,13 +15,13 @@ func Verify(n *model.Node, diffs []*model.Diff) (found model.Findings) {
 		expectsHostsOwn := d.Config == "" && d.Owner == ""
 		expected := d.Allowed != "" || expectsHostsOwn
 		switch {
-		case !c.IsDriver(), d.Wanter == "" && d.Owner == "":
+		case !c.IsDriver(), d.WantedBy == "" && d.Owner == "":
 		case d.State == model.DriverSwitching:
 			c.Refuse(&found, d.Awaited("changing"))
 		case expected && !d.Ready:
 			found.Poll, found.Partial = true, true // A driver's files appear without an event.
 			c.Refuse(&found, d.Missing("its GPUs"))
-		case d.State == model.DriverReady && d.Wanter != "":
+		case d.State == model.DriverReady && d.WantedBy != "":
 			found.Merge(verifyGPUs(n, c, diffs))
 		}
 	}

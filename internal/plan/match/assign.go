@@ -78,7 +78,7 @@ func (a assigner) matches(e *entry, f *device.Function) bool {
 	if vendor := a.node.Vendors.Of(f); vendor != nil {
 		fits = vendor.Fits(e.request, f)
 	}
-	if !e.vfs.contains(f.Index) || !fits || !e.selector.matches(ids) || !e.selector.intends(ids) || boundToOtherDriver(a.node, e, f) {
+	if !e.vfs.contains(f.Index) || !fits || !e.selector.matches(ids) || !e.selector.specificEnough(ids) || boundToOtherDriver(a.node, e, f) {
 		return false
 	}
 	if len(e.Match.Drivers) > 0 && f.Predicted && ids[0].driver == "" {
@@ -104,7 +104,7 @@ func (a assigner) take(e *entry, f *device.Function) {
 		if to.Policy = owner.Policy; to == assignmentTo(owner) && w.Owners[ref] == owner {
 			a.builder.conflicts.lose(e.Policy, owner.Policy, f.String())
 		} else {
-			a.builder.conflicts.outvote(e.Policy, owner.Policy, n.CardOf(f), f.String())
+			a.builder.conflicts.record(e.Policy, owner.Policy, n.CardOf(f), f.String())
 		}
 		return
 	}

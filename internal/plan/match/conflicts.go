@@ -30,7 +30,7 @@ func (c *conflicts) overNode() {
 		driver, name := c.node.Drivers[status.Vendor], string(status.Vendor)
 		for _, policy := range c.node.Spec.Policies {
 			if config, set := policy.Drivers.Config(driver.Vendor); set && config != driver.Config {
-				c.outvote(policy.Name, driver.Wanter, c.node.CardAt[name], "the "+name+" driver")
+				c.record(policy.Name, driver.WantedBy, c.node.CardAt[name], "the "+name+" driver")
 			}
 		}
 	}
@@ -40,13 +40,13 @@ func (c *conflicts) overNode() {
 			continue
 		}
 		if first = cmp.Or(first, &policy); !reflect.DeepEqual(first.HostPaths, policy.HostPaths) {
-			c.outvote(policy.Name, first.Name, nil, "hostPaths")
+			c.record(policy.Name, first.Name, nil, "hostPaths")
 		}
 	}
 }
 
-// outvote records that a policy wants something of a card, or of the node, that an earlier policy decides otherwise.
-func (c *conflicts) outvote(policy, winner string, card *model.Card, what string) {
+// record records that a policy wants something of a card, or of the node, that an earlier policy decides otherwise.
+func (c *conflicts) record(policy, winner string, card *model.Card, what string) {
 	if !c.tie(policy, winner, card, what) {
 		c.lose(policy, winner, what)
 	}
@@ -85,7 +85,7 @@ func (c *conflicts) lose(policy, winner, what string) {
 
 func (c *conflicts) overrides() (all []v1alpha1.Override) {
 	for _, o := range c.lost {
-		message := fmt.Sprintf("Policy %s takes precedence for %s.", o.winner, model.Some(o.what))
+		message := fmt.Sprintf("Policy %s takes precedence for %s.", o.winner, model.FirstFew(o.what))
 		all = append(all, v1alpha1.Override{Policy: o.policy, Winner: o.winner, Message: message})
 	}
 	return all

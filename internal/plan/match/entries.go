@@ -98,7 +98,7 @@ func (b *builder) dropEntry(e, first *entry, why string) {
 		return
 	}
 	b.wanted.Displaced[e.Name()] = first.Policy
-	b.conflicts.outvote(e.Policy, first.Policy, nil, "the name "+e.ResourceName)
+	b.conflicts.record(e.Policy, first.Policy, nil, "the name "+e.ResourceName)
 	// An optional pool is a fallback, which other policies are meant to override.
 	if !e.Optional() {
 		b.found.Add(conflict, e.Policy)

@@ -80,7 +80,7 @@ func (b *builder) requestsFor(vendor device.Vendor, dev *device.Function) (asked
 		case !vendor.Divides(e.request):
 		case whole != nil:
 			e.refused.Insert(dev.Address)
-			b.conflicts.outvote(e.Policy, whole.Policy, n.CardOf(dev), dev.Address)
+			b.conflicts.record(e.Policy, whole.Policy, n.CardOf(dev), dev.Address)
 		default:
 			asked = append(asked, e.request)
 		}
@@ -116,7 +116,7 @@ func (b *builder) follow(dev *device.Function, decision device.Decision) {
 		why := model.Problem(v1alpha1.ReasonUnsupportedDevice, "%s cannot be divided for the %s: %s.", dev, e, refusal.Why)
 		switch {
 		case refusal.Winner != nil && b.entries[*refusal.Winner].Policy != e.Policy:
-			b.conflicts.outvote(e.Policy, b.entries[*refusal.Winner].Policy, n.CardOf(dev), fmt.Sprint("the division of ", dev))
+			b.conflicts.record(e.Policy, b.entries[*refusal.Winner].Policy, n.CardOf(dev), fmt.Sprint("the division of ", dev))
 		case refusal.Winner != nil:
 			why.Reason = v1alpha1.ReasonPoolConflict
 			b.found.Add(why, e.Policy)

@@ -67,8 +67,8 @@ func (b *builder) refuseEverywhere(e *entry, why v1alpha1.Problem) {
 func (b *builder) withhold() {
 	n := b.node
 	ownsDriver := slices.ContainsFunc(slices.Collect(maps.Values(n.Drivers)), func(d model.Driver) bool { return d.Owner != "" })
-	hasBusiness := len(b.entries)+len(n.Originals)+len(n.State.Offers) > 0 || ownsDriver
-	if n.Usage.Unknown != "" && hasBusiness {
+	managesDevices := len(b.entries)+len(n.Originals)+len(n.State.Offers) > 0 || ownsDriver
+	if n.Usage.Unknown != "" && managesDevices {
 		b.found.Poll = true
 		b.found.Add(model.Problem(v1alpha1.ReasonKubeletUnreachable,
 			"Nothing is changed until the kubelet says which devices are held: %s. Check the kubelet, and the chart's kubeletDir.", n.Usage.Unknown))

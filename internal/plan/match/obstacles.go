@@ -90,7 +90,7 @@ func (a assigner) noIOMMU(e *entry, f *device.Function) v1alpha1.Problem {
 	switch {
 	case iommu.MissingArgument == "":
 		return model.Problem(v1alpha1.ReasonIOMMUDisabled, "%s %s.", cause, firmware)
-	case a.node.RebootedInVain():
+	case a.node.RebootedAlready():
 		return model.Problem(v1alpha1.ReasonRebootFailed,
 			"%s The kernel still lacks %s after Riser's reboot, and Riser will not reboot again. Fix the boot loader's configuration and reboot the node.",
 			cause, iommu.MissingArgument)

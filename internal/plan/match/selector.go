@@ -94,9 +94,9 @@ func (s selector) names(lineage []identity) bool {
 		})
 }
 
-// intends reports whether the match is narrow enough for the function. Whole NICs and devices of
+// specificEnough reports whether the match is narrow enough for the function. Whole NICs and devices of
 // no known kind are too often the host's own to be taken by a wide one.
-func (s selector) intends(lineage []identity) bool {
+func (s selector) specificEnough(lineage []identity) bool {
 	f := lineage[0]
 	if wholeNIC := f.Kind == v1alpha1.KindNIC && f.Parent == nil; wholeNIC || f.Kind == v1alpha1.KindOther {
 		return s.names(lineage) || anyOf(s.DeviceIDs, lineage, hasDeviceID)

@@ -22,11 +22,11 @@ func (b *builder) divideIntoVFs() {
 		for _, dev := range n.Inventory.Devices {
 			ids := lineage(n, dev.PredictVF(0))
 			ids[0].Address = "" // One VF's address says nothing about the card.
-			if dev.Bridge() || !e.selector.matches(ids) || !e.selector.intends(ids) || hasOtherVFs(n, e, dev) {
+			if dev.Bridge() || !e.selector.matches(ids) || !e.selector.specificEnough(ids) || hasOtherVFs(n, e, dev) {
 				continue
 			}
 			if owner := b.takenWhole(e, dev); owner != nil {
-				b.conflicts.outvote(e.Policy, owner.Policy, n.CardOf(dev), dev.Address)
+				b.conflicts.record(e.Policy, owner.Policy, n.CardOf(dev), dev.Address)
 				continue
 			}
 			if first := deciders[dev.Address]; first != nil {
@@ -79,7 +79,7 @@ func (b *builder) takenWhole(e *entry, dev *device.Function) *entry {
 		if earlier.Policy == e.Policy {
 			break
 		}
-		if s := earlier.selector; earlier.SRIOV == nil && s.matches(ids) && s.intends(ids) && s.matchesDriver(ids) {
+		if s := earlier.selector; earlier.SRIOV == nil && s.matches(ids) && s.specificEnough(ids) && s.matchesDriver(ids) {
 			return earlier
 		}
 	}
@@ -99,7 +99,7 @@ func (b *builder) yield(e, first *entry, dev *device.Function) {
 			"The %s asks for %d VFs on %s, where the earlier pool %s asks for %d. Give them the same numVFs.",
 			e, count, dev, first.ResourceName, decided))
 	default:
-		b.conflicts.outvote(e.Policy, first.Policy, b.node.CardOf(dev), fmt.Sprintf("the number of VFs on %s (%d, not %d)", dev, decided, count))
+		b.conflicts.record(e.Policy, first.Policy, b.node.CardOf(dev), fmt.Sprintf("the number of VFs on %s (%d, not %d)", dev, decided, count))
 	}
 }
 

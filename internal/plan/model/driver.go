@@ -33,10 +33,10 @@ type Driver struct {
 	Installation v1alpha1.DriverInstallation
 	// Owner is the policy for which Riser installed a driver that is not yet gone, or "".
 	Owner string
-	// Wanter is the first policy that sets the driver, or "". Config is the digest of the configuration
+	// WantedBy is the first policy that sets the driver, or "". Config is the digest of the configuration
 	// that this policy wants, and is empty for the host's own driver. Wanted describes that configuration.
-	Wanter, Config string
-	Wanted         device.ManagedDriver
+	WantedBy, Config string
+	Wanted           device.ManagedDriver
 	// Steps lead to the wanted configuration, or else put back the lack of one.
 	Steps []device.Step
 }
@@ -79,8 +79,8 @@ func (n *Node) AwaitsDriver(offer Offer) bool {
 	return offer.Vendor != "" && dev.GPU == nil && !n.DriverOf(dev).Ready
 }
 
-// LeftToKernel reports whether a GPU has been let go to whichever driver there is, and none is up.
-func (n *Node) LeftToKernel(f *device.Function) bool {
+// AwaitsDefaultDriver reports whether a GPU has been let go to whichever driver there is, and none is up.
+func (n *Node) AwaitsDefaultDriver(f *device.Function) bool {
 	return f.IsWholeGPU() && f.Driver == "" && !n.DriverOf(f).Ready &&
 		n.Originals[f.Ref()].Settings[device.SettingDriver].Value == device.DriverDefault
 }

@@ -18,8 +18,8 @@ type Findings struct {
 	// Poll is true if the node waits for something that raises no event, such as a pod's end.
 	Poll bool
 	// Partial is true if more may follow that cannot be known until some step is done.
-	Partial  bool
-	setbacks []setback
+	Partial    bool
+	cardStates []cardState
 }
 
 // Progress says whether a card is on its way to the wanted layout. A later value outweighs an earlier one.
@@ -34,7 +34,7 @@ const (
 	Failed
 )
 
-type setback struct {
+type cardState struct {
 	card     *Card
 	progress Progress
 	// refused are the policies that cannot have a part of the layout. "" stands for all.
@@ -60,22 +60,24 @@ func (f *Findings) Add(p v1alpha1.Problem, policies ...string) {
 // Refuse reports that a part of a card's wanted layout cannot be had, or not yet. A problem that names
 // no policy holds up all of them, and is told to those given.
 func (f *Findings) Refuse(c *Card, why v1alpha1.Problem, told ...string) {
-	s := setback{card: c, refused: why.Policies}
+	s := cardState{card: c, refused: why.Policies}
 	if len(why.Policies) == 0 {
 		s.refused, why = []string{""}, About(why, told...)
 	}
 	if why.Reason.Progressing() {
 		s.progress, s.refused = Waiting, nil
 	}
-	f.Problems, f.setbacks = append(f.Problems, why), append(f.setbacks, s)
+	f.Problems, f.cardStates = append(f.Problems, why), append(f.cardStates, s)
 }
 
 // Fail notes that a card has failed, which stops a rollout at this node.
-func (f *Findings) Fail(c *Card) { f.setbacks = append(f.setbacks, setback{card: c, progress: Failed}) }
+func (f *Findings) Fail(c *Card) {
+	f.cardStates = append(f.cardStates, cardState{card: c, progress: Failed})
+}
 
 // Merge adds another stage's findings.
 func (f *Findings) Merge(more Findings) {
-	f.Problems, f.setbacks = append(f.Problems, more.Problems...), append(f.setbacks, more.setbacks...)
+	f.Problems, f.cardStates = append(f.Problems, more.Problems...), append(f.cardStates, more.cardStates...)
 	f.Poll, f.Partial = f.Poll || more.Poll, f.Partial || more.Partial
 }
 
@@ -90,7 +92,7 @@ func Merged(stages ...Findings) (all Findings) {
 // Progress returns how a card stands, and the policies that were refused something there. "" stands for all.
 func (f *Findings) Progress(c *Card) (Progress, sets.Set[string]) {
 	progress, refused := OnTrack, sets.New[string]()
-	for _, s := range f.setbacks {
+	for _, s := range f.cardStates {
 		if s.card == c {
 			progress, refused = max(progress, s.progress), refused.Insert(s.refused...)
 		}
@@ -109,8 +111,8 @@ func MissingFiles(f *device.Function, to device.PoolAssignment, err error) v1alp
 	return Problem(v1alpha1.ReasonDeviceNodeMissing, "%s cannot join %s: %v.", f, to.Resource, err)
 }
 
-// Some lists the first few of many things.
-func Some(things []string) string {
+// FirstFew lists the first few of many things.
+func FirstFew(things []string) string {
 	const shown = 3
 	if len(things) > shown {
 		return fmt.Sprintf("%s and %d more", strings.Join(things[:shown], ", "), len(things)-shown)
@@ -118,11 +120,11 @@ func Some(things []string) string {
 	return strings.Join(things, ", ")
 }
 
-// Describe is Some for things that name themselves.
+// Describe is FirstFew for things that name themselves.
 func Describe[T fmt.Stringer](things []T) string {
 	var names []string
 	for _, thing := range things {
 		names = append(names, thing.String())
 	}
-	return Some(slices.Compact(names))
+	return FirstFew(slices.Compact(names))
 }

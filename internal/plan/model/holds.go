@@ -126,8 +126,8 @@ func (n *Node) Allocated(unit string, to device.PoolAssignment) bool {
 	})
 }
 
-// ServedElsewhere reports whether another plugin offers f. It tells the policies, unless the plugin has one of
-// their own resource names, which is reported once for the pool.
+// ServedElsewhere reports whether another plugin offers f. It adds a problem for the policies to found, unless the plugin
+// has one of their own resource names, which is reported once for the pool.
 func (n *Node) ServedElsewhere(f *device.Function, policies []string, found *Findings) bool {
 	resource, foreign := n.Foreign[f.Address]
 	reported := n.Usage.ForeignResources[resource] && slices.ContainsFunc(n.Spec.Policies, func(policy v1alpha1.AssignedPolicy) bool {

@@ -1,5 +1,5 @@
-// Package model holds the values that the planner's stages take and return, and the questions about a
-// node that several stages ask. It decides nothing.
+// Package model holds the values that the planner's stages take and return, and answers the questions
+// that several stages ask, such as who holds a device and whether an operation needs approval.
 package model
 
 import (
@@ -10,7 +10,7 @@ import (
 	"riser.io/riser/internal/device"
 )
 
-// Input is all that a plan depends on. Only Inventory and Spec are required, and nothing is modified.
+// Input is all that a plan depends on. Only Inventory and Spec are required, and planning modifies nothing.
 type Input struct {
 	Inventory *device.Inventory
 	Spec      v1alpha1.DeviceNodeSpec
@@ -27,7 +27,7 @@ type Input struct {
 	Attempts map[string]Attempt
 }
 
-// Usage says who else has a hand on the devices.
+// Usage says who else uses or serves the devices.
 type Usage struct {
 	// Unknown says why the kubelet could not be asked. Everything then counts as held.
 	Unknown string

@@ -70,7 +70,7 @@ func applicableOriginals(n *Node) map[device.Ref]Original {
 	for ref, original := range n.State.Originals {
 		f := n.ByRef[ref]
 		otherModel := f != nil && f.ReadError == "" && f.Model() != original.Vendor+":"+original.DeviceID
-		if n.CardAt[ref.Device()] == nil || otherModel || n.Swapped(ref) {
+		if n.CardAt[ref.Device()] == nil || n.ByAddress[ref.Device()] == nil || otherModel || n.Swapped(ref) {
 			continue
 		}
 		original.Fingerprint = cmp.Or(original.Fingerprint, n.ByAddress[ref.Device()].Fingerprint())
@@ -129,13 +129,13 @@ func (n *Node) IsInForce(offer Offer) bool {
 
 // AwaitsRebuild reports whether a unit is part of the layout in force, though it is not on offer.
 func (n *Node) AwaitsRebuild(offer Offer) bool {
-	offOffer := offer.Suspended || offer.BootID != n.Inventory.BootID
-	return offOffer && n.IsInForce(offer)
+	notOffered := offer.Suspended || offer.BootID != n.Inventory.BootID
+	return notOffered && n.IsInForce(offer)
 }
 
-// RebootedInVain reports whether the reboot that Riser asked for has happened. If the node needed
+// RebootedAlready reports whether the reboot that Riser asked for has happened. If the node needed
 // nothing more, the record of that reboot would be gone.
-func (n *Node) RebootedInVain() bool {
+func (n *Node) RebootedAlready() bool {
 	from := n.State.RebootedFrom()
 	return from != "" && from != n.Inventory.BootID
 }

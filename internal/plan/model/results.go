@@ -9,7 +9,7 @@ import (
 	"riser.io/riser/internal/device"
 )
 
-// A card goes through three stages as a Diff, a Verdict and a Course. Each embeds the one before, so a
+// A card goes through three stages as a Diff, a Verdict and a CardSchedule. Each embeds the one before, so a
 // stage can be given only what the stages before it have returned.
 
 // Diff is how a card's hardware stands to both layouts. The diff stage returns one for each card.
@@ -67,34 +67,37 @@ type Loss struct {
 // Gate says whether a card can go to the wanted layout at all.
 type Gate int
 
-// The gates.
+// The gates. A card can be both unreachable and blocked.
 const (
-	Open Gate = iota
+	Open Gate = 0
 	// Unreachable means that the card gets none of the layout, because an essential part cannot be had.
-	Unreachable
+	Unreachable Gate = 1 << iota
 	// Blocked means that no step may be taken, because of who else may be using the card.
 	Blocked
 )
+
+// Is reports whether a card is closed for a reason.
+func (g Gate) Is(reason Gate) bool { return g&reason != 0 }
 
 // Verdict says what may be done to a card, and who has a say. The safety stage returns one for each card.
 type Verdict struct {
 	*Diff
 	Gate Gate
-	// Steps are those to the wanted layout that are allowed, with Disruptive set. Meanwhile are those that the
+	// Steps are those to the wanted layout that are allowed, with Disruptive set. InterimSteps are those that the
 	// card may take while it stays as it is: to be rebuilt after a reboot, or to be cleaned up after a policy.
-	Steps, Meanwhile []device.Step
-	// NeedsSlot is true if the card can reach the wanted layout only with a slot from each of Owners.
+	Steps, InterimSteps []device.Step
+	// NeedsSlot is true if the card can reach the wanted layout only with a slot from each policy in Budgets.
 	NeedsSlot bool
-	Owners    sets.Set[string]
+	Budgets   sets.Set[string]
 	// Held says why the card's change looks like a mistake, if it does.
 	Held string
 }
 
 // Reboot is the case for rebooting the node. The reboot stage returns it.
 type Reboot struct {
-	// Step is set if a reboot would help and is allowed, and Owners are then the policies that it concerns.
-	Step   *device.Step
-	Owners sets.Set[string]
+	// Step is set if a reboot would help and is allowed, and Budgets are then the policies that must have room for it.
+	Step    *device.Step
+	Budgets sets.Set[string]
 	// From is the boot that Riser has asked to end, for as long as that matters.
 	From string
 }
@@ -105,8 +108,8 @@ type Decision struct {
 	Operation *Operation
 	Slot      *v1alpha1.Slot
 	Queue     []Queued
-	// Outgrown is true if the spec has moved on in a way that the operation's slot does not cover.
-	Outgrown bool
+	// ExceedsGrant is true if the spec has moved on in a way that the operation's slot does not cover.
+	ExceedsGrant bool
 }
 
 // Queued is an operation that has not begun, with what it is asked for.
@@ -120,7 +123,7 @@ type Queued struct {
 
 // Grants reports whether the node has the slot for a card's change.
 func (d Decision) Grants(c *Verdict) bool {
-	return d.Slot != nil && d.Operation.Includes(c.Card) && sets.New(d.Operation.Policies...).IsSuperset(c.Owners)
+	return d.Slot != nil && d.Operation.Includes(c.Card) && sets.New(d.Operation.Policies...).IsSuperset(c.Budgets)
 }
 
 // GrantsReboot reports whether the node has the slot for a reboot that it needs.
@@ -128,8 +131,8 @@ func (d Decision) GrantsReboot(r Reboot) bool {
 	return r.Step != nil && d.Slot != nil && d.Operation.Reboots()
 }
 
-// Course is what a card does in this plan.
-type Course struct {
+// CardSchedule is what a card does in this plan.
+type CardSchedule struct {
 	*Verdict
 	// Path is ToWanted if the card moves on, and ToInForce if it keeps serving as it did.
 	Path *Path
@@ -139,12 +142,12 @@ type Course struct {
 	Active, Batch []device.Step
 }
 
-// MovesOn reports whether the card follows the wanted layout.
-func (c *Course) MovesOn() bool { return c.Path == &c.ToWanted }
+// FollowsWanted reports whether the card follows the wanted layout.
+func (c *CardSchedule) FollowsWanted() bool { return c.Path == &c.ToWanted }
 
 // Schedule is what the node does in this plan. The schedule stage returns it.
 type Schedule struct {
-	Cards []*Course
+	Cards []*CardSchedule
 	// Reboot has From set if this plan starts the reboot. RebootFailed is true if the last try failed.
 	Reboot       Reboot
 	RebootFailed bool
@@ -155,8 +158,8 @@ type Schedule struct {
 
 // BringsDriverForVMs reports whether a driver is to be replaced by one under which containers cannot use the GPUs.
 func (s *Schedule) BringsDriverForVMs(d Driver) bool {
-	return d.Changing() && d.Wanted.ForVMs && slices.ContainsFunc(s.Cards, func(c *Course) bool {
-		return c.IsDriver() && c.Vendor == d.Vendor && c.Gate != Unreachable
+	return d.Changing() && d.Wanted.ForVMs && slices.ContainsFunc(s.Cards, func(c *CardSchedule) bool {
+		return c.IsDriver() && c.Vendor == d.Vendor && !c.Gate.Is(Unreachable)
 	})
 }
 

@@ -21,7 +21,7 @@ func describe(n *model.Node, w *model.Wanted, op *model.Operation, now remainder
 			holders = append(holders, holder)
 		}
 	}
-	steps, losses := model.Describe(device.Fold(now.steps)), model.Some(describeLosses(now.cards))
+	steps, losses := model.Describe(device.Fold(now.steps)), model.FirstFew(describeLosses(now.cards))
 	summary := losses + steps
 	switch {
 	case losses != "" && steps != "":

@@ -16,10 +16,10 @@ type Reported struct {
 	Change    v1alpha1.Change
 }
 
-// Current returns the operation under way, unless the spec has outgrown it or it is done.
+// Current returns the operation under way, unless it is done or the spec exceeds its grant.
 // before is what the earlier stages found.
 func Current(n *model.Node, w *model.Wanted, d model.Decision, s *model.Schedule, o *model.Offering, before model.Findings) ([]Reported, model.Findings) {
-	if d.Operation == nil || d.Outgrown {
+	if d.Operation == nil || d.ExceedsGrant {
 		return nil, model.Findings{}
 	}
 	t := tracker{node: n, wanted: w, schedule: s, offering: o, before: before, op: new(*d.Operation)}
@@ -100,7 +100,7 @@ func (t *tracker) remainder() (now remainder) {
 	switch {
 	case op.Reboots() && reboot.Step != nil:
 		now = remainder{steps: []device.Step{*reboot.Step}, open: true, reboots: true, needsSlot: true, failed: t.schedule.RebootFailed}
-	case op.Reboots() && reboot.From != "" && n.RebootedInVain():
+	case op.Reboots() && reboot.From != "" && n.RebootedAlready():
 		// A reboot that did not bring the IOMMU is a failed operation, which keeps its slot.
 		now = remainder{open: true, failed: true}
 	}
@@ -121,7 +121,7 @@ func (t *tracker) remainder() (now remainder) {
 		}
 		expected := own || short
 		comingBack := expected && progress == model.Waiting && !t.leftDriverless(n.Drivers[c.Vendor])
-		now.running = now.running || len(c.Running) > 0 || c.Gate == model.Blocked || comingBack
+		now.running = now.running || len(c.Running) > 0 || c.Gate.Is(model.Blocked) || comingBack
 		now.needsSlot, now.failed = now.needsSlot || c.NeedsSlot, now.failed || progress == model.Failed
 		now.cards, now.steps = append(now.cards, c.Verdict), append(now.steps, c.Steps...)
 		if own {
@@ -137,7 +137,7 @@ func (t *tracker) remainder() (now remainder) {
 
 // hasWork reports whether a policy that is still assigned waits for one of a card's steps. A policy waits
 // for the clean-up after another policy too, if that keeps one of its units withdrawn.
-func (t *tracker) hasWork(c *model.Course) bool {
+func (t *tracker) hasWork(c *model.CardSchedule) bool {
 	assigned := func(f *device.Function) bool { return t.wanted.Assignments[f.Ref()].Resource != "" }
 	return slices.ContainsFunc(c.ToWanted.Steps, func(step device.Step) bool {
 		return !t.node.Policies.CleansUp(step) || slices.ContainsFunc(step.Affects, assigned)

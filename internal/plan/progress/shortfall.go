@@ -51,25 +51,25 @@ func (t *tracker) recordExpectations() {
 }
 
 // expectedUnits returns how many units a device should have on offer in the end.
-func (t *tracker) expectedUnits(c *model.Course, dev *device.Function) (count int) {
+func (t *tracker) expectedUnits(c *model.CardSchedule, dev *device.Function) (count int) {
 	for _, to := range t.offering.Predicted[dev.Address] {
-		if !t.mayLapse(dev, model.PoolOf(to)) {
+		if !t.meantToLose(dev, model.PoolOf(to)) {
 			count++
 		}
 	}
 	// Units that cannot be foreseen must at least come.
 	division, divided := t.wanted.Divisions[dev.Address]
-	unknownSlices := divided && dev.Kind == v1alpha1.KindGPU && c.Gate != model.Unreachable &&
-		len(t.node.PartsUnder(t.wanted.Layout, dev).Functions) == 0 && !t.mayLapse(dev, model.PoolName{Policy: division.Policy, Resource: division.Resource})
+	unknownSlices := divided && dev.Kind == v1alpha1.KindGPU && !c.Gate.Is(model.Unreachable) &&
+		len(t.node.PartsUnder(t.wanted.Layout, dev).Functions) == 0 && !t.meantToLose(dev, model.PoolName{Policy: division.Policy, Resource: division.Resource})
 	if unknownSlices || slices.ContainsFunc(t.wanted.Entries, func(e *model.Entry) bool { return e.Undecided.Has(dev.Address) }) {
 		return max(count, 1)
 	}
 	return count
 }
 
-// mayLapse reports whether an optional pool is meant to lose a GPU with a change of its driver: the
+// meantToLose reports whether an optional pool is meant to lose a GPU with a change of its driver: the
 // policy that installed the driver has left, or the new driver is for the node's pools of virtual GPUs.
-func (t *tracker) mayLapse(dev *device.Function, pool model.PoolName) bool {
+func (t *tracker) meantToLose(dev *device.Function, pool model.PoolName) bool {
 	required := slices.ContainsFunc(t.wanted.Entries, func(e *model.Entry) bool {
 		fallback := e.Optional() && !e.Mode.Passthrough()
 		return e.Name() == pool && !fallback
@@ -77,11 +77,11 @@ func (t *tracker) mayLapse(dev *device.Function, pool model.PoolName) bool {
 	switch driver := t.node.DriverOf(dev); {
 	case required:
 		return false
-	case driver.Wanter == "":
+	case driver.WantedBy == "":
 		return driver.Owner != "" && t.node.Policies.Left(driver.Owner)
 	default:
 		return t.schedule.BringsDriverForVMs(driver) && slices.ContainsFunc(t.wanted.Entries, func(e *model.Entry) bool {
-			virtual := e.VGPU != nil || e.SRIOV != nil
+			virtual := device.RequestOf(e.Pool, 0).ForVMs() || e.SRIOV != nil
 			return virtual && e.Match.Kind == v1alpha1.KindGPU
 		})
 	}
@@ -89,7 +89,7 @@ func (t *tracker) mayLapse(dev *device.Function, pool model.PoolName) bool {
 
 // reportShortfall reports whether a card offers less than the operation was to leave it with. It says so if
 // nothing else explains that.
-func (t *tracker) reportShortfall(c *model.Course, unexplained bool) (short bool) {
+func (t *tracker) reportShortfall(c *model.CardSchedule, unexplained bool) (short bool) {
 	for _, dev := range c.Devices {
 		expected, offered := t.op.Expected[dev.Address], t.offering.Served[dev.Address]
 		// How many partitions a mode gives is the driver's to say, and an older kernel runs out of minors for the last.
@@ -99,7 +99,7 @@ func (t *tracker) reportShortfall(c *model.Course, unexplained bool) (short bool
 		}
 		short = true
 		switch driver := t.node.DriverOf(dev); {
-		case c.AwaitsSlot, c.Gate == model.Blocked, len(c.ToWanted.Steps)+len(c.Running)+len(t.offering.Awaited[c.Card]) > 0:
+		case c.AwaitsSlot, c.Gate.Is(model.Blocked), len(c.ToWanted.Steps)+len(c.Running)+len(t.offering.Awaited[c.Card]) > 0:
 		case t.leftDriverless(driver):
 			t.found.Add(model.Problem(v1alpha1.ReasonDriverFailed,
 				"The node's pools have lost their %s GPUs, as Riser has removed its driver and the host has none of its own. "+

@@ -16,13 +16,13 @@ func Consider(n *model.Node, w *model.Wanted) model.Reboot {
 	if len(w.NeedIOMMU) == 0 {
 		// The devices that the reboot was for may only be late, and must not bring a second one.
 		wantsVFIO := slices.ContainsFunc(w.Entries, func(e *model.Entry) bool { return e.Mode.Passthrough() })
-		if wantsVFIO && n.RebootedInVain() && !iommu.Enabled {
+		if wantsVFIO && n.RebootedAlready() && !iommu.Enabled {
 			return none
 		}
 		return model.Reboot{}
 	}
 	// On OpenShift a reboot is the Machine Config Operator's to make.
-	if iommu.StagedIn == "" || n.RebootedInVain() || len(w.Withheld) > 0 || n.Spec.OpenShift != nil {
+	if iommu.StagedIn == "" || n.RebootedAlready() || len(w.Withheld) > 0 || n.Spec.OpenShift != nil {
 		return none
 	}
 	step, owners := device.RebootStep(iommu.MissingArgument), w.NeedIOMMU.Clone()
@@ -39,5 +39,5 @@ func Consider(n *model.Node, w *model.Wanted) model.Reboot {
 			return none
 		}
 	}
-	return model.Reboot{Step: &step, Owners: owners, From: none.From}
+	return model.Reboot{Step: &step, Budgets: owners, From: none.From}
 }

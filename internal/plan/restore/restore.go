@@ -53,10 +53,10 @@ func Drivers(n *model.Node, s *model.Schedule) map[v1alpha1.Vendor]string {
 		c := s.Cards[n.CardAt[string(vendor)].Index]
 		// The first step also makes a driver that was retained Riser's to remove again.
 		begins := len(c.Running) == 0 && len(c.Active) > 0
-		remains := !c.MovesOn() || len(c.Path.Steps)+len(c.Running) > 0 || d.Installation.Installed != ""
-		switch owned, wanted := d.Owner != "", d.Wanter != "" && c.MovesOn(); {
+		remains := !c.FollowsWanted() || len(c.Path.Steps)+len(c.Running) > 0 || d.Installation.Installed != ""
+		switch owned, wanted := d.Owner != "", d.WantedBy != "" && c.FollowsWanted(); {
 		case wanted && owned, wanted && begins:
-			owners[vendor] = d.Wanter
+			owners[vendor] = d.WantedBy
 		case owned && remains:
 			owners[vendor] = d.Owner
 		}
@@ -71,7 +71,7 @@ type recorder struct {
 }
 
 // carryOver keeps each of a function's recorded settings that has yet to be put back.
-func (r *recorder) carryOver(c *model.Course, ref device.Ref, outstanding map[model.SettingOf]bool) {
+func (r *recorder) carryOver(c *model.CardSchedule, ref device.Ref, outstanding map[model.SettingOf]bool) {
 	n, original, kept := r.node, r.node.Originals[ref], map[device.Setting]model.Saved{}
 	heir, rebound := c.Path.Governed[model.SettingOf{Ref: ref, Setting: device.SettingDriver}]
 	division, divided := r.out[device.Ref(ref.Device())].Settings[device.SettingNumVFs]
@@ -85,7 +85,7 @@ func (r *recorder) carryOver(c *model.Course, ref device.Ref, outstanding map[mo
 			saved.Policy = policy
 		case outstanding[at]:
 		case r.undecided(c, at, outstanding):
-			// What a rebind hides goes to the policy that now wants that rebind, or the policy before it could never leave.
+			// A rebind hides this setting. Charge it to the policy that wants the rebind, so that the one that has left can finish.
 			if rebound && n.Policies.Left(saved.Policy) {
 				saved.Policy = heir
 			}
@@ -103,7 +103,7 @@ func (r *recorder) carryOver(c *model.Course, ref device.Ref, outstanding map[mo
 }
 
 // undecided reports whether it is too early to say that a setting is back as it was found.
-func (r *recorder) undecided(c *model.Course, at model.SettingOf, outstanding map[model.SettingOf]bool) bool {
+func (r *recorder) undecided(c *model.CardSchedule, at model.SettingOf, outstanding map[model.SettingOf]bool) bool {
 	n, f := r.node, r.node.ByRef[at.Ref]
 	switch {
 	case len(c.Running) > 0 || n.ByAddress[at.Ref.Device()].ReadError != "":
@@ -112,7 +112,7 @@ func (r *recorder) undecided(c *model.Course, at model.SettingOf, outstanding ma
 		return false
 	case f.Parent != nil && outstanding[model.SettingOf{Ref: f.Parent.Ref(), Setting: device.SettingNumVFs}]:
 		return true // The VF is due to go, but another policy may keep it first.
-	case at.Setting == device.SettingDriver && n.LeftToKernel(f) && n.DriverOf(f).Allowed != "":
+	case at.Setting == device.SettingDriver && n.AwaitsDefaultDriver(f) && n.DriverOf(f).Allowed != "":
 		return true // Riser's driver may be loaded already, and then takes no GPU by itself.
 	}
 	if n.Vendors.Spec(at.Setting).DividesGPU() {
@@ -142,11 +142,8 @@ func (r *recorder) undecided(c *model.Course, at model.SettingOf, outstanding ma
 	return f.ReadError != "" || outstanding[driver] || hidden
 }
 
-// A GPU's driver comes and goes by Riser's own doing, so the driver that Restore binds the GPU to is not
-// always the one that it was seen on. Its original is then device.DriverDefault.
-
 // outlivesItsDriver reports whether a GPU was found as the kernel had left it, with a driver or for
-// want of one, and its vendor's driver is now coming or going.
+// want of one, and its vendor's driver is now coming or going. Restore then leaves the choice of driver to the kernel.
 func outlivesItsDriver(n *model.Node, ref device.Ref) bool {
 	f, found := n.ByRef[ref], n.Originals[ref].Settings
 	driver := found[device.SettingDriver].Value

@@ -8,7 +8,7 @@ import (
 )
 
 // saveFor records what a card's active steps are about to change.
-func (r *recorder) saveFor(c *model.Course) {
+func (r *recorder) saveFor(c *model.CardSchedule) {
 	n := r.node
 	served := slices.ContainsFunc(c.ToInForce.Units, func(f *device.Function) bool {
 		offer := n.State.Offers[f.Address]

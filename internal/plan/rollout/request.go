@@ -39,7 +39,7 @@ func requests(n *model.Node, cards []*model.Verdict, reboot model.Reboot) (all [
 		if !c.NeedsSlot {
 			continue
 		}
-		r, digest := newRequest(n, c.Owners), target(n, c)
+		r, digest := newRequest(n, c.Budgets), target(n, c)
 		r.cards, r.held = []*model.Verdict{c}, c.Held
 		for _, key := range c.Keys {
 			r.targets[key] = digest
@@ -52,7 +52,7 @@ func requests(n *model.Node, cards []*model.Verdict, reboot model.Reboot) (all [
 		all = append(all, r)
 	}
 	if reboot.Step != nil {
-		r := newRequest(n, reboot.Owners)
+		r := newRequest(n, reboot.Budgets)
 		r.targets[model.RebootTarget] = reboot.Step.Value
 		all = append(all, r)
 	}
@@ -68,8 +68,8 @@ func (r *request) absorb(other *request) {
 	maps.Copy(r.links, other.links)
 }
 
-// paidBy reports whether all of the request's policies are among an operation's.
-func (r *request) paidBy(op *model.Operation) bool {
+// withinPolicies reports whether all of the request's policies are among an operation's.
+func (r *request) withinPolicies(op *model.Operation) bool {
 	return sets.New(op.Policies...).IsSuperset(r.policies)
 }
 
@@ -79,7 +79,7 @@ func (r *request) coveredBy(op *model.Operation) bool {
 			return false
 		}
 	}
-	return r.paidBy(op)
+	return r.withinPolicies(op)
 }
 
 // grouped joins the requests that share a policy or a pool. The others stay apart, so that a policy

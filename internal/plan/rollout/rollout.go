@@ -35,7 +35,7 @@ func Decide(n *model.Node, w *model.Wanted, cards []*model.Verdict, reboot model
 		return mayBegin && n.Policies.SlotFor(&q.Operation) != nil && !n.Policies.AwaitApproval(&q.Operation)
 	})
 	if i >= 0 && n.Usage.Unknown == "" {
-		d.Operation, d.Outgrown = new(d.Queue[i].Operation), false
+		d.Operation, d.ExceedsGrant = new(d.Queue[i].Operation), false
 		d.Operation.Phase, d.Queue = v1alpha1.ChangeDraining, slices.Delete(d.Queue, i, i+1)
 	}
 	if d.Operation != nil {
@@ -54,21 +54,21 @@ func extend(n *model.Node, w *model.Wanted, op *model.Operation, asked []*reques
 	own := newRequest(n, nil)
 	for _, r := range asked {
 		inScope := slices.ContainsFunc(r.cards, func(c *model.Verdict) bool { return overlaps(n, op, c) })
-		samePolicies, sameReboot := r.paidBy(op) && r.held == "", r.reboots() && op.Reboots()
+		samePolicies, sameReboot := r.withinPolicies(op) && r.held == "", r.reboots() && op.Reboots()
 		if inScope || samePolicies || sameReboot {
 			own.absorb(r)
 		} else {
 			others = append(others, r)
 		}
 	}
-	newlyHeld, needsOwnGrant := own.held != "" && op.Held == "", own.held != "" || !own.paidBy(op)
+	newlyHeld, needsOwnGrant := own.held != "" && op.Held == "", own.held != "" || !own.withinPolicies(op)
 	switch canKeep := n.Policies.CanKeepToGrant(op); {
 	case canKeep && refusesEdit(n, w, op):
-		return model.Decision{Operation: op, Outgrown: true}, others
+		return model.Decision{Operation: op, ExceedsGrant: true}, others
 	case own.coveredBy(op) && !newlyHeld:
 		return model.Decision{Operation: op}, others
 	case canKeep && needsOwnGrant:
-		return model.Decision{Operation: op, Outgrown: true, Queue: []model.Queued{queue(n, own, op)}}, others
+		return model.Decision{Operation: op, ExceedsGrant: true, Queue: []model.Queued{queue(n, own, op)}}, others
 	default:
 		next := queue(n, own, op).Operation
 		next.Phase, next.Granted, next.Expected, next.Refused = op.Phase, op.Granted, op.Expected, op.Refused

@@ -23,10 +23,10 @@ func (k *checker) guardOperation() {
 		}
 		for policy := range c.Initiators {
 			// One of the operation's policies may also have made way for a policy that it overrode.
-			gotWay := edited && !policies.IsDefault(policy)
-			if isNew := gotWay || policies.Edited(op, policy); isNew && !slices.Contains(op.Policies, policy) {
+			unblocked := edited && !policies.IsDefault(policy)
+			if isNew := unblocked || policies.Edited(op, policy); isNew && !slices.Contains(op.Policies, policy) {
 				k.requireSlot(c, c.Steps...)
-				c.Owners.Insert(policy)
+				c.Budgets.Insert(policy)
 			}
 		}
 		if policies.AwaitApproval(op) && op.Includes(c.Card) && len(c.Steps) > 0 {
@@ -45,7 +45,7 @@ func (k *checker) holdEdits() {
 			underWay := editsOperation && op.Includes(c.Card)
 			if wanted || underWay {
 				k.requireSlot(c, c.Steps...)
-				c.Owners.Insert(policy)
+				c.Budgets.Insert(policy)
 				c.Held = reasons[policy]
 			}
 		}

@@ -68,7 +68,7 @@ func (k *checker) cannotWork(c *model.Verdict, steps []device.Step) bool {
 	refused := k.wanted.Refused[c.Index]
 	if c.IsDriver() {
 		for _, f := range k.node.Driven(c.Vendor) {
-			if driven := k.cardOf(f); driven.Gate == model.Unreachable {
+			if driven := k.cardOf(f); driven.Gate.Is(model.Unreachable) {
 				refused = refused.Union(k.wanted.Refused[driven.Index])
 			}
 		}
@@ -84,7 +84,7 @@ func (k *checker) reportTies() {
 	for _, tie := range k.wanted.Ties {
 		firstWaits := slices.ContainsFunc(k.cards, func(c *model.Verdict) bool {
 			concerned := tie.Card == nil || tie.Card == c.Card
-			return concerned && c.Gate == model.Unreachable && c.Initiators.Has(tie.First)
+			return concerned && c.Gate.Is(model.Unreachable) && c.Initiators.Has(tie.First)
 		})
 		between := pair{tie.Second, tie.First}
 		if firstWaits {
@@ -100,6 +100,6 @@ func (k *checker) reportTies() {
 	for _, between := range pairs {
 		k.found.Add(model.Problem(v1alpha1.ReasonPolicyConflict,
 			"Policy %s disagrees with policy %s, which has the same priority, about %s. Nothing is taken from either. "+
-				"Give one of them a higher spec.priority, or make them agree.", between.waiting, between.other, model.Some(subjects[between])), between.waiting)
+				"Give one of them a higher spec.priority, or make them agree.", between.waiting, between.other, model.FirstFew(subjects[between])), between.waiting)
 	}
 }

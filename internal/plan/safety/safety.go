@@ -16,7 +16,7 @@ import (
 func Check(n *model.Node, w *model.Wanted, diffs []*model.Diff) ([]*model.Verdict, model.Findings) {
 	k := checker{node: n, wanted: w, begun: n.State.Begun()}
 	for _, d := range diffs {
-		k.cards = append(k.cards, &model.Verdict{Diff: d, Owners: sets.New[string]()})
+		k.cards = append(k.cards, &model.Verdict{Diff: d, Budgets: sets.New[string]()})
 	}
 	for _, c := range k.cards {
 		k.judge(c)
@@ -39,14 +39,22 @@ type checker struct {
 func (k *checker) cardOf(f *device.Function) *model.Verdict { return k.cards[k.node.CardOf(f).Index] }
 
 func (k *checker) judge(c *model.Verdict) {
-	steps := slices.Clone(c.ToWanted.Steps)
+	steps, inForce := slices.Clone(c.ToWanted.Steps), model.KeysOf(c.ToInForce.Steps)
 	for i, step := range steps {
-		suspended := k.suspendedBy(c, step)
+		// After a reboot nothing is on offer yet, but only what stood before the reboot comes back unasked.
+		var suspended sets.Set[string]
+		if !inForce.Has(step.Key()) {
+			suspended = k.suspendedBy(step)
+		}
 		dropsHostsLink := onHostsCard(step) && !c.Rebuilds.Has(step.Key())
 		steps[i].Disruptive = k.disturbs(step, k.wanted.Layout) || k.replacesDriver(step) || dropsHostsLink || len(suspended) > 0
-		c.Owners = c.Owners.Union(suspended)
+		c.Budgets = c.Budgets.Union(suspended)
 	}
-	blocked := k.mustLeaveAlone(c)
+	if k.mustLeaveAlone(c) {
+		c.Gate = model.Blocked
+	} else {
+		c.InterimSteps = k.interimSteps(c)
+	}
 	for _, step := range steps {
 		switch why := k.forbidden(step); {
 		case why == nil || len(c.Running) > 0:
@@ -56,14 +64,11 @@ func (k *checker) judge(c *model.Verdict) {
 			c.Refuse(&k.found, model.About(*why, step.Policy))
 		}
 	}
-	if blocked {
-		c.Gate = model.Blocked
-		return
-	}
-	c.Meanwhile = k.meanwhile(c)
 	allowed := model.Without(steps, k.isForbidden)
 	if divisions(allowed) < divisions(steps) || k.cannotWork(c, allowed) {
-		c.Gate = model.Unreachable
+		c.Gate |= model.Unreachable
+	}
+	if c.Gate != model.Open {
 		return
 	}
 	c.Steps = allowed
@@ -75,15 +80,15 @@ func (k *checker) judge(c *model.Verdict) {
 	// A loss needs a slot from the policy that has the unit, and from those that get it.
 	for _, loss := range c.Losses {
 		k.requireSlot(c)
-		c.Owners.Insert(loss.Assignment.Policy).Insert(loss.Displacers...)
+		c.Budgets.Insert(loss.Assignment.Policy).Insert(loss.Displacers...)
 		if next, kept := k.wanted.Assignments[loss.Ref]; kept {
-			c.Owners.Insert(next.Policy)
+			c.Budgets.Insert(next.Policy)
 		}
 	}
 }
 
-// meanwhile returns the steps that a card may take while it keeps serving as it did.
-func (k *checker) meanwhile(c *model.Verdict) []device.Step {
+// interimSteps returns the steps that a card may take while it keeps serving as it did.
+func (k *checker) interimSteps(c *model.Verdict) []device.Step {
 	harmless := model.Without(model.Without(c.ToInForce.Steps, k.isForbidden), func(step device.Step) bool {
 		dropsHostsLink := step.Restoring && onHostsCard(step)
 		return dropsHostsLink || k.disturbs(step, k.node.InForce)
@@ -91,17 +96,14 @@ func (k *checker) meanwhile(c *model.Verdict) []device.Step {
 	return slices.DeleteFunc(harmless, func(step device.Step) bool { return step.Restoring && !k.node.Policies.CleansUp(step) })
 }
 
-// suspendedBy returns the policies whose suspended units a step would keep away. After a reboot nothing
-// is on offer yet, but only what stood before the reboot comes back unasked.
-func (k *checker) suspendedBy(c *model.Verdict, step device.Step) sets.Set[string] {
+// suspendedBy returns the policies whose suspended units a step would keep away.
+func (k *checker) suspendedBy(step device.Step) sets.Set[string] {
 	policies, reached := sets.New[string](), step.Affects
 	if step.Spec.Divides() {
 		reached = step.Touches()
 	}
-	if !c.Rebuilds.Has(step.Key()) {
-		for _, f := range reached {
-			policies.Insert(k.cardOf(f).Suspended.UnsortedList()...)
-		}
+	for _, f := range reached {
+		policies.Insert(k.cardOf(f).Suspended.UnsortedList()...)
 	}
 	return policies
 }
@@ -144,23 +146,23 @@ func (k *checker) requireSlot(c *model.Verdict, steps ...device.Step) {
 	n := k.node
 	c.NeedsSlot = true
 	for _, step := range steps {
-		c.Owners.Insert(step.Policy)
+		c.Budgets.Insert(step.Policy)
 		for _, f := range step.Affects {
 			if offer, ok := n.State.Offers[f.Address]; ok && !n.Policies.Retained(offer.Assignment.Policy) {
-				c.Owners.Insert(offer.Assignment.Policy)
+				c.Budgets.Insert(offer.Assignment.Policy)
 			}
 			for _, h := range n.Holds[f.Address] {
 				if offer, ok := n.State.Offers[h.Unit]; ok {
-					c.Owners.Insert(offer.Assignment.Policy)
+					c.Budgets.Insert(offer.Assignment.Policy)
 				}
 			}
 			if to, ok := k.wanted.Assignments[f.Ref()]; ok {
-				c.Owners.Insert(to.Policy)
+				c.Budgets.Insert(to.Policy)
 			}
 		}
 		for _, f := range c.ToWanted.Units {
 			if step.Spec.Divides() && f.Parent == step.Function {
-				c.Owners.Insert(k.wanted.Assignments[f.Ref()].Policy)
+				c.Budgets.Insert(k.wanted.Assignments[f.Ref()].Policy)
 			}
 		}
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // report says which of a card's steps have failed, and what the card is doing or waiting for.
-func (s *scheduler) report(c *model.Course) {
+func (s *scheduler) report(c *model.CardSchedule) {
 	for _, step := range slices.Concat(c.Running, c.Active) {
 		// A step that has a holder is not tried again, so its last failure must not stop the drain.
 		if len(s.node.HoldersOf(c.Path.Layout, step)) == 0 && s.reportFailure(step) {

@@ -14,9 +14,9 @@ import (
 func Steps(n *model.Node, w *model.Wanted, cards []*model.Verdict, reboot model.Reboot, d model.Decision) (*model.Schedule, model.Findings) {
 	s := scheduler{node: n, wanted: w, decision: d, out: &model.Schedule{Reboot: reboot, Withdrawn: sets.New[device.Ref]()}}
 	for _, v := range cards {
-		c := &model.Course{Verdict: v, Path: &v.ToWanted, Active: v.Steps, AwaitsSlot: v.NeedsSlot && !d.Grants(v)}
+		c := &model.CardSchedule{Verdict: v, Path: &v.ToWanted, Active: v.Steps, AwaitsSlot: v.NeedsSlot && !d.Grants(v)}
 		if c.Gate != model.Open || c.AwaitsSlot {
-			c.Path, c.Active = &v.ToInForce, v.Meanwhile
+			c.Path, c.Active = &v.ToInForce, v.InterimSteps
 		}
 		s.out.Cards = append(s.out.Cards, c)
 	}
@@ -51,12 +51,12 @@ type scheduler struct {
 	found    model.Findings
 }
 
-func (s *scheduler) cardOf(f *device.Function) *model.Course {
+func (s *scheduler) cardOf(f *device.Function) *model.CardSchedule {
 	return s.out.Cards[s.node.CardOf(f).Index]
 }
 
 // batch returns those of a card's active steps that can start now.
-func (s *scheduler) batch(c *model.Course) []device.Step {
+func (s *scheduler) batch(c *model.CardSchedule) []device.Step {
 	n := s.node
 	awaitsApproval := c.NeedsSlot && !c.AwaitsSlot && n.Policies.AwaitApproval(s.decision.Operation)
 	if len(c.Running) > 0 || awaitsApproval {
@@ -89,7 +89,7 @@ func (s *scheduler) driverMustWait(step device.Step) bool {
 // back to its driver, and may turn out to be a member.
 func (s *scheduler) fabricMayGrow(step device.Step) bool {
 	n := s.node
-	return step.Spec.Scope == device.ScopeFabric && slices.ContainsFunc(s.out.Cards, func(c *model.Course) bool {
+	return step.Spec.Scope == device.ScopeFabric && slices.ContainsFunc(s.out.Cards, func(c *model.CardSchedule) bool {
 		return slices.ContainsFunc(c.Steps, func(other device.Step) bool {
 			allowed := !other.Disruptive || !c.AwaitsSlot
 			return other.Action == device.ActionBindDriver && n.Vendors.Of(other.Function) == n.Vendors.Of(step.Function) &&
@@ -100,7 +100,7 @@ func (s *scheduler) fabricMayGrow(step device.Step) bool {
 
 // awaitsReadBack reports whether a step would take a GPU from its driver before its division has
 // been seen to be back, which only that driver can show.
-func awaitsReadBack(c *model.Course, step device.Step) bool {
+func awaitsReadBack(c *model.CardSchedule, step device.Step) bool {
 	return step.RestoresNonHostDriver() && slices.ContainsFunc(c.Active, func(other device.Step) bool {
 		return other.Spec.DividesGPU() && slices.Contains(other.Touches(), step.Function)
 	})
