@@ -51,11 +51,11 @@ func describe(faults []v1alpha1.DeviceFault) string {
 	if len(faults) == 0 {
 		return ""
 	}
-	message := "Unhealthy: " + strings.Join(devicesOf(faults), ", ") + "."
+	sentences := []string{"Unhealthy: " + strings.Join(devicesOf(faults), ", ") + "."}
 	for i, fault := range faults {
 		if !slices.ContainsFunc(faults[:i], func(f v1alpha1.DeviceFault) bool { return f.Device == fault.Device && f.Code == fault.Code }) {
-			message += " " + checks.Fault(fault)
+			sentences = append(sentences, checks.Fault(fault))
 		}
 	}
-	return checks.Clip(message)
+	return checks.Clip(strings.Join(sentences, " "))
 }
