@@ -9,6 +9,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/gpu"
+	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/timelimit"
 )
@@ -138,7 +139,14 @@ func (s *Scanner) observe(
 	// The session gets copies, as its call may outlast the scan that goes on to fill in the originals.
 	copies := make([]*device.Function, len(gpus))
 	for i, f := range gpus {
-		copies[i] = new(*f)
+		if copies[i] = new(*f); f.ReadError == "" {
+			continue
+		}
+		// A blocked unbind holds the lock that driver_override needs, but the driver link can still be read.
+		// Once that link has gone, the session can watch the other GPUs again.
+		if driver, err := host.LinkName(s.limited, pci.Path(f.Address, "driver")); err == nil {
+			copies[i].Driver = driver
+		}
 	}
 	found, err := timelimit.Call(s.slowLimit, string(vendor), func() (device.Observation, error) {
 		if _, live := s.host.(host.Machine); live && goal.Use != device.UseInspect {
