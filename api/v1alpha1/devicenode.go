@@ -363,6 +363,9 @@ type Problem struct {
 	// +listType=atomic
 	// +optional
 	Policies []string `json:"policies,omitempty"`
+	// ResourceName is the pool that the problem is about, if it is about just one.
+	// +optional
+	ResourceName string `json:"resourceName,omitempty"`
 }
 
 // Same reports whether two problems say the same.

@@ -159,7 +159,7 @@ func (n *node) apply(step device.Step) error {
 	case step.Spec.DividesGPU():
 		return n.scanner.Session(step.Vendor).Apply(context.Background(), step)
 	default:
-		if session := n.scanner.Session(step.Function); session != nil {
+		if session := n.scanner.Session(step.Vendor); session != nil {
 			defer session.Release(step.Function.Address)()
 		}
 		return family.All().Apply(context.Background(), n.machine, step)

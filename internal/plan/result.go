@@ -112,13 +112,17 @@ func (r *results) problems() (problems, pending []v1alpha1.Problem) {
 	var all []v1alpha1.Problem
 	places := map[string]int{}
 	for _, p := range r.found.Problems {
-		switch i, seen := places[p.Message]; {
-		case !seen:
+		i, seen := places[p.Message]
+		if !seen {
 			places[p.Message], all = len(all), append(all, p)
-		case len(p.Policies) == 0 || len(all[i].Policies) == 0:
+			continue
+		}
+		if p.ResourceName != all[i].ResourceName {
+			p.ResourceName = ""
+		}
+		concernsAll := len(p.Policies) == 0 || len(all[i].Policies) == 0
+		if all[i] = model.About(p, all[i].Policies...); concernsAll {
 			all[i].Policies = nil
-		default:
-			all[i] = model.About(p, all[i].Policies...)
 		}
 	}
 	for _, p := range all {

@@ -2506,6 +2506,10 @@ spec:
                       description: Reason is the machine-readable cause of a condition
                         or a problem.
                       type: string
+                    resourceName:
+                      description: ResourceName is the pool that the problem is about,
+                        if it is about just one.
+                      type: string
                   required:
                   - message
                   - reason

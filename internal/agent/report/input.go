@@ -19,13 +19,15 @@ func Input(status *v1alpha1.DeviceNodeStatus, vendors device.Vendors) plan.Input
 			Families: family.All(), Vendors: vendors, BootID: status.Agent.BootID, Host: status.Host, Drivers: status.Drivers,
 		},
 		State: plan.State{
-			Originals: map[device.Ref]plan.Original{},
-			Divisions: map[string]device.Division{},
-			Offers:    map[string]plan.Offer{},
+			Originals: map[device.Ref]plan.Original{}, Divisions: map[string]device.Division{}, Offers: map[string]plan.Offer{},
+			Drivers: map[v1alpha1.Vendor]string{}, Quarantines: map[string]plan.Quarantine{},
 		},
 	}
-	restoreDrivers(&in)
-	in.State.Quarantines = map[string]plan.Quarantine{}
+	for _, driver := range status.Drivers {
+		if driver.Policy != "" {
+			in.State.Drivers[driver.Vendor] = driver.Policy
+		}
+	}
 	for _, q := range status.Quarantined {
 		in.State.Quarantines[q.Name] = plan.Quarantine{Device: q.Device, Unmatched: q.Unmatched}
 	}

@@ -74,16 +74,6 @@ func driversOf(inv *device.Inventory, stored plan.State) []v1alpha1.DriverStatus
 	return drivers
 }
 
-// restoreDrivers remembers which of the node's drivers are Riser's.
-func restoreDrivers(in *plan.Input) {
-	in.State.Drivers = map[v1alpha1.Vendor]string{}
-	for _, driver := range in.Inventory.Drivers {
-		if driver.Policy != "" {
-			in.State.Drivers[driver.Vendor] = driver.Policy
-		}
-	}
-}
-
 func divisionOf(f *device.Function, stored plan.State) *v1alpha1.Division {
 	division, divided := stored.Divisions[f.Address]
 	if !divided {

@@ -124,7 +124,7 @@ func servedByAnother(state checks.State, resource string) bool {
 	status := &state.DeviceNode.Status
 	if slices.ContainsFunc(status.Pools, func(p v1alpha1.PoolStatus) bool { return p.ResourceName == resource }) {
 		return slices.ContainsFunc(status.Problems, func(p v1alpha1.Problem) bool {
-			return p.Reason == v1alpha1.ReasonForeignOwner && names(p, resource)
+			return p.Reason == v1alpha1.ReasonForeignOwner && p.ResourceName == resource
 		})
 	}
 	allocatable := state.Node.Status.Allocatable[corev1.ResourceName(resource)]

@@ -3,7 +3,6 @@ package preview
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/deviceclass"
@@ -44,16 +43,9 @@ func (n *Node) fills(policy, resource string) bool {
 	})
 }
 
-// explains reports whether one of the planner's problems may be why a pool is empty: a problem that
-// names the pool, or that names no pool at all.
+// explains reports whether one of the planner's problems may be why a pool is empty.
 func (n *Node) explains(resource string) bool {
-	return slices.ContainsFunc(n.Plan.Problems, func(problem v1alpha1.Problem) bool {
-		return names(problem, resource) || !slices.ContainsFunc(n.Pools, func(p Pool) bool { return names(problem, p.ResourceName) })
-	})
-}
-
-func names(problem v1alpha1.Problem, resource string) bool {
-	return slices.ContainsFunc(strings.Fields(problem.Message), func(word string) bool { return strings.TrimRight(word, ".,:;") == resource })
+	return slices.ContainsFunc(n.Plan.Problems, func(p v1alpha1.Problem) bool { return p.ResourceName == resource || p.ResourceName == "" })
 }
 
 func (n *Node) advice(policy string) string {

@@ -65,7 +65,7 @@ func (a *advertiser) counts(c *model.CardSchedule, f *device.Function, to device
 			c.Refuse(&a.found, model.About(model.Unresponsive(f), to.Policy))
 		}
 	case err != nil:
-		c.Refuse(&a.found, model.About(model.MissingFiles(f, to, err), to.Policy))
+		c.Refuse(&a.found, model.MissingFiles(f, to, err))
 	case unit.Unhealthy != "":
 		a.reportFaults(f, to.Resource, a.node.Health.UnitFaults(f, to)...)
 	default:

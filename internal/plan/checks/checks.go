@@ -23,9 +23,9 @@ func Minimums(n *model.Node, w *model.Wanted, o *model.Offering, partial bool) (
 	for _, e := range w.Entries {
 		known := !partial && n.Usage.Unknown == "" && !w.Withheld.Has(e.ResourceName)
 		if count := o.Pool(e).Count; known && e.MinPerNode != nil && count < int(*e.MinPerNode) {
-			found.Add(model.Problem(v1alpha1.ReasonInsufficientDevices,
+			found.Add(e.Blame(model.Problem(v1alpha1.ReasonInsufficientDevices,
 				"%s has %d healthy units, and policy %s asks for %d. Repair the missing devices, widen the match, or lower minPerNode.",
-				e.ResourceName, count, e.Policy, *e.MinPerNode), e.Policy)
+				e.ResourceName, count, e.Policy, *e.MinPerNode)))
 		}
 	}
 	return found
@@ -52,9 +52,9 @@ func Host(n *model.Node, w *model.Wanted, o *model.Offering) (found model.Findin
 			parameter = 1
 		}
 		found.Poll = true
-		found.Add(model.Problem(v1alpha1.ReasonRDMAModeMismatch,
+		found.Add(e.Blame(model.Problem(v1alpha1.ReasonRDMAModeMismatch,
 			"The %s needs the RDMA mode %s, and the node has %s. Run `echo options ib_core netns_mode=%d > /etc/modprobe.d/ib_core.conf` on it, and reboot.",
-			e, e.RDMAMode, host.RDMAMode, parameter), e.Policy)
+			e, e.RDMAMode, host.RDMAMode, parameter)))
 	}
 	return found
 }

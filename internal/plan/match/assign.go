@@ -78,7 +78,7 @@ func (a assigner) matches(e *entry, f *device.Function) bool {
 	if vendor := a.node.Vendors.Of(f); vendor != nil {
 		fits = vendor.Fits(e.request, f)
 	}
-	if !e.vfs.contains(f.Index) || !fits || !e.selector.matches(ids) || !e.selector.specificEnough(ids) || boundToOtherDriver(a.node, e, f) {
+	if !e.takesVF(f.Index) || !fits || !e.selector.matches(ids) || !e.selector.specificEnough(ids) || boundToOtherDriver(a.node, e, f) {
 		return false
 	}
 	if len(e.Match.Drivers) > 0 && f.Predicted && ids[0].driver == "" {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/cpuset"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -16,8 +17,9 @@ import (
 type entry struct {
 	*model.Entry
 	selector selector
-	vfs      vfRanges
 	request  device.DivisionRequest
+	// vfs holds the indexes in sriov.vfs, which has the format of a Linux CPU list.
+	vfs cpuset.CPUSet
 
 	// refused holds the addresses of the cards that the pool may not divide.
 	refused sets.Set[string]
@@ -43,6 +45,8 @@ func (e *entry) numVFs() (count int, divides bool) {
 	}
 	return int(*e.SRIOV.NumVFs), true
 }
+
+func (e *entry) takesVF(index int) bool { return e.vfs.IsEmpty() || e.vfs.Contains(index) }
 
 func assignmentTo(e *model.Entry) device.PoolAssignment {
 	to := device.PoolAssignment{
@@ -101,7 +105,7 @@ func (b *builder) dropEntry(e, first *entry, why string) {
 	b.conflicts.record(e.Policy, first.Policy, nil, "the name "+e.ResourceName)
 	// An optional pool is a fallback, which other policies are meant to override.
 	if !e.Optional() {
-		b.found.Add(conflict, e.Policy)
+		b.found.Add(e.Blame(conflict))
 	}
 }
 
@@ -121,7 +125,7 @@ func (e *entry) prepare(first *entry) string {
 		return ""
 	}
 	var err error
-	if e.vfs, err = parseVFRanges(e.SRIOV.VFs); err != nil {
+	if e.vfs, err = cpuset.Parse(e.SRIOV.VFs); err != nil {
 		return "sriov.vfs: " + err.Error()
 	}
 	return ""

@@ -119,7 +119,7 @@ func (b *builder) follow(dev *device.Function, decision device.Decision) {
 			b.conflicts.record(e.Policy, b.entries[*refusal.Winner].Policy, n.CardOf(dev), fmt.Sprint("the division of ", dev))
 		case refusal.Winner != nil:
 			why.Reason = v1alpha1.ReasonPoolConflict
-			b.found.Add(why, e.Policy)
+			b.found.Add(e.Blame(why))
 		case len(dev.GPU.Settings) == 0 && !e.selector.names(lineage(n, dev)):
 			e.passedOver = append(e.passedOver, why)
 		default:

@@ -51,7 +51,7 @@ type builder struct {
 func (b *builder) refuse(f *device.Function, e *entry, why v1alpha1.Problem) {
 	c := b.node.CardOf(f)
 	b.wanted.Refused[c.Index].Insert(e.Policy)
-	b.found.Refuse(c, model.About(why, e.Policy))
+	b.found.Refuse(c, e.Blame(why))
 }
 
 // refuseEverywhere is refuse for a pool that can have no device at all.
@@ -59,7 +59,7 @@ func (b *builder) refuseEverywhere(e *entry, why v1alpha1.Problem) {
 	for _, refused := range b.wanted.Refused {
 		refused.Insert(e.Policy)
 	}
-	b.found.Add(why, e.Policy)
+	b.found.Add(e.Blame(why))
 }
 
 // withhold withholds each pool that another plugin serves, or whose held IDs cannot all be placed: any of
@@ -97,11 +97,11 @@ func (b *builder) withhold() {
 func (b *builder) withholdPool(resource string, why v1alpha1.Problem) {
 	for _, e := range b.entries {
 		if e.ResourceName == resource {
-			why = model.About(why, e.Policy)
+			why = e.Blame(why)
 		}
 	}
 	b.wanted.Withheld.Insert(resource)
-	b.found.Poll = true
+	why.ResourceName, b.found.Poll = resource, true
 	b.found.Add(why)
 }
 
@@ -117,7 +117,7 @@ func (b *builder) explainEmptyPools() {
 	for _, e := range b.entries {
 		for _, why := range e.passedOver {
 			if !filled.Has(e.ResourceName) && !e.Optional() {
-				b.found.Add(why, e.Policy)
+				b.found.Add(e.Blame(why))
 			}
 		}
 	}

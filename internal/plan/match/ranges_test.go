@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/property"
 )
 
@@ -23,17 +24,20 @@ func TestRangesHoldExactlyTheirIndexes(t *testing.T) {
 				want[i] = true
 			}
 		}
-		ranges, err := parseVFRanges(strings.Join(parts, ","))
-		require.NoError(t, err)
+		e := withVFs(strings.Join(parts, ","))
+		require.Empty(t, e.prepare(e))
 		for i := range 42 {
-			require.Equal(t, want[i], ranges.contains(i), "index %d", i)
+			require.Equal(t, want[i], e.takesVF(i), "index %d", i)
 		}
 	})
 }
 
-func TestMalformedRangesAreRefused(t *testing.T) {
-	for _, text := range []string{"3-1", "-1", "1-", "1,,2", "a", "1-2-3", " 1", "+1", "99999"} {
-		_, err := parseVFRanges(text)
-		require.Error(t, err, text)
-	}
+// The CRD's pattern refuses every other kind of malformed range.
+func TestAFallingRangeIsRefused(t *testing.T) {
+	e := withVFs("0,3-1")
+	require.Contains(t, e.prepare(e), `sriov.vfs: invalid range "3-1"`)
+}
+
+func withVFs(indexes string) *entry {
+	return newEntry("p", v1alpha1.Pool{ResourceName: "example.com/x", SRIOV: &v1alpha1.SRIOV{VFs: indexes}}, 0)
 }

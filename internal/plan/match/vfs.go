@@ -160,7 +160,7 @@ func (b *builder) takeDriverVFs(e *entry, dev *device.Function) {
 	case b.node.DriverOf(dev).Changing():
 		b.found.Partial = true
 		for i := min(count, dev.NumVFs()); i < max(count, dev.NumVFs()); i++ {
-			if e.vfs.contains(i) {
+			if e.takesVF(i) {
 				vfs.Gain += cmp.Compare(count, dev.NumVFs())
 			}
 		}

@@ -108,7 +108,8 @@ func Unresponsive(f *device.Function) v1alpha1.Problem {
 
 // MissingFiles says that a function lacks a file which its pool's pods need.
 func MissingFiles(f *device.Function, to device.PoolAssignment, err error) v1alpha1.Problem {
-	return Problem(v1alpha1.ReasonDeviceNodeMissing, "%s cannot join %s: %v.", f, to.Resource, err)
+	message := fmt.Sprintf("%s cannot join %s: %v.", f, to.Resource, err)
+	return v1alpha1.Problem{Reason: v1alpha1.ReasonDeviceNodeMissing, Message: message, Policies: []string{to.Policy}, ResourceName: to.Resource}
 }
 
 // FirstFew lists the first few of many things.

@@ -49,6 +49,12 @@ type Entry struct {
 
 func (e *Entry) String() string { return fmt.Sprintf("pool %s of policy %s", e.ResourceName, e.Policy) }
 
+// Blame makes a problem that of the entry's pool and policy.
+func (e *Entry) Blame(p v1alpha1.Problem) v1alpha1.Problem {
+	p.ResourceName = e.ResourceName
+	return About(p, e.Policy)
+}
+
 // Name returns the entry's part of its pool.
 func (e *Entry) Name() PoolName { return PoolName{e.Policy, e.ResourceName} }
 
