@@ -12,6 +12,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/plan"
 )
 
@@ -28,7 +29,30 @@ type Instances map[types.NamespacedName]*virtv1.VirtualMachineInstance
 // AffectsPods reports whether any node's plan depends on which pods it has.
 func (r Report) AffectsPods() bool { return slices.ContainsFunc(r.Nodes, (*Node).affectsPods) }
 
-func (n *Node) affectsPods() bool { return len(n.Steps)+len(n.Changes) > 0 }
+func (n *Node) affectsPods() bool { return len(n.Steps)+len(n.Changes)+len(n.unseenUnits()) > 0 }
+
+// unseenUnits returns the units of divided GPUs whose driver is away. Whether the policies still want those
+// GPUs divided in the same way cannot be told until the driver is back, so their pods may be evicted then.
+func (n *Node) unseenUnits() (unseen []plan.Offer) {
+	for _, offer := range n.input.State.Offers {
+		if _, divided := n.Plan.State.Divisions[offer.Ref.Device()]; n.Partial && divided && offer.Suspended && offer.Vendor != "" {
+			unseen = append(unseen, offer)
+		}
+	}
+	return unseen
+}
+
+// changesFor returns the plan's changes, and one for each unseen unit that a pod may hold.
+func (n *Node) changesFor(pod *corev1.Pod) []v1alpha1.Change {
+	changes := changesOf(n.Plan)
+	for _, offer := range n.unseenUnits() {
+		if policy, _ := fleet.Assigned(n.input.Spec, offer.Assignment.Policy); mayHold(pod, offer.Assignment) {
+			holder := v1alpha1.Holder{Namespace: pod.Namespace, Pod: pod.Name}
+			changes = append(changes, v1alpha1.Change{Policies: []string{policy.Name}, Drain: policy.Drain, Holders: []v1alpha1.Holder{holder}})
+		}
+	}
+	return changes
+}
 
 // AddPod reports whether a pod may stand in the way of its node's plan, and if so keeps the pod for JudgePods.
 func (r Report) AddPod(pod *corev1.Pod) bool {
@@ -87,7 +111,7 @@ func (n *Node) judgePods(instances Instances) {
 		name := pod.Namespace + "/" + pod.Name
 		var evicted, awaited bool
 		var guard *checks.Guard
-		for _, change := range changesOf(n.Plan) {
+		for _, change := range n.changesFor(pod) {
 			i := slices.IndexFunc(change.Holders, func(h v1alpha1.Holder) bool { return h.Namespace == pod.Namespace && h.Pod == pod.Name })
 			holds := i >= 0
 			evictsHolder := holds && !change.Holders[i].WaitOnly && change.Drain == v1alpha1.DrainEvict

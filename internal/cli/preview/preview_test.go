@@ -223,3 +223,14 @@ func TestSlicesThatWaitForTheirDriverAreStillALoss(t *testing.T) {
 	deleted := n.preview(preview.Edit{Delete: []string{"mig"}})
 	require.Contains(t, deleted.Changes[0].Summary, "withdraw 4 of "+y)
 }
+
+func TestPodsMayBeEvictedFromSlicesThatCannotBeSeen(t *testing.T) {
+	n := driven(t)
+	n.assign(n.policies[0], policy("mig", gpus(y, "mig: {profile: 3g.40gb}"))).grant()
+	n.in.Spec.Drivers[0].Ready = false // Its pod is restarting.
+
+	whole := n.settle().preview(apply(policy("mig", gpus(y, ""))), pod("job", y), pod("bare", y, bare), pod("web", corev1.ResourceCPU))
+	require.True(t, whole.Partial)
+	require.Equal(t, []string{"default/job"}, whole.Evictions)
+	require.Len(t, whole.Blocking, 1)
+}
