@@ -33,6 +33,8 @@ type instance struct {
 	ahead atomic.Int64
 	// cutOff makes its requests fail, as if its process had died.
 	cutOff atomic.Bool
+	// delay, if set, is called before each request is sent.
+	delay atomic.Pointer[func(*http.Request)]
 	// forbidden is the last request that RBAC refused, which no test expects.
 	forbidden atomic.Value
 	// sawOutage excuses that: an API server that is starting forbids everything.
@@ -98,6 +100,9 @@ func startOperator(t *testing.T, options ...func(*operator.Options)) *instance {
 				o.mu.Lock()
 				o.requests = append(o.requests, r.Method+" "+r.URL.Path)
 				o.mu.Unlock()
+			}
+			if delay := o.delay.Load(); delay != nil {
+				(*delay)(r)
 			}
 			response, err := next.RoundTrip(r)
 			if err == nil && response.StatusCode == http.StatusForbidden {

@@ -2,8 +2,10 @@ package operator_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -255,6 +257,28 @@ func TestWaitEvictsNothing(t *testing.T) {
 	change := v1alpha1.Change{Hash: "new", Phase: v1alpha1.ChangeDraining, Policies: []string{"p"}, Drain: v1alpha1.DrainWait, Holders: []v1alpha1.Holder{byUID(n.workload("job", bare))}}
 	n.play(func(s *script) { s.change = &change })
 	stays(t, n.is("False/Draining", "pod workloads/job"), evicted(t, ""))
+}
+
+func TestAnEditStopsADrainThatIsHalfwayThroughItsRequests(t *testing.T) {
+	o, n := begin(t), oneNode(t)
+	reached, edited := make(chan struct{}), make(chan struct{})
+	wait := sync.OnceFunc(func() {
+		close(reached)
+		<-edited
+	})
+	o.delay.Store(new(func(r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/eviction") {
+			wait()
+		}
+	}))
+	n.ask("new", []string{"p"}, byName(n.workload("one")), byName(n.workload("two")))
+
+	<-reached
+	n.play(func(s *script) { s.change.Drain = v1alpha1.DrainWait })
+	edit(t, "p", func(p *v1alpha1.DevicePolicy) { p.Spec.Rollout.Drain = v1alpha1.DrainWait })
+	eventually(t, n.spec("the drain mode", "Wait", func(s *v1alpha1.DeviceNodeSpec) string { return string(s.Policies[0].Drain) }))
+	close(edited)
+	stays(t, n.is("False/Draining"), evicted(t, ""))
 }
 
 func (n *node) drained(want bool) expectation {

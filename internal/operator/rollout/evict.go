@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
@@ -34,8 +35,10 @@ func (c *controller) evictAll(ctx context.Context, s checks.State, w *drainPlan)
 		purpose = "to reboot its node"
 	}
 	for _, t := range targets {
-		err := fleet.Evict(ctx, c.api, t.pod)
-		switch {
+		if err := c.confirmSpec(ctx, s.DeviceNode); err != nil {
+			return err
+		}
+		switch err := fleet.Evict(ctx, c.api, t.pod); {
 		case err == nil:
 			log.FromContext(ctx).Info("Evicted a pod", "node", s.Node.Name, "pod", client.ObjectKeyFromObject(t.pod), "device", t.device, "change", s.Change().Hash)
 			c.Events.Eventf(t.pod, s.DeviceNode, corev1.EventTypeNormal, "Evicted", "Evict", "%s",
@@ -50,6 +53,19 @@ func (c *controller) evictAll(ctx context.Context, s checks.State, w *drainPlan)
 				return err
 			}
 		}
+	}
+	return nil
+}
+
+// confirmSpec returns a conflict if a node's spec has changed since the cache read it. An eviction cannot be taken
+// back, and on a busy cluster the cache can be seconds behind an admin who has just stopped the drain.
+func (c *controller) confirmSpec(ctx context.Context, cached *v1alpha1.DeviceNode) error {
+	live, err := fleet.Find[v1alpha1.DeviceNode](ctx, c.Manager.GetAPIReader(), cached.Name)
+	if err != nil {
+		return err
+	}
+	if live == nil || live.Generation != cached.Generation {
+		return apierrors.NewConflict(v1alpha1.GroupVersion.WithResource("devicenodes").GroupResource(), cached.Name, errors.New("its spec has changed"))
 	}
 	return nil
 }
