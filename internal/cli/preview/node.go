@@ -43,7 +43,9 @@ type Node struct {
 	held []string
 	// refused are the policies that the operator keeps from the node until they are corrected.
 	refused []string
-	pods    []*corev1.Pod
+	// hasEarlierWork is true if a change, or the clean-up after a policy, is ahead of the node even without the edit.
+	hasEarlierWork bool
+	pods           []*corev1.Pod
 }
 
 // Step is one change to a node.
@@ -60,7 +62,9 @@ func planNode(name string, in plan.Input, present v1alpha1.DeviceNodeSpec, polic
 	baseline.Spec.Drivers, in.Spec.Drivers = prepared(baseline), prepared(in)
 	node := newNode(name, in.Spec, plan.Make(in))
 	node.input, node.policies = in, policies
-	node.comparePools(plan.Make(baseline))
+	unedited := plan.Make(baseline)
+	node.hasEarlierWork = unedited.Change != nil || len(present.Released) > 0
+	node.comparePools(unedited)
 	node.listChanges()
 	return node
 }

@@ -29,25 +29,29 @@ type Instances map[types.NamespacedName]*virtv1.VirtualMachineInstance
 // AffectsPods reports whether any node's plan depends on which pods it has.
 func (r Report) AffectsPods() bool { return slices.ContainsFunc(r.Nodes, (*Node).affectsPods) }
 
-func (n *Node) affectsPods() bool { return len(n.Steps)+len(n.Changes)+len(n.unseenUnits()) > 0 }
-
-// unseenUnits returns the units of divided GPUs whose driver is away. Whether the policies still want those
-// GPUs divided in the same way cannot be told until the driver is back, so their pods may be evicted then.
-func (n *Node) unseenUnits() (unseen []plan.Offer) {
-	for _, offer := range n.input.State.Offers {
-		if _, divided := n.Plan.State.Divisions[offer.Ref.Device()]; n.Partial && divided && offer.Suspended && offer.Vendor != "" {
-			unseen = append(unseen, offer)
-		}
-	}
-	return unseen
+func (n *Node) affectsPods() bool {
+	return len(n.Steps)+len(n.Changes) > 0 || slices.ContainsFunc(slices.Collect(maps.Values(n.input.State.Offers)), n.cannotSee)
 }
 
-// changesFor returns the plan's changes, and one for each unseen unit that a pod may hold.
+// cannotSee reports whether a unit is on a divided GPU whose driver is away. Whether the policies still want
+// that GPU divided in the same way cannot be told until the driver is back.
+func (n *Node) cannotSee(offer plan.Offer) bool {
+	_, divided := n.Plan.State.Divisions[offer.Ref.Device()]
+	return n.Partial && divided && offer.Suspended && offer.Vendor != ""
+}
+
+// changesFor returns the plan's changes, and those that the policy of a pod's unit may come to make alone. That
+// is so for a unit that cannot be seen, and for a shared change if the node's earlier work is granted first.
 func (n *Node) changesFor(pod *corev1.Pod) []v1alpha1.Change {
-	changes := changesOf(n.Plan)
-	for _, offer := range n.unseenUnits() {
-		if policy, _ := fleet.Assigned(n.input.Spec, offer.Assignment.Policy); mayHold(pod, offer.Assignment) {
-			holder := v1alpha1.Holder{Namespace: pod.Namespace, Pod: pod.Name}
+	planned, holder := changesOf(n.Plan), v1alpha1.Holder{Namespace: pod.Namespace, Pod: pod.Name}
+	changes := slices.Clone(planned)
+	for _, offer := range n.input.State.Offers {
+		policy, _ := fleet.Assigned(n.input.Spec, offer.Assignment.Policy)
+		maySplit := n.hasEarlierWork && slices.ContainsFunc(planned, func(change v1alpha1.Change) bool {
+			return slices.Contains(change.Policies, policy.Name) &&
+				slices.ContainsFunc(change.Holders, func(h v1alpha1.Holder) bool { return h.String() == holder.String() && !h.WaitOnly })
+		})
+		if mayChange := maySplit || n.cannotSee(offer); mayChange && mayHold(pod, offer.Assignment) {
 			changes = append(changes, v1alpha1.Change{Policies: []string{policy.Name}, Drain: policy.Drain, Holders: []v1alpha1.Holder{holder}})
 		}
 	}

@@ -234,3 +234,16 @@ func TestPodsMayBeEvictedFromSlicesThatCannotBeSeen(t *testing.T) {
 	require.Equal(t, []string{"default/job"}, whole.Evictions)
 	require.Len(t, whole.Blocking, 1)
 }
+
+func TestAPodMayBeEvictedOnceAnotherPolicysChangeIsOutOfTheWay(t *testing.T) {
+	leaving, staying := policy("leaving", vfs(y, 2, "")), policy("staying", vfs(x, 2, ""))
+	leaving.Spec.Pools[0].SRIOV.VFs, staying.Spec.Pools[0].SRIOV.VFs = "1", "0"
+	n := start(t, connectX5()).assign(staying, leaving).assign(staying)
+	require.Equal(t, []string{"leaving"}, n.plan.Change.Policies)
+
+	t.Log("the edit would share that change, which evicts nobody, unless that is granted first")
+	previewed := n.preview(apply(policy("staying", vfs(x, 4, ""))), pod("job", x), pod("other", y))
+	require.Equal(t, []string{"leaving", "staying"}, previewed.Changes[0].Policies)
+	require.Equal(t, []string{"default/job"}, previewed.Evictions)
+	require.Equal(t, []string{"default/other"}, previewed.Awaited)
+}
