@@ -12,20 +12,31 @@ import (
 	"riser.io/riser/internal/plan/progress"
 )
 
-// The values that callers pass in, and get back. Package model describes them.
 type (
-	Input      = model.Input
-	Usage      = model.Usage
-	Holder     = model.Holder
-	Attempt    = model.Attempt
-	State      = model.State
-	Original   = model.Original
-	Saved      = model.Saved
-	Offer      = model.Offer
-	Fault      = model.Fault
+	// Input is all that a plan depends on.
+	Input = model.Input
+	// Usage says who else uses or serves the devices.
+	Usage = model.Usage
+	// Holder is something that uses a device.
+	Holder = model.Holder
+	// Attempt is the outcome of an earlier try at a step.
+	Attempt = model.Attempt
+	// State is what one plan hands to the next, through the journal.
+	State = model.State
+	// Original is a function as Riser found it.
+	Original = model.Original
+	// Saved is a value to put back.
+	Saved = model.Saved
+	// Offer is a unit that the kubelet has been told of.
+	Offer = model.Offer
+	// Fault is a device's fault as the journal holds it.
+	Fault = model.Fault
+	// Quarantine is a name under which an admin took a device out of service.
 	Quarantine = model.Quarantine
-	Operation  = model.Operation
-	Pool       = model.Pool
+	// Operation is work that needs a slot.
+	Operation = model.Operation
+	// Pool is one resource name on one node.
+	Pool = model.Pool
 )
 
 // Plan is where a node is going, and what it can do about that now.
