@@ -79,11 +79,16 @@ func amdDriver(driver field, role string) *v1alpha1.AMDDriver {
 		driver.needless("it has no effect, as no driver is installed", building...)
 		return nil
 	}
+	driver.about().mention("Riser needs KMM 2.4 or later. AMD's chart brings an older one, and deletes every Module when it is removed. " +
+		"If your KMM came with it, remove that chart, install KMM, and only then apply drivers.amd")
 	if role == "vf-passthrough" {
 		installed.Module = v1alpha1.ModuleGIM
-	}
-	if mirror := driver.get("amdgpuInstallerRepoURL").text(); mirror != "" {
+		driver.needless("it has no effect, as GIM comes from its releases on GitHub", "amdgpuInstallerRepoURL")
+	} else if mirror := driver.get("amdgpuInstallerRepoURL").text(); mirror != "" {
 		installed.Build = &v1alpha1.DriverBuild{Mirror: mirror}
+	}
+	if installed.Module != v1alpha1.ModuleGIM && len(installed.ModuleParameters) == 0 {
+		driver.about().mention("on VMs that have a GPU's VF, AMD's operator loads amdgpu with ip_block_mask=0x7f. For such nodes, add that to moduleParameters")
 	}
 	if key := driver.get("imageSign.keySecret.name").text(); key != "" {
 		installed.Sign = &v1alpha1.DriverSigning{

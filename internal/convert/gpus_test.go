@@ -1,6 +1,7 @@
 package convert_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -82,4 +83,21 @@ func TestADeviceConfigForVFsBecomesAGIMPolicy(t *testing.T) {
 	require.False(t, im.Lost(), im.Notes)
 	requireYAML(t, `{nodeSelector: {matchLabels: {pool: vms}}, drivers: {amd: {source: KMM, module: GIM, version: 8.1.0.K, image: registry.example/gim}},
 		pools: [{resourceName: amd.com/gpu, match: {kind: GPU, vendors: [amd]}, sriov: {}, mode: VirtualMachine}], rollout: {maxUnavailable: 2}}`, im.policies[0].Spec)
+}
+
+func TestGIMDoesNotComeFromAmdgpusMirror(t *testing.T) {
+	mirrored := strings.Replace(deviceConfig, "enable: true,", "enable: true, amdgpuInstallerRepoURL: 'https://mirror.example',", 1)
+	im := run(t, mirrored)
+	require.Nil(t, im.policies[0].Spec.Drivers.AMD.Build)
+	require.False(t, im.Lost(), im.Notes)
+	require.NotNil(t, run(t, strings.Replace(mirrored, "vf-passthrough", "container", 1)).policies[0].Spec.Drivers.AMD.Build)
+}
+
+func TestAnImportedAMDDriverSaysWhatAMDsOperatorDidBesides(t *testing.T) {
+	notes := func(config string) string { return fmt.Sprint(run(t, config).Notes) }
+	amdgpu := strings.Replace(deviceConfig, "vf-passthrough", "container", 1)
+	require.Contains(t, notes(amdgpu), "KMM 2.4")
+	require.Contains(t, notes(amdgpu), "ip_block_mask=0x7f")
+	require.NotContains(t, notes(deviceConfig), "ip_block_mask")
+	require.NotContains(t, notes(strings.Replace(amdgpu, "enable: true,", "enable: true, kernelModuleConfig: {parameters: [a=1]},", 1)), "ip_block_mask")
 }
