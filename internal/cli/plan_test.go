@@ -60,6 +60,7 @@ func TestPlanFoldsTheStepsOfLikeVFs(t *testing.T) {
 func TestPlanProblems(t *testing.T) {
 	const (
 		gpus   = "{resourceName: example.com/gpu, match: {kind: GPU}, mode: VFIO"
+		some   = "nodeSelector: {matchLabels: {pool: vms}}"
 		uplink = "{resourceName: example.com/up, match: {kind: NIC, interfaces: [eno1]}, mode: VFIO}"
 	)
 	root := connectX5(t).Dir()
@@ -68,12 +69,12 @@ func TestPlanProblems(t *testing.T) {
 		want           []v1alpha1.Reason
 		text           string
 	}{
-		{"a pool that matches nothing", policy("p", "pools: ["+gpus+"}]"), []v1alpha1.Reason{v1alpha1.ReasonNoMatchingDevices}, "minPerNode: 0"},
-		{"an optional pool", policy("p", "pools: ["+gpus+", minPerNode: 0}]"), nil, "example.com/gpu 0"},
-		{"a minimum explains itself", policy("p", "pools: ["+gpus+", minPerNode: 1}]"), []v1alpha1.Reason{v1alpha1.ReasonInsufficientDevices}, "asks for 1"},
+		{"a pool that matches nothing", policy("p", some, "pools: ["+gpus+"}]"), []v1alpha1.Reason{v1alpha1.ReasonNoMatchingDevices}, "minPerNode: 0"},
+		{"an optional pool", policy("p", some, "pools: ["+gpus+", minPerNode: 0}]"), nil, "example.com/gpu 0"},
+		{"a minimum explains itself", policy("p", some, "pools: ["+gpus+", minPerNode: 1}]"), []v1alpha1.Reason{v1alpha1.ReasonInsufficientDevices}, "asks for 1"},
 		{"the uplink", policy("p", "pools: ["+uplink+"]"), []v1alpha1.Reason{v1alpha1.ReasonDeviceInUse}, "No steps"},
 		{
-			"one pool's problem does not hide another's", policy("p", "pools: ["+uplink+", "+gpus+"}]"),
+			"one pool's problem does not hide another's", policy("p", some, "pools: ["+uplink+", "+gpus+"}]"),
 			[]v1alpha1.Reason{v1alpha1.ReasonDeviceInUse, v1alpha1.ReasonNoMatchingDevices},
 			"The pool example.com/gpu of policy p gets no device",
 		},

@@ -31,6 +31,8 @@ func metadata(fields string) string {
 	return strings.Replace(spec(""), "{name: p}", "{"+fields+"}", 1)
 }
 
+const onSomeNodes = "  nodeSelector: {matchLabels: {pool: hypervisors}}\n"
+
 func manyPools(n int) string {
 	return pools(strings.Join(repeat(n, "{resourceName: example.com/r%d, match: {kind: NIC}}"), "\n  - "))
 }
@@ -190,7 +192,10 @@ func gpuRules() []rule {
 		{name: "malformed profile", text: gpu("mig: {profile: 1g}"), want: p + `mig.profile: "1g" is not valid. Profile is a name such as`},
 		{name: "a count of any slices", text: gpu(`mig: {profile: "*", count: 2}`), want: p + "mig.count: count needs a profile"},
 		{name: "mig on a NIC", text: nic("mig: {profile: 1g.10gb}"), want: p + "mig: mig needs match.kind: GPU"},
-		{name: "partition with VFIO", text: gpu("partition: {compute: CPX}, mode: VFIO"), want: p + "partition: partition needs match.kind: GPU and mode: Container"},
+		{name: "GPUs for VMs on every node", text: gpu("mode: VirtualMachine"), want: "4: spec.nodeSelector: is required"},
+		{name: "GPUs on VFIO under an empty selector", text: gpu("mode: VFIO") + "  nodeSelector: {}\n", want: "7: spec.nodeSelector: is required"},
+		{name: "GPUs for VMs on some nodes", text: gpu("mode: VirtualMachine") + onSomeNodes},
+		{name: "partition with VFIO", text: gpu("partition: {compute: CPX}, mode: VFIO") + onSomeNodes, want: p + "partition: partition needs match.kind: GPU and mode: Container"},
 		{name: "partition in lower case", text: gpu("partition: {compute: cpx}"), want: p + `partition.compute: "cpx" is not allowed; did you mean CPX?`},
 		{name: "empty partition", text: gpu("partition: {}"), want: p + "partition: is empty; set at least one of compute, memory"},
 		{name: "two divisions", text: gpu("mig: {profile: 1g.10gb}, partition: {compute: CPX}"), want: "6: spec.pools[0]: a pool can have only one of"},

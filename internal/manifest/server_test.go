@@ -77,6 +77,7 @@ func TestAPolicyFromBeforeARuleStaysEditable(t *testing.T) {
 	var policy v1alpha1.DevicePolicy
 	require.NoError(t, yaml.UnmarshalStrict([]byte(spec(`hostPaths: {driverInstallDir: /run/../tmp/x}
   drivers: {amd: {source: KMM, version: "7.0", image: registry.example/amdgpu, moduleParameters: ["a=1;b"]}}`)), &policy))
+	policy.Spec.Pools[0].Match.Kind, policy.Spec.Pools[0].Mode = v1alpha1.KindGPU, v1alpha1.ModeVFIO
 	another := policy.DeepCopy()
 	another.Name = "another"
 
@@ -87,6 +88,7 @@ func TestAPolicyFromBeforeARuleStaysEditable(t *testing.T) {
 	versions, _, _ := unstructured.NestedSlice(crd.Object, "spec", "versions")
 	const fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/"
 	require.NoError(t, patch(crd, types.JSONPatchType, `[{"op": "remove", "path": "`+fields+`hostPaths/x-kubernetes-validations"},
+		{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/x-kubernetes-validations"},
 		{"op": "remove", "path": "`+fields+`drivers/x-kubernetes-validations"}]`))
 	require.Eventually(t, func() bool { return c.Create(ctx, &policy) == nil }, time.Minute, 10*time.Millisecond)
 	current, err := json.Marshal(map[string]any{"spec": map[string]any{"versions": versions}})
@@ -105,6 +107,8 @@ func TestAPolicyFromBeforeARuleStaysEditable(t *testing.T) {
 	} {
 		require.True(t, apierrors.IsInvalid(patch(&policy, types.MergePatchType, edit)), edit)
 	}
+	require.NoError(t, patch(&policy, types.MergePatchType, `{"spec": {"nodeSelector": {"matchLabels": {"pool": "vms"}}}}`))
+	require.True(t, apierrors.IsInvalid(patch(&policy, types.MergePatchType, `{"spec": {"nodeSelector": null}}`)), "a selector that it has got stays")
 	require.NoError(t, c.Create(ctx, &v1alpha1.DeviceNode{
 		ObjectMeta: metav1.ObjectMeta{Name: "new"}, Spec: &v1alpha1.DeviceNodeSpec{Policies: []v1alpha1.AssignedPolicy{policy.Assignment()}},
 	}), "a new node can still get the policy")

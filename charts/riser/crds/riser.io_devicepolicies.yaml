@@ -419,7 +419,7 @@ spec:
                   rule: 'type(self) == int ? self >= 0 && self <= 2147483647 : self.matches(''^(100|[1-9]?[0-9])%$'')'
               nodeSelector:
                 description: NodeSelector chooses the nodes. Omitted, it selects every
-                  node.
+                  node. A policy that passes GPUs through must have one.
                 properties:
                   matchExpressions:
                     nullable: true
@@ -997,6 +997,18 @@ spec:
                 (has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels)
                 > 0 || has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions)
                 > 0)'
+            - fieldPath: .nodeSelector
+              message: 'is required with a GPU pool in mode VirtualMachine or VFIO,
+                which takes those GPUs away from containers; to mean every node, select
+                kubernetes.io/os: linux'
+              optionalOldSelf: true
+              rule: '!(has(self.pools) && self.pools.exists(p, p.match.kind == ''GPU''
+                && p.mode != ''Container'')) || size(self.?nodeSelector.?matchLabels.orValue({}))
+                + size(self.?nodeSelector.?matchExpressions.orValue([])) > 0 || oldSelf.hasValue()
+                && has(oldSelf.value().pools) && oldSelf.value().pools.exists(p, p.match.kind
+                == ''GPU'' && p.mode != ''Container'') && size(oldSelf.value().?nodeSelector.?matchLabels.orValue({}))
+                + size(oldSelf.value().?nodeSelector.?matchExpressions.orValue([]))
+                == 0'
           status:
             default:
               observedGeneration: -1
