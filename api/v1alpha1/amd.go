@@ -34,4 +34,7 @@ type AMDGPU struct {
 	// +listType=atomic
 	// +optional
 	MemoryModes []string `json:"memoryModes,omitempty"`
+	// ReloadObstacle says why the driver could not take its XGMI hive again, as a new memory mode needs.
+	// +optional
+	ReloadObstacle string `json:"reloadObstacle,omitempty"`
 }

@@ -38,6 +38,11 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 	default:
 		// A VF's step is also one on its card, whose driver may stand behind the VF.
 		defer session.Release(step.Function.Address, step.Function.Ref().Device())()
+		if preparer, ok := session.(device.Preparer); ok {
+			if err := preparer.Prepare(ctx, step); err != nil {
+				return err
+			}
+		}
 	}
 	return family.All().Apply(ctx, r.machine, step)
 }

@@ -42,7 +42,7 @@ type runner struct {
 	generation int64
 	batches    map[*batch]bool
 	// failures has the key of each step that was tried lately, with why that failed, if it did.
-	failures map[string]string
+	failures map[string]plan.Attempt
 	// backoff and reboots are by the same keys. A new spec resets only backoff.
 	backoff, reboots *flowcontrol.Backoff
 }
@@ -57,7 +57,7 @@ type batch struct {
 
 func newRunner(machine host.Machine, processes *holders.ProcessFinder, session func(v1alpha1.Vendor) device.Session, wake func()) *runner {
 	return &runner{
-		machine: machine, processes: processes, session: session, wake: wake, batches: map[*batch]bool{}, failures: map[string]string{},
+		machine: machine, processes: processes, session: session, wake: wake, batches: map[*batch]bool{}, failures: map[string]plan.Attempt{},
 		backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff), reboots: flowcontrol.NewBackOff(rebootWait, rebootWait),
 	}
 }
@@ -81,8 +81,9 @@ func (r *runner) state(generation int64) ([]device.Step, map[string]plan.Attempt
 		running = append(running, b.steps...)
 	}
 	attempts := map[string]plan.Attempt{}
-	for key, failure := range r.failures {
-		attempts[key] = plan.Attempt{Failure: failure, BackingOff: r.backingOff(key)}
+	for key, attempt := range r.failures {
+		attempt.BackingOff = r.backingOff(key)
+		attempts[key] = attempt
 	}
 	return running, attempts
 }
@@ -112,10 +113,10 @@ func (r *runner) start(ctx context.Context, p *plan.Plan) {
 	for _, step := range steps {
 		planned.Insert(step.Key())
 	}
-	for key, failure := range r.failures {
+	for key, attempt := range r.failures {
 		// A step that succeeded is remembered for twice its backoff, in case something on the host undoes it.
 		recent := r.backoff.IsInBackOffSinceUpdate(key, time.Now().Add(-r.backoff.Get(key))) || r.backingOff(key)
-		if mayReturn := failure == "" && recent; !planned.Has(key) && !mayReturn {
+		if mayReturn := attempt.Failure == "" && recent; !planned.Has(key) && !mayReturn {
 			delete(r.failures, key)
 			r.backoff.Reset(key)
 		}
@@ -159,7 +160,9 @@ func (r *runner) attempt(ctx context.Context, b *batch, step device.Step) bool {
 		log.Warn("Step is overdue", "timeout", step.Timeout())
 		r.mu.Lock()
 		b.overdue = &step
-		r.failures[step.Key()] = fmt.Sprintf("the kernel has not returned after %s. Look in the node's kernel log (dmesg) for a stuck driver", step.Timeout())
+		r.failures[step.Key()] = plan.Attempt{
+			Failure: fmt.Sprintf("the kernel has not returned after %s. Look in the node's kernel log (dmesg) for a stuck driver", step.Timeout()),
+		}
 		r.mu.Unlock()
 		r.wake()
 		err = <-result
@@ -173,9 +176,9 @@ func (r *runner) attempt(ctx context.Context, b *batch, step device.Step) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	key, backoff := step.Key(), r.backoff
-	b.overdue, r.failures[key] = nil, ""
+	b.overdue, r.failures[key] = nil, plan.Attempt{}
 	if err != nil && !errors.Is(err, errHeld) {
-		r.failures[key] = err.Error()
+		r.failures[key] = plan.Attempt{Failure: err.Error(), NeedsReboot: errors.Is(err, device.ErrNeedsReboot)}
 	} else if err == nil && step.Action == device.ActionReboot {
 		backoff = r.reboots
 	}

@@ -1097,6 +1097,11 @@ spec:
                                 type: string
                               type: array
                               x-kubernetes-list-type: atomic
+                            reloadObstacle:
+                              description: ReloadObstacle says why the driver could
+                                not take its XGMI hive again, as a new memory mode
+                                needs.
+                              type: string
                             simds:
                               format: int32
                               maximum: 2147483647
@@ -1481,6 +1486,11 @@ spec:
                                       type: string
                                     type: array
                                     x-kubernetes-list-type: atomic
+                                  reloadObstacle:
+                                    description: ReloadObstacle says why the driver
+                                      could not take its XGMI hive again, as a new
+                                      memory mode needs.
+                                    type: string
                                   simds:
                                     format: int32
                                     maximum: 2147483647
@@ -1875,6 +1885,11 @@ spec:
                                       type: string
                                     type: array
                                     x-kubernetes-list-type: atomic
+                                  reloadObstacle:
+                                    description: ReloadObstacle says why the driver
+                                      could not take its XGMI hive again, as a new
+                                      memory mode needs.
+                                    type: string
                                   simds:
                                     format: int32
                                     maximum: 2147483647

@@ -120,6 +120,9 @@ func (h *hive) unsupported(m *member, compute, memory string) string {
 	if memory != currentModes(m.GPU).memory && len(m.GPU.AMD.AbsentPeers) > 0 {
 		return needsPeers(m.GPU.AMD.AbsentPeers)
 	}
+	if memory != currentModes(m.GPU).memory && m.GPU.AMD.ReloadObstacle != "" {
+		return "its memory mode cannot change: " + m.GPU.AMD.ReloadObstacle
+	}
 	choices := computeChoices(m.GPU, memory)
 	if len(choices) == 0 {
 		return fmt.Sprintf("it has no compute mode that goes with the memory mode %s. Choose another memory mode", memory)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/gpu"
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/host"
@@ -26,30 +27,91 @@ type reloader func(ctx context.Context, m host.Machine, addresses []string) erro
 
 // chooseReload returns a way to reload a hive that brings all its GPUs back, or says why there is none.
 func chooseReload(r host.Reader, addresses []string) (reloader, error) {
-	const why = "this amdgpu cannot bind so many GPUs a second time unless the module is reloaded"
 	if !sparesRunOut(r, len(addresses)) {
 		return rebind, nil
 	}
-	bound, err := boundAddresses(r)
-	if err != nil {
-		return nil, err
-	}
-	if i := slices.IndexFunc(bound, func(name string) bool { return !slices.Contains(addresses, name) }); i >= 0 {
-		return nil, fmt.Errorf("%s, and %s outside the XGMI hive needs it. Use a newer amdgpu", why, bound[i])
-	}
-	if !isHostModule(r) {
-		return nil, errors.New(why + ", and the node's modprobe would not load the same one. Use a newer amdgpu, or install it on the node")
+	if obstacle := moduleObstacle(r, addresses); obstacle != "" {
+		return nil, errors.New(obstacle)
 	}
 	return reloadModule, nil
 }
 
-// sparesRunOut reports whether binding so many GPUs again would fail. An older amdgpu gives no
-// spare back until it is unloaded, and is known by its lack of the function for that.
-func sparesRunOut(r host.Reader, gpus int) bool {
-	taken, _ := host.Glob(r.ReadDir, platformDir+sparePrefix+"*") // Without the directory there are no spares.
-	if len(taken)+gpus*sparesPerGPU <= maxSpares {
-		return false
+// moduleObstacle says why the module cannot be reloaded once a hive is drained, and the way out, or returns "".
+func moduleObstacle(r host.Reader, hive []string) string {
+	const why = "this amdgpu cannot bind so many GPUs a second time unless the module is reloaded"
+	bound, err := boundAddresses(r)
+	if err != nil {
+		return fmt.Sprintf("%s, and Riser failed in %v", why, err)
 	}
+	if i := slices.IndexFunc(bound, func(name string) bool { return !slices.Contains(hive, name) }); i >= 0 {
+		return fmt.Sprintf("%s, and %s outside the XGMI hive needs it. Change to a newer amdgpu first", why, bound[i])
+	}
+	if !isHostModule(r) {
+		return why + ", and the node's modprobe would not load the same one. Change to a newer amdgpu first, or install this one on the node"
+	}
+	return ""
+}
+
+// reloadObstacle is what chooseReload would say of a card's hive, for the planner to know before it drains that.
+// The busy GPUs cannot be read now, and may be in the hive.
+func (s *session) reloadObstacle(c *card, cards []*card, busy []string) string {
+	if len(c.memoryModes) < 2 {
+		return ""
+	}
+	var hive []string
+	for _, other := range cards {
+		if sameHive := len(other.nodes) > 0 && c.nodes[0].hive != 0 && other.nodes[0].hive == c.nodes[0].hive; sameHive || other == c {
+			hive = append(hive, other.address)
+		}
+	}
+	if !tooFewSpares(s.site.Reader, len(hive)) || !s.keepsSpares() {
+		return ""
+	}
+	return moduleObstacle(s.site.Reader, append(hive, busy...))
+}
+
+// Prepare implements device.Preparer. It sees to it that amdgpu has the spares for a GPU that comes back to it.
+func (s *session) Prepare(ctx context.Context, step device.Step) error {
+	if toDriver := step.Value == driverName || step.Value == device.DriverDefault; step.Setting != device.SettingDriver || !toDriver {
+		return nil
+	}
+	m := s.site.Machine
+	// A GPU that is off the driver does not tell whether it takes spares, so all of its model count as coming.
+	absent := slices.DeleteFunc(readGPUs(m), func(f *device.Function) bool { return f.DeviceID != step.Function.DeviceID || f.Driver == driverName })
+	if !sparesRunOut(m, len(absent)) {
+		return nil
+	}
+	select {
+	case s.driverLock <- struct{}{}:
+		defer func() { <-s.driverLock }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	switch {
+	case takenSpares(m) > 0 && moduleObstacle(m, nil) == "":
+		// No GPU is on the driver, so a reload takes none out of service, and frees every spare.
+		return reloadModule(ctx, m, nil)
+	case tooFewSpares(m, 1) && !onDriver(m, step.Function.Address):
+		return fmt.Errorf("%w: this amdgpu can bind only %d GPUs each time that it is loaded, and Riser cannot reload it now. "+
+			"Reboot the node. A newer amdgpu has no such limit", device.ErrNeedsReboot, maxSpares/sparesPerGPU)
+	default:
+		return nil
+	}
+}
+
+// sparesRunOut reports whether binding so many GPUs again would fail.
+func sparesRunOut(r host.Reader, gpus int) bool { return tooFewSpares(r, gpus) && keepsSpares(r) }
+
+func tooFewSpares(r host.Reader, gpus int) bool { return takenSpares(r)+gpus*sparesPerGPU > maxSpares }
+
+func takenSpares(r host.Reader) int {
+	taken, _ := host.Glob(r.ReadDir, platformDir+sparePrefix+"*") // Without the directory there are no spares.
+	return len(taken)
+}
+
+// keepsSpares reports whether amdgpu is an older one, which gives no spare back until it is unloaded.
+// Such a driver is known by its lack of the function for that.
+func keepsSpares(r host.Reader) bool {
 	symbols, _ := host.Attribute(r, "/proc/kallsyms") // A kernel need not have it.
 	return strings.Contains(symbols, "amdgpu_xcp_drm_dev_alloc") && !strings.Contains(symbols, "amdgpu_xcp_drm_dev_free")
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/pci"
@@ -63,6 +64,7 @@ func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journal
 		s.addCard(found, c, cards, unsettled)
 		if gpu := found.described[c.address]; gpu != nil {
 			gpu.AMD.AbsentPeers = absentPeers(c, gpus, slices.Concat(reloaded, changing))
+			gpu.AMD.ReloadObstacle = s.reloadObstacle(c, cards, slices.Concat(reloaded, changing))
 			if requestPending(s.site.Reader, c.address, c.memory) {
 				gpu.Pending = SettingMemory
 			}
@@ -118,6 +120,7 @@ func (s *session) refreshTopology(cards []*card) {
 	}
 	if string(stamp) != s.stamp || s.topology.err != nil {
 		s.stamp, s.topology = string(stamp), readTopology(s.site.Reader)
+		s.keepsSpares = sync.OnceValue(func() bool { return keepsSpares(s.site.Reader) })
 	}
 }
 

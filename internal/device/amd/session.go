@@ -39,6 +39,8 @@ type session struct {
 	topology topology
 	stamp    string
 	ids      partitionIDs
+	// keepsSpares is asked once for each topology, since the kernel's list of symbols takes megabytes.
+	keepsSpares func() bool
 }
 
 // EnsureHost implements device.Session.

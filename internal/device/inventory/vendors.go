@@ -77,7 +77,7 @@ type vendorState struct {
 // Session returns the session with a vendor, or nil. Unlike the scanner's other methods, it may be called from any goroutine.
 func (s *Scanner) Session(vendor v1alpha1.Vendor) device.Session {
 	if state := s.states[vendor]; state != nil {
-		return state
+		return state.Session
 	}
 	return nil
 }

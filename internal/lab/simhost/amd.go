@@ -41,6 +41,9 @@ type AMDDriver struct {
 	// FewMinors leaves DRM the 64 minors of Linux before 6.12, which is one too few for a console
 	// and eight GPUs of eight partitions.
 	FewMinors bool
+	// KeepsSpares is a driver without amdgpu_xcp_drm_dev_free, which gives no spare DRM device back until
+	// it is unloaded.
+	KeepsSpares bool
 }
 
 // amdModule is the state of amdgpu while it is loaded.
@@ -48,6 +51,30 @@ type amdModule struct {
 	version string
 	// generation counts KFD's additions. As in Linux, a removal leaves it alone.
 	generation int
+	// kept are the spares of GPUs that have been unbound, under KeepsSpares.
+	kept []int
+}
+
+// maxSpares is how many spare DRM devices amdgpu can have.
+const maxSpares = 64
+
+// spareNumbers returns the numbers of the spares that are taken.
+func (k *kernel) spareNumbers() map[int]bool {
+	numbers := map[int]bool{}
+	for _, number := range k.amd.kept {
+		numbers[number] = true
+	}
+	for _, f := range k.functions {
+		for _, spare := range f.amd.spares {
+			numbers[spare.number] = true
+		}
+	}
+	return numbers
+}
+
+// lacksSpares reports whether amdgpu's probe of a function fails for want of spares.
+func (k *kernel) lacksSpares(f *function) bool {
+	return f.AMDGPU != nil && len(k.spareNumbers())+f.AMDGPU.XCCs-1 > maxSpares
 }
 
 // amdState is the state of an AMD GPU.
@@ -111,12 +138,7 @@ func (k *kernel) attachAMD(f *function) {
 	f.amd = amdState{memory: cmp.Or(f.amd.pending, f.amd.memory, "NPS1"), uncorrectable: map[string]int{}}
 	f.amd.compute = f.computeModes()[0]
 	k.amd.generation++
-	numbers := map[int]bool{}
-	for _, other := range k.functions {
-		for _, spare := range other.amd.spares {
-			numbers[spare.number] = true
-		}
-	}
+	numbers := k.spareNumbers()
 	for range f.AMDGPU.XCCs - 1 {
 		spare := spareDRM{lowestFree(numbers, 0), k.freeMinor("drm")}
 		if spare.minor >= 64 && k.hardware.AMDDriver.FewMinors {
@@ -132,6 +154,11 @@ func (k *kernel) detachAMD(f *function) {
 	if requested := f.amd.requested; requested != "" {
 		for _, member := range k.hive(f) {
 			member.amd.requested, member.amd.pending = "", requested
+		}
+	}
+	if k.hardware.AMDDriver.KeepsSpares {
+		for _, spare := range f.amd.spares {
+			k.amd.kept = append(k.amd.kept, spare.number)
 		}
 	}
 	f.amd.spares = nil

@@ -30,6 +30,14 @@ func (k *kernel) renderAMD(t tree, functions []*function) {
 	t.link("sys/class/kfd/kfd", kfdDir)
 	t.attribute(kfdGeneration, 1+k.amd.generation)
 	t.file(kfdDir+"/topology/nodes/0/properties", "cpu_cores_count 96\nsimd_count 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0\n")
+	symbols := "ffffffffc0a1b010 T amdgpu_xcp_drm_dev_alloc\t[amdxcp]\n"
+	if !k.hardware.AMDDriver.KeepsSpares {
+		symbols += "ffffffffc0a1b1a0 T amdgpu_xcp_drm_dev_free\t[amdxcp]\n"
+	}
+	t.file("proc/kallsyms", symbols)
+	for _, number := range k.amd.kept {
+		t.dir(k.spareDir(number))
+	}
 
 	node := 1
 	for _, f := range functions {
@@ -69,14 +77,17 @@ func renderAMDAttributes(t tree, f *function) {
 	}
 }
 
-func (k *kernel) renderSpare(t tree, spare spareDRM) {
-	dir := "sys/devices/platform/amdgpu_xcp_"
+func (k *kernel) spareDir(number int) string {
 	if k.hardware.AMDDriver.DottedPartitions {
-		dir = "sys/devices/platform/amdgpu_xcp."
+		return fmt.Sprint("sys/devices/platform/amdgpu_xcp.", number)
 	}
+	return fmt.Sprint("sys/devices/platform/amdgpu_xcp_", number)
+}
+
+func (k *kernel) renderSpare(t tree, spare spareDRM) {
 	for _, file := range spare.files() {
 		t.device(file)
-		t.dir(fmt.Sprint(dir, spare.number, "/drm/", path.Base(file)))
+		t.dir(k.spareDir(spare.number) + "/drm/" + path.Base(file))
 	}
 }
 

@@ -48,6 +48,8 @@ func (k *kernel) attach(f *function, driver string) error {
 		return syscall.ENODEV
 	case driver == vfioDriver && (f.group < 0 || f.isBridge()):
 		return syscall.EINVAL
+	case driver == amdgpuDriver && k.lacksSpares(f):
+		return syscall.ENODEV
 	case driver != vfioDriver && driver != f.Driver:
 		return syscall.ENODEV
 	}

@@ -64,6 +64,8 @@ func (h Holder) Obstructs(step device.Step) bool {
 type Attempt struct {
 	// Failure says why the step failed, if it did.
 	Failure string
+	// NeedsReboot is true if that failure lasts until the node reboots.
+	NeedsReboot bool
 	// BackingOff is true until it is time to try again.
 	BackingOff bool
 }

@@ -47,6 +47,9 @@ func (s *scheduler) reportFailure(step device.Step) bool {
 	failure := s.node.Attempts[step.Key()].Failure
 	if failure != "" {
 		reason := cmp.Or(step.Spec.Failure, v1alpha1.ReasonConfigurationFailed)
+		if s.node.Attempts[step.Key()].NeedsReboot {
+			reason = v1alpha1.ReasonRebootRequired
+		}
 		s.found.Add(model.Problem(reason, "Failed to %s: %s.", step, failure), s.waitingFor(step)...)
 	}
 	return failure != ""
