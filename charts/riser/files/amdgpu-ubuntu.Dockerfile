@@ -8,10 +8,13 @@ ARG MIRROR
 ENV DEBIAN_FRONTEND=noninteractive
 
 # A hardware-enablement kernel needs the compiler that built it, which is newer than the release's.
+# Newer kernels have all their modules in one package.
 RUN set -eu; \
     apt-get update; \
     apt-get install -y bc bison ca-certificates curl dkms flex gcc kmod libelf-dev make zstd \
-        "linux-headers-$KERNEL_FULL_VERSION" "linux-modules-extra-$KERNEL_FULL_VERSION"; \
+        "linux-headers-$KERNEL_FULL_VERSION" "linux-modules-$KERNEL_FULL_VERSION"; \
+    extra="linux-modules-extra-$KERNEL_FULL_VERSION"; \
+    if apt-get install --simulate "$extra" > /dev/null 2>&1; then apt-get install -y "$extra"; fi; \
     compiler=$(sed -n 's/^CONFIG_CC_VERSION_TEXT=.*\(gcc-[0-9][0-9]*\) .*/\1/p' "/lib/modules/$KERNEL_FULL_VERSION/build/.config"); \
     apt-get install -y "${compiler:-gcc}"
 

@@ -6,13 +6,23 @@ ARG BASE_IMAGE
 FROM ${DTK_AUTO} AS build
 ARG KERNEL_FULL_VERSION
 ARG PACKAGE_URL
+ARG RELEASE_URL
 
-# AMD's package needs DKMS, which is in EPEL.
+# AMD's package needs DKMS, which is in EPEL. If a release names its RPM in another way, GitHub's
+# list of the release's files tells how, and one for this version of RHEL is preferred.
 RUN set -eu; \
     . /etc/os-release; \
     dnf install -y "https://dl.fedoraproject.org/pub/epel/epel-release-latest-${VERSION_ID%%.*}.noarch.rpm"; \
     dnf install -y automake bc cmake dkms gcc-c++; \
-    curl -fsSL -o /tmp/gim.rpm "$PACKAGE_URL"; \
+    if ! curl -fsSL -o /tmp/gim.rpm "$PACKAGE_URL"; then \
+        rpms=""; \
+        if [ -n "${RELEASE_URL:-}" ]; then \
+            rpms=$(curl -fsSL "$RELEASE_URL" | grep -oE 'https://github.com/[^" ]*/gim[^"/ ]*[.]rpm' | grep -vE '[.]src[.]rpm|debug' || true); \
+        fi; \
+        rpm=$( (echo "$rpms" | grep -E "el${VERSION_ID%%.*}[._-]" || echo "$rpms") | head -n 1); \
+        if [ -z "$rpm" ]; then echo "GIM's RPM was not found. Set drivers.amd.build.packageURL." >&2; exit 1; fi; \
+        curl -fsSL -o /tmp/gim.rpm "$rpm"; \
+    fi; \
     dnf install -y /tmp/gim.rpm; \
     dkms autoinstall -k "$KERNEL_FULL_VERSION"
 

@@ -14,7 +14,7 @@ import (
 // ImageFault is what is wrong with an image.
 type ImageFault string
 
-// The faults. Each but the last is the reason that a kubelet gives.
+// The faults. Each but the last two is the reason that a kubelet gives.
 const (
 	// ImageMissing cannot be pulled.
 	ImageMissing ImageFault = "ImagePullBackOff"
@@ -24,6 +24,8 @@ const (
 	ImageCrashes ImageFault = "CrashLoopBackOff"
 	// ImageUnbuildable fails in KMM's build.
 	ImageUnbuildable ImageFault = "BuildFails"
+	// ImageUnsignable fails in KMM's signing.
+	ImageUnsignable ImageFault = "SigningFails"
 )
 
 // Images stands in for all registries. Every image exists and works, until it is broken.
@@ -67,6 +69,8 @@ func (i *Images) obstacle(pod *corev1.Pod) string {
 	switch fault := i.fault(pod.Spec.Containers[0].Image); {
 	case fault == ImageUnbuildable:
 		return string(ImageMissing)
+	case fault == ImageUnsignable:
+		return ""
 	case fault == ImageCrashes && !loads:
 		return ""
 	default:

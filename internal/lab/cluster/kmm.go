@@ -22,7 +22,7 @@ import (
 )
 
 func (c *Cluster) installKMM(ctx context.Context) (standIn, error) {
-	k := &kmmStandIn{Cluster: c, loaded: map[*Node]loadedModule{}, working: map[*Node]string{}}
+	k := &kmmStandIn{Cluster: c, loaded: map[*Node]loadedModule{}, working: map[*Node]string{}, failed: map[types.UID]bool{}, pushed: map[string]bool{}}
 	return k.pass, c.define(ctx,
 		kind{kmm.GVK(kmm.KindImages), "moduleimagesconfigs", namespaced, ""}, kind{kmm.GVK(kmm.KindModule), "modules", namespaced, "kmm-modules.yaml"})
 }
@@ -39,6 +39,9 @@ type kmmStandIn struct {
 	loaded map[*Node]loadedModule
 	// working names the Module that each node has a worker for.
 	working map[*Node]string
+	// failed has the Modules whose image could not be made, and pushed the images that a build has left in the registry.
+	failed map[types.UID]bool
+	pushed map[string]bool
 }
 
 type loadedModule struct {
@@ -80,7 +83,7 @@ func (k *kmmStandIn) syncNode(ctx context.Context, n *Node, has labels.Set, modu
 	var wanted *kmm.Module
 	for _, module := range modules {
 		container := module.Spec.ModuleLoader.Container
-		if !labels.SelectorFromSet(module.Spec.Selector).Matches(has) || container.KernelMappings[0].Literal != n.Host.KernelRelease() {
+		if module.DeletionTimestamp != nil || !labels.SelectorFromSet(module.Spec.Selector).Matches(has) || container.KernelMappings[0].Literal != n.Host.KernelRelease() {
 			continue
 		}
 		exists, err := k.build(ctx, &module)
@@ -105,10 +108,13 @@ func (k *kmmStandIn) syncNode(ctx context.Context, n *Node, has labels.Set, modu
 
 // build records how a Module's image stands, and reports whether it exists.
 func (k *kmmStandIn) build(ctx context.Context, module *kmm.Module) (bool, error) {
-	image, state := module.Spec.ModuleLoader.Container.KernelMappings[0].ContainerImage, kmm.ImageExists
-	if k.Images.fault(image) == ImageUnbuildable {
+	mapping := module.Spec.ModuleLoader.Container.KernelMappings[0]
+	image, state := mapping.ContainerImage, kmm.ImageExists
+	// OpenShift's KMM makes no second try for the same Module, whichever of its arguments change.
+	if keepsFailure := k.failed[module.UID] && k.isOpenShift(); keepsFailure || !k.make(mapping, k.failed[module.UID]) {
 		state = kmm.ImageDoesNotExist
 	}
+	k.failed[module.UID] = state == kmm.ImageDoesNotExist
 	images := &unstructured.Unstructured{}
 	images.SetGroupVersionKind(kmm.GVK(kmm.KindImages))
 	images.SetNamespace(Namespace)
@@ -118,6 +124,22 @@ func (k *kmmStandIn) build(ctx context.Context, module *kmm.Module) (bool, error
 		return unstructured.SetNestedSlice(images.Object, []any{map[string]any{"image": image, "status": state}}, "status", "imagesStates")
 	})
 	return state == kmm.ImageExists, err
+}
+
+// make reports whether an image can be had. A first try takes any image that is in the registry. As in the
+// releases after 2.6, a build is pushed to the image's own tag before it is signed.
+func (k *kmmStandIn) make(mapping kmm.KernelMapping, again bool) bool {
+	image := mapping.ContainerImage
+	fault := k.Images.fault(image)
+	if fault == ImageUnbuildable {
+		return false
+	}
+	if fault != ImageUnsignable || mapping.Sign == nil {
+		return true
+	}
+	found := k.pushed[image] && !again
+	k.pushed[image] = k.pushed[image] || mapping.Build != nil
+	return found
 }
 
 func worker(n *Node) *corev1.Pod {

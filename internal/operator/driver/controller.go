@@ -66,7 +66,7 @@ func Register(ctx context.Context, env fleet.Env, others *foreign.Kinds) error {
 		return fmt.Errorf("setting up the drivers' cache: %w", err)
 	}
 	c := &controller{Env: env, local: local.GetClient(), builds: &openshift.Builds{Kinds: others, Clock: env.Clock}}
-	kinds := &optionalKinds{kinds: others, cache: local.GetCache(), watched: map[schema.GroupVersionKind]bool{}, changed: func(name string) { c.wakeUsers(ctx, name) }}
+	kinds := &optionalKinds{kinds: others, cache: local.GetCache(), watched: map[schema.GroupVersionKind]bool{}, changed: func(name string) { c.wakeUsers(ctx, kmm.VariantOf(name)) }}
 	for _, kind := range []string{kmm.KindModule, kmm.KindImages} {
 		others.Watch(foreign.Watch{Kind: kmm.GVK(kind).GroupKind(), Defined: func() { c.wakeUsers(ctx, string(v1alpha1.VendorAMD)) }})
 	}

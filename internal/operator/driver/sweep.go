@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/driver/kmm"
 	"riser.io/riser/internal/operator/driver/variant"
 )
 
@@ -67,7 +68,7 @@ func (c *controller) deleteIfUnused(ctx context.Context, object client.Object) e
 	var (
 		nodes       corev1.NodeList
 		deviceNodes v1alpha1.DeviceNodeList
-		users       = client.MatchingFields{usesField: object.GetName()}
+		users       = client.MatchingFields{usesField: kmm.VariantOf(object.GetName())}
 	)
 	if err := errors.Join(c.Client.List(ctx, &nodes, users, client.Limit(1)), c.Client.List(ctx, &deviceNodes, users, client.Limit(1))); err != nil {
 		return err

@@ -11,7 +11,11 @@ import (
 	"riser.io/riser/internal/operator/driver/variant"
 )
 
-const gimReleases = "https://github.com/amd/MxGPU-Virtualization/releases/download"
+const (
+	gimReleases = "https://github.com/amd/MxGPU-Virtualization/releases/download"
+	// gimListings and a tag make the address at which GitHub lists a release's files.
+	gimListings = "https://api.github.com/repos/amd/MxGPU-Virtualization/releases/tags"
+)
 
 func isGIM(v variant.Variant) bool { return v.Config.AMD.Module == v1alpha1.ModuleGIM }
 
@@ -22,16 +26,27 @@ func moduleName(v variant.Variant) string {
 	return "amdgpu"
 }
 
+// gimTag returns a release's tag, as part of a URL. Up to 8.4, the tag began with the name of its branch.
+func gimTag(version string) string {
+	if release, err := utilversion.ParseGeneric(version); err == nil && release.LessThan(utilversion.MajorMinor(8, 5)) {
+		return url.PathEscape("mainline/" + version)
+	}
+	return version
+}
+
+// gimRelease returns where a build looks for an RPM that lacks the usual name, or "" if an admin has chosen the source.
+func gimRelease(inputs *v1alpha1.DriverBuild, version string) string {
+	if inputs.Mirror != "" || inputs.PackageURL != "" {
+		return ""
+	}
+	return gimListings + "/" + gimTag(version)
+}
+
 // gimPackage returns the URL of a release's package. A mirror has the layout of AMD's releases.
 func gimPackage(mirror, version string, rpm bool) string {
-	tag := version
-	// Up to 8.3, a release's tag was that of its branch.
-	if release, err := utilversion.ParseGeneric(version); err == nil && release.LessThan(utilversion.MajorMinor(8, 4)) {
-		tag = url.PathEscape("mainline/" + version)
-	}
 	file := "gim-dkms_" + version + "_all.deb"
 	if rpm {
 		file = "gim-dkms-" + version + "-0.noarch.rpm"
 	}
-	return strings.TrimSuffix(cmp.Or(mirror, gimReleases), "/") + "/" + tag + "/" + file
+	return strings.TrimSuffix(cmp.Or(mirror, gimReleases), "/") + "/" + gimTag(version) + "/" + file
 }

@@ -13,8 +13,11 @@ import (
 
 const (
 	// maxNameAndNamespace is KMM's limit, since both go into one label's key.
-	maxNameAndNamespace = 41
+	maxNameAndNamespace = 40
 	defaultMirror       = "https://repo.radeon.com"
+
+	// The name of a variant's builder is the variant's with another prefix, which is as long.
+	variantPrefix, builderPrefix = "amd-", "bld-"
 )
 
 // recipe is one of the chart's Dockerfiles. Everything that varies reaches it as a build argument.
@@ -78,7 +81,35 @@ func kernel(v variant.Variant) string { return strings.TrimSuffix(v.Kernel, "+")
 
 // Module returns the Module of a variant that Variant returned.
 func (i *Installer) Module(v variant.Variant) *Module {
-	mapping := KernelMapping{Literal: kernel(v), ContainerImage: v.Image, Build: build(v), Sign: sign(v)}
+	mapping := KernelMapping{Literal: kernel(v), ContainerImage: v.Image, Sign: sign(v)}
+	if mapping.Sign == nil {
+		mapping.Build = build(v)
+	}
+	return i.module(v, mapping)
+}
+
+// builder returns a second Module, which builds the image that the variant's own Module signs, or nil if
+// none is needed. No node has its version label, so it is never loaded. Given both tasks, KMM pushes
+// the build to the signed tag, and after a failed signing takes that for done.
+func (i *Installer) builder(v variant.Variant) *Module {
+	signing, building := sign(v), build(v)
+	if signing == nil || building == nil {
+		return nil
+	}
+	module := i.module(v, KernelMapping{Literal: kernel(v), ContainerImage: signing.UnsignedImage, Build: building})
+	module.Name = builderPrefix + strings.TrimPrefix(v.Name, variantPrefix)
+	return module
+}
+
+// VariantOf returns the name of the variant that an object belongs to. That is the object's own name, unless it is a builder.
+func VariantOf(object string) string {
+	if hash, isBuilder := strings.CutPrefix(object, builderPrefix); isBuilder {
+		return variantPrefix + hash
+	}
+	return object
+}
+
+func (i *Installer) module(v variant.Variant, mapping KernelMapping) *Module {
 	modprobe := Modprobe{ModuleName: moduleName(v), DirName: "/opt", Parameters: v.Config.AMD.ModuleParameters}
 	if !isGIM(v) {
 		modprobe.FirmwarePath = "firmwareDir/updates"
@@ -116,11 +147,15 @@ func build(v variant.Variant) *Build {
 	} else {
 		args = append(args, BuildArg{"DRIVER_VERSION", version}, BuildArg{"MIRROR", strings.TrimSuffix(cmp.Or(inputs.Mirror, defaultMirror), "/")})
 	}
+	if isGIM(v) && v.CoreOS() {
+		args = append(args, BuildArg{"RELEASE_URL", gimRelease(inputs, v.Config.AMD.Version)})
+	}
 	// Every builder knows these arguments without an ARG.
 	for _, variable := range v.Build.Proxy {
 		args = append(args, BuildArg{variable.Name, variable.Value})
 	}
-	return &Build{DockerfileConfigMap: corev1.LocalObjectReference{Name: recipe.configMap}, BuildArgs: args}
+	// A build's pod gets the Module's tolerations but not its selector, and so could land on any node.
+	return &Build{DockerfileConfigMap: corev1.LocalObjectReference{Name: recipe.configMap}, BuildArgs: args, Selector: variant.Selector(v.Name, v.Digest)}
 }
 
 func sign(v variant.Variant) *Sign {
@@ -141,8 +176,6 @@ func sign(v variant.Variant) *Sign {
 		// Which modules there are depends on the version. KMM takes patterns since 2.6.
 		FilesToSign: []string{"/opt/lib/modules/*/" + dir + "/" + files},
 	}
-	if config.Precompiled {
-		signing.UnsignedImage, _ = variant.Image(config.Image, unsignedTag(v)...) // Variant has accepted a longer tag.
-	}
+	signing.UnsignedImage, _ = variant.Image(config.Image, unsignedTag(v)...) // Variant has accepted a longer tag.
 	return signing
 }

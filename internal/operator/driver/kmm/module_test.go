@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -41,6 +42,8 @@ var examples = []struct {
 }{
 	{"built for Ubuntu", ubuntu, "moduleParameters: [ras_enable=1], imagePullSecrets: [{name: login}]", `ubuntu-24.04-6.8.0-60-generic-7.0`, "amdgpu-ubuntu"},
 	{"built for RHCOS", rhcos, "build: {mirror: 'https://mirror.example', baseImage: mirror.example/ubi}", `coreos-9.6-5.14.0-570.el9_6.x86_64-7.0`, "amdgpu-rhcos"},
+	{"GIM for RHCOS", rhcos, "module: GIM", `coreos-9.6-5.14.0-570.el9_6.x86_64-vf-passthrough-7.0`, "gim-rhcos"},
+	{"GIM for Ubuntu", ubuntu, "module: GIM", `ubuntu-24.04-6.8.0-60-generic-vf-passthrough-7.0`, "gim-ubuntu"},
 	{"built and signed", ubuntu, signed, `ubuntu-24.04-6.8.0-60-generic-7.0-signed-\w{10}`, "amdgpu-ubuntu"},
 	{"prebuilt", debian, "precompiled: true", `debian-13-6.12.38_deb13-amd64-7.0`, ""},
 	{"prebuilt and signed", rhcos, "precompiled: true, " + signed, `coreos-9.6-5.14.0-570.el9_6.x86_64-7.0-signed-\w{10}`, ""},
@@ -60,6 +63,23 @@ func moduleFor(t *testing.T, host v1alpha1.HostStatus, fields string) *kmm.Modul
 	return installer.Module(v)
 }
 
+// modulesFor returns the Modules that Ensure creates if KMM makes each image, the one that is loaded last.
+func modulesFor(t *testing.T, host v1alpha1.HostStatus, fields string) (modules []*kmm.Module) {
+	t.Helper()
+	c := newCluster(t, kmm.KindModule, kmm.KindImages)
+	for range 2 {
+		c.ensure(host, fields)
+		for _, module := range c.modules() {
+			if !slices.ContainsFunc(modules, func(m *kmm.Module) bool { return m.Name == module.Name }) {
+				modules = append(modules, module)
+				c.report(module, kmm.ImageExists)
+			}
+		}
+	}
+	require.True(t, c.ensure(host, fields).Done)
+	return modules
+}
+
 func mappingOf(module *kmm.Module) kmm.KernelMapping {
 	return module.Spec.ModuleLoader.Container.KernelMappings[0]
 }
@@ -67,13 +87,17 @@ func mappingOf(module *kmm.Module) kmm.KernelMapping {
 func TestAModuleNamesItsImageAndGivesItsRecipeEveryArgument(t *testing.T) {
 	for _, example := range examples {
 		t.Run(example.name, func(t *testing.T) {
-			mapping := mappingOf(moduleFor(t, example.host, example.fields))
-			require.Regexp(t, "^registry.example/amd:"+example.tag+"$", mapping.ContainerImage)
+			modules := modulesFor(t, example.host, example.fields)
+			loaded := modules[len(modules)-1]
+			require.Regexp(t, "^registry.example/amd:"+example.tag+"$", mappingOf(loaded).ContainerImage)
+			mapping := mappingOf(modules[0])
 			require.Equal(t, strings.TrimSuffix(example.host.Kernel, "+"), mapping.Literal)
 			if example.recipe == "" {
 				require.Nil(t, mapping.Build)
 				return
 			}
+			require.Equal(t, loaded.Spec.Selector, mapping.Build.Selector, "a build tolerates every taint, so it must not go to any node")
+			require.Nil(t, mapping.Sign, "KMM would push the unsigned build to the signed tag")
 			require.Equal(t, "riser-"+example.recipe, mapping.Build.DockerfileConfigMap.Name)
 			dockerfile, err := charts.Chart.ReadFile("riser/files/" + example.recipe + ".Dockerfile")
 			require.NoError(t, err)
@@ -104,8 +128,8 @@ func TestANodeThatCanHaveNoModuleSaysWhy(t *testing.T) {
 	require.ErrorContains(t, err, "not for debian")
 	_, err = installer.Variant(parse(t, ""), v1alpha1.HostStatus{OS: ubuntu.OS, Kernel: "6.8 $(id)"})
 	require.ErrorContains(t, err, "kernel release")
-	_, err = kmm.NewInstaller(nil, nil, strings.Repeat("n", 28)).Variant(parse(t, ""), ubuntu)
-	require.ErrorContains(t, err, "at most 27 characters")
+	_, err = kmm.NewInstaller(nil, nil, strings.Repeat("n", 27)).Variant(parse(t, ""), ubuntu)
+	require.ErrorContains(t, err, "at most 26 characters")
 }
 
 func TestModulesPassKMMsOwnSchemaStrictly(t *testing.T) {
@@ -129,12 +153,15 @@ func TestModulesPassKMMsOwnSchemaStrictly(t *testing.T) {
 	require.NoError(t, cluster.Await(t.Context(), func() error { return c.List(t.Context(), modules) }))
 
 	for _, example := range examples {
-		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(moduleFor(t, example.host, example.fields))
-		require.NoError(t, err)
-		module := &unstructured.Unstructured{Object: fields}
-		require.NoError(t, c.Create(t.Context(), module.DeepCopy(), client.DryRunAll), example.name)
+		for _, written := range modulesFor(t, example.host, example.fields) {
+			written.ResourceVersion = ""
+			fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(written)
+			require.NoError(t, err)
+			module := &unstructured.Unstructured{Object: fields}
+			require.NoError(t, c.Create(t.Context(), module.DeepCopy(), client.DryRunAll), example.name)
 
-		require.NoError(t, unstructured.SetNestedField(fields, true, "spec", "moduleLoader", "misspelt"))
-		require.ErrorContains(t, c.Create(t.Context(), module, client.DryRunAll), "unknown field", "the check is strict")
+			require.NoError(t, unstructured.SetNestedField(fields, true, "spec", "moduleLoader", "misspelt"))
+			require.ErrorContains(t, c.Create(t.Context(), module, client.DryRunAll), "unknown field", "the check is strict")
+		}
 	}
 }

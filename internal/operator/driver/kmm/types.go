@@ -70,6 +70,8 @@ type KernelMapping struct {
 type Build struct {
 	DockerfileConfigMap corev1.LocalObjectReference `json:"dockerfileConfigMap"`
 	BuildArgs           []BuildArg                  `json:"buildArgs"`
+	// Selector chooses the nodes that may run the build.
+	Selector map[string]string `json:"selector,omitempty"`
 }
 
 // BuildArg is the value of a Dockerfile's ARG.
@@ -78,7 +80,7 @@ type BuildArg struct {
 	Value string `json:"value"`
 }
 
-// Sign is how to sign the modules of the image that was built, or else of UnsignedImage.
+// Sign is how to sign the modules of UnsignedImage.
 type Sign struct {
 	UnsignedImage string                      `json:"unsignedImage,omitempty"`
 	KeySecret     corev1.LocalObjectReference `json:"keySecret"`
@@ -102,9 +104,11 @@ type ImageState struct {
 	Status string `json:"status"`
 }
 
-// The states in which the work on an image ends.
+// The states of an image.
 const (
-	ImageExists = "Exists"
+	ImageNeedsBuilding = "NeedsBuilding"
+	ImageNeedsSigning  = "NeedsSigning"
+	ImageExists        = "Exists"
 	// ImageDoesNotExist follows a build or a signing that has failed.
 	ImageDoesNotExist = "DoesNotExist"
 )

@@ -95,7 +95,7 @@ func New(vendor v1alpha1.Vendor, config v1alpha1.Drivers, host v1alpha1.HostStat
 }
 
 // Name returns the name of a variant and of its object. The name is short, because KMM allows a Module's
-// name and namespace 41 characters together.
+// name and namespace 40 characters together.
 func Name(vendor v1alpha1.Vendor, digest string, os v1alpha1.OSRelease, kernel string) string {
 	return string(vendor) + "-" + Hash(digest, os.ID, os.Version, os.Variant, os.Build, kernel)
 }

@@ -1,0 +1,100 @@
+package kmm_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/fake"
+
+	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/driver/kmm"
+	"riser.io/riser/internal/operator/driver/variant"
+	"riser.io/riser/internal/operator/foreign"
+)
+
+// memoryCluster keeps KMM's objects in memory, and the test plays KMM.
+type memoryCluster struct {
+	client.Client
+	t     *testing.T
+	kinds []string
+}
+
+func newCluster(t *testing.T, kinds ...string) *memoryCluster {
+	return &memoryCluster{fake.NewClientBuilder().WithScheme(runtime.NewScheme()).Build(), t, kinds}
+}
+
+func (c *memoryCluster) Served(_ context.Context, kind schema.GroupVersionKind) (bool, error) {
+	return slices.Contains(c.kinds, kind.Kind), nil
+}
+
+func (c *memoryCluster) ensure(host v1alpha1.HostStatus, fields string) variant.Progress {
+	installer := kmm.NewInstaller(c, c, metav1.NamespaceDefault)
+	v, err := installer.Variant(parse(c.t, fields), host)
+	require.NoError(c.t, err)
+	progress, err := installer.Ensure(c.t.Context(), v)
+	require.NoError(c.t, err)
+	return progress
+}
+
+func (c *memoryCluster) modules() (modules []*kmm.Module) {
+	var list unstructured.UnstructuredList
+	list.SetGroupVersionKind(kmm.GVK(kmm.KindModule + "List"))
+	require.NoError(c.t, c.List(c.t.Context(), &list))
+	for i := range list.Items {
+		module, err := foreign.Decode[kmm.Module](&list.Items[i])
+		require.NoError(c.t, err)
+		modules = append(modules, &module)
+	}
+	return modules
+}
+
+func (c *memoryCluster) report(module *kmm.Module, state string) {
+	images := foreign.Object(kmm.GVK(kmm.KindImages), keyOf(module))
+	images.Object["status"] = map[string]any{"imagesStates": []any{map[string]any{"image": mappingOf(module).ContainerImage, "status": state}}}
+	require.NoError(c.t, c.Create(c.t.Context(), images))
+}
+
+func keyOf(module *kmm.Module) client.ObjectKey {
+	return client.ObjectKey{Namespace: module.Namespace, Name: module.Name}
+}
+
+func TestAnOldKMMGetsNoModule(t *testing.T) {
+	for _, fields := range []string{"", "precompiled: true"} {
+		c := newCluster(t, kmm.KindModule)
+		progress := c.ensure(ubuntu, fields)
+		require.Empty(t, c.modules(), fields)
+		require.True(t, progress.Failed)
+		require.Contains(t, progress.Message, "KMM 2.4")
+	}
+}
+
+func TestOnlyAModuleWithoutAnImageIsDeletedForNewInputs(t *testing.T) {
+	for state, stays := range map[string]bool{"": true, kmm.ImageExists: true, kmm.ImageNeedsBuilding: false, kmm.ImageDoesNotExist: false} {
+		c := newCluster(t, kmm.KindModule, kmm.KindImages)
+		c.ensure(rhcos, "")
+		c.report(c.modules()[0], state)
+		c.ensure(rhcos, "")
+		require.Len(t, c.modules(), 1, "the same inputs would only fail again")
+		require.False(t, c.ensure(rhcos, "build: {mirror: 'https://mirror.example'}").Failed, state)
+		require.Equal(t, stays, len(c.modules()) == 1, state)
+	}
+}
+
+func TestAModuleThatANodeHasLoadedIsNeverDeletedForNewInputs(t *testing.T) {
+	c := newCluster(t, kmm.KindModule, kmm.KindImages)
+	c.ensure(rhcos, "")
+	c.report(c.modules()[0], kmm.ImageNeedsBuilding)
+	module := foreign.Object(kmm.GVK(kmm.KindModule), keyOf(c.modules()[0]))
+	require.NoError(t, c.Get(t.Context(), client.ObjectKeyFromObject(module), module))
+	require.NoError(t, unstructured.SetNestedField(module.Object, int64(1), "status", "moduleLoader", "availableNumber"))
+	require.NoError(t, c.Update(t.Context(), module))
+	c.ensure(rhcos, "build: {mirror: 'https://mirror.example'}")
+	require.Len(t, c.modules(), 1)
+}
