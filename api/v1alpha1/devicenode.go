@@ -89,7 +89,18 @@ type DeviceNodeSpec struct {
 }
 
 // OpenShiftSpec marks a node whose configuration the Machine Config Operator owns.
-type OpenShiftSpec struct{}
+type OpenShiftSpec struct {
+	// RebootFor names the policies for whose MachineConfigs the node has yet to reboot. Until it has, their
+	// new pools are not offered, and their drivers get no first load.
+	// +listType=atomic
+	// +optional
+	RebootFor []string `json:"rebootFor,omitempty"`
+}
+
+// AwaitsReboot reports whether OpenShift has yet to reboot the node for a policy.
+func (s *DeviceNodeSpec) AwaitsReboot(policy string) bool {
+	return s.OpenShift != nil && slices.Contains(s.OpenShift.RebootFor, policy)
+}
 
 // AssignedPolicy is the part of a DevicePolicy that an agent needs.
 type AssignedPolicy struct {

@@ -107,6 +107,15 @@ spec:
                 description: |-
                   OpenShift is set where the Machine Config Operator owns the host's configuration. The agent
                   then writes nothing under /etc.
+                properties:
+                  rebootFor:
+                    description: |-
+                      RebootFor names the policies for whose MachineConfigs the node has yet to reboot. Until it has, their
+                      new pools are not offered, and their drivers get no first load.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
                 type: object
               policies:
                 description: Policies are the policies that select the node, in order

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -101,44 +102,73 @@ func (m *machineConfigOperator) pass(ctx context.Context) error {
 		return err
 	}
 	pools, err := listAs[machineConfigPool](ctx, m.Cluster, openshift.PoolKind)
+	var nodes corev1.NodeList
+	if err := errors.Join(err, m.Client.List(ctx, &nodes)); err != nil {
+		return err
+	}
 	for _, pool := range pools {
-		if !pool.Spec.Paused {
-			err = errors.Join(err, m.syncPool(ctx, pool, configs))
-		}
+		members := slices.DeleteFunc(slices.Clone(nodes.Items), func(node corev1.Node) bool { return poolOf(node.Labels, pools) != pool.Name })
+		err = errors.Join(err, m.syncPool(ctx, pool, members, configs))
 	}
 	return err
 }
 
-func (m *machineConfigOperator) syncPool(ctx context.Context, pool machineConfigPool, all []machineConfig) error {
-	ofConfigs, configsErr := metav1.LabelSelectorAsSelector(pool.Spec.MachineConfigSelector)
-	ofNodes, nodesErr := metav1.LabelSelectorAsSelector(pool.Spec.NodeSelector)
-	if err := errors.Join(configsErr, nodesErr); err != nil {
-		return err
-	}
-	configs := slices.DeleteFunc(slices.Clone(all), func(config machineConfig) bool { return !ofConfigs.Matches(labels.Set(config.Labels)) })
-	var members corev1.NodeList
-	if err := m.Client.List(ctx, &members, client.MatchingLabelsSelector{Selector: ofNodes}); err != nil {
-		return err
-	}
-	for _, n := range m.Nodes() {
-		member := slices.ContainsFunc(members.Items, func(node corev1.Node) bool { return node.Name == n.Name })
-		if member && !slices.EqualFunc(m.applied[n], configs, func(a, b machineConfig) bool { return reflect.DeepEqual(a.Spec, b.Spec) }) {
-			return m.apply(n, configs)
+func matches(selector *metav1.LabelSelector, set labels.Set) bool {
+	compiled, err := metav1.LabelSelectorAsSelector(selector)
+	return err == nil && compiled.Matches(set)
+}
+
+// poolOf returns the one pool that configures a node: master, or else a custom one, or else worker.
+func poolOf(node labels.Set, pools []machineConfigPool) (name string) {
+	for _, pool := range pools {
+		outranks := name == "" || name == "worker" || pool.Name == "master"
+		if outranks && matches(pool.Spec.NodeSelector, node) {
+			name = pool.Name
 		}
 	}
+	return name
+}
 
-	sources := []corev1.ObjectReference{}
+// syncPool renders a pool's configuration, even under a pause, and takes one node to it. The pool's status
+// follows only when all its nodes have it, and none is cordoned.
+func (m *machineConfigOperator) syncPool(ctx context.Context, pool machineConfigPool, members []corev1.Node, all []machineConfig) error {
+	const annotation = "machineconfiguration.openshift.io/currentConfig"
+	configs := slices.DeleteFunc(slices.Clone(all), func(config machineConfig) bool { return !matches(pool.Spec.MachineConfigSelector, config.Labels) })
+	sources, hash := []corev1.ObjectReference{}, sha256.New()
 	for _, config := range configs {
 		sources = append(sources, corev1.ObjectReference{Name: config.Name})
+		_, _ = fmt.Fprint(hash, config.Name, config.Spec) // A hash takes every write.
 	}
+	rendered := fmt.Sprintf("rendered-%s-%x", pool.Name, hash.Sum(nil)[:16])
 	list, _ := json.Marshal(sources) // Plain data always encodes.
-	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status": {"configuration": {"source": %s}}}`, list))
+	patch := func(part string) client.Patch {
+		return client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{%q: {"configuration": {"name": %q, "source": %s}}}`, part, rendered, list))
+	}
 	object := foreign.Object(openshift.PoolKind, client.ObjectKey{Name: pool.Name})
-	// A CRD without a schema has no subresource.
-	if err := m.Client.Status().Patch(ctx, object, patch); !apierrors.IsNotFound(err) {
+	if err := m.Client.Patch(ctx, object, patch("spec")); err != nil || pool.Spec.Paused {
 		return err
 	}
-	return m.Client.Patch(ctx, object, patch)
+
+	for _, n := range m.Nodes() {
+		i := slices.IndexFunc(members, func(node corev1.Node) bool { return node.Name == n.Name })
+		if i < 0 || members[i].Annotations[annotation] == rendered {
+			continue
+		}
+		if !slices.EqualFunc(m.applied[n], configs, func(a, b machineConfig) bool { return reflect.DeepEqual(a.Spec, b.Spec) }) {
+			if err := m.apply(n, configs); err != nil {
+				return err
+			}
+		}
+		return m.Client.Patch(ctx, &members[i], client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, annotation, rendered)))
+	}
+	if slices.ContainsFunc(members, func(node corev1.Node) bool { return node.Spec.Unschedulable }) {
+		return nil
+	}
+	// A CRD without a schema has no subresource.
+	if err := m.Client.Status().Patch(ctx, object, patch("status")); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return m.Client.Patch(ctx, object, patch("status"))
 }
 
 func (m *machineConfigOperator) apply(n *Node, configs []machineConfig) error {

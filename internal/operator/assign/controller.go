@@ -29,7 +29,9 @@ import (
 type OpenShift interface {
 	// Report writes the condition MachineConfigMissing of a node with these policies, and returns its DeviceNode afterwards.
 	Report(context.Context, checks.State, []v1alpha1.AssignedPolicy, fleet.Policies) (*v1alpha1.DeviceNode, error)
-	// NodeChanges yields the nodes for which that condition may have changed.
+	// RebootFor returns those of a node's policies for whose MachineConfigs it has yet to reboot.
+	RebootFor(checks.State, []v1alpha1.AssignedPolicy, fleet.Policies) []string
+	// NodeChanges yields the nodes for which either may have changed.
 	NodeChanges() source.Source
 }
 
@@ -102,7 +104,7 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 	if awaitsFinalizer(past, policies) {
 		return nil
 	}
-	want := desired(past, policies)
+	want := c.wanted(past, policies)
 	copyDeviceRequests(want, cmp.Or(s.DeviceNode, past.DeviceNode))
 	if s.DeviceNode != nil {
 		return c.patch(ctx, s.DeviceNode, want)
@@ -117,7 +119,7 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 }
 
 func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.Policies) error {
-	want := desired(s, policies)
+	want := c.wanted(s, policies)
 	copyDeviceRequests(want, s.DeviceNode)
 	want.Spec.Drivers, want.Spec.Slot = s.DeviceNode.Spec.Drivers, s.DeviceNode.Spec.Slot // Other controllers write these.
 	c.last.Set(want.Name, s.DeviceNode)
@@ -174,6 +176,15 @@ func ownedByPredecessor(s checks.State) bool {
 	return s.DeviceNode != nil && slices.ContainsFunc(s.DeviceNode.OwnerReferences, func(owner metav1.OwnerReference) bool {
 		return owner.Kind == "Node" && owner.Name == s.Node.Name && owner.UID != s.Node.UID
 	})
+}
+
+// wanted adds to desired what the node's reboots hold up on OpenShift.
+func (c *Controller) wanted(s checks.State, policies fleet.Policies) *v1alpha1.DeviceNode {
+	want := desired(s, policies)
+	if spec := want.Spec; spec.OpenShift != nil {
+		spec.OpenShift.RebootFor = c.openShift.RebootFor(s, spec.Policies, policies)
+	}
+	return want
 }
 
 // desired returns the parts of the node's DeviceNode that this controller writes.

@@ -111,6 +111,10 @@ func (t *task) prepare(ctx context.Context, digest string, report v1alpha1.Drive
 	if progress.Done {
 		progress, err = t.pull(ctx, v)
 	}
+	// Pods and VMs would take the GPUs of a node that is about to be drained.
+	if spec := t.DeviceNode.Spec; progress.Done && report.Allowed == "" && spec.AwaitsReboot(spec.DriverPolicy(t.Vendor()).Name) {
+		progress = variant.Waiting("The %s driver's image is ready, and waits until the node has rebooted for its MachineConfig.", t.Vendor())
+	}
 	if progress.Done || committed {
 		return digest, variant.Done(), err
 	}

@@ -40,7 +40,7 @@ type Controller struct {
 
 	// mu is for the readers outside a pass.
 	mu sync.Mutex
-	// pools are the pools that policies name. A pool that does not exist is nil.
+	// pools has every pool while a policy names one. A pool that is named and does not exist is nil.
 	pools map[string]*machineConfigPool
 	// unwritten has the names of the MachineConfigs that are asked for, and may not be created yet.
 	unwritten sets.Set[string]
@@ -152,22 +152,25 @@ func noSuchPool(name string) *v1alpha1.Problem {
 	return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired, "There is no MachineConfigPool %s. Create it, or correct spec.machineConfigPool.", name)
 }
 
-// readPools reads the MachineConfigPools that the policies name.
+// readPools reads the MachineConfigPools, if a policy names any. Which pool a node has depends on all of them.
 func (c *Controller) readPools(ctx context.Context, policies fleet.Policies) error {
 	pools := map[string]*machineConfigPool{}
 	for _, policy := range policies {
-		name := policy.Spec.MachineConfigPool
-		if _, read := pools[name]; read || name == "" {
-			continue
+		if name := policy.Spec.MachineConfigPool; name != "" {
+			pools[name] = nil
 		}
-		object, err := c.kinds.Get(ctx, PoolKind, client.ObjectKey{Name: name})
-		if pools[name] = nil; object != nil {
-			var pool machineConfigPool
-			pool, err = foreign.Decode[machineConfigPool](object)
-			pool.ObjectMeta, pools[name] = metav1.ObjectMeta{Name: name}, &pool
-		}
+	}
+	if len(pools) > 0 {
+		objects, err := c.kinds.List(ctx, PoolKind.GroupKind())
 		if err != nil {
 			return err
+		}
+		existing, err := decodePools(objects)
+		if err != nil {
+			return err
+		}
+		for name, pool := range existing {
+			pool.ObjectMeta, pools[name] = metav1.ObjectMeta{Name: name}, pool
 		}
 	}
 	c.remember(ctx, pools, c.unwritten)

@@ -3,7 +3,9 @@ package openshift
 import (
 	"cmp"
 	"context"
+	"slices"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
@@ -44,33 +46,80 @@ func (c *Controller) missing(s checks.State, assigned []v1alpha1.AssignedPolicy,
 	return problem
 }
 
+// RebootFor returns those of a node's policies for whose MachineConfigs it has yet to reboot.
+func (c *Controller) RebootFor(s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, assignment := range assigned {
+		policy, exists := policies.Named(assignment.Name)
+		if !exists || policy.Spec.MachineConfigPool == "" {
+			continue
+		}
+		if slices.ContainsFunc(needs(), func(n need) bool { return n.wantedBy(assignment) && c.rebootAhead(s, n, policy) }) {
+			names = append(names, policy.Name)
+		}
+	}
+	return names
+}
+
+// rebootAhead reports whether a node that may have the hardware is still to get the MachineConfig of a policy's need.
+func (c *Controller) rebootAhead(s checks.State, n need, policy fleet.Policy) bool {
+	name := policy.Spec.MachineConfigPool
+	switch named, read := c.pools[name]; {
+	case s.Reported() && !n.concerns(&s.DeviceNode.Status):
+		return false
+	case c.pools == nil:
+		// The operator has only just started, so what it last said stands, unless the policy has changed since.
+		spec := s.Spec()
+		had, _ := fleet.Assigned(spec, policy.Name)
+		return spec.AwaitsReboot(policy.Name) || !equality.Semantic.DeepEqual(had, policy.Assignment())
+	case !read:
+		return true
+	default:
+		own := poolOf(s.Node, c.pools)
+		return n.reaches(own, named) && !own.applied(s.Node, n.configName(name))
+	}
+}
+
+// reaches reports whether the nodes of one pool get the need's MachineConfig for the named one, which a
+// custom pool does for worker. Either may be nil.
+func (n need) reaches(own, named *machineConfigPool) bool {
+	return own != nil && named != nil && selects(own.Spec.MachineConfigSelector, n.machineConfig(named).GetLabels())
+}
+
 // pending says what a node waits for, until a need is met.
 func (c *Controller) pending(s checks.State, n need, name string) *v1alpha1.Problem {
 	lacks, config := n.lacks(&s.DeviceNode.Status), n.configName(name)
-	pool, read := c.pools[name]
-	member := pool != nil && selects(pool.Spec.NodeSelector, s.Node.Labels)
-	applied := member && pool.applied(config)
+	named, read := c.pools[name]
+	own := poolOf(s.Node, c.pools)
+	reached := n.reaches(own, named)
+	applied, outside := reached && own.applied(s.Node, config), named != nil && own != named && !reached
 	switch {
 	case name == "" && lacks:
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The node needs %s. Set the policy's spec.machineConfigPool, which reboots that pool's nodes, or apply a MachineConfig of your own.", n.what)
-	case name == "", applied, pool != nil && !member && !lacks:
+	case name == "", applied, outside && !lacks:
 		return nil
-	case read && pool == nil:
+	case read && named == nil:
 		return noSuchPool(name)
-	case pool != nil && !member:
+	case outside && own == nil:
+		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired, "The node needs %s, but is in no MachineConfigPool. Add it to %s.", n.what, name)
+	case outside:
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
-			"The node needs %s, but is not in the MachineConfigPool %s. Add it to that pool, or name its own in spec.machineConfigPool.", n.what, name)
-	case member && !selects(pool.Spec.MachineConfigSelector, n.machineConfig(pool).GetLabels()):
+			"The node needs %s, but is not in the MachineConfigPool %s. Add it to that pool, or name its own, %s, in spec.machineConfigPool.", n.what, name, own.Name)
+	case named != nil && !reached:
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The MachineConfigPool %s does not select the MachineConfig %s. Add the role %[1]s to its machineConfigSelector.", name, config)
 	case c.unwritten.Has(config):
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigPending,
 			"Riser has yet to create the MachineConfig %s, which reboots its pool. If this lasts, the policy's status says why.", config)
-	case member && pool.stalled():
+	case reached && own.stalled():
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
-			"The MachineConfigPool %s is paused or degraded, and has yet to apply %s. See `oc describe machineconfigpool %[1]s`.", name, config)
+			"The MachineConfigPool %s is paused or degraded, and has yet to apply %s. See `oc describe machineconfigpool %[1]s`.", own.Name, config)
 	default:
+		if reached {
+			name = own.Name
+		}
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigPending,
 			"The MachineConfigPool %s is applying %s, and reboots its nodes within its own maxUnavailable.", name, config)
 	}

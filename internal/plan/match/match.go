@@ -25,6 +25,7 @@ func Layout(n *model.Node) (*model.Wanted, model.Findings) {
 	b := &builder{node: n, wanted: w, conflicts: conflicts{node: n, wanted: w}}
 	b.orderEntries()
 	b.withhold()
+	b.withholdUntilReboot()
 	b.conflicts.overNode()
 	b.divideIntoVFs()
 	b.divideGPUs()
