@@ -9,6 +9,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/cluster/clustertest"
+	"riser.io/riser/internal/lab/simhost"
 )
 
 // The shared cluster has KubeVirt from the start, so this test has a cluster of its own.
@@ -62,4 +63,23 @@ func TestTheAllowListKeepsOthersEntries(t *testing.T) {
 	permitted, err := lab.PermittedDevices(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, []string{theirEntry}, permitted)
+}
+
+func TestKubeVirtSparesTheVGPUsOfPoolsThatAreNotForItsVMs(t *testing.T) {
+	s := begin(t)
+	hardware := simhost.H100(1)
+	hardware.NVIDIA = nil
+	n := s.Node(hardware)
+	configure(t, s, "developerConfiguration: {featureGates: []}")
+	policy := s.Policy("vgpus", `
+drivers: {nvidia: {source: Container, module: VGPUManager, image: registry.example/spared, version: "580.65.05"}}
+pools: [{resourceName: example.com/vgpu, match: {kind: GPU}, vgpu: {type: H100-40C}, mode: VirtualMachine, api: DRA}]`)
+	policy.AwaitReady()
+	awaitPermitted(t, s, "example.com/vgpu NVIDIA H100-40C true")
+	removed, err := lab.Heartbeat(t.Context(), n.Node)
+	require.NoError(t, err)
+	require.Zero(t, removed)
+	policy.Delete()
+	policy.AwaitGone()
+	awaitPermitted(t, s)
 }

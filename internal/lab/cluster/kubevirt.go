@@ -172,3 +172,20 @@ func launcher(instance *virtv1.VirtualMachineInstance) *corev1.Pod {
 		},
 	}
 }
+
+// Heartbeat is one of virt-handler's on a node. It removes the mediated devices whose types the allow-list does
+// not have as external, and returns how many those were.
+func (c *Cluster) Heartbeat(ctx context.Context, n *Node) (removed int, err error) {
+	permitted, err := c.PermittedDevices(ctx)
+	if err != nil {
+		return 0, err
+	}
+	var types []string
+	for _, entry := range permitted {
+		_, rest, _ := strings.Cut(entry, " ")
+		if selector, external := strings.CutSuffix(rest, " true"); external {
+			types = append(types, selector)
+		}
+	}
+	return n.Host.KeepMediated(types...)
+}

@@ -1,5 +1,6 @@
 // Package kubevirt keeps an entry in KubeVirt's allow-list for each kind of device in a pool with
-// mode: VirtualMachine, until no policy has the pool and no node offers it. All other entries stay as they are.
+// mode: VirtualMachine, and for each mediated type in any other pool, until no policy has the pool and no
+// node offers it. All other entries stay as they are.
 package kubevirt
 
 import (
@@ -55,8 +56,35 @@ func listed(pool v1alpha1.Pool) bool {
 	return pool.Mode == v1alpha1.ModeVirtualMachine && pool.API != v1alpha1.APIDRA
 }
 
+// concerned is listed, and also true for any other pool of vGPUs, since KubeVirt deletes each mediated
+// device whose type is not in the list.
+func concerned(pool v1alpha1.Pool) bool { return listed(pool) || pool.VGPU != nil }
+
+// scope has the resource names whose entries the list is to have. forVMs are those of the pools that
+// are listed, and the others need only their mediated types.
+type scope struct{ all, forVMs []string }
+
+func scopeOf(policies fleet.Policies) (s scope) {
+	for _, pool := range policies.Pools() {
+		if concerned(*pool) && !slices.Contains(s.all, pool.ResourceName) {
+			s.all = append(s.all, pool.ResourceName)
+		}
+		if listed(*pool) {
+			s.forVMs = append(s.forVMs, pool.ResourceName)
+		}
+	}
+	return s
+}
+
+func (s scope) covers(e entry) bool {
+	if e.Mediated {
+		return slices.Contains(s.all, e.ResourceName)
+	}
+	return slices.Contains(s.forVMs, e.ResourceName)
+}
+
 func needs(p fleet.Policy) *v1alpha1.Problem {
-	if !slices.ContainsFunc(p.Spec.Pools, listed) {
+	if !slices.ContainsFunc(p.Spec.Pools, concerned) {
 		return nil
 	}
 	return pending()
@@ -67,12 +95,7 @@ func pending() *v1alpha1.Problem {
 }
 
 func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[string]*v1alpha1.Problem, error) {
-	var resources []string
-	for _, pool := range policies.Pools() {
-		if listed(*pool) && !slices.Contains(resources, pool.ResourceName) {
-			resources = append(resources, pool.ResourceName)
-		}
-	}
+	resources := scopeOf(policies)
 	byResource, forAll, err := c.sync(ctx, resources)
 	if fleet.Refused(err) {
 		forAll = fleet.Problemf(v1alpha1.ReasonAllowListConflict, "The API server refuses the allow-list: %s", checks.Sentence(err.Error()))
@@ -82,8 +105,12 @@ func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[
 	problems := map[string]*v1alpha1.Problem{}
 	for policy, pool := range policies.Pools() {
 		problem := cmp.Or(byResource[pool.ResourceName], forAll)
+		// A pool that KubeVirt's VMs do not ask for by name needs neither KubeVirt nor its feature gate.
+		if !listed(*pool) && problem != nil && problem.Reason != v1alpha1.ReasonAllowListConflict {
+			continue
+		}
 		// An optional pool may never have a unit to list.
-		if excused := problem != nil && pool.Optional() && problem.Reason.Progressing(); listed(*pool) && problem != nil && !excused {
+		if excused := problem != nil && pool.Optional() && problem.Reason.Progressing(); concerned(*pool) && problem != nil && !excused {
 			problems[policy.Name] = problem
 		}
 	}
@@ -91,7 +118,7 @@ func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[
 }
 
 // sync writes the list, and returns what is wrong with single resources, and with all of them.
-func (c *controller) sync(ctx context.Context, resources []string) (map[string]*v1alpha1.Problem, *v1alpha1.Problem, error) {
+func (c *controller) sync(ctx context.Context, resources scope) (map[string]*v1alpha1.Problem, *v1alpha1.Problem, error) {
 	list, err := c.read(ctx)
 	if err != nil || list == nil {
 		return nil, fleet.Problemf(v1alpha1.ReasonKubeVirtMissing, "KubeVirt is not installed, so no VM can have the devices. Install it, or use mode: VFIO."), err
@@ -100,13 +127,13 @@ func (c *controller) sync(ctx context.Context, resources []string) (map[string]*
 	leaving := c.leaving(resources, list.record.Entries, offers)
 	wanted := wantedEntries(resources, list.record.Entries, offers)
 	if !list.exists && len(wanted) > 0 {
-		if problem, err := c.lockedOut(ctx, resources); err != nil || problem != nil {
+		if problem, err := c.lockedOut(ctx, resources.forVMs); err != nil || problem != nil {
 			c.provider.WakeAfter(recheckAfter)
 			return nil, problem, err
 		}
 	}
 	conflicts := list.merge(leaving, wanted)
-	for _, resource := range resources {
+	for _, resource := range resources.forVMs {
 		if !slices.ContainsFunc(wanted, func(e entry) bool { return e.ResourceName == resource }) {
 			conflicts[resource] = pending()
 		}
@@ -114,8 +141,8 @@ func (c *controller) sync(ctx context.Context, resources []string) (map[string]*
 	return conflicts, list.missingGate(), list.write(ctx, c.kinds.Client)
 }
 
-// leaving returns Riser's entries for the pools that no policy lists any more, and that some node still offers to VMs.
-func (c *controller) leaving(resources []string, ours []entry, offers []fleet.Offer) []entry {
+// leaving returns Riser's entries for the pools that no policy lists any more, and that some node still offers.
+func (c *controller) leaving(resources scope, ours []entry, offers []fleet.Offer) []entry {
 	all := slices.Clone(ours)
 	for _, e := range c.former {
 		if !slices.Contains(all, e) {
@@ -125,12 +152,14 @@ func (c *controller) leaving(resources []string, ours []entry, offers []fleet.Of
 	var leaving []entry
 	c.former = nil
 	for _, e := range all {
-		if slices.Contains(resources, e.ResourceName) {
+		if resources.covers(e) {
 			continue
 		}
 		c.former = append(c.former, e)
 		if slices.ContainsFunc(offers, func(o fleet.Offer) bool {
-			return o.ResourceName == e.ResourceName && listed(v1alpha1.Pool{Mode: o.Mode, API: o.API})
+			hasType := e.Mediated && slices.Contains(o.Passthrough.MediatedTypes, e.Selector)
+			needsEntry := hasType || listed(v1alpha1.Pool{Mode: o.Mode, API: o.API})
+			return o.ResourceName == e.ResourceName && needsEntry
 		}) {
 			leaving = append(leaving, e)
 		}
@@ -139,15 +168,16 @@ func (c *controller) leaving(resources []string, ours []entry, offers []fleet.Of
 }
 
 // wantedEntries keeps an entry for as long as its pool exists, so that it does not come and go with the nodes.
-func wantedEntries(resources []string, ours []entry, offers []fleet.Offer) []entry {
+func wantedEntries(resources scope, ours []entry, offers []fleet.Offer) []entry {
 	var wanted []entry
-	for _, resource := range resources {
+	for _, resource := range resources.all {
 		entries := slices.DeleteFunc(slices.Clone(ours), func(e entry) bool { return e.ResourceName != resource })
 		for _, offer := range offers {
 			if offer.Given && offer.ResourceName == resource {
 				entries = append(entries, entriesOf(resource, offer.Passthrough)...)
 			}
 		}
+		entries = slices.DeleteFunc(entries, func(e entry) bool { return !resources.covers(e) })
 		slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.Selector, b.Selector) })
 		wanted = append(wanted, slices.Compact(entries)...)
 	}
