@@ -97,7 +97,23 @@ type VMTemplate struct {
 	// Bootstrap is the data with which a VM joins its cluster.
 	// +optional
 	Bootstrap *VMBootstrap `json:"bootstrap,omitempty"`
+
+	// Firmware is what each VM boots with. UEFI is without Secure Boot. Omitted, it is KubeVirt's default, which on x86 is BIOS.
+	// +kubebuilder:validation:Enum=BIOS;UEFI
+	// +optional
+	Firmware string `json:"firmware,omitempty"`
+
+	// Labels go on each VM, its instance and its pod, beside Riser's own.
+	// +kubebuilder:validation:MaxProperties=32
+	// +optional
+	Labels map[string]string `json:"labels,omitempty"`
 }
+
+// Values of VMTemplate's Firmware.
+const (
+	FirmwareBIOS = "BIOS"
+	FirmwareUEFI = "UEFI"
+)
 
 // VMCompute is a VM's processor and memory.
 type VMCompute struct {
@@ -176,7 +192,7 @@ type VMNetwork struct {
 
 // VMBootstrap is cloud-init or Ignition data, which the VM finds on a config drive.
 type VMBootstrap struct {
-	// SecretName names a Secret in the pool's namespace, with the key userdata.
+	// SecretName names a Secret in the pool's namespace, with the key userdata or, as OpenShift and Cluster API write it, value.
 	SecretName SecretName `json:"secretName"`
 }
 
@@ -184,6 +200,11 @@ type VMBootstrap struct {
 type Tenant struct {
 	// KubeconfigSecretName names a Secret in the pool's namespace, with the key kubeconfig or value.
 	KubeconfigSecretName SecretName `json:"kubeconfigSecretName"`
+
+	// ApproveCertificates has Riser approve the certificate requests of the kubelets in the pool's running VMs.
+	// OpenShift and HyperShift approve only those of their own Machines.
+	// +optional
+	ApproveCertificates bool `json:"approveCertificates,omitempty"`
 }
 
 // SecretName is the name of a Secret.

@@ -45,7 +45,8 @@ func (im *importer) nodePools() {
 		if patch := spec.root().get("metadata.annotations"); patch.textMap()["hypershift.openshift.io/kubevirt-vm-jsonpatch"] != "" {
 			patch.lose("Riser applies no JSON patch to its VMs")
 		}
-		spec.get("clusterName").lose("Riser does not make the data with which VMs join. Set bootstrap.secretName and tenant.kubeconfigSecretName")
+		spec.get("clusterName").lose("Riser does not make the data with which VMs join. Move the pool to the hosted control plane's namespace, and set " +
+			"bootstrap.secretName, tenant.kubeconfigSecretName, tenant.approveCertificates and the label hypershift.openshift.io/infra-id")
 		spec.unsupported("the pool keeps its minimum; an autoscaler can use its scale subresource", "autoScaling")
 		spec.unsupported("put this in the VMs' image or bootstrap data", "release", "config", "tuningConfig", "nodeLabels", "taints")
 		spec.unsupported("Riser has no such setting", "nodeVolumeDetachTimeout", "pausedUntil", "management.autoRepair")

@@ -37,7 +37,7 @@ pools:
 	pool := newPool(s, "hostDevices: [{deviceName: nvidia.com/gpu}]")
 	s.AwaitNotReady(pool, v1alpha1.ReasonPoolMismatch, "mode Container")
 	require.Empty(t, vmsOf(t, pool))
-	s.Patch(pool, "{spec: {hostDevices: [{deviceName: nvidia.com/h100, count: 2}]}}")
+	s.Patch(pool, "{spec: {firmware: UEFI, hostDevices: [{deviceName: nvidia.com/h100, count: 2}]}}")
 	s.AwaitReady(pool)
 	require.ElementsMatch(t, forVMs, strings.Split(received(t, n, &vmsOf(t, pool)[0]).Env["PCI_RESOURCE_NVIDIA_COM_H100"], ","))
 	require.Contains(t, meta.FindStatusCondition(pool.Status.Conditions, v1alpha1.ConditionMMIOWindowTooSmall).Message, "512 GiB")

@@ -71,7 +71,8 @@ spec:
                 properties:
                   secretName:
                     description: SecretName names a Secret in the pool's namespace,
-                      with the key userdata.
+                      with the key userdata or, as OpenShift and Cluster API write
+                      it, value.
                     maxLength: 253
                     pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                     type: string
@@ -117,6 +118,14 @@ spec:
                     - Guaranteed
                     type: string
                 type: object
+              firmware:
+                description: Firmware is what each VM boots with. UEFI is without
+                  Secure Boot. Omitted, it is KubeVirt's default, which on x86 is
+                  BIOS.
+                enum:
+                - BIOS
+                - UEFI
+                type: string
               hostDevices:
                 description: HostDevices are passed through to each VM.
                 items:
@@ -145,6 +154,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - deviceName
                 x-kubernetes-list-type: map
+              labels:
+                additionalProperties:
+                  type: string
+                description: Labels go on each VM, its instance and its pod, beside
+                  Riser's own.
+                maxProperties: 32
+                type: object
               liveMigration:
                 description: |-
                   LiveMigration lets KubeVirt move running VMs to another host. Set it only if the pod network's
@@ -253,6 +269,11 @@ spec:
               tenant:
                 description: Tenant lets Riser drain and watch the VMs' Nodes.
                 properties:
+                  approveCertificates:
+                    description: |-
+                      ApproveCertificates has Riser approve the certificate requests of the kubelets in the pool's running VMs.
+                      OpenShift and HyperShift approve only those of their own Machines.
+                    type: boolean
                   kubeconfigSecretName:
                     description: KubeconfigSecretName names a Secret in the pool's
                       namespace, with the key kubeconfig or value.

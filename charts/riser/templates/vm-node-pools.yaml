@@ -13,10 +13,10 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachineinstances]
     verbs: [delete]
-  # The bootstrap data, and the tenant's kubeconfig.
+  # The bootstrap data, and the tenant's kubeconfig. Data under the key value is copied for KubeVirt.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get]
+    verbs: [get, create, update]
 ---
 # A foreground deletion has the garbage collector delete a pool's VMs at once, whatever the pool's
 # finalizer. Its user differs between clusters, but unlike kubectl and Riser it sets preconditions.

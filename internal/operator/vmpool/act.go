@@ -41,6 +41,7 @@ func (p *pass) act(ctx context.Context, g goal, create bool) (taken *v1alpha1.Pr
 			continue
 		}
 		vm := render(p.pool, name, p.sriov)
+		p.setBootstrap(vm)
 		switch err := p.kinds.Client.Create(ctx, vm); {
 		case apierrors.IsAlreadyExists(err):
 			taken = fleet.Problemf(v1alpha1.ReasonVMRefused,

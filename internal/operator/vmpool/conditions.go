@@ -63,13 +63,30 @@ func (p *pass) mmio(ctx context.Context) (*v1alpha1.Problem, error) {
 		// BARs are aligned to their size, and a GPU has a small one beside the large one.
 		neededMiB += 2 * int64(largest) * int64(device.Count)
 	}
+	if p.pool.Spec.Firmware != v1alpha1.FirmwareUEFI {
+		return judgeAddressSpace(neededMiB, bits), nil
+	}
 	return judgeWindow(neededMiB, bits, p.pool.Spec.Compute.Model == v1alpha1.ModelHostPassthrough), nil
 }
 
-// judgeWindow follows the guest's firmware, which gives devices an eighth of an address width that
+// Either firmware uses no more than mostBits of an address.
+const mostBits, mebibyteBits = 46, 20
+
+// judgeAddressSpace follows SeaBIOS, which makes the window as large as the BARs need, if the
+// addresses suffice. bits is 0 where the host does not tell its own.
+func judgeAddressSpace(neededMiB int64, bits int32) *v1alpha1.Problem {
+	hostMiB := int64(1) << max(0, min(bits, mostBits)-mebibyteBits)
+	if bits == 0 || neededMiB < hostMiB {
+		return nil
+	}
+	return fleet.Problemf("HostAddressWidth", "The devices need an MMIO window of more than %d GiB, and a host with %d address bits gives a guest %d GiB in all. "+
+		"Ask for fewer in spec.hostDevices, or choose other hosts in spec.nodeSelector.", neededMiB>>10, bits, hostMiB>>10)
+}
+
+// judgeWindow follows the UEFI firmware, which gives devices an eighth of an address width that
 // it trusts, up to 46 bits, and otherwise 32 GiB. bits is 0 where the host does not tell its own.
 func judgeWindow(neededMiB int64, bits int32, passthrough bool) *v1alpha1.Problem {
-	const defaultMiB, mostBits, mebibyteBits = 32 << 10, 46, 20
+	const defaultMiB = 32 << 10
 	hostMiB := int64(1) << max(0, min(bits, mostBits)-3-mebibyteBits)
 	needs := fmt.Sprintf("The devices need an MMIO window of more than %d GiB", neededMiB>>10)
 	switch {

@@ -61,6 +61,8 @@ type pass struct {
 	machines []*machine
 	// sriov says of each of the template's networks whether it is on a VFIO pool.
 	sriov []bool
+	// userdata names the Secret that VMs boot from, unless the pool has none that can be used.
+	userdata string
 	// tenant is nil unless the pool has one, and it answers.
 	tenant *tenant
 	// requested are the Nodes for which the pass has asked for a task.

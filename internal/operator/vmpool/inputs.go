@@ -45,8 +45,7 @@ func (p *pass) checkInputs(ctx context.Context) (*v1alpha1.Problem, error) {
 		p.sriov = append(p.sriov, pool != nil && pool.Mode.Passthrough())
 	}
 	if bootstrap := p.pool.Spec.Bootstrap; bootstrap != nil {
-		_, problem, err := p.secret(ctx, bootstrap.SecretName, "userdata", "userData")
-		return problem, err
+		return p.checkBootstrap(ctx, bootstrap.SecretName)
 	}
 	return nil, nil
 }
@@ -55,22 +54,22 @@ func suitsVMs(pool *v1alpha1.Pool) bool {
 	return pool.Mode.Passthrough() && pool.API != v1alpha1.APIDRA
 }
 
-// secret returns the first of some keys in a Secret of the pool's own namespace.
-func (p *pass) secret(ctx context.Context, name v1alpha1.SecretName, keys ...string) ([]byte, *v1alpha1.Problem, error) {
+// secret returns the first of some keys in a Secret of the pool's own namespace, and its data.
+func (p *pass) secret(ctx context.Context, name v1alpha1.SecretName, keys ...string) (key string, data []byte, problem *v1alpha1.Problem, err error) {
 	var secret corev1.Secret
 	switch err := p.kinds.Client.Get(ctx, client.ObjectKey{Namespace: p.pool.Namespace, Name: string(name)}, &secret); {
 	case apierrors.IsNotFound(err):
-		return nil, fleet.Problemf(v1alpha1.ReasonSecretInvalid, "There is no Secret %s in the namespace %s. Create it.", name, p.pool.Namespace), nil
+		return "", nil, fleet.Problemf(v1alpha1.ReasonSecretInvalid, "There is no Secret %s in the namespace %s. Create it.", name, p.pool.Namespace), nil
 	case apierrors.IsForbidden(err):
-		return nil, fleet.Problemf(v1alpha1.ReasonSecretInvalid,
+		return "", nil, fleet.Problemf(v1alpha1.ReasonSecretInvalid,
 			"Riser may not read the Secret %s. Add %s to the chart's vmNodePools.namespaces.", name, p.pool.Namespace), nil
 	case err != nil:
-		return nil, nil, fmt.Errorf("reading the Secret %s: %w", name, err)
+		return "", nil, nil, fmt.Errorf("reading the Secret %s: %w", name, err)
 	}
 	for _, key := range keys {
 		if data := secret.Data[key]; len(data) > 0 {
-			return data, nil, nil
+			return key, data, nil, nil
 		}
 	}
-	return nil, fleet.Problemf(v1alpha1.ReasonSecretInvalid, "The Secret %s has no key %s. Add one.", name, strings.Join(keys, " or ")), nil
+	return "", nil, fleet.Problemf(v1alpha1.ReasonSecretInvalid, "The Secret %s has no key %s. Add one.", name, strings.Join(keys, " or ")), nil
 }

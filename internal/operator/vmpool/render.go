@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -34,7 +35,11 @@ const (
 // templateHash is of what the admin wrote, and not of what is made from it, so that neither a new
 // release of Riser nor an edit to a policy replaces a VM.
 func templateHash(template *v1alpha1.VMTemplate) string {
-	data, _ := json.Marshal(template) // Plain data always encodes.
+	plain := *template
+	if plain.Firmware == v1alpha1.FirmwareBIOS {
+		plain.Firmware = "" // To spell out the default replaces no VM.
+	}
+	data, _ := json.Marshal(&plain) // Plain data always encodes.
 	return shortHash(string(data))
 }
 
@@ -57,7 +62,9 @@ func isVMName(pool, name string) bool {
 // render returns one of a pool's VMs. sriov says of each network whether it is on a VFIO pool.
 func render(pool *v1alpha1.VMNodePool, name string, sriov []bool) *virtv1.VirtualMachine {
 	spec := &pool.Spec
-	labels := map[string]string{v1alpha1.LabelVMNodePool: pool.Name, labelTemplate: templateHash(&spec.VMTemplate)}
+	labels := map[string]string{}
+	maps.Copy(labels, spec.Labels)
+	labels[v1alpha1.LabelVMNodePool], labels[labelTemplate] = pool.Name, templateHash(&spec.VMTemplate)
 	instance := virtv1.VirtualMachineInstanceSpec{
 		NodeSelector: spec.NodeSelector,
 		TopologySpreadConstraints: []corev1.TopologySpreadConstraint{{
@@ -66,6 +73,10 @@ func render(pool *v1alpha1.VMNodePool, name string, sriov []bool) *virtv1.Virtua
 		}},
 	}
 	addCompute(&instance.Domain, spec.Compute, len(spec.HostDevices) > 0 || slices.Contains(sriov, true))
+	if spec.Firmware == v1alpha1.FirmwareUEFI {
+		// KubeVirt's default of Secure Boot would refuse a guest's unsigned GPU driver.
+		instance.Domain.Firmware = &virtv1.Firmware{Bootloader: &virtv1.Bootloader{EFI: &virtv1.EFI{SecureBoot: new(false)}}}
+	}
 	addHostDevices(&instance.Domain.Devices, spec.HostDevices)
 	addNetworks(&instance, spec.Networks, sriov)
 	root := rootVolume(name+"-"+rootDisk, spec.RootVolume)

@@ -60,6 +60,10 @@ func (p *pass) waitingFor(progress string) *v1alpha1.Problem {
 		case !m.running():
 			pending = cmp.Or(pending, fleet.Problemf(v1alpha1.ReasonVMsPending,
 				"%s The VM %s is not running. If this lasts, see `kubectl describe -n %s vm %[2]s`.", progress, name, m.vm.Namespace))
+		case !m.ready && p.approvalFailure() != "":
+			pending = cmp.Or(pending, fleet.Problemf(v1alpha1.ReasonVMsPending,
+				"%s The tenant has no Node %s that is Ready, and its certificate requests cannot be approved (%s). Check the rights of the kubeconfig's user.",
+				progress, name, p.approvalFailure()))
 		case !m.ready:
 			pending = cmp.Or(pending, fleet.Problemf(v1alpha1.ReasonVMsPending,
 				"%s The tenant has no Node %s that is Ready. If this lasts, see the VM's console and its bootstrap data.", progress, name))

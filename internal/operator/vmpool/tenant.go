@@ -36,6 +36,8 @@ type tenant struct {
 	jobs map[string]*job
 	// turn lets one job make requests at a time, which bounds the answers in memory.
 	turn sync.Mutex
+	// approver is nil unless the pool has Riser approve its kubelets' certificates.
+	approver *approver
 }
 
 // view is what is known of a tenant. A view is never changed, only replaced.
@@ -69,6 +71,10 @@ func (p *pass) connect(ctx context.Context, kubeconfig []byte) error {
 	}
 	t.life, t.stop = context.WithCancel(log.IntoContext(c.life, log.FromContext(ctx)))
 	c.tenants.Set(pool.String(), t)
+	if p.pool.Spec.Tenant.ApproveCertificates {
+		t.approver = &approver{tenant: t, wake: make(chan struct{}, 1)}
+		go t.approver.run(t.life)
+	}
 	go t.follow(t.life)
 	return nil
 }
@@ -90,7 +96,7 @@ func (p *pass) readTenant(ctx context.Context) (*v1alpha1.Problem, error) {
 		return nil, nil
 	}
 	name := p.pool.Spec.Tenant.KubeconfigSecretName
-	kubeconfig, problem, err := p.secret(ctx, name, "kubeconfig", "value")
+	_, kubeconfig, problem, err := p.secret(ctx, name, "kubeconfig", "value")
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +121,9 @@ func (p *pass) readTenant(ctx context.Context) (*v1alpha1.Problem, error) {
 		for _, m := range p.machines {
 			m.node = known.nodes[m.vm.Name]
 		}
-		p.tenant = t
+		if p.tenant = t; t.approver != nil {
+			t.approver.expect(p.machines)
+		}
 	case problem == nil:
 		problem = fleet.Problemf(v1alpha1.ReasonTenantUnreachable,
 			"The tenant's Nodes cannot be listed (%s). Check its API server, and the Secret %s.", known.failure, name)

@@ -71,11 +71,15 @@ type page struct {
 	Items    []json.RawMessage
 }
 
-// readPage reads up to limit items of a core resource.
+// readPage reads up to limit items of a resource.
 func (t *tenant) readPage(ctx context.Context, resource, selector string, limit int, from string) (p page, err error) {
 	ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
 	defer cancel()
-	body, err := t.api.CoreV1().RESTClient().Get().Resource(resource).
+	group := t.api.CoreV1().RESTClient()
+	if resource == certificateRequests {
+		group = t.api.CertificatesV1().RESTClient()
+	}
+	body, err := group.Get().Resource(resource).
 		Param("fieldSelector", selector).Param("limit", strconv.Itoa(limit)).Param("continue", from).Stream(ctx)
 	if err != nil {
 		return p, err
@@ -91,7 +95,7 @@ func (t *tenant) readPage(ctx context.Context, resource, selector string, limit 
 	return p, nil
 }
 
-// list calls visit for each item of a core resource, and returns the list's version.
+// list calls visit for each item of a resource, and returns the list's version.
 func list[T any](ctx context.Context, t *tenant, resource, selector string, visit func(*T)) (version string, err error) {
 	var p page
 	for room := maxItems; ; {

@@ -31,8 +31,8 @@ func (p *pass) meetsTemplate(ctx context.Context, m *machine) (bool, error) {
 		former.NodeSelector = has.NodeSelector
 	}
 	// Bootstrap data is for joining, which a ready VM has done.
-	if secret := bootstrapSecret(has); secret != nil && former.Bootstrap != nil && m.ready {
-		former.Bootstrap = &v1alpha1.VMBootstrap{SecretName: v1alpha1.SecretName(secret.Name)}
+	if bootstrap := bootstrapOf(m.vm); bootstrap != nil && former.Bootstrap != nil && m.ready {
+		former.Bootstrap = bootstrap
 	}
 	former.HostDevices = inOrderOf(has.Domain.Devices.HostDevices, former.HostDevices)
 	return templateHash(&former) == m.vm.Labels[labelTemplate], nil
@@ -49,10 +49,8 @@ func (p *pass) update(ctx context.Context, m *machine) error {
 		m.vm.Labels[labelTemplate], template.Spec.NodeSelector = current, maps.Clone(spec.NodeSelector)
 		template.Spec.Domain.Devices.HostDevices = nil
 		addHostDevices(&template.Spec.Domain.Devices, spec.HostDevices)
-		if secret := bootstrapSecret(&template.Spec); secret != nil && spec.Bootstrap != nil {
-			secret.Name = string(spec.Bootstrap.SecretName)
-		}
 	}
+	p.setBootstrap(m.vm)
 	if equality.Semantic.DeepEqual(before, m.vm) {
 		return nil
 	}

@@ -128,3 +128,17 @@ func TestTheTemplatesHashNeverChanges(t *testing.T) {
 	  rootVolume: {image: registry.example/node, size: 64Gi, storageClass: fast}, nodeSelector: {pool: hypervisors}, bootstrap: {secretName: join}}`), &spec))
 	require.Equal(t, "f0c91991", templateHash(&spec.VMTemplate))
 }
+
+func TestEachFirmwareHasItsOwnWindow(t *testing.T) {
+	const twoLargeGPUs = 2 * 2 * 64 << 10
+	require.Nil(t, judgeAddressSpace(twoLargeGPUs, 39), "UEFI would have 64 GiB")
+	require.Contains(t, judgeAddressSpace(2*twoLargeGPUs, 39).Message, "512 GiB in all")
+
+	pool := &v1alpha1.VMNodePool{}
+	require.NoError(t, yaml.UnmarshalStrict([]byte("{rootVolume: {size: 32Gi}, compute: {memory: 8Gi}}"), &pool.Spec))
+	plain := render(pool, "vm", nil)
+	pool.Spec.Firmware = v1alpha1.FirmwareBIOS
+	require.Equal(t, plain, render(pool, "vm", nil))
+	pool.Spec.Firmware = v1alpha1.FirmwareUEFI
+	require.False(t, *render(pool, "vm", nil).Spec.Template.Spec.Domain.Firmware.Bootloader.EFI.SecureBoot)
+}
