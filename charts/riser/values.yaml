@@ -93,6 +93,11 @@ dcgmExporter:
   # Run NVIDIA's exporter of GPU metrics, on port 9400, where NVIDIA GPUs are in pools.
   enabled: false
   image: nvcr.io/nvidia/k8s/dcgm-exporter:4.6.0-4.8.3-distroless
+  # The pools whose metrics name their pods, besides nvidia.com/gpu and nvidia.com/mig-*.
+  resourceNames: [nvidia.com/gpu.shared]
+  config:
+    # The counters to export, as the exporter's CSV. If this is empty, the image's own list applies.
+    data: ""
   resources:
     requests:
       cpu: 50m

@@ -1,4 +1,40 @@
 {{- if .Values.dcgmExporter.enabled }}
+{{- $counters := (.Values.dcgmExporter.config).data }}
+{{- $component := dict "app.kubernetes.io/component" "dcgm-exporter" }}
+apiVersion: v1
+kind: Service
+{{ include "riser.metadata" (list . "riser-dcgm-exporter" $component) }}
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: riser
+    app.kubernetes.io/component: dcgm-exporter
+  ports:
+    - {name: metrics, port: 9400}
+{{- if .Values.metrics.serviceMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+{{ include "riser.metadata" (list . "riser-dcgm-exporter" .Values.metrics.serviceMonitor.labels) }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: riser
+      app.kubernetes.io/component: dcgm-exporter
+  endpoints:
+    - port: metrics
+      # The labels pod and namespace are a holder's, and not the exporter's.
+      honorLabels: true
+{{- end }}
+{{- with $counters }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "riser.metadata" (list $ "riser-dcgm-exporter" $component) }}
+data:
+  dcgm-metrics.csv: {{ toJson . }}
+{{- end }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -21,6 +57,11 @@ spec:
       labels:
         {{- include "riser.labels" . | nindent 8 }}
         app.kubernetes.io/component: dcgm-exporter
+      {{- with $counters }}
+      annotations:
+        # The exporter must start anew when its counters change.
+        riser.io/counters: {{ sha256sum . | quote }}
+      {{- end }}
     spec:
       # The exporter keeps the driver open. The operator takes this label away when it must let go.
       nodeSelector:
@@ -57,6 +98,12 @@ spec:
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
             - {name: DCGM_EXPORTER_LISTEN, value: ":9400"}
             - {name: DCGM_EXPORTER_KUBERNETES, value: "true"}
+            {{- with .Values.dcgmExporter.resourceNames }}
+            - {name: NVIDIA_RESOURCE_NAMES, value: {{ join "," . | quote }}}
+            {{- end }}
+            {{- if $counters }}
+            - {name: DCGM_EXPORTER_COLLECTORS, value: /etc/riser/dcgm-metrics.csv}
+            {{- end }}
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
@@ -77,7 +124,14 @@ spec:
           volumeMounts:
             - {name: libraries, mountPath: /usr/local/nvidia/lib64, readOnly: true}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            {{- if $counters }}
+            - {name: counters, mountPath: /etc/riser/dcgm-metrics.csv, subPath: dcgm-metrics.csv, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if $counters }}
+        - name: counters
+          configMap: {name: riser-dcgm-exporter}
+        {{- end }}
         - name: host
           hostPath: {path: /, type: Directory}
         - name: libraries
