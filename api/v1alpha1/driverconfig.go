@@ -49,6 +49,60 @@ type NVIDIADriver struct {
 	// UseHostMOFED says that MOFED is installed on the host, and not by a driver container.
 	// +optional
 	UseHostMOFED bool `json:"useHostMOFED,omitempty"`
+
+	// Env are further variables of the driver's container, such as HTTPS_PROXY.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	Env []EnvVar `json:"env,omitempty"`
+
+	// SecretEnv names a Secret whose keys become variables too. Use it for a password or a token.
+	// +optional
+	SecretEnv ObjectName `json:"secretEnv,omitempty"`
+
+	// RepoConfig holds files for the image's package manager, such as the list of a mirror.
+	// +optional
+	RepoConfig *ConfigMapReference `json:"repoConfig,omitempty"`
+
+	// CertConfig holds the certificates of authorities that the image is to trust.
+	// +optional
+	CertConfig *ConfigMapReference `json:"certConfig,omitempty"`
+
+	// LicensingConfig licenses the driver of a node that is itself a VM with a vGPU.
+	// +optional
+	LicensingConfig *NVIDIALicensing `json:"licensingConfig,omitempty"`
+}
+
+// EnvVar is a variable of a container.
+type EnvVar struct {
+	// +kubebuilder:validation:MaxLength=128
+	// +kubebuilder:validation:Pattern=`^[A-Za-z_][A-Za-z0-9_]*$`
+	Name string `json:"name"`
+
+	// +kubebuilder:validation:MaxLength=4096
+	// +optional
+	Value string `json:"value,omitempty"`
+}
+
+// NVIDIALicensing says where a vGPU's licence comes from.
+type NVIDIALicensing struct {
+	// SecretName names a Secret with the keys gridd.conf and client_configuration_token.tok.
+	SecretName ObjectName `json:"secretName"`
+}
+
+// ConfigMapReference names a ConfigMap in Riser's namespace.
+type ConfigMapReference struct {
+	Name ObjectName `json:"name"`
+}
+
+// ObjectName is the name of a Secret or a ConfigMap in Riser's namespace.
+// +kubebuilder:validation:MaxLength=253
+// +kubebuilder:validation:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
+type ObjectName string
+
+// NVIDIAReservedEnv returns the variables that Riser itself gives NVIDIA's image, and that env cannot set.
+func NVIDIAReservedEnv() []string {
+	return []string{"NODE_NAME", "NODE_IP", "KERNEL_MODULE_TYPE", "GPU_DIRECT_RDMA_ENABLED", "USE_HOST_MOFED", "DRIVER_CONFIG_DIGEST", "RHCOS_VERSION", "NVIDIA_VISIBLE_DEVICES"}
 }
 
 // NVIDIAModuleParameters are the parameters of each of NVIDIA's kernel modules.

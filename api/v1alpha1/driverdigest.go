@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -30,6 +31,11 @@ func (d *NVIDIADriver) digest() string {
 		Peermem []string `json:"peermem,omitempty"`
 	}
 	given := d.ModuleParameters
+	var env [][2]string
+	for _, variable := range d.Env {
+		env = append(env, [2]string{variable.Name, variable.Value})
+	}
+	repositories, certificates := cmp.Or(d.RepoConfig, &ConfigMapReference{}), cmp.Or(d.CertConfig, &ConfigMapReference{})
 	return configDigest(d.Source, struct {
 		Source           DriverSource `json:"source,omitempty"`
 		Module           DriverModule `json:"module,omitempty"`
@@ -40,10 +46,18 @@ func (d *NVIDIADriver) digest() string {
 		ModuleParameters parameters   `json:"moduleParameters,omitzero"`
 		RDMA             bool         `json:"rdma,omitempty"`
 		UseHostMOFED     bool         `json:"useHostMOFED,omitempty"`
+		Env              [][2]string  `json:"env,omitempty"`
+		SecretEnv        ObjectName   `json:"secretEnv,omitempty"`
+		RepoConfig       ObjectName   `json:"repoConfig,omitempty"`
+		CertConfig       ObjectName   `json:"certConfig,omitempty"`
+		LicensingConfig  ObjectName   `json:"licensingConfig,omitempty"`
 	}{
 		Source: d.Source, Module: d.Module.unless(ModuleDatacenter), Version: d.Version, Image: d.Image,
 		Precompiled: d.Precompiled, KernelModuleType: d.KernelModuleType, RDMA: d.RDMA, UseHostMOFED: d.UseHostMOFED,
 		ModuleParameters: parameters{NVIDIA: given.NVIDIA, UVM: given.UVM, Modeset: given.Modeset, Peermem: given.Peermem},
+
+		Env: env, SecretEnv: d.SecretEnv, RepoConfig: repositories.Name, CertConfig: certificates.Name,
+		LicensingConfig: cmp.Or(d.LicensingConfig, &NVIDIALicensing{}).SecretName,
 	})
 }
 

@@ -39,6 +39,12 @@ var pinnedDigests = func() []struct{ drivers, digest string } {
 		{nvidia(`moduleParameters: {nvidia: []}`), "e186c3e3d8"},
 		{nvidia(`rdma: true`), "acee01f850"},
 		{nvidia(`rdma: true, useHostMOFED: true`), "ff41f8401f"},
+		{nvidia(`env: []`), "8c9ec71043"},
+		{nvidia(`env: [{name: A, value: b}]`), "39e3d11d2c"},
+		{nvidia(`secretEnv: a`), "e979aefc74"},
+		{nvidia(`repoConfig: {name: a}`), "2decdcd62a"},
+		{nvidia(`certConfig: {name: a}`), "877f43db38"},
+		{nvidia(`licensingConfig: {secretName: a}`), "66c44b1b9b"},
 		{nvidia(`module: VGPUManager, image: registry.example/driver, precompiled: true, kernelModuleType: Proprietary, rdma: true, useHostMOFED: true,
 			moduleParameters: {nvidia: [b=2, a=1], uvm: [c=3], modeset: [d=4], peermem: [e=5]}`), "a6c9114875"},
 

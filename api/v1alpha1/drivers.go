@@ -94,7 +94,7 @@ type DriverStatus struct {
 	// +optional
 	Version string `json:"version,omitempty"`
 
-	// Message says why the driver is not ready, and what to do about that.
+	// Message says why the driver is not ready or what else is wrong with it, and what to do about that.
 	// +optional
 	Message string `json:"message,omitempty"`
 
@@ -106,6 +106,14 @@ type DriverStatus struct {
 	// Policy is the policy for which Riser installed the driver, and with which it would be removed.
 	// +optional
 	Policy string `json:"policy,omitempty"`
+
+	// Preinstalled is true if the host has a driver of its own. The node keeps that driver, whatever a policy asks for.
+	// +optional
+	Preinstalled bool `json:"preinstalled,omitempty"`
+
+	// Idle is true while VFIO has every GPU, so that the driver cannot start. Riser then starts no driver pod.
+	// +optional
+	Idle bool `json:"idle,omitempty"`
 
 	// Obstacle says why Riser cannot install a driver on this node, whether or not a policy asks for one.
 	// +optional
@@ -134,3 +142,6 @@ func (d DriverInstallation) Lags(allowed string) bool {
 	starting := allowed != "" && !d.Ready
 	return starting || d.Installed != allowed
 }
+
+// KeepsOwn reports whether the node uses the host's own driver in place of any that a policy would install.
+func (d DriverStatus) KeepsOwn() bool { return d.Preinstalled && d.Allowed == "" }

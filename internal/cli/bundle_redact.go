@@ -93,6 +93,8 @@ func freeForm(parent, key string, object map[string]any) bool {
 		return !safeAnnotations.Has(key)
 	case parent == "ipam", parent == "plugins":
 		return key != "type"
+	case parent == "env":
+		return key != "name"
 	case parent == "build":
 		return key != "baseImage" // A mirror can take its token in the path.
 	case key == "message":

@@ -61,7 +61,7 @@ func TestABundleHoldsNoPasswordWhereverItWasTyped(t *testing.T) {
 	const (
 		riserKind = "apiVersion: riser.io/v1alpha1, kind: "
 		annotated = `annotations: {kubectl.kubernetes.io/last-applied-configuration: hunter-applied, riser.io/note: hunter-note}`
-		drivers   = `drivers: {nvidia: {source: Container, version: "580.65.06", moduleParameters: {nvidia: [key=hunter-nvidia]}},
+		drivers   = `drivers: {nvidia: {source: Container, version: "580.65.06", moduleParameters: {nvidia: [key=hunter-nvidia]}, env: [{name: HTTPS_PROXY, value: hunter-proxy}]},
 			amd: {source: KMM, version: "7.0", image: registry.example/amdgpu, moduleParameters: [key=hunter-amd], build: {mirror: "https://mirror.example/hunter-mirror"}}}`
 	)
 	failed := func(reason string) string {

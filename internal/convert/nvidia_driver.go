@@ -2,6 +2,7 @@ package convert
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,11 +17,8 @@ func (op *gpuOperator) driverObject(spec field) {
 		return
 	}
 	module, selector := v1alpha1.DriverModule(""), op.driverNodes()
-	switch kind := spec.get("driverType"); kind.choice("gpu", "vgpu", "vgpu-host-manager") {
-	case "vgpu-host-manager":
+	if spec.get("driverType").choice("gpu", "vgpu", "vgpu-host-manager") == "vgpu-host-manager" {
 		module, selector = v1alpha1.ModuleVGPUManager, op.nodesOf(workloadVGPU)
-	case "vgpu":
-		kind.lose("Riser installs the guest's image as any other, and does not license it")
 	}
 	selector.MatchLabels = spec.get("nodeSelector").nodeLabels().MatchLabels
 	selector.MatchExpressions = append(selector.MatchExpressions, spec.get("nodeAffinity").requiredAffinity()...)
@@ -66,14 +64,63 @@ func (op *gpuOperator) driver(spec field, module v1alpha1.DriverModule) *v1alpha
 	}
 	spec.needless("Riser shapes the driver's pod by itself", "imagePullPolicy", "manager", "driverManager", "resources", "labels", "annotations", "tolerations",
 		"priorityClassName", "hostNetwork", "podSecurityContext", "startupProbe", "livenessProbe", "readinessProbe")
-	spec.get("licensingConfig.nlsEnabled").ignore() // The field only says how to read the licence.
-	spec.unsupported("Riser gives the driver's pod no files or variables of the user's", "env", "args", "secretEnv", "repoConfig", "certConfig",
-		"licensingConfig.secretName", "licensingConfig.configMapName", "licensingConfig.name", "virtualTopology", "virtualTopologyConfig")
+	if module == v1alpha1.ModuleVGPUManager {
+		spec.needless("the vGPU Manager's image has no use for it", "rdma", "kernelModuleType", "useOpenKernelModules")
+		driver.RDMA, driver.UseHostMOFED, driver.KernelModuleType = false, false, ""
+	}
+	driverInputs(spec, driver)
+	spec.unsupported("Riser gives the driver's pod no arguments and no virtual topology", "args", "virtualTopology", "virtualTopologyConfig")
 	if driver.Version == "" {
 		spec.get("version").lose("no driver is installed, as Riser has no default version. Set drivers.nvidia, or keep a driver on the nodes")
 		return nil
 	}
 	return &v1alpha1.Drivers{NVIDIA: driver}
+}
+
+// driverInputs reads the variables and files of the driver's pod. Some have one name in a ClusterPolicy, and another in a NVIDIADriver.
+func driverInputs(spec field, driver *v1alpha1.NVIDIADriver) {
+	for _, item := range spec.get("env").items() {
+		variable := v1alpha1.EnvVar{Name: item.get("name").text(), Value: item.get("value").text()}
+		if slices.Contains(v1alpha1.NVIDIAReservedEnv(), variable.Name) {
+			item.lose("Riser sets %s by itself", variable.Name)
+		} else {
+			driver.Env = append(driver.Env, variable)
+		}
+	}
+	named := func(advice string, paths ...string) (name v1alpha1.ObjectName) {
+		for _, path := range paths {
+			if f := spec.get(path); f.text() != "" && name == "" {
+				name = v1alpha1.ObjectName(f.text())
+				f.mention("%s", advice)
+			}
+		}
+		return name
+	}
+	const copySecret, copyConfigMap = "copy this Secret to Riser's namespace", "copy this ConfigMap to Riser's namespace"
+	driver.SecretEnv = named(copySecret, "secretEnv")
+	if driver.Precompiled {
+		spec.needless("it has no effect on a precompiled driver", "repoConfig", "certConfig")
+	} else {
+		if name := named(copyConfigMap, "repoConfig.configMapName", "repoConfig.name"); name != "" {
+			driver.RepoConfig = &v1alpha1.ConfigMapReference{Name: name}
+		}
+		if name := named(copyConfigMap, "certConfig.name"); name != "" {
+			driver.CertConfig = &v1alpha1.ConfigMapReference{Name: name}
+		}
+	}
+
+	licence, tokens := named(copySecret, "licensingConfig.secretName"), spec.get("licensingConfig.nlsEnabled")
+	if licence == "" {
+		licence = named("put this ConfigMap's files in a Secret of the same name, in Riser's namespace", "licensingConfig.configMapName", "licensingConfig.name")
+	} else {
+		spec.needless("it has no effect beside secretName", "licensingConfig.configMapName", "licensingConfig.name")
+	}
+	if usesToken := tokens.flag(true); licence != "" {
+		driver.LicensingConfig = &v1alpha1.NVIDIALicensing{SecretName: licence}
+		if !usesToken {
+			tokens.lose("Riser always gives the driver a token, so the Secret needs the key client_configuration_token.tok")
+		}
+	}
 }
 
 func (op *gpuOperator) moduleParameters(name field) (parameters v1alpha1.NVIDIAModuleParameters) {

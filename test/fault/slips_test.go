@@ -112,6 +112,12 @@ func typos() []*typo {
 		{bareH100s, "drivers.nvidia.moduleParameters.peermem", parameter, reloads, nil},
 		{bareH100s, "drivers.nvidia.rdma", true, reloads, nil},
 		{bareH100s, "drivers.nvidia.useHostMOFED", true, reloads, fields{"drivers.nvidia.rdma": true}},
+		{bareH100s, "drivers.nvidia.env.name", "HTTPS PROXY", rejected, nil},
+		{bareH100s, "drivers.nvidia.env.value", "http://prxoy.example", reloads, fields{"drivers.nvidia.env.name": "HTTPS_PROXY"}},
+		{bareH100s, "drivers.nvidia.secretEnv", "Tokens", rejected, nil},
+		{bareH100s, "drivers.nvidia.repoConfig.name", "repo_config", rejected, nil},
+		{bareH100s, "drivers.nvidia.certConfig.name", "cert config", rejected, nil},
+		{bareH100s, "drivers.nvidia.licensingConfig.secretName", "licence-", rejected, nil},
 		{bareH100s, "deletionPolicy", "Retain", costsNothing, nil},
 		{bareH100s, "rollout.reboot", "IfNeeded", costsNothing, nil},
 		{bareH100s, "rollout.soak", "30h", costsNothing, nil},
@@ -166,7 +172,7 @@ func put(tree fields, path []string, value any) {
 		tree[key] = value
 		return
 	case tree[key] != nil:
-	case key == "imagePullSecrets", key == "windows":
+	case key == "imagePullSecrets", key == "windows", key == "env":
 		tree[key] = list{fields{}}
 	default:
 		tree[key] = fields{}

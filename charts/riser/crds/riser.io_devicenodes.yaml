@@ -268,6 +268,38 @@ spec:
                           description: NVIDIADriver configures NVIDIA's driver. All
                             but source applies only to the source Container.
                           properties:
+                            certConfig:
+                              description: CertConfig holds the certificates of authorities
+                                that the image is to trust.
+                              properties:
+                                name:
+                                  description: ObjectName is the name of a Secret
+                                    or a ConfigMap in Riser's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            env:
+                              description: Env are further variables of the driver's
+                                container, such as HTTPS_PROXY.
+                              items:
+                                description: EnvVar is a variable of a container.
+                                properties:
+                                  name:
+                                    maxLength: 128
+                                    pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                                    type: string
+                                  value:
+                                    maxLength: 4096
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              maxItems: 32
+                              type: array
+                              x-kubernetes-list-type: atomic
                             image:
                               description: Image replaces nvcr.io/nvidia/driver.
                               maxLength: 255
@@ -297,6 +329,19 @@ spec:
                               - Open
                               - Proprietary
                               type: string
+                            licensingConfig:
+                              description: LicensingConfig licenses the driver of
+                                a node that is itself a VM with a vGPU.
+                              properties:
+                                secretName:
+                                  description: SecretName names a Secret with the
+                                    keys gridd.conf and client_configuration_token.tok.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - secretName
+                              type: object
                             module:
                               description: Module is the driver for containers, Datacenter,
                                 or the one for vGPUs. Omitted, it is Datacenter.
@@ -356,6 +401,25 @@ spec:
                               description: RDMA loads nvidia-peermem, for GPUDirect
                                 RDMA. The module needs MOFED or DOCA-OFED.
                               type: boolean
+                            repoConfig:
+                              description: RepoConfig holds files for the image's
+                                package manager, such as the list of a mirror.
+                              properties:
+                                name:
+                                  description: ObjectName is the name of a Secret
+                                    or a ConfigMap in Riser's namespace.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            secretEnv:
+                              description: SecretEnv names a Secret whose keys become
+                                variables too. Use it for a password or a token.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              type: string
                             source:
                               default: Existing
                               description: DriverSource is where a driver comes from.
@@ -2226,9 +2290,13 @@ spec:
                           pattern: ^/[A-Za-z0-9._+@/-]*$
                           type: string
                       type: object
+                    idle:
+                      description: Idle is true while VFIO has every GPU, so that
+                        the driver cannot start. Riser then starts no driver pod.
+                      type: boolean
                     message:
-                      description: Message says why the driver is not ready, and what
-                        to do about that.
+                      description: Message says why the driver is not ready or what
+                        else is wrong with it, and what to do about that.
                       type: string
                     obstacle:
                       description: Obstacle says why Riser cannot install a driver
@@ -2238,6 +2306,11 @@ spec:
                       description: Policy is the policy for which Riser installed
                         the driver, and with which it would be removed.
                       type: string
+                    preinstalled:
+                      description: Preinstalled is true if the host has a driver of
+                        its own. The node keeps that driver, whatever a policy asks
+                        for.
+                      type: boolean
                     ready:
                       description: Ready is true if the driver can be used.
                       type: boolean

@@ -196,6 +196,38 @@ spec:
                     description: NVIDIADriver configures NVIDIA's driver. All but
                       source applies only to the source Container.
                     properties:
+                      certConfig:
+                        description: CertConfig holds the certificates of authorities
+                          that the image is to trust.
+                        properties:
+                          name:
+                            description: ObjectName is the name of a Secret or a ConfigMap
+                              in Riser's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      env:
+                        description: Env are further variables of the driver's container,
+                          such as HTTPS_PROXY.
+                        items:
+                          description: EnvVar is a variable of a container.
+                          properties:
+                            name:
+                              maxLength: 128
+                              pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                              type: string
+                            value:
+                              maxLength: 4096
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: atomic
                       image:
                         description: Image replaces nvcr.io/nvidia/driver.
                         maxLength: 255
@@ -223,6 +255,19 @@ spec:
                         - Open
                         - Proprietary
                         type: string
+                      licensingConfig:
+                        description: LicensingConfig licenses the driver of a node
+                          that is itself a VM with a vGPU.
+                        properties:
+                          secretName:
+                            description: SecretName names a Secret with the keys gridd.conf
+                              and client_configuration_token.tok.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - secretName
+                        type: object
                       module:
                         description: Module is the driver for containers, Datacenter,
                           or the one for vGPUs. Omitted, it is Datacenter.
@@ -282,6 +327,25 @@ spec:
                         description: RDMA loads nvidia-peermem, for GPUDirect RDMA.
                           The module needs MOFED or DOCA-OFED.
                         type: boolean
+                      repoConfig:
+                        description: RepoConfig holds files for the image's package
+                          manager, such as the list of a mirror.
+                        properties:
+                          name:
+                            description: ObjectName is the name of a Secret or a ConfigMap
+                              in Riser's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      secretEnv:
+                        description: SecretEnv names a Secret whose keys become variables
+                          too. Use it for a password or a token.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
                       source:
                         default: Existing
                         description: DriverSource is where a driver comes from.
@@ -317,6 +381,25 @@ spec:
                   message: useHostMOFED needs rdma
                   rule: '!has(self.nvidia) || !has(self.nvidia.useHostMOFED) || !self.nvidia.useHostMOFED
                     || has(self.nvidia.rdma) && self.nvidia.rdma'
+                - fieldPath: .nvidia.rdma
+                  message: the vGPU Manager has no nvidia-peermem; remove rdma
+                  optionalOldSelf: true
+                  rule: self.?nvidia.?module.orValue('') != 'VGPUManager' || !self.?nvidia.?rdma.orValue(false)
+                    || oldSelf.?nvidia.?module.orValue('') == 'VGPUManager' && oldSelf.?nvidia.?rdma.orValue(false)
+                - fieldPath: .nvidia.kernelModuleType
+                  message: the vGPU Manager's image has no such choice; remove kernelModuleType
+                  optionalOldSelf: true
+                  rule: self.?nvidia.?module.orValue('') != 'VGPUManager' || !has(self.nvidia.kernelModuleType)
+                    || oldSelf.?nvidia.?module.orValue('') == 'VGPUManager' && oldSelf.?nvidia.?kernelModuleType.orValue('')
+                    == self.nvidia.kernelModuleType
+                - fieldPath: .nvidia.env
+                  message: Riser itself sets NODE_NAME, NODE_IP, KERNEL_MODULE_TYPE,
+                    GPU_DIRECT_RDMA_ENABLED, USE_HOST_MOFED, DRIVER_CONFIG_DIGEST,
+                    RHCOS_VERSION and NVIDIA_VISIBLE_DEVICES
+                  rule: '!has(self.nvidia) || !has(self.nvidia.env) || self.nvidia.env.all(e,
+                    !(e.name in [''NODE_NAME'', ''NODE_IP'', ''KERNEL_MODULE_TYPE'',
+                    ''GPU_DIRECT_RDMA_ENABLED'', ''USE_HOST_MOFED'', ''DRIVER_CONFIG_DIGEST'',
+                    ''RHCOS_VERSION'', ''NVIDIA_VISIBLE_DEVICES'']))'
                 - fieldPath: .amd.version
                   message: 'is required with source: KMM; no driver version has a
                     default'

@@ -158,9 +158,9 @@ func reportOn(node *v1alpha1.DeviceNode, vendor v1alpha1.Vendor) (v1alpha1.Drive
 	return fleet.First(node.Status.Drivers, func(report v1alpha1.DriverStatus) bool { return report.Vendor == vendor })
 }
 
-// wanted returns the digest of the driver that a node's policies ask for, if Riser installs that.
+// wanted returns the digest of the driver that a node's policies ask for, if Riser installs that there.
 func wanted(node *v1alpha1.DeviceNode, vendor v1alpha1.Vendor) (digest string) {
-	if node.Spec != nil {
+	if report, _ := reportOn(node, vendor); node.Spec != nil && !report.KeepsOwn() {
 		if policy := node.Spec.DriverPolicy(vendor); policy != nil {
 			digest, _ = policy.Drivers.Config(vendor)
 		}

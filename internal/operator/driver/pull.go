@@ -31,6 +31,9 @@ func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, e
 	want := puller(t.Namespace, t.DeviceNode, v)
 	t.puller = want.Name
 	pulling := variant.Waiting("The node is pulling the %s driver's image %s.", t.Vendor(), v.Image)
+	if len(v.Inputs) > 0 {
+		pulling.Message += fmt.Sprintf(" If this lasts, check that the namespace %s has the ConfigMaps and Secrets that the policy names, with their keys.", t.Namespace)
+	}
 	i := slices.IndexFunc(t.pods, func(pod corev1.Pod) bool { return pod.Name == want.Name })
 	if i < 0 {
 		if err := client.IgnoreAlreadyExists(t.local.Create(ctx, want)); err != nil {
@@ -77,6 +80,11 @@ func puller(namespace string, node *v1alpha1.DeviceNode, v variant.Variant) *cor
 	if !v.CoreOS() {
 		user = new(int64(65534))
 	}
+	// The kubelet starts no pod that lacks a volume, so a missing ConfigMap or Secret shows before the node is drained.
+	var mounts []corev1.VolumeMount
+	for _, volume := range v.Inputs {
+		mounts = append(mounts, corev1.VolumeMount{Name: volume.Name, MountPath: "/mnt/" + volume.Name, ReadOnly: true})
+	}
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: namespace,
@@ -92,8 +100,9 @@ func puller(namespace string, node *v1alpha1.DeviceNode, v variant.Variant) *cor
 			ImagePullSecrets:              v.PullSecrets,
 			AutomountServiceAccountToken:  new(false),
 			TerminationGracePeriodSeconds: new(int64(1)),
+			Volumes:                       v.Inputs,
 			Containers: []corev1.Container{{
-				Name: "image", Image: v.Image, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"sleep", "infinity"},
+				Name: "image", Image: v.Image, ImagePullPolicy: corev1.PullIfNotPresent, Command: []string{"sleep", "infinity"}, VolumeMounts: mounts,
 				// NVIDIA's images ask a runtime that has its hook for every GPU.
 				Env: []corev1.EnvVar{{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"}},
 				SecurityContext: &corev1.SecurityContext{

@@ -65,7 +65,7 @@ func (t *task) run(ctx context.Context) (result, error) {
 	if err != nil {
 		return result{}, err
 	}
-	installed, installation, err := t.install(ctx, report.Allowed, present)
+	installed, installation, err := t.installUnlessIdle(ctx, report, present)
 	if err != nil {
 		return result{}, err
 	}
@@ -119,6 +119,19 @@ func (t *task) prepare(ctx context.Context, digest string, report v1alpha1.Drive
 		return digest, variant.Done(), err
 	}
 	return "", progress, err
+}
+
+// installUnlessIdle is install, but keeps a driver off a node that has no GPU for it, where it would keep failing.
+// Such a node counts as having the driver, so that nothing waits for it. A driver that is up already stays.
+func (t *task) installUnlessIdle(ctx context.Context, report v1alpha1.DriverStatus, present []variant.Presence) (string, variant.Progress, error) {
+	up := slices.ContainsFunc(present, func(p variant.Presence) bool { return p.Done && p.Placed })
+	if !report.Idle || report.Allowed == "" || up {
+		return t.install(ctx, report.Allowed, present)
+	}
+	if len(present) > 0 {
+		return t.install(ctx, "", present)
+	}
+	return report.Allowed, variant.Done(), nil
 }
 
 // install keeps on the node the driver that its agent allows and no other, and returns the digest of what is there.

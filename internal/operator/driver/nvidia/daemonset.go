@@ -2,6 +2,7 @@ package nvidia
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +24,12 @@ const (
 	probeScript = "set -e; test -e /sys/module/nvidia/refcnt; " +
 		"if test -e " + daemonsFile + "; then grep -qx Ready " + daemonsFile + "; fi; " +
 		"nvidia-smi >/dev/null; mkdir -p /run/nvidia/validations; touch " + readyFile
+
+	// peermemScript passes while mlx5_core is absent, since the image then leaves nvidia-peermem out.
+	peermemScript = "test ! -e /sys/module/mlx5_core || test -e /sys/module/nvidia_peermem/refcnt"
+
+	// annotationTemplate holds a hash of the pod template, which a new release of Riser may change.
+	annotationTemplate = "riser.io/driver-template"
 )
 
 func daemonSet(namespace string, v variant.Variant) *appsv1.DaemonSet {
@@ -44,11 +51,20 @@ func daemonSet(namespace string, v variant.Variant) *appsv1.DaemonSet {
 	if needsToolkit(v) {
 		addToolkit(&pod.Spec, v)
 	}
-	if v.Config.NVIDIA.RDMA {
+	addUsersFiles(&pod.Spec, v)
+	switch {
+	case forVMs(v):
+		// The vGPU Manager removes every VF before it unloads, which takes longer than the usual 30 seconds.
+		pod.Spec.TerminationGracePeriodSeconds = new(int64(120))
+	case v.Config.NVIDIA.RDMA:
+		pod.Spec.InitContainers = []corev1.Container{mofedContainer(v, mounts)}
 		pod.Spec.Containers = append(pod.Spec.Containers, peermemContainer(v, mounts))
 	}
+	meta := v.Meta(namespace)
+	template, _ := json.Marshal(pod) // Plain data always encodes.
+	meta.Annotations[annotationTemplate] = variant.Hash(string(template))
 	return &appsv1.DaemonSet{
-		ObjectMeta: v.Meta(namespace),
+		ObjectMeta: meta,
 		Spec: appsv1.DaemonSetSpec{
 			Selector:       &metav1.LabelSelector{MatchLabels: map[string]string{variant.LabelName: v.Name, variant.LabelComponent: variant.Component}},
 			UpdateStrategy: appsv1.DaemonSetUpdateStrategy{Type: appsv1.OnDeleteDaemonSetStrategyType},
@@ -57,10 +73,12 @@ func daemonSet(namespace string, v variant.Variant) *appsv1.DaemonSet {
 	}
 }
 
+func forVMs(v variant.Variant) bool { return v.Config.NVIDIA.Module == v1alpha1.ModuleVGPUManager }
+
 func driverContainer(v variant.Variant, mounts []corev1.VolumeMount) corev1.Container {
 	c := container("driver", "init", v, mounts)
 	probe := probeScript
-	if v.Config.NVIDIA.Module == v1alpha1.ModuleVGPUManager {
+	if forVMs(v) {
 		probe = "test -e /sys/module/nvidia_vgpu_vfio/refcnt || exit 1; " + probe
 	}
 	// Twenty minutes, since the image may first download headers and compile.
@@ -72,11 +90,26 @@ func driverContainer(v variant.Variant, mounts []corev1.VolumeMount) corev1.Cont
 	return c
 }
 
+// mofedContainer holds the driver back until MOFED is up, on a node that has a Mellanox device. An
+// nvidia-peermem that was compiled without MOFED's sources never loads.
+func mofedContainer(v variant.Variant, mounts []corev1.VolumeMount) corev1.Container {
+	sign := "/run/mellanox/drivers/.driver-ready"
+	if v.Config.NVIDIA.UseHostMOFED {
+		sign = "/sys/module/mlx5_core"
+	}
+	c := container("wait-for-mofed", "", v, slices.DeleteFunc(slices.Clone(mounts), func(m corev1.VolumeMount) bool { return m.Name != mofedVolume }))
+	c.Command, c.Args = []string{"sh", "-c"}, []string{
+		"trap 'exit 1' TERM; grep -qsx 0x15b3 /sys/bus/pci/devices/*/vendor || exit 0; " +
+			"until test -e " + sign + "; do echo 'Waiting for MOFED: there is no " + sign + "'; sleep 5; done",
+	}
+	return c
+}
+
 // peermemContainer loads nvidia-peermem, and is restarted to do so again if a reload of MOFED takes it away.
 func peermemContainer(v variant.Variant, mounts []corev1.VolumeMount) corev1.Container {
 	mounts = slices.DeleteFunc(slices.Clone(mounts), func(m corev1.VolumeMount) bool { return m.Name == firmwareVolume })
 	c := container("peermem", "reload_nvidia_peermem", v, mounts)
-	loaded := corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"test", "-e", "/sys/module/nvidia_peermem/refcnt"}}}
+	loaded := corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", peermemScript}}}
 	c.StartupProbe = &corev1.Probe{ProbeHandler: loaded, PeriodSeconds: 10, TimeoutSeconds: 10, FailureThreshold: 150}
 	c.LivenessProbe = &corev1.Probe{ProbeHandler: loaded, PeriodSeconds: 30, TimeoutSeconds: 10, FailureThreshold: 1}
 	return c
@@ -98,7 +131,8 @@ func container(name, action string, v variant.Variant, mounts []corev1.VolumeMou
 			{Name: "USE_HOST_MOFED", Value: strconv.FormatBool(config.UseHostMOFED)},
 			// A pod that finds its own digest's modules loaded leaves them so.
 			{Name: "DRIVER_CONFIG_DIGEST", Value: v.Digest},
-		}, v.Build.Proxy...),
+		}, usersEnv(v)...),
+		EnvFrom:                  usersSecretEnv(v),
 		VolumeMounts:             mounts,
 		SecurityContext:          &corev1.SecurityContext{Privileged: new(true), SELinuxOptions: &corev1.SELinuxOptions{Level: "s0"}},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,

@@ -29,7 +29,7 @@ type Installer struct {
 // Vendor returns NVIDIA.
 func (*Installer) Vendor() v1alpha1.Vendor { return v1alpha1.VendorNVIDIA }
 
-// Ensure creates the variant's DaemonSet, or renews its pull secrets and its Build, which replaces no pod.
+// Ensure creates the variant's DaemonSet, or renews its template, which replaces no pod.
 func (i *Installer) Ensure(ctx context.Context, v variant.Variant) (variant.Progress, error) {
 	want, have := daemonSet(i.Namespace, v), &appsv1.DaemonSet{}
 	err := i.Client.Get(ctx, client.ObjectKeyFromObject(want), have)
@@ -43,7 +43,7 @@ func (i *Installer) Ensure(ctx context.Context, v variant.Variant) (variant.Prog
 	case apierrors.IsNotFound(err):
 		log.FromContext(ctx).Info("Creating a driver's DaemonSet", "name", v.Name, "image", v.Image)
 		err = client.IgnoreAlreadyExists(i.Client.Create(ctx, want))
-	case err == nil && !variant.Current(have, want):
+	case err == nil && !current(have, want):
 		log.FromContext(ctx).Info("Updating a driver's DaemonSet", "name", v.Name)
 		renewed := have.DeepCopy()
 		renewed.Annotations, renewed.Spec.Template = want.Annotations, want.Spec.Template
@@ -53,6 +53,10 @@ func (i *Installer) Ensure(ctx context.Context, v variant.Variant) (variant.Prog
 		return variant.Progress{}, fmt.Errorf("writing DaemonSet %s: %w", v.Name, err)
 	}
 	return variant.Done(), nil
+}
+
+func current(have, want *appsv1.DaemonSet) bool {
+	return variant.Current(have, want) && have.Annotations[annotationTemplate] == want.Annotations[annotationTemplate]
 }
 
 // Objects returns the DaemonSets.
@@ -92,6 +96,9 @@ func (i *Installer) Present(labels map[string]string, pods []corev1.Pod) []varia
 			presence.Progress = failure
 		} else if checks.PodReady(pod) {
 			presence.Progress = variant.Done()
+		} else if slices.ContainsFunc(pod.Status.InitContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil }) {
+			presence.Progress = variant.Waiting("The nvidia driver waits for MOFED, which drivers.nvidia.rdma needs. " +
+				"Install MOFED or DOCA-OFED, set useHostMOFED if the host has it, or remove rdma.")
 		}
 		found[name] = presence
 	}

@@ -26,7 +26,13 @@ func addToolkit(pod *corev1.PodSpec, v variant.Variant) {
 	driver.Env = append(driver.Env, corev1.EnvVar{Name: "RHCOS_VERSION", Value: v.OS.Build})
 
 	toolkit := *driver.DeepCopy()
-	toolkit.Name, toolkit.Image, toolkit.StartupProbe, toolkit.Lifecycle = "toolkit", v.Build.Toolkit, nil, nil
+	toolkit.Name, toolkit.Image = "toolkit", v.Build.Toolkit
+	// The vGPU Manager is also installed and loaded in the second container, so only that one has nvidia-smi.
+	bystander := &toolkit
+	if forVMs(v) {
+		bystander = driver
+	}
+	bystander.StartupProbe, bystander.Lifecycle = nil, nil
 	toolkit.Command = []string{"bash", "-c"}
 	toolkit.Args = []string{"while [ ! -f " + shared + "/dir_prepared ]; do sleep 2; done; exec " + shared + "/" + entrypoint + " dtk-build-driver"}
 	toolkit.Env = append(toolkit.Env, corev1.EnvVar{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"})
@@ -34,8 +40,9 @@ func addToolkit(pod *corev1.PodSpec, v variant.Variant) {
 }
 
 // mountTrustedCA replaces the image's authorities by the cluster's, which OpenShift puts in the chart's ConfigMap.
+// A policy's own certConfig goes to the same place, and wins.
 func mountTrustedCA(pod *corev1.PodTemplateSpec, v variant.Variant) []corev1.VolumeMount {
-	if !v.Build.TrustedCA {
+	if !v.Build.TrustedCA || v.Config.NVIDIA.CertConfig != nil {
 		return nil
 	}
 	mount := corev1.VolumeMount{Name: "trusted-ca", MountPath: "/etc/pki/ca-trust/extracted/pem", ReadOnly: true}

@@ -11,7 +11,7 @@ import (
 	"riser.io/riser/internal/operator/driver/variant"
 )
 
-const firmwareVolume = "firmware"
+const firmwareVolume, mofedVolume = "firmware", "mofed"
 
 // hostPath is something of the host's that the image expects.
 type hostPath struct {
@@ -44,14 +44,16 @@ func hostPaths(v variant.Variant) []hostPath {
 		{name: "firmware-search-path", path: "/sys/module/firmware_class/parameters/path"},
 		{name: firmwareVolume, path: "/run/nvidia/driver/lib/firmware", at: "/lib/firmware", kind: made},
 		{name: "os-release", path: "/etc/os-release", at: "/host-etc/os-release", readOnly: true},
-		{name: "mofed", path: "/run/mellanox/drivers", kind: made, propagation: follow},
+		{name: mofedVolume, path: "/run/mellanox/drivers", kind: made, propagation: follow},
 		mofed,
 	}
-	if v.Config.NVIDIA.Module == v1alpha1.ModuleVGPUManager {
+	if forVMs(v) {
 		paths = append(paths, hostPath{name: "vfio", path: "/dev/vfio", kind: made}, hostPath{name: "sys", path: "/sys", kind: corev1.HostPathDirectory},
 			hostPath{name: "cgroup", path: "/sys/fs/cgroup", kind: corev1.HostPathDirectory})
 	}
-	if v.Config.NVIDIA.Precompiled || v.CoreOS() {
+	// A node that has a mirror may have no subscription, whose missing files would keep the pod from starting.
+	mirrored := v.OS.ID == "rhel" && v.Config.NVIDIA.RepoConfig != nil
+	if v.Config.NVIDIA.Precompiled || v.CoreOS() || mirrored {
 		return paths
 	}
 	return append(paths, subscription(v.OS)...)

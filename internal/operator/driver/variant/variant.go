@@ -49,6 +49,8 @@ type Variant struct {
 
 	Image       string
 	PullSecrets []corev1.LocalObjectReference
+	// Inputs are the ConfigMaps and Secrets without which the driver's pod cannot start.
+	Inputs []corev1.Volume
 	// Build is set on RHCOS.
 	Build Build
 }
