@@ -143,6 +143,7 @@ func (e *editor) finish(edits specs.ContainerEdits, nodes ...string) (specs.Cont
 	for _, mount := range edits.Mounts {
 		mount.HostPath = e.onHost(mount.HostPath)
 	}
+	protocol.StripDevRoot(edits.Hooks, e.devRoot)
 	return edits, nil
 }
 

@@ -38,13 +38,27 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 	default:
 		// A VF's step is also one on its card, whose driver may stand behind the VF.
 		defer session.Release(step.Function.Address, step.Function.Ref().Device())()
-		if preparer, ok := session.(device.Preparer); ok {
-			if err := preparer.Prepare(ctx, step); err != nil {
-				return err
-			}
+		if err := r.prepare(ctx, session, step); err != nil {
+			return err
 		}
 	}
 	return family.All().Apply(ctx, r.machine, step)
+}
+
+// prepare readies a vendor's driver for a family's step. Before an unbind it also makes sure that the
+// daemons which were expected to let go have done so, since the kernel would wait for them without end.
+func (r *runner) prepare(ctx context.Context, session device.Session, step device.Step) error {
+	preparer, needed := session.(device.Preparer)
+	if !needed {
+		return nil
+	}
+	if err := preparer.Prepare(ctx, step); err != nil || !step.Unbinds() {
+		return err
+	}
+	if left := r.processes.Find([]*device.Function{step.Function})[step.Function.Address]; len(left) > 0 {
+		return fmt.Errorf("%s still has the GPU open. Stop it", left[0].Holder)
+	}
+	return nil
 }
 
 // held reports whether anything on the host is using what a step affects.

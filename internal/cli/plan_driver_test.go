@@ -5,12 +5,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/cli/preview"
 	"riser.io/riser/internal/lab/simhost"
 )
 
-func TestPlanRefusesADriverContainerOnAHostThatHasItsOwn(t *testing.T) {
+func TestPlanSaysThatAHostKeepsItsOwnDriver(t *testing.T) {
 	const pool = "pools: [{resourceName: nvidia.com/gpu, match: {kind: GPU, vendors: [nvidia]}}]"
 	h, _ := simhost.Start(t, simhost.H100(2))
 	c := startCluster(t)
@@ -21,10 +20,12 @@ func TestPlanRefusesADriverContainerOnAHostThatHasItsOwn(t *testing.T) {
 
 	container := policy("p", pool, `drivers: {nvidia: {source: Container, version: "595.91.07"}}`)
 	for _, where := range []string{"--root=" + h.Dir(), c.reader} {
-		outcome := riser(t, container, "plan", "-f", "-", "-o", "json", where).expect(t, 2, "the host has a driver of its own")
+		outcome := riser(t, container, "plan", "-f", "-", "-o", "json", where).expect(t, 0, "keeps its own nvidia driver 580.65.06")
 		node := decode[preview.Report](t, outcome).Nodes[0]
-		require.Equal(t, []v1alpha1.Reason{v1alpha1.ReasonDriverFailed}, reasons(node))
+		require.Empty(t, node.Problems)
+		require.Equal(t, 2, node.Pools[0].Count)
 		require.Empty(t, node.Steps)
 		require.Empty(t, node.Evictions)
+		riser(t, container, "plan", "-f", "-", where).expect(t, 0, "so policy p installs none")
 	}
 }

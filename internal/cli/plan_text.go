@@ -85,6 +85,9 @@ func drawNodePlan(p *page, node *preview.Node) {
 	for _, change := range node.Changes {
 		drawChange(p, change, !hasDisruptiveStep || len(node.Changes) > 1)
 	}
+	for _, note := range node.Notes {
+		p.line("  %s", note)
+	}
 	section("Pools", pools)
 	if node.Partial {
 		p.line("  Partial: more may follow that cannot be known yet")

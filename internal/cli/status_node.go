@@ -122,6 +122,12 @@ func (s nodeStatus) draw(p *page) {
 	}
 	for _, driver := range s.Drivers {
 		p.line("Driver %s: %s", driver.Vendor, driverState(driver))
+		if driver.Ready && driver.Message != "" {
+			p.line("  %s", driver.Message)
+		}
+		if driver.KeepsOwn() {
+			p.line("  This is the host's own driver, which it keeps whatever a policy asks for.")
+		}
 	}
 	if s.GPUsExposed != "" {
 		p.line("GPUs are exposed: %s", s.GPUsExposed)

@@ -22,6 +22,8 @@ type Want struct {
 	VFs []PoolAssignment
 	// DriverReady is true if the driver of a GPU's vendor is up.
 	DriverReady bool
+	// DriverIdle is true if the node has that driver, but VFIO has every GPU that it could start with.
+	DriverIdle bool
 	// Original holds the settings that Riser has changed, with the values that it found.
 	Original map[Setting]string
 }

@@ -13,3 +13,6 @@ type Preparer interface {
 	// Prepare is called once the GPU is released. With an error, the step is not taken.
 	Prepare(ctx context.Context, step Step) error
 }
+
+// Unbinds reports whether the step takes its function from the host's driver.
+func (s Step) Unbinds() bool { return s.Setting == SettingDriver && s.Function.OnHostDriver() }

@@ -38,6 +38,8 @@ type Traits struct {
 type Software struct {
 	// Daemons are the commands that come with the driver or watch its GPUs. They let a GPU be divided, or its driver be replaced.
 	Daemons []string
+	// Yielding are those of the Daemons that also let a GPU be unbound, because the session, as a Preparer, asks them to let go.
+	Yielding []string
 	// Helper is the command of the session's own child, which the session stops before a step that needs that.
 	Helper string
 	// DRADriver is the name of the vendor's own DRA driver.

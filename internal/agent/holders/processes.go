@@ -102,8 +102,8 @@ func (p *ProcessFinder) holdersOf(listed []listing) (map[string][]plan.Holder, e
 		var holders []plan.Holder
 		for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
 			command, _ := host.Attribute(p.host, "/proc/"+pid+"/comm")
-			if helper, daemon := p.recognize(command); !helper {
-				holders = append(holders, plan.Holder{Holder: describe(p.host, pid, command), Service: daemon})
+			if helper, daemon, yields := p.recognize(command); !helper {
+				holders = append(holders, plan.Holder{Holder: describe(p.host, pid, command), Service: daemon, Yields: yields})
 			}
 		}
 		found[l.address] = holders
@@ -111,8 +111,8 @@ func (p *ProcessFinder) holdersOf(listed []listing) (map[string][]plan.Holder, e
 	return found, err
 }
 
-// recognize reports whether a command is a session's own helper, or one of a vendor's daemons.
-func (p *ProcessFinder) recognize(command string) (helper, daemon bool) {
+// recognize reports whether a command is a session's own helper, one of a vendor's daemons, and one that yields a GPU.
+func (p *ProcessFinder) recognize(command string) (helper, daemon, yields bool) {
 	const longest = 15 // The kernel cuts a command's name to this length.
 	is := func(name string) bool {
 		return name != "" && slices.Contains([]string{name, name[:min(len(name), longest)]}, command)
@@ -120,8 +120,9 @@ func (p *ProcessFinder) recognize(command string) (helper, daemon bool) {
 	for _, vendor := range p.vendors {
 		software := vendor.Traits().Software
 		helper, daemon = helper || is(software.Helper), daemon || slices.ContainsFunc(software.Daemons, is)
+		yields = yields || slices.ContainsFunc(software.Yielding, is)
 	}
-	return helper, daemon
+	return helper, daemon, yields
 }
 
 func unknown(why string, err error) plan.Holder {

@@ -1,7 +1,9 @@
 package preview
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -29,6 +31,9 @@ type Node struct {
 	Problems []v1alpha1.Problem `json:"problems"`
 	// Pending says which drivers a partial plan waits for.
 	Pending []v1alpha1.Problem `json:"pending,omitempty"`
+
+	// Notes say where the node does otherwise than a policy asks, and is Ready all the same.
+	Notes []string `json:"notes,omitempty"`
 
 	// Plan is what the planner made.
 	Plan *plan.Plan `json:"-"`
@@ -61,7 +66,7 @@ func planNode(name string, in plan.Input, present v1alpha1.DeviceNodeSpec, polic
 	baseline.Spec = present
 	baseline.Spec.Drivers, in.Spec.Drivers = prepared(baseline), prepared(in)
 	node := newNode(name, in.Spec, plan.Make(in))
-	node.input, node.policies = in, policies
+	node.input, node.policies, node.Notes = in, policies, keptDrivers(in)
 	unedited := plan.Make(baseline)
 	node.hasEarlierWork = unedited.Change != nil || len(present.Released) > 0
 	node.comparePools(unedited)
@@ -108,12 +113,27 @@ func prepared(in plan.Input) []v1alpha1.DriverInstallation {
 	var installations []v1alpha1.DriverInstallation
 	for _, driver := range in.Inventory.Drivers {
 		installation := v1alpha1.DriverInstallation{Vendor: driver.Vendor, Installed: driver.Allowed, Ready: true}
-		if policy := in.Spec.DriverPolicy(driver.Vendor); policy != nil {
+		if policy := in.Spec.DriverPolicy(driver.Vendor); policy != nil && !driver.KeepsOwn() {
 			installation.Prepared, _ = policy.Drivers.Config(driver.Vendor)
 		}
 		installations = append(installations, installation)
 	}
 	return installations
+}
+
+// keptDrivers names each driver of the host's own that stays in place of a policy's.
+func keptDrivers(in plan.Input) (notes []string) {
+	for _, driver := range in.Inventory.Drivers {
+		policy := in.Spec.DriverPolicy(driver.Vendor)
+		if policy == nil || !driver.KeepsOwn() {
+			continue
+		}
+		if digest, _ := policy.Drivers.Config(driver.Vendor); digest != "" {
+			own := strings.TrimSpace(fmt.Sprint(driver.Vendor, " driver ", driver.Version))
+			notes = append(notes, fmt.Sprintf("The host keeps its own %s, so policy %s installs none.", own, policy.Name))
+		}
+	}
+	return notes
 }
 
 // Affected reports whether anything on the node would be other than it is.

@@ -31,6 +31,18 @@ func Goals(f *device.Function, want device.Want) []device.Goal {
 		goals = append(goals, device.Goal{Setting: device.SettingDriver, Value: f.Driver, Policy: policy})
 	case want.DriverReady:
 		goals = append(goals, device.Goal{Setting: device.SettingDriver, Value: device.DriverDefault, Policy: policy})
+	case freedForDriver(f, want):
+		goals = append(goals, device.Goal{Setting: device.SettingDriver, Policy: policy})
 	}
 	return goals
+}
+
+// freedForDriver reports whether a GPU that was found on VFIO is to wait unbound for its driver, which cannot load without a free GPU.
+func freedForDriver(f *device.Function, want device.Want) bool {
+	found, changed := want.Original[device.SettingDriver]
+	if !changed {
+		found = f.Driver
+	}
+	waits := want.DriverIdle || f.Driver == ""
+	return found == device.DriverVFIO && waits
 }

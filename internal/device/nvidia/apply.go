@@ -37,8 +37,11 @@ func (s *session) switchDriver(install bool) error {
 	}
 	s.ledger.load()
 	s.driver, s.probe = nil, nil
-	if err := errors.Join(s.disconnect(), s.ledger.discard()); err != nil || !install {
+	if err := errors.Join(s.disconnect(), s.ledger.discard()); err != nil {
 		return err
+	}
+	if !install {
+		return s.noteLeaving()
 	}
 	return clearHost(s.site.Machine)
 }

@@ -30,9 +30,8 @@ type connection struct {
 	bound []string
 
 	// seen is the last reading, and nil if that is out of date.
-	seen atomic.Pointer[reading]
-	// fabricUp is true once Fabric Manager has been found, or found not to be needed.
-	fabricUp bool
+	seen    atomic.Pointer[reading]
+	manager fabricManager
 
 	hook   string
 	common *specs.ContainerEdits
@@ -49,10 +48,12 @@ type reading struct {
 	// podReady is true while a driver pod's ready file exists. The pod removes the file before it unloads the driver.
 	podReady bool
 	files    stamp
+	// unmanagedSwitch is true while the machine has an NVSwitch, and Fabric Manager is not running.
+	unmanagedSwitch bool
 }
 
 func (c *connection) reading(survey nvml.Survey, r host.Reader) *reading {
-	return &reading{survey, listNodes(r, c.driver.devRoot), r.Exists(containerReadyFile), c.driver.stamp(r)}
+	return &reading{survey, listNodes(r, c.driver.devRoot), r.Exists(containerReadyFile), c.driver.stamp(r), c.manager.missing(r)}
 }
 
 // read asks the child, unless the last reading still holds.
@@ -103,7 +104,7 @@ func editsKey(gpu *device.GPU) string { return gpu.ID + " " + strings.Join(gpu.F
 
 // setAccess gives each GPU that is not divided, and each slice, its Access. It says, by address,
 // why that has failed for a GPU.
-func (c *connection) setAccess(ctx context.Context, gpus map[string]*device.GPU, ldconfig string) (map[string]string, error) {
+func (c *connection) setAccess(ctx context.Context, r host.Reader, gpus map[string]*device.GPU) (map[string]string, error) {
 	cards := map[*device.GPU]string{}
 	for address, gpu := range gpus {
 		if !gpu.Divided {
@@ -123,9 +124,12 @@ func (c *connection) setAccess(ctx context.Context, gpus map[string]*device.GPU,
 	if len(missing) > 0 {
 		var err error
 		slices.Sort(missing)
-		paths := nvml.Paths{DriverRoot: c.driver.root, DevRoot: c.driver.devRoot, Hook: c.hook, Ldconfig: ldconfig}
+		paths := nvml.Paths{DriverRoot: c.driver.root, DevRoot: c.driver.devRoot, Hook: c.hook, Ldconfig: findLdconfig(r)}
 		if made, err = c.Edits(ctx, paths, missing); err != nil {
 			return nil, fmt.Errorf("listing the driver's files for containers: %w", err)
+		}
+		if c.driver.root == gkeRoot {
+			addGKEMounts(r, &made.Common)
 		}
 		c.common = cmp.Or(c.common, &made.Common)
 	}

@@ -56,7 +56,7 @@ func (s healthInputs) faultsOf(gpu nvml.GPU) (faults []device.Fault) {
 	if needsRecovery && !reported && s.health.IgnoredXIDs == nil {
 		faults = append(faults, device.Fault{Code: device.FaultRecoveryAction, Action: string(gpu.Recovery), Recovery: recovery})
 	}
-	if gpu.Fabric.State == nvml.FabricFailed {
+	if gpu.Fabric.State == nvml.FabricFailed && usesFabric(gpu) {
 		faults = append(faults, device.Fault{Code: device.FaultFabric, Detail: gpu.Fabric.Error, Recovery: v1alpha1.RecoveryNone})
 	}
 	if why, failed := s.withoutFiles[gpu.Address]; failed {

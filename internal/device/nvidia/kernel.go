@@ -37,6 +37,11 @@ func boundAddresses(gpus []*device.Function) []string {
 	return addresses
 }
 
+// allOnVFIO reports whether there are GPUs, and VFIO has each of them.
+func allOnVFIO(gpus []*device.Function) bool {
+	return len(gpus) > 0 && !slices.ContainsFunc(gpus, func(f *device.Function) bool { return !f.OnVFIO() })
+}
+
 // information returns what the kernel module says of a GPU, by the name of each line.
 func information(r host.Reader, address string) map[string]string {
 	facts := map[string]string{}
@@ -72,15 +77,4 @@ func majors(r host.Reader) (map[string]uint32, error) {
 		}
 	}
 	return found, err
-}
-
-// lacksFabricManager reports whether the machine has an NVSwitch of its own, and nothing that sets it up.
-func lacksFabricManager(r host.Reader) bool {
-	if switches, _ := host.List(r, "/proc/driver/nvidia-nvswitch/devices"); len(switches) == 0 {
-		return false
-	}
-	processes, _ := host.List(r, "/proc")
-	return !slices.ContainsFunc(processes, func(pid string) bool {
-		return host.Text(r, "/proc/"+pid+"/comm") == "nv-fabricmanage" // The kernel keeps 15 characters.
-	})
 }

@@ -23,18 +23,35 @@ func loadModules(ctx context.Context, m host.Machine) error {
 	return nil
 }
 
+// loadModeset loads the module behind /dev/nvidia-modeset, once for each driver. Only graphics need it, and
+// some installations for servers lack it, so a failure is no error.
+func (s *session) loadModeset(ctx context.Context) {
+	if s.justLoaded || !s.triedModeset.same(s.driver) {
+		s.triedModeset = s.driver
+		_ = s.site.Machine.LoadModule(ctx, "nvidia_modeset")
+	}
+}
+
 // clearHost removes what would keep a driver container from starting. It leaves GPUs on VFIO alone.
 func clearHost(m host.Machine) error {
+	if err := clearDriver(m, unloadWithRetry); err != nil {
+		return err
+	}
+	return unloadNouveau(m)
+}
+
+// clearDriver removes the modules, the mount and the files of a driver container that has ended.
+func clearDriver(m host.Machine, unload func(host.Machine, string) error) error {
 	// Each module comes before the modules that it depends on.
 	for _, module := range []string{
 		"nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nvidia_fs", "gdrdrv", "nvidia_vgpu_vfio", kernelDriver,
 	} {
-		if err := unloadWithRetry(m, module); err != nil {
+		if !m.Exists("/sys/module/" + module) {
+			continue
+		}
+		if err := unload(m, module); err != nil {
 			return fmt.Errorf("unloading the module %s: %w. Stop what uses the GPUs, such as another driver pod, or reboot the node", module, err)
 		}
-	}
-	if err := unloadNouveau(m); err != nil {
-		return err
 	}
 	if m.Exists(containerRoot) {
 		if err := m.Unmount(containerRoot); err != nil {
@@ -42,14 +59,12 @@ func clearHost(m host.Machine) error {
 		}
 	}
 	files := m.Files()
-	return errors.Join(files.Remove("/run/nvidia/nvidia-driver.pid"), files.Remove("/run/nvidia/nvidia-driver.state"), files.Remove(containerReadyFile))
+	return errors.Join(files.Remove(containerPIDFile), files.Remove("/run/nvidia/nvidia-driver.state"), files.Remove(containerReadyFile),
+		files.Remove(containerDaemonsFile), removeWithDir(m, leavingFile))
 }
 
 // unloadWithRetry allows for a module staying busy a little after its last user has ended.
 func unloadWithRetry(m host.Machine, module string) error {
-	if !m.Exists("/sys/module/" + module) {
-		return nil
-	}
 	busy := func(err error) bool { return errors.Is(err, syscall.EBUSY) }
 	return retry.OnError(wait.Backoff{Steps: 5, Duration: 200 * time.Millisecond}, busy, func() error { return m.UnloadModule(module) })
 }

@@ -51,10 +51,15 @@ func (s *session) Observe(ctx context.Context, gpus []*device.Function, goal dev
 	}
 	found.Driver.Ready, found.Driver.Version = err == nil, cmp.Or(found.Driver.Version, loaded)
 	found.Rescan = s.justLoaded && found.Driver.Ready
-	// The obstacle is told before any policy wants a driver, so that a preview can show it.
-	switch {
-	case s.onHost != nil:
+	expected := s.onHost != nil || goal.Driver != device.DriverOwn
+	if found.Driver.Idle = expected && allOnVFIO(gpus); found.Driver.Idle && err != nil && loaded == "" {
+		found.Driver.Message = "it cannot load while VFIO has every GPU, and will start once a pool for containers has one"
+	}
+	// These are told before any policy wants a driver, so that a preview can show them.
+	switch found.Driver.Preinstalled = s.onHost != nil; {
+	case s.onHost != nil && goal.Driver.Managed():
 		found.Driver.Obstacle = obstacle(s.onHost)
+	case s.onHost != nil:
 	case !goal.Driver.Managed() && !goal.Driver.Changing() && loaded != "" && r.Exists(containerReadyFile):
 		found.Driver.Obstacle = "another operator's driver pod runs on the node. Drain the node's GPU pods and remove that pod, or if it has gone, delete " + containerReadyFile
 	}
@@ -72,7 +77,8 @@ func (s *session) readGPUs(ctx context.Context, gpus []*device.Function, goal de
 	case s.hostErr != nil:
 		return device.Observation{}, nil, s.hostErr
 	case s.underVGPUManager(goal):
-		return observeVGPUs(r, gpus), nil, nil
+		found, err := observeVGPUs(r, gpus)
+		return found, nil, err
 	case s.site.Machine == nil:
 		return observeKernel(r, bound)
 	case s.mustStayClosed(bound), goal.Use == device.UseServe && s.served == nil:

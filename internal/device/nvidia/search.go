@@ -21,6 +21,9 @@ const (
 	containerRoot = "/run/nvidia/driver"
 	// containerReadyFile is written by the driver pod's startup probe.
 	containerReadyFile = "/run/nvidia/validations/.driver-ctr-ready"
+	// containerDaemonsFile is written only by some images, and the probe obeys it under any.
+	containerDaemonsFile = "/run/nvidia/validations/.driver-daemons-status"
+	containerPIDFile     = "/run/nvidia/nvidia-driver.pid"
 )
 
 // installation is a driver's files. Its paths are the host's.
@@ -50,16 +53,30 @@ func (i *installation) refreshed(r host.Reader) *installation {
 	return &now
 }
 
-// stamp changes when an installer adds or removes a library, which it may do after NVML works.
-type stamp [2]int64
+// transientMounts are in a driver's root only at times, most of them while a daemon runs. Containers get
+// those that exist, and cannot start with one that has gone.
+var transientMounts = [...]string{
+	"/run/nvidia-persistenced/socket", "/var/run/nvidia-persistenced/socket",
+	"/run/nvidia-fabricmanager/socket", "/var/run/nvidia-fabricmanager/socket", "/tmp/nvidia-mps", gkeVulkanDir,
+}
 
-func (i *installation) stamp(r host.Reader) (times stamp) {
+// stamp changes when an installer adds or removes a library, which it may do after NVML works, and
+// when one of the transientMounts comes or goes.
+type stamp struct {
+	times   [2]int64
+	present [len(transientMounts)]bool
+}
+
+func (i *installation) stamp(r host.Reader) (now stamp) {
 	for n, file := range []string{path.Dir(i.library), path.Join(i.root, linkerCache)} {
 		if info, err := r.Stat(file); err == nil {
-			times[n] = info.ModTime().UnixNano()
+			now.times[n] = info.ModTime().UnixNano()
 		}
 	}
-	return times
+	for n, file := range transientMounts {
+		now.present[n] = r.Exists(path.Join(i.root, file))
+	}
+	return now
 }
 
 // version returns the version in the library's name, or "".

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/nvidia/nvml"
@@ -17,6 +16,8 @@ import (
 type served struct {
 	observation device.Observation
 	health      *healthReading
+	// unmanagedSwitch is as in the reading.
+	unmanagedSwitch bool
 }
 
 // EnsureHost implements device.Session.
@@ -31,6 +32,12 @@ func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal 
 	}
 	s.ledger.load()
 	m := s.site.Machine
+	s.undoUnbinds(ctx, boundAddresses(gpus))
+	if podGone := !goal.Driver.Managed() && !goal.Driver.Changing(); podGone {
+		if s.hostErr = s.clearLeftovers(); s.hostErr != nil {
+			return
+		}
+	}
 	if goal.Use == device.UseClean {
 		if s.hostErr = s.disconnect(); s.hostErr == nil {
 			s.hostErr = errors.Join(removeHook(m), forgetVGPUTypes(m, gpus), s.ledger.discard(), removeWithDir(m, pathsFile))
@@ -73,7 +80,7 @@ func (s *session) serve(ctx context.Context, gpus []*device.Function, goal devic
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkFabric(now.health.survey.GPUs, &now.observation); err != nil {
+	if err := checkFabric(now.health.survey.GPUs, now.unmanagedSwitch, &now.observation); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(writeReadyFile(&s.ledger, s.driver), s.ledger.save()); err != nil {
@@ -100,6 +107,7 @@ func (s *session) loadDriver(ctx context.Context, gpus []*device.Function, goal 
 		if err := s.withBackoff(loadingModules, func() error { return loadModules(ctx, m) }); err != nil {
 			return err
 		}
+		s.loadModeset(ctx)
 	}
 	return s.checkModule()
 }
@@ -127,11 +135,11 @@ func (s *session) prepareGPUs(ctx context.Context, bound []string) (*served, err
 		c.listed, c.common, c.edits = seen.files, nil, nil
 	}
 	s.ignoreContainedECC(gpus, contained)
-	now := &served{s.describe(seen.survey), &healthReading{survey: seen.survey, bound: bound}}
+	now := &served{s.describe(seen.survey), &healthReading{survey: seen.survey, bound: bound}, seen.unmanagedSwitch}
 	if err := s.ensureDeviceNodes(gpus, &now.observation); err != nil {
 		return nil, err
 	}
-	now.health.withoutFiles, err = s.conn.setAccess(ctx, now.observation.GPUs, findLdconfig(s.site.Reader))
+	now.health.withoutFiles, err = s.conn.setAccess(ctx, s.site.Reader, now.observation.GPUs)
 	return now, err
 }
 
@@ -156,33 +164,4 @@ func (s *session) ensureDeviceNodes(gpus []nvml.GPU, found *device.Observation) 
 		found.Driver.Message = fmt.Sprintf("%s lacks a device file: %v. Check that the node's /dev is writable and has room", address, failed[address])
 	}
 	return linkNodes(&s.ledger, listNodes(s.site.Reader, s.driver.devRoot))
-}
-
-// checkFabric returns an error until Fabric Manager has set up the NVSwitches, without which CUDA
-// cannot start. A GPU that is later than the others, as after a reset, is only left out of found.
-func (s *session) checkFabric(gpus []nvml.GPU, found *device.Observation) error {
-	const advice = "If this lasts, check the service nvidia-fabricmanager"
-	var waiting []string
-	registered := false
-	for _, gpu := range gpus {
-		switch gpu.Fabric.State {
-		case nvml.FabricNotStarted, nvml.FabricInProgress:
-			waiting = append(waiting, gpu.Address)
-			delete(found.GPUs, gpu.Address)
-		case nvml.FabricReady, nvml.FabricFailed:
-			registered = true
-		}
-	}
-	// GPUs before Hopper do not register with Fabric Manager, so there its process is the only sign.
-	if s.conn.fabricUp = s.conn.fabricUp || registered; !s.conn.fabricUp && len(waiting) == 0 {
-		s.conn.fabricUp = !lacksFabricManager(s.site.Reader)
-	}
-	allWaiting := len(waiting) > 0 && !registered
-	if !s.conn.fabricUp || allWaiting {
-		return errors.New("the GPUs are on an NVSwitch, which Fabric Manager has not set up yet. " + advice)
-	}
-	if len(waiting) > 0 {
-		found.Driver.Message = "Fabric Manager has not registered " + strings.Join(waiting, ", ") + " yet. " + advice
-	}
-	return nil
 }

@@ -49,6 +49,9 @@ type session struct {
 	worked *v1alpha1.HostPaths
 	// foreignPod is true once someone else's driver pod has been seen ready, until its root has gone.
 	foreignPod bool
+	// triedModeset is the driver whose nvidia_modeset was last asked for.
+	triedModeset *installation
+	rescan       *time.Timer
 }
 
 // The kinds of work that start a program.

@@ -123,8 +123,10 @@ func TestTheHostIsReadiedForADriverContainer(t *testing.T) {
 
 func TestAHostsOwnDriverIsNeverReplaced(t *testing.T) {
 	r := newRig(t, 1, simhost.LayoutUbuntu)
-	require.Contains(t, r.ready().Driver.Obstacle, "driver of its own")
+	require.True(t, r.ready().Driver.Preinstalled)
 	require.ErrorContains(t, r.apply(device.ActionSwitchDriver, "digest"), "driver of its own")
+	r.goal.Driver = device.DriverInstalled // The host got its own after Riser's.
+	require.Contains(t, r.ready().Driver.Obstacle, "driver of its own")
 	require.Equal(t, version, r.NVIDIAVersion())
 }
 

@@ -19,6 +19,7 @@ var software = device.Software{
 	Daemons: []string{
 		"nvidia-persistenced", "nv-fabricmanager", "nvidia-imex", "nvidia-gridd", "nvidia-topologyd", "nvidia-smi", "nv-hostengine", "dcgm-exporter",
 	},
+	Yielding:  []string{"nvidia-persistenced"},
 	Helper:    nvml.Program,
 	DRADriver: "gpu.nvidia.com",
 	Resources: regexp.MustCompile(`^nvidia\.com/(v?gpu|mig-)`),

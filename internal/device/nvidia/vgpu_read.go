@@ -2,6 +2,7 @@ package nvidia
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"path"
 	"regexp"
@@ -39,6 +40,8 @@ type vgpuCard struct {
 	vgpus  []vgpu
 	// room lists, by a type's ID, the functions on which one more can be made.
 	room map[string][]string
+	// unboundVF is true if one of its VFs has no driver.
+	unboundVF bool
 }
 
 type vgpu struct {
@@ -61,6 +64,7 @@ func readVGPUs(r host.Reader, address string) *vgpuCard {
 	for _, f := range card.WithParts() {
 		c.readMediated(r, f.Address)
 		c.readVF(r, f.Address)
+		c.unboundVF = c.unboundVF || !r.Exists(pci.Path(f.Address, "driver"))
 	}
 	return c
 }
@@ -140,13 +144,33 @@ func (c *vgpuCard) describe() *device.GPU {
 	return gpu
 }
 
-// observeVGPUs is the whole observation of a host that runs the vGPU Manager.
-func observeVGPUs(r host.Reader, gpus []*device.Function) device.Observation {
+// starting reports whether the vGPU Manager has yet to set a GPU up. It makes and binds the VFs some time after it has loaded.
+func (c *vgpuCard) starting() bool {
+	incomplete := len(c.room) == 0 || c.unboundVF
+	return incomplete && len(c.vgpus) == 0
+}
+
+// observeVGPUs is the whole observation of a host that runs the vGPU Manager. It leaves out each GPU that is
+// starting, and returns an error if that is all of them.
+func observeVGPUs(r host.Reader, gpus []*device.Function) (device.Observation, error) {
 	found := device.Observation{GPUs: map[string]*device.GPU{}}
+	var starting []string
 	for _, f := range gpus {
-		if f.Parent == nil && f.Driver == kernelDriver {
-			found.GPUs[f.Address] = readVGPUs(r, f.Address).describe()
+		if f.Parent != nil || f.Driver != kernelDriver {
+			continue
+		}
+		if card := readVGPUs(r, f.Address); card.starting() {
+			starting = append(starting, f.Address)
+		} else {
+			found.GPUs[f.Address] = card.describe()
 		}
 	}
-	return found
+	if len(starting) == 0 {
+		return found, nil
+	}
+	found.Driver.Message = "the vGPU Manager has not set up " + strings.Join(starting, ", ") + " yet. If this lasts, run /usr/lib/nvidia/sriov-manage -e ALL on the node"
+	if len(found.GPUs) == 0 {
+		return found, errors.New(found.Driver.Message)
+	}
+	return found, nil
 }

@@ -28,6 +28,10 @@ type nvidiaModule struct {
 	version string
 	// mounted is true while a driver container's root is mounted on the host.
 	mounted bool
+	// drmModeset is true once nvidia_drm has been loaded with modeset=1.
+	drmModeset bool
+	// locked holds the GPUs whose unbindLock is taken.
+	locked map[string]bool
 }
 
 // NVIDIA returns the driver's simulation, through which a test breaks GPUs and looks at their
@@ -110,18 +114,25 @@ func (k *kernel) nvidiaFiles(f *function) []string {
 func (h *Host) awaitNVIDIAUsers(f *function) error {
 	k, file := h.kernel, h.kernel.nvidiaFiles(f)[0]
 	f.bound = ""
-	err := k.waitFor(func() bool { return !h.nvml.Holds(f.Address) && !slices.Contains(k.openFiles(file), file) })
+	err := k.waitFor(func() bool {
+		return !h.nvml.Holds(f.Address) && !slices.Contains(k.openFiles(file), file) && !k.drmKeepsGPUs()
+	})
 	f.bound = nvidiaDriver
+	delete(k.nvidia.locked, f.Address)
 	return err
 }
 
-// loadNVIDIA loads the modules, which take every GPU that is free.
+// loadNVIDIA loads the module nvidia, which takes every GPU that is free.
 func (h *Host) loadNVIDIA(version string) error {
 	k := h.kernel
 	if k.modules[nouveauDriver] {
 		return fmt.Errorf("loading nvidia: nouveau has the GPUs: %w", syscall.ENODEV)
 	}
-	k.nvidia.version, k.modules["nvidia_uvm"], k.modules["nvidia_modeset"], k.announce = version, true, true, true
+	usable := func(f *function) bool { return f.bound != vfioDriver || f.NVIDIAGPU.NVSwitch }
+	if !slices.ContainsFunc(k.nvidiaGPUs(), usable) {
+		return fmt.Errorf("loading nvidia: no GPU is free, and there is no NVSwitch: %w", syscall.ENODEV)
+	}
+	k.nvidia.version, k.nvidia.locked, k.announce = version, map[string]bool{}, true
 	k.loadDriver(nvidiaDriver)
 	h.nvml.Reload()
 	for _, f := range k.nvidiaGPUs() {
@@ -179,6 +190,7 @@ func (k *kernel) renderNVIDIA(t tree) {
 	t.file("proc/devices", fmt.Sprintf("Character devices:\n  1 mem\n%d nvidia\n%[1]d nvidia-modeset\n%[1]d nvidiactl\n%d nvidia-caps\n%d nvidia-uvm\n\nBlock devices:\n259 blkext\n",
 		nvidiaMajor, nvidiaCapsMajor, nvidiaUVMMajor))
 	t.attribute("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  "+k.nvidia.version+"  Release Build")
+	k.renderNVIDIAHolds(t)
 	gpus := k.nvidiaGPUs()
 	t.file("proc/driver/nvidia-caps/mig-minors", fakenvml.MIGMinors(len(gpus)))
 	for minor, f := range gpus {

@@ -23,6 +23,8 @@ type NVIDIADriver struct {
 	Layout  NVIDIALayout
 	// VGPUManager makes it the driver for hosts of VMs.
 	VGPUManager bool
+	// VFsLater leaves the vGPU Manager's VFs to EnableVGPUVFs. Its image makes them 15 seconds after it has loaded.
+	VFsLater bool
 }
 
 // NVIDIALayout is a way to install NVIDIA's driver.
@@ -102,6 +104,7 @@ func (h *Host) startNVIDIA(driver NVIDIADriver) error {
 		if err := h.loadNVIDIA(driver.Version); err != nil {
 			return err
 		}
+		h.kernel.modules["nvidia_uvm"], h.kernel.modules["nvidia_modeset"] = true, true
 	}
 	devRoot := "/"
 	if driver.Layout == LayoutContainer {

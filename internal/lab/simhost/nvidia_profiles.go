@@ -11,6 +11,9 @@ type NVIDIAGPU struct {
 	Peers []string
 	// NVSwitch gives it NVLinks to a switch, which needs Fabric Manager.
 	NVSwitch bool
+	// ListsSwitch has the driver list an NVSwitch of the machine's own. Without NVSwitch, the GPU then stands
+	// for one before Hopper, which does not register with Fabric Manager.
+	ListsSwitch bool
 }
 
 // H100Address returns the address of the GPU with this index in H100.

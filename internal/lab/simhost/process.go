@@ -68,6 +68,8 @@ func (p *Process) Open(path string) error {
 		switch {
 		case p.host.shown[strings.TrimPrefix(path, "/")].kind != deviceFile && !p.host.hasMadeDevice(path):
 			return &fs.PathError{Op: "open", Path: path, Err: syscall.ENOENT}
+		case k.lockedForUnbind(path):
+			return &fs.PathError{Op: "open", Path: path, Err: syscall.ENODEV}
 		case notGroup == nil && k.groupHolder(group) != nil:
 			return &fs.PathError{Op: "open", Path: path, Err: syscall.EBUSY}
 		case notGroup == nil && !k.viable(group):

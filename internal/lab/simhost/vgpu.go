@@ -54,6 +54,16 @@ func (h *Host) startDriver(driver NVIDIADriver) error {
 		return err
 	}
 	k.modules[vgpuModule], k.modules["vfio"] = true, true
+	if driver.VFsLater {
+		return nil
+	}
+	return k.enableVGPUVFs()
+}
+
+// EnableVGPUVFs does what sriov-manage -e ALL does.
+func (h *Host) EnableVGPUVFs() error { return h.update((*kernel).enableVGPUVFs) }
+
+func (k *kernel) enableVGPUVFs() error {
 	var errs []error
 	for _, f := range k.nvidiaGPUs() {
 		if f.bound == nvidiaDriver && f.SRIOV != nil {

@@ -95,6 +95,8 @@ func (h *Host) attributeWrite(file, value string) (Write, error) {
 		w.Device = strings.TrimSuffix(value, "\n")
 	case OpOverride, OpNumVFs, OpAutoprobe, OpReset, OpComputePartition, OpMemoryPartition:
 		w.Device = owner
+	case OpUnbindLock:
+		w.Device = owner
 	case OpCreateVGPU, OpRemoveVGPU, OpVGPUType:
 		w.Device, w.Target = vgpuTarget(w.Op, resolved)
 	case OpMTU:
@@ -155,6 +157,8 @@ func (h *Host) apply(w Write) error {
 		}
 		go h.onReboot()
 		return nil
+	case OpUnbindLock:
+		return k.withDevice(w.Device, func(f *function) error { return h.setUnbindLock(f, w.Value) })
 	case OpMakeDevice:
 		return h.makeDevice(w.Target, w.Value)
 	case OpUnload:
@@ -164,6 +168,10 @@ func (h *Host) apply(w Write) error {
 	case OpModule:
 		if w.Target == nvidiaDriver && h.hardware.NVIDIA != nil {
 			return h.loadNVIDIA(h.hardware.NVIDIA.Version)
+		}
+		if slices.Contains([]string{"nvidia_uvm", "nvidia_modeset"}, w.Target) && k.nvidia.version != "" && k.hardware.installed(w.Target) {
+			k.modules[w.Target], k.announce = true, true
+			return nil
 		}
 		return k.loadModule(w.Target)
 	case OpMTU:

@@ -24,9 +24,15 @@ func (s State) CDIOffByRelease() string {
 		return fmt.Sprintf("The node runs containerd %s, which has no CDI, so pods would start without their devices. Upgrade to containerd 2.", release)
 	case release.LessThan(version.MajorMinor(2, 0)) && unset != "":
 		return fmt.Sprintf("The node runs containerd %s, so pods would start without their devices: %s, and restart containerd.", release, unset)
+	case release.LessThan(version.MustParseGeneric("1.7.16")) && slices.ContainsFunc(s.DeviceNode.Status.Drivers, isReadyNVIDIA):
+		return fmt.Sprintf("The node runs containerd %s, which refuses the CDI specs of NVIDIA GPUs that have DRM nodes. Upgrade to containerd 1.7.16 or later.", release)
 	default:
 		return ""
 	}
+}
+
+func isReadyNVIDIA(driver v1alpha1.DriverStatus) bool {
+	return driver.Vendor == v1alpha1.VendorNVIDIA && driver.Ready
 }
 
 // checkRuntime has no check for a runtime that works, or on a node that offers nothing.

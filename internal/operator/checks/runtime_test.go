@@ -29,3 +29,13 @@ func TestTheRuntimesReleaseSettlesAnUnsetCDI(t *testing.T) {
 		require.True(t, s.Verdict().OK, "a node that offers nothing needs no CDI")
 	}
 }
+
+func TestNVIDIAsGPUsNeedAContainerdThatReadsTheirSpecs(t *testing.T) {
+	for runtime, want := range map[string]v1alpha1.Reason{"containerd://1.7.15": v1alpha1.ReasonCDIDisabled, "containerd://1.7.16": v1alpha1.ReasonReady} {
+		s := readyNode()
+		s.Node.Status.NodeInfo.ContainerRuntimeVersion = runtime
+		require.True(t, s.Verdict().OK, "other devices need no new field")
+		s.DeviceNode.Status.Drivers = []v1alpha1.DriverStatus{{Vendor: v1alpha1.VendorNVIDIA, Ready: true}}
+		require.Equal(t, want, s.Verdict().Reason, runtime)
+	}
+}

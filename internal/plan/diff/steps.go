@@ -57,7 +57,9 @@ func driverSteps(n *model.Node, c *model.Card) []device.Step {
 }
 
 func (w *walker) want(f *device.Function) device.Want {
-	want := device.Want{Original: map[device.Setting]string{}, DriverReady: w.node.DriverOf(f).Ready}
+	driver := w.node.DriverOf(f)
+	present := driver.Preinstalled || driver.Allowed != ""
+	want := device.Want{Original: map[device.Setting]string{}, DriverReady: driver.Ready, DriverIdle: driver.Idle && present}
 	for setting, saved := range w.node.Originals[f.Ref()].Settings {
 		want.Original[setting] = saved.Value
 	}

@@ -8,7 +8,8 @@ import (
 	"riser.io/riser/internal/plan/model"
 )
 
-// States returns the driver of each vendor whose GPUs the node has. The first policy that sets a driver decides.
+// States returns the driver of each vendor whose GPUs the node has. The first policy that sets a driver decides,
+// unless the host has a driver of its own.
 func States(in model.Input) map[v1alpha1.Vendor]model.Driver {
 	drivers, policies := map[v1alpha1.Vendor]model.Driver{}, model.Policies{Spec: &in.Spec}
 	for _, status := range in.Inventory.Drivers {
@@ -19,6 +20,9 @@ func States(in model.Input) map[v1alpha1.Vendor]model.Driver {
 		if policy := in.Spec.DriverPolicy(d.Vendor); policy != nil {
 			d.WantedBy, d.Wanted = policy.Name, in.Inventory.Vendors.Named(d.Vendor).Traits().Driver(policy.Drivers)
 			d.Config, _ = policy.Drivers.Config(d.Vendor)
+		}
+		if d.KeepsOwn() {
+			d.Config, d.Wanted = "", device.ManagedDriver{}
 		}
 		d.State, d.Steps = stateOf(d), stepsOf(d)
 		drivers[d.Vendor] = d

@@ -18,7 +18,7 @@ func Verify(n *model.Node, diffs []*model.Diff) (found model.Findings) {
 		case !c.IsDriver(), d.WantedBy == "" && d.Owner == "":
 		case d.State == model.DriverSwitching:
 			c.Refuse(&found, d.Awaited("changing"))
-		case expected && !d.Ready:
+		case expected && !d.Ready && !d.Idle:
 			found.Poll, found.Partial = true, true // A driver's files appear without an event.
 			c.Refuse(&found, d.Missing("its GPUs"))
 		case d.State == model.DriverReady && d.WantedBy != "":

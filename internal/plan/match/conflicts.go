@@ -29,7 +29,7 @@ func (c *conflicts) overNode() {
 	for _, status := range c.node.Inventory.Drivers {
 		driver, name := c.node.Drivers[status.Vendor], string(status.Vendor)
 		for _, policy := range c.node.Spec.Policies {
-			if config, set := policy.Drivers.Config(driver.Vendor); set && config != driver.Config {
+			if config, set := policy.Drivers.Config(driver.Vendor); set && config != driver.Config && !driver.KeepsOwn() {
 				c.record(policy.Name, driver.WantedBy, c.node.CardAt[name], "the "+name+" driver")
 			}
 		}

@@ -53,11 +53,14 @@ type Holder struct {
 	ID string
 	// Service marks one of a vendor's own daemons, which let a GPU be divided or its driver be replaced.
 	Service bool
+	// Yields marks such a daemon that lets go of a GPU when the step which unbinds that GPU asks it to.
+	Yields bool
 }
 
 // Obstructs reports whether the holder stands in the way of a step.
 func (h Holder) Obstructs(step device.Step) bool {
-	return !h.Service || step.Setting == device.SettingDriver
+	blocksUnbind := step.Setting == device.SettingDriver && !h.Yields
+	return !h.Service || blocksUnbind
 }
 
 // Attempt is the outcome of an earlier try at a step.

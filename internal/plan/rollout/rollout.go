@@ -89,7 +89,7 @@ func refusesEdit(n *model.Node, w *model.Wanted, op *model.Operation) bool {
 		// If the card is to have another driver than was granted, what the present driver refuses says
 		// little, and must not keep an admin from reverting that driver.
 		var granted string
-		if policy := (&v1alpha1.DeviceNodeSpec{Policies: op.Granted.Policies}).DriverPolicy(c.Vendor); policy != nil {
+		if policy := (&v1alpha1.DeviceNodeSpec{Policies: op.Granted.Policies}).DriverPolicy(c.Vendor); policy != nil && !n.Drivers[c.Vendor].KeepsOwn() {
 			granted, _ = policy.Drivers.Config(c.Vendor)
 		}
 		newlyRefused := w.Refused[c.Index].Clone().Delete(op.Refused...)
