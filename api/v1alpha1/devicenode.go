@@ -235,6 +235,11 @@ type DeviceNodeStatus struct {
 	// +optional
 	Problems []Problem `json:"problems,omitempty"`
 
+	// Warnings say what probably does not work as the policies mean it to. The node can be Ready with them.
+	// +listType=atomic
+	// +optional
+	Warnings []string `json:"warnings,omitempty"`
+
 	// Overrides say what each policy lost to one that takes precedence.
 	// +listType=atomic
 	// +optional

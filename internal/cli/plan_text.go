@@ -66,12 +66,15 @@ func drawNodePlan(p *page, node *preview.Node) {
 			p.table("    ", rows)
 		}
 	}
-	var pools, overrides, problems [][]string
+	var pools, overrides, warnings, problems [][]string
 	for _, pool := range node.Pools {
 		pools = append(pools, []string{pool.ResourceName, poolDiff(pool)})
 	}
 	for _, override := range node.Overrides {
 		overrides = append(overrides, []string{override.Policy + ": " + override.Message})
+	}
+	for _, warning := range node.Warnings {
+		warnings = append(warnings, []string{warning})
 	}
 	for _, problem := range node.Problems {
 		problems = append(problems, []string{string(problem.Reason) + ": " + problem.Message})
@@ -96,6 +99,7 @@ func drawNodePlan(p *page, node *preview.Node) {
 		}
 	}
 	section("Overridden", overrides)
+	section("Warnings", warnings)
 	section("Problems", problems)
 }
 

@@ -26,6 +26,8 @@ type nodeStatus struct {
 	Overrides []v1alpha1.Override     `json:"overrides"`
 	Drivers   []v1alpha1.DriverStatus `json:"drivers"`
 	Faults    []v1alpha1.DeviceFault  `json:"faults"`
+	// Warnings keep no node from being Ready.
+	Warnings []string `json:"warnings,omitempty"`
 	// GPUsExposed says why pods can take GPUs without asking for them.
 	GPUsExposed string `json:"gpusExposed,omitempty"`
 	// Unlabelled says which of the Node's labels could not be written.
@@ -77,6 +79,7 @@ func summariseNode(state checks.State) nodeStatus {
 	}
 	if state.DeviceNode != nil {
 		status.QueuedChanges = state.DeviceNode.Status.QueuedChanges
+		status.Warnings = state.DeviceNode.Status.Warnings
 		status.Pools = append(status.Pools, state.DeviceNode.Status.Pools...)
 		status.Overrides = append(status.Overrides, preview.WithoutDefault(state.DeviceNode.Status.Overrides, state.Spec())...)
 		status.Drivers = append(status.Drivers, state.DeviceNode.Status.Drivers...)
@@ -128,6 +131,9 @@ func (s nodeStatus) draw(p *page) {
 		if driver.KeepsOwn() {
 			p.line("  This is the host's own driver, which it keeps whatever a policy asks for.")
 		}
+	}
+	for _, warning := range s.Warnings {
+		p.line("Warning: %s", warning)
 	}
 	if s.GPUsExposed != "" {
 		p.line("GPUs are exposed: %s", s.GPUsExposed)

@@ -89,3 +89,9 @@ func TestWhatMatchesOtherwiseThanInThePluginIsLost(t *testing.T) {
 		require.Equal(t, want, run(t, `{"resourceList": [{"resourceName": "a", "selectors": `+selector+`}]}`).lost(), selector)
 	}
 }
+
+func TestASelectorWithoutPortsTellsOfThoseThatTheHostUses(t *testing.T) {
+	const note = "no VFs on a port that the host uses"
+	require.Contains(t, fmt.Sprint(run(t, sriovPolicy("p", `numVfs: 4, nicSelector: {deviceID: "1572"}`)).Notes), note)
+	require.NotContains(t, fmt.Sprint(run(t, sriovPolicy("p", "numVfs: 4, nicSelector: {pfNames: [eth0]}")).Notes), note)
+}

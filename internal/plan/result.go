@@ -50,6 +50,8 @@ type Plan struct {
 	// Problems need an admin.
 	Problems  []v1alpha1.Problem
 	Overrides []v1alpha1.Override
+	// Warnings say what probably does not work as the admin means it to. The node can be Ready with them.
+	Warnings []string
 	// Faults say which units are unhealthy.
 	Faults []v1alpha1.DeviceFault
 	// Labels are what the Node should carry.
@@ -114,6 +116,7 @@ func (r *results) plan(assigned []v1alpha1.AssignedPolicy) *Plan {
 		p.State.Operations = append(p.State.Operations, reported.Operation)
 	}
 	p.Problems, p.Pending = r.problems()
+	p.Warnings = slices.Compact(slices.Sorted(slices.Values(r.found.Warnings)))
 	p.Policies = r.policies(p.State, assigned)
 	return p
 }

@@ -20,6 +20,7 @@ func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alph
 	problems := slices.Concat(own, p.Problems, p.Pending)
 	status.Problems = problems[:min(len(problems), v1alpha1.MaxProblems)]
 
+	status.Warnings = p.Warnings[:min(len(p.Warnings), v1alpha1.MaxProblems)]
 	status.Faults = p.Faults[:min(len(p.Faults), v1alpha1.MaxProblems)]
 
 	status.Quarantined = quarantines(p.State)

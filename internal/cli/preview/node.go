@@ -29,6 +29,8 @@ type Node struct {
 	// Blocking are the pods that a drain would evict if they were not protected.
 	Blocking []Blocker          `json:"blocking,omitempty"`
 	Problems []v1alpha1.Problem `json:"problems"`
+	// Warnings keep no node from being Ready.
+	Warnings []string `json:"warnings,omitempty"`
 	// Pending says which drivers a partial plan waits for.
 	Pending []v1alpha1.Problem `json:"pending,omitempty"`
 
@@ -77,7 +79,7 @@ func planNode(name string, in plan.Input, present v1alpha1.DeviceNodeSpec, polic
 // newNode returns the preview of a node that has a spec and a plan.
 func newNode(name string, spec v1alpha1.DeviceNodeSpec, p *plan.Plan) *Node {
 	node := &Node{
-		Name: name, Partial: p.Partial, Plan: p, Overrides: WithoutDefault(p.Overrides, spec),
+		Name: name, Partial: p.Partial, Warnings: p.Warnings, Plan: p, Overrides: WithoutDefault(p.Overrides, spec),
 		Pools: []Pool{}, Evictions: []string{}, Problems: append([]v1alpha1.Problem{}, p.Problems...),
 	}
 	for _, policy := range spec.Policies {

@@ -81,6 +81,19 @@ func ConnectX5() []Device {
 	return devices
 }
 
+// X710 returns a root port and then the two ports of an Intel X710 behind it.
+func X710() []Device {
+	devices := []Device{RootPort("0000:00:04.0")}
+	for port := range 2 {
+		devices = append(devices, Device{
+			Address: fmt.Sprint("0000:18:00.", port), Parent: "0000:00:04.0", Class: "020000", Vendor: "8086", ID: "1572", Driver: "i40e",
+			Interface: &Interface{Name: fmt.Sprint("ens1f", port), MaxMTU: 9702},
+			SRIOV:     &SRIOV{TotalVFs: 64, Offset: 16 + 63*port, Stride: 1, ID: "154c", Driver: "iavf"},
+		})
+	}
+	return devices
+}
+
 // QEMU returns the guest of the kernel tier.
 func QEMU() Hardware {
 	port := func(address string) Device {

@@ -40,6 +40,7 @@ func (b *builder) divideIntoVFs() {
 			}
 			named := e.selector.names(ids[1:])
 			why, passOver := cannotDivide(n, e, dev, named, total)
+			b.warnOfHostsCard(e, dev, named)
 			if why == nil {
 				deciders[dev.Address], total = e, total+count
 				b.wanted.Divisions[dev.Address] = device.Division{Policy: e.Policy, Resource: e.ResourceName, NumVFs: count, Named: named}
@@ -58,6 +59,15 @@ func (b *builder) divideIntoVFs() {
 				b.wanted.Divisions[dev.Address], total = old, total+old.NumVFs
 			}
 		}
+	}
+}
+
+// warnOfHostsCard tells of a card that a pool matches without naming it, and that the host uses. VFs that the card
+// has already hide that it gets none, until a reboot takes them away.
+func (b *builder) warnOfHostsCard(e *entry, dev *device.Function, named bool) {
+	if dev.SRIOV != nil && dev.InUse != "" && !named {
+		b.found.Warn("Riser makes no VFs on %s for the %s, now or after a reboot, because the host uses it (%s). "+
+			"Name it in match.addresses or match.interfaces to allow that, or in match.exclude.", dev, e, dev.InUse)
 	}
 }
 

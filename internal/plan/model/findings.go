@@ -15,6 +15,8 @@ import (
 type Findings struct {
 	// Problems may repeat.
 	Problems []v1alpha1.Problem
+	// Warnings may repeat too. They keep no node from being Ready.
+	Warnings []string
 	// Poll is true if the node waits for something that raises no event, such as a pod's end.
 	Poll bool
 	// Partial is true if more may follow that cannot be known until some step is done.
@@ -57,6 +59,11 @@ func (f *Findings) Add(p v1alpha1.Problem, policies ...string) {
 	f.Problems = append(f.Problems, About(p, policies...))
 }
 
+// Warn reports something that works, but probably not as the admin means it to.
+func (f *Findings) Warn(format string, args ...any) {
+	f.Warnings = append(f.Warnings, fmt.Sprintf(format, args...))
+}
+
 // Refuse reports that a part of a card's wanted layout cannot be had, or not yet. A problem that names
 // no policy holds up all of them, and is told to those given.
 func (f *Findings) Refuse(c *Card, why v1alpha1.Problem, told ...string) {
@@ -77,6 +84,7 @@ func (f *Findings) Fail(c *Card) {
 
 // Merge adds another stage's findings.
 func (f *Findings) Merge(more Findings) {
+	f.Warnings = append(f.Warnings, more.Warnings...)
 	f.Problems, f.cardStates = append(f.Problems, more.Problems...), append(f.cardStates, more.cardStates...)
 	f.Poll, f.Partial = f.Poll || more.Poll, f.Partial || more.Partial
 }
