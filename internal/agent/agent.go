@@ -29,6 +29,7 @@ import (
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/metrics"
 	"riser.io/riser/internal/plan"
+	"riser.io/riser/internal/timelimit"
 )
 
 const (
@@ -82,6 +83,11 @@ type agent struct {
 	watcher     *dirWatcher
 	fileWatcher *fileWatcher
 
+	// programs bounds the host's programs that a pass waits for.
+	programs *timelimit.Limit
+	// triedConnectionManager is true once rdma_ucm has been loaded, or has failed to load.
+	triedConnectionManager bool
+
 	// journal is as it was last stored, or nil until it has been read.
 	journal *journal.Journal
 	// usage is what the kubelet last said.
@@ -100,6 +106,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 		machine:   machine,
 		reader:    host.LimitReader(machine, diskTimeout),
 		disk:      host.LimitFiles(machine.Files(), diskTimeout),
+		programs:  timelimit.New(diskTimeout),
 		woken:     make(chan struct{}, 1),
 		processes: holders.NewProcessFinder(machine, options.Vendors),
 	}

@@ -32,6 +32,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		return false // Only a spec may release anything, the files of an earlier run included.
 	}
 
+	a.loadConnectionManager(ctx, next.Spec)
 	in := plan.Input{Spec: *next.Spec, State: next.State}
 	if node != nil {
 		in.Generation = node.Generation

@@ -119,6 +119,8 @@ type Net struct {
 	MaxMTU int `json:"-"`
 	// MAC is the first interface's address if a program has set it, and otherwise empty.
 	MAC string `json:"-"`
+	// ZeroNodeGUID is true if MAC is set, and the RDMA device's node GUID is all zeros. RDMA-CM passes over such a device.
+	ZeroNodeGUID bool `json:"-"`
 }
 
 // RDMA is an RDMA device and its nodes under /dev/infiniband.
@@ -127,6 +129,14 @@ type RDMA struct {
 	// which only the card's first function shows. A status does not carry the name of a VF's device.
 	Name  string   `json:"name,omitempty"`
 	Nodes []string `json:"nodes,omitempty"`
+}
+
+// ConnectionManagerNode is the file of RDMA-CM, which all RDMA devices share. The module rdma_ucm makes it.
+const ConnectionManagerNode = "/dev/infiniband/rdma_cm"
+
+// LacksIPoIB reports whether the function is an InfiniBand port without an interface, as it is until ib_ipoib is loaded.
+func (f *Function) LacksIPoIB() bool {
+	return f.Net.LinkType == v1alpha1.LinkInfiniBand && f.Net.RDMA != nil && len(f.Net.Interfaces) == 0 && !f.InOtherNetns && !f.Predicted
 }
 
 // Ref names a function whether or not it exists yet: "0000:04:00.0", or "0000:04:00.0#3" for its

@@ -20,6 +20,8 @@ const (
 	SettingLink     Setting = "link"
 	// SettingMAC is an address that was set on an interface. No pool has a goal for it, but a rebind loses it.
 	SettingMAC Setting = "mac"
+	// SettingNodeGUID says whether a VF's RDMA device has the node GUID that its card gives it.
+	SettingNodeGUID Setting = "nodeGUID"
 )
 
 // Values of settings.
@@ -31,6 +33,9 @@ const (
 
 	LinkUp   = "up"
 	LinkDown = "down"
+
+	GUIDZero     = "zero"
+	GUIDFromCard = "fromCard"
 )
 
 // SettingSpec is a row of the table from which the planner and the agent know how to treat a setting.
@@ -47,6 +52,8 @@ type SettingSpec struct {
 	// Failure is the reason that a failed step is reported with.
 	Failure v1alpha1.Reason
 
+	// Repairs is true if a step only makes up for an omission. It waits for no holder, and Restore does not undo it.
+	Repairs bool
 	// OutlastsDriver is true if the value stays while the GPU is off its driver.
 	OutlastsDriver bool
 	// ForVMs is true if the slices that the setting makes are for virtual machines.
@@ -101,6 +108,7 @@ var linuxSettings = []SettingSpec{
 	},
 	{Name: SettingMTU, Action: ActionSetMTU, Title: "the MTU of", Order: OrderBeforeDividing},
 	{Name: SettingLink, Action: ActionSetLink, Title: "the link of", Order: OrderBeforeDividing},
+	{Name: SettingNodeGUID, Action: ActionRebind, Order: OrderHostDriver, Repairs: true},
 	// Some drivers take an address only while the link is down.
 	{Name: SettingMAC, Action: ActionSetMAC, Title: "the MAC address of", Order: OrderHostDriver},
 }
@@ -124,6 +132,11 @@ func (f *Function) Current(setting Setting) (value string, known bool) {
 		return strconv.Itoa(f.Net.MTU), f.Net.MTU != 0
 	case SettingMAC:
 		return f.Net.MAC, len(f.Net.Interfaces) > 0
+	case SettingNodeGUID:
+		if f.Net.ZeroNodeGUID {
+			return GUIDZero, true
+		}
+		return GUIDFromCard, f.Net.RDMA != nil
 	case SettingLink:
 		if f.Net.LinkUp != nil && *f.Net.LinkUp {
 			return LinkUp, true

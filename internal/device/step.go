@@ -29,6 +29,7 @@ const (
 	ActionBindVFIO     Action = "BindVFIO"
 	ActionBindDriver   Action = "BindDriver"
 	ActionUnbind       Action = "Unbind"
+	ActionRebind       Action = "Rebind"
 	ActionSetOverride  Action = "SetDriverOverride"
 	ActionSetMTU       Action = "SetMTU"
 	ActionSetLink      Action = "SetLink"
@@ -106,7 +107,10 @@ func (s Step) RestoresNonHostDriver() bool {
 func (s Step) Timeout() time.Duration {
 	timeout := cmp.Or(s.Spec.Timeout, SysfsTimeout)
 	if count, _ := strconv.Atoi(s.Value); s.Action == ActionSetNumVFs {
-		// Some drivers take most of a second for each VF.
+		// Some drivers take most of a second for each VF. One with an RDMA device is then unbound and bound again.
+		if s.Function.Net.RDMA != nil {
+			count *= 3
+		}
 		timeout += time.Duration(count+len(s.Function.VFs)) * time.Second
 	}
 	return timeout
@@ -139,6 +143,8 @@ func (s Step) phrase(device string) string {
 		return fmt.Sprintf("bind %s to %s", device, s.Value)
 	case ActionUnbind:
 		return fmt.Sprintf("unbind %s", device)
+	case ActionRebind:
+		return fmt.Sprintf("rebind %s so that its RDMA device gets a node GUID", device)
 	case ActionSetOverride:
 		return fmt.Sprintf("set %s %s to %q", s.Spec.Title, device, s.Value)
 	case ActionSetLink:

@@ -66,6 +66,12 @@ type VFSettings struct {
 	LinkState uint32 `json:"linkState,omitempty"`
 }
 
+// Values of VFSettings.LinkState.
+const (
+	VFLinkAuto    = 0
+	VFLinkDisable = 2
+)
+
 // Machine is a running machine that can be changed.
 //
 // Its writes take no context, because the kernel does not let go of a caller that it has blocked.

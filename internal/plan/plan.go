@@ -33,6 +33,7 @@ func Make(in Input) *Plan {
 	r.found.Merge(match.Driverless(r.node, r.wanted))
 	r.found.Merge(checks.Minimums(r.node, r.wanted, r.offering, r.found.Partial))
 	r.found.Merge(checks.Host(r.node, r.wanted, r.offering))
+	r.found.Merge(checks.NICs(r.node, r.wanted))
 	if !r.found.Partial {
 		marked, unmatched := health.Unmatched(r.state.Quarantines)
 		r.state.Quarantines, r.found = marked, model.Merged(r.found, unmatched)

@@ -19,6 +19,8 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/cluster/clustertest"
+	"riser.io/riser/internal/lab/kubelet"
+	"riser.io/riser/internal/lab/simhost"
 )
 
 func TestAnUpgradeInTheMiddleOfARolloutDisturbsNothing(t *testing.T) {
@@ -56,7 +58,7 @@ func TestAnUpgradeInTheMiddleOfARolloutDisturbsNothing(t *testing.T) {
 	require.Equal(t, pods, runningPods(t))
 	require.Equal(t, drivers, driverObjects(t, nodes))
 	for _, n := range nodes {
-		require.Empty(t, n.Host.Writes(), n.Name)
+		requireOnlyRepairs(t, n)
 	}
 
 	t.Log("the rollout goes on, and takes only the holders of the port that changes")
@@ -82,6 +84,17 @@ func TestAnUpgradeInTheMiddleOfARolloutDisturbsNothing(t *testing.T) {
 	}
 	nodes[draining].AwaitAsFound()
 	nodes[waiting].AwaitAsFound()
+}
+
+// requireOnlyRepairs checks that nothing was written to a node but what gives a node GUID to an RDMA VF that no pod has.
+func requireOnlyRepairs(t *testing.T, n *clustertest.Node) {
+	for _, write := range n.Host.Writes() {
+		require.Contains(t, []simhost.Op{simhost.OpOverride, simhost.OpUnbind, simhost.OpProbe, simhost.OpMTU}, write.Op, write)
+		state, _ := n.Host.Device(write.Device)
+		require.NotEmpty(t, state.Assigned, "%s is on no VF", write)
+		require.Empty(t, state.Override, "%s is on a VF for VFIO", write)
+		require.False(t, slices.ContainsFunc(n.Kubelet.Holdings(), func(h kubelet.Holding) bool { return h.ID == write.Device }), "%s is on a held VF", write)
+	}
 }
 
 // runningPods returns the workloads and drivers that run, and that nobody has deleted or evicted.

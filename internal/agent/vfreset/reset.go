@@ -7,6 +7,7 @@ import (
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/inventory"
+	"riser.io/riser/internal/device/nic"
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/host"
 )
@@ -52,7 +53,7 @@ func (r *Resetter) reset(address string, at place) error {
 	}
 
 	slog.Info("Resetting a VF for its next pod", "device", address, "from", *now, "to", *found)
-	if err := r.machine.SetVFSettings(at.card, map[int]host.VFSettings{at.index: *found}); err != nil {
+	if err := nic.SetVFSettings(r.machine, at.card, map[int]host.VFSettings{at.index: *found}); err != nil {
 		return fmt.Errorf("the driver refused: %w. %s", err, pci.SeeKernelLog)
 	}
 	if now, err = r.read(at); now != nil && *now != *found {

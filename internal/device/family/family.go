@@ -68,7 +68,7 @@ func (Families) Apply(ctx context.Context, m host.Machine, step device.Step) err
 	switch step.Action {
 	case device.ActionSetNumVFs:
 		if step.Function.Kind == v1alpha1.KindNIC {
-			return nic.MakeVFs(m, step)
+			return nic.MakeVFs(ctx, m, step)
 		}
 		return pci.SetNumVFs(m, step.Function.Address, step.Value)
 	case device.ActionSetOverride:
@@ -77,6 +77,8 @@ func (Families) Apply(ctx context.Context, m host.Machine, step device.Step) err
 		return pci.Release(m, step.Function.Address)
 	case device.ActionBindDriver:
 		return pci.BindHostDriver(m, step)
+	case device.ActionRebind:
+		return pci.Reprobe(m, step.Function.Address)
 	case device.ActionBindVFIO:
 		return vfio.Bind(ctx, m, step.Function)
 	case device.ActionSetMTU, device.ActionSetLink, device.ActionSetMAC:

@@ -117,6 +117,12 @@ func readRDMA(r host.Reader, f *device.Function) error {
 	f.Net.RDMA = &device.RDMA{}
 	if len(names) > 0 {
 		f.Net.RDMA.Name = names[0]
+		dir := pci.Path(f.Address, "infiniband/"+names[0])
+		if len(f.Net.Interfaces) == 0 && !f.InOtherNetns && host.Text(r, dir+"/ports/1/link_layer") == "InfiniBand" {
+			f.Net.LinkType = v1alpha1.LinkInfiniBand
+		}
+		// Reading the GUID of each of a thousand VFs would slow every scan, and it matters only under an address that was set.
+		f.Net.ZeroNodeGUID = f.Net.MAC != "" && host.Text(r, dir+"/node_guid") == "0000:0000:0000:0000"
 	}
 	// A runtime refuses to start a container whose CDI spec names a node that does not exist.
 	for _, name := range append(append(verbs, management...), "rdma_cm") {

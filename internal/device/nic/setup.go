@@ -43,10 +43,24 @@ func unitGoals(f *device.Function, want device.Want) []device.Goal {
 		}
 	}
 	goals := []device.Goal{{Setting: device.SettingDriver, Value: driver, Policy: assignment.Policy}}
+	if missedNodeGUID(f) {
+		goals = append(goals, device.Goal{Setting: device.SettingNodeGUID, Value: device.GUIDFromCard, Policy: assignment.Policy})
+	}
 	if assignment.MTU != 0 {
 		goals = append(goals, device.Goal{Setting: device.SettingMTU, Value: strconv.Itoa(assignment.MTU), Policy: assignment.Policy})
 	}
 	return goals
+}
+
+// missedNodeGUID reports whether a VF has Riser's address only because that was set on its live interface, as earlier
+// releases did. After a rebind the address is the interface's own, so a card that gives no GUID is not tried twice.
+func missedNodeGUID(vf *device.Function) bool {
+	card := vf.Parent
+	if !vf.Net.ZeroNodeGUID || card == nil || card.SRIOV == nil || vf.Index >= len(card.SRIOV.VFStates) {
+		return false
+	}
+	assigned := card.SRIOV.VFStates[vf.Index]
+	return assigned.RisersAddress && assigned.MAC == vf.Net.MAC
 }
 
 // cardMTU raises a card's MTU to the largest among its VFs, and never takes it below what was found.

@@ -2,6 +2,7 @@ package nic
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"net"
 	"slices"
 	"syscall"
+	"time"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -21,10 +23,16 @@ import (
 func unfinishedFile(address string) string { return "/var/run/riser/unfinished-" + address }
 
 // MakeVFs gives a card VFs whose addresses are the same after every boot, or those that it was found with.
-func MakeVFs(m host.Machine, step device.Step) error {
+func MakeVFs(ctx context.Context, m host.Machine, step device.Step) error {
 	card, marker := step.Function, unfinishedFile(step.Function.Address)
 	if recorded := step.Parts != nil && len(step.Parts.VFs) > 0; step.Restoring && !recorded {
 		return errors.Join(pci.SetNumVFs(m, card.Address, step.Value), m.Files().Remove(marker))
+	}
+	// GUIDs are given through the port's interface, which only this module makes.
+	if card.LacksIPoIB() {
+		if err := m.LoadModule(ctx, "ib_ipoib"); err != nil {
+			return fmt.Errorf("the InfiniBand port has no interface: %w. Install the kernel's module ib_ipoib on the node", err)
+		}
 	}
 	if err := m.Files().WriteFile(marker, nil, 0o644); err != nil {
 		return err
@@ -65,7 +73,7 @@ func addressVFs(m host.Machine, stale *device.Function) error {
 	}
 	for _, vf := range card.VFs {
 		address := stableAddress(link.PermanentAddress, vf.Index, card.Net.LinkType)
-		switch err := m.SetVFAddress(name, vf.Index, address); {
+		switch err := retryInReset(func() error { return m.SetVFAddress(name, vf.Index, address) }); {
 		case errors.Is(err, errors.ErrUnsupported), errors.Is(err, syscall.EPERM):
 			return nil // As on a DPU, whose own processor decides.
 		case err != nil:
@@ -75,13 +83,53 @@ func addressVFs(m host.Machine, stale *device.Function) error {
 			return fmt.Errorf("%s: %w", vf.Address, err)
 		}
 	}
+	if card.Net.LinkType == v1alpha1.LinkInfiniBand {
+		return followPort(m, name)
+	}
 	return nil
 }
 
+// followPort has the links of an InfiniBand port's VFs follow the port's own. They are made with their links down.
+func followPort(m host.Machine, name string) error {
+	current, err := m.VFSettings(name)
+	if err != nil {
+		return err
+	}
+	settings := map[int]host.VFSettings{}
+	for index, vf := range current {
+		vf.LinkState = host.VFLinkAuto
+		settings[index] = vf
+	}
+	if err := SetVFSettings(m, name, settings); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		return fmt.Errorf("the driver of %s refused to have the VFs' links follow the port: %w", name, err)
+	}
+	return nil
+}
+
+// SetVFSettings is the machine's SetVFSettings, but waits for VFs that are in reset.
+func SetVFSettings(m host.Machine, name string, settings map[int]host.VFSettings) error {
+	return retryInReset(func() error { return m.SetVFSettings(name, settings) })
+}
+
+// retryInReset repeats a change for a few seconds while the VF is in reset, as it is just after it was made or
+// changed. i40e then answers EAGAIN, and ice EBUSY.
+func retryInReset(change func() error) error {
+	const attempts, interval = 20, 200 * time.Millisecond
+	for attempt := 1; ; attempt++ {
+		err := change()
+		if inReset := errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EBUSY); !inReset || attempt == attempts {
+			return err
+		}
+		time.Sleep(interval)
+	}
+}
+
 // adopt has a VF's driver, which has already picked an address, take the card's. Telling it is
-// much quicker than starting it anew, but works only for a MAC address.
+// much quicker than starting it anew, but works only for a MAC address. An RDMA device reads its node
+// GUID, which the card derives from that address, only as its driver starts.
 func adopt(m host.Machine, vf *device.Function, address net.HardwareAddr) error {
-	if err := readInterfaces(m, vf); err == nil && len(address) == macLength && len(vf.Net.Interfaces) > 0 {
+	hasRDMA := m.Exists(pci.Path(vf.Address, "infiniband"))
+	if err := readInterfaces(m, vf); err == nil && !hasRDMA && len(address) == macLength && len(vf.Net.Interfaces) > 0 {
 		if m.SetAddress(vf.Net.Interfaces[0], address) == nil {
 			return nil
 		}
@@ -127,7 +175,7 @@ func restoreVFs(m host.Machine, stale *device.Function, found []host.VFSettings)
 	if len(card.VFs) != len(found) {
 		return fmt.Errorf("%s shows %d VFs, and not %d", name, len(card.VFs), len(found))
 	}
-	if err := m.SetVFSettings(name, maps.Collect(slices.All(found))); err != nil {
+	if err := SetVFSettings(m, name, maps.Collect(slices.All(found))); err != nil {
 		return fmt.Errorf("the driver of %s refused: %w", name, err)
 	}
 	for _, vf := range card.VFs {

@@ -22,6 +22,8 @@ type Hardware struct {
 	KernelArguments string
 	// MissingModules are not installed.
 	MissingModules []string
+	// NoRDMACore leaves out the package rdma-core, without which nothing loads rdma_ucm and ib_ipoib at boot.
+	NoRDMACore bool
 	// ExclusiveRDMA makes an RDMA device follow its network interface into a pod's namespace.
 	ExclusiveRDMA bool
 	// AMDDriver is loaded at boot if there is an AMD GPU, unless MissingModules names amdgpu.

@@ -73,6 +73,8 @@ type function struct {
 	// The rest exists only while the function's own driver is bound.
 
 	link *link
+	// nodeGUID is what its RDMA driver read from the card when it was bound.
+	nodeGUID string
 	// minors number its device files, by class.
 	minors map[string]int
 }
@@ -112,6 +114,7 @@ func (k *kernel) plug(device Device) error {
 		return fmt.Errorf("%s is behind %s, which must come before it", device.Address, device.Parent)
 	}
 	k.loadDriver(device.Driver)
+	k.loadRDMACore(device)
 	if device.SRIOV != nil {
 		k.loadDriver(device.SRIOV.Driver)
 	}
@@ -224,6 +227,8 @@ func (k *kernel) loadModule(name string) error {
 		"vfio_iommu_type1": {"vfio"},
 		"vfio_pci":         {"vfio", "vfio_iommu_type1", "vfio_pci_core"},
 		"tun":              nil,
+		rdmaCMModule:       nil,
+		ipoibModule:        nil,
 		"vhost_net":        {"tun", "vhost"},
 	}[module]
 	if !known || !k.hardware.installed(module) {
@@ -233,6 +238,9 @@ func (k *kernel) loadModule(name string) error {
 		k.modules[loaded] = true
 	}
 	k.announce = true
+	if module == ipoibModule {
+		k.addInfiniBandInterfaces()
+	}
 	if module != moduleName(vfioDriver) {
 		return nil
 	}

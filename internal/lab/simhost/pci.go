@@ -57,9 +57,8 @@ func (k *kernel) attach(f *function, driver string) error {
 	if driver == vfioDriver {
 		return nil
 	}
-	if f.Interface != nil {
-		f.link = &link{mtu: 1500, address: f.assigned()}
-	}
+	k.addInterface(f)
+	f.nodeGUID = f.cardsNodeGUID()
 	f.minors = map[string]int{}
 	for class, has := range map[string]bool{"rdma": f.RDMA, "drm": f.Display, "sound": f.Sound, "virtio": driver == "virtio-pci"} {
 		if has {

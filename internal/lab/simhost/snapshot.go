@@ -25,6 +25,8 @@ type DeviceState struct {
 	Up        bool
 	// Assigned is the MAC address or GUID that a VF has from its card, and Address the one that its interface has taken.
 	Assigned, Address string
+	// NodeGUID is that of its RDMA device, as sysfs shows it.
+	NodeGUID string
 	// Files are the device files that its own driver has made.
 	Files []string
 	// Holders have its IOMMU group or one of its Files open, or have taken its interface.
@@ -45,6 +47,9 @@ func (h *Host) Device(address string) (DeviceState, bool) {
 	}
 	if f.link != nil {
 		state.MTU, state.Up, state.Address = f.link.mtu, f.link.up, f.link.address
+	}
+	if h.kernel.rdmaName(f) != "" {
+		state.NodeGUID = f.nodeGUID
 	}
 	if f.visible() {
 		state.Interface = f.Interface.Name

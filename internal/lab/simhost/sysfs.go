@@ -201,7 +201,7 @@ func (k *kernel) renderClasses(t tree, f *function) {
 	}
 	rdma := k.rdmaName(f)
 	if rdma != "" {
-		t.device("dev/infiniband/rdma_cm")
+		k.renderRDMA(t, f, rdma, hidden)
 		t.attribute("sys/module/ib_core/parameters/netns_mode", map[bool]string{false: "Y", true: "N"}[k.hardware.ExclusiveRDMA])
 		add("infiniband", "infiniband", rdma)
 	}

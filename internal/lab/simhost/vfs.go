@@ -13,9 +13,14 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// newVFSettings are those of a VF that has just been made. Only mlx5 does not check for spoofing.
+// newVFSettings are those of a VF that has just been made. Only mlx5 does not check for spoofing,
+// and an InfiniBand VF's link is down until it is told to follow its port.
 func newVFSettings(card *function) host.VFSettings {
-	return host.VFSettings{SpoofCheck: card.Interface != nil && card.Driver != "mlx5_core"}
+	settings := host.VFSettings{SpoofCheck: card.Interface != nil && card.Driver != "mlx5_core"}
+	if card.Interface != nil && card.Interface.InfiniBand {
+		settings.LinkState = host.VFLinkDisable
+	}
+	return settings
 }
 
 // assigned is the address that a VF's card has given it. Its driver picks that up when it is next bound.

@@ -153,6 +153,8 @@ func (w *walker) needed(step device.Step, after *device.Function, want device.Wa
 		return f.GPU.Pending == step.Setting
 	case current == step.Value:
 		return step.Setting == device.SettingNumVFs && f.SRIOV.Unfinished
+	case step.Spec.Repairs:
+		return w.canRepair(f)
 	case step.Setting == device.SettingMAC:
 		return f.InUse == "" // The host has come to rely on the address that the interface has now.
 	case step.Setting == device.SettingLink && step.Value == device.LinkDown:
@@ -164,6 +166,16 @@ func (w *walker) needed(step device.Step, after *device.Function, want device.Wa
 	default:
 		return true
 	}
+}
+
+// canRepair reports whether nobody has f. A repair is not worth a slot, so it is put off until then.
+func (w *walker) canRepair(f *device.Function) bool {
+	if f.InOtherNetns || f.Protected() != "" {
+		return false // An event says when that ends.
+	}
+	held := w.node.Usage.Unknown != "" || len(w.node.Holds[f.Address]) > 0
+	w.found.Poll = w.found.Poll || held
+	return !held
 }
 
 // heldAsAssigned reports whether a pod has f, and got it as the assignment describes it.

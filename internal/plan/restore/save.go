@@ -17,7 +17,7 @@ func (r *recorder) saveFor(c *model.CardSchedule) {
 	toInForce, starting := model.KeysOf(c.ToInForce.Steps), model.KeysOf(c.Batch)
 	for _, step := range c.Active {
 		switch {
-		case step.Restoring || step.OnDriver():
+		case step.Restoring || step.OnDriver() || step.Spec.Repairs:
 		case served && toInForce.Has(step.Key()) && step.Setting != device.SettingLink:
 			// The step undoes someone else's edit to a card that was being served, so what Riser found is
 			// what the step goes back to. Bringing a link up goes along with such a step, but undoes nothing.
