@@ -226,7 +226,7 @@ type DeviceState struct {
 
 // OriginalSetting is a value that Restore puts back.
 type OriginalSetting struct {
-	// Setting is driver, driverOverride, numVFs, mtu, link, mac, or one of a GPU's settings.
+	// Setting is driver, driverOverride, numVFs, autoprobe, mtu, link, mac, or one of a GPU's settings.
 	Setting string `json:"setting"`
 	// +optional
 	Value string `json:"value,omitempty"`

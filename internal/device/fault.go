@@ -23,6 +23,7 @@ const (
 	FaultUnresponsive v1alpha1.FaultCode = "Unresponsive"
 	FaultOffBus       v1alpha1.FaultCode = "OffBus"
 	FaultNoCarrier    v1alpha1.FaultCode = "NoCarrier"
+	FaultPortDown     v1alpha1.FaultCode = "PortDown"
 	FaultQuarantined  v1alpha1.FaultCode = "Quarantined"
 )
 
@@ -55,7 +56,7 @@ func (f Fault) Continues(earlier Fault) bool {
 
 // FromDriver reports whether a vendor has reported the fault. An admin can clear only such a fault.
 func (f Fault) FromDriver() bool {
-	return f.Code != FaultUnresponsive && f.Code != FaultOffBus && f.Code != FaultNoCarrier && f.Code != FaultQuarantined
+	return f.Code != FaultUnresponsive && f.Code != FaultOffBus && f.Code != FaultNoCarrier && f.Code != FaultPortDown && f.Code != FaultQuarantined
 }
 
 // String gives the cause and the way out, as a phrase about the device without a full stop.
@@ -80,6 +81,8 @@ func (f Fault) String() string {
 		return "it is gone from the PCI bus. " + reboot
 	case FaultNoCarrier:
 		return "its port " + f.Detail + " has no carrier. Check the cable and the switch, or set linkHealth: false in the pool"
+	case FaultPortDown:
+		return "its port " + f.Detail + " is set down. Set it up on the host, or set sriov.numVFs or linkHealth: false in the pool"
 	case FaultQuarantined:
 		return "it is quarantined. To put it back, annotate the DeviceNode with " + v1alpha1.AnnotationRelease + "=" + f.Detail
 	default: // The Detail of any other code is the whole phrase.

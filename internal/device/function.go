@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"riser.io/riser/api/v1alpha1"
 )
@@ -73,6 +74,9 @@ type Function struct {
 	// InOtherNetns is true while the function's network interface is in another namespace, such as a pod's.
 	InOtherNetns bool
 
+	// RebindingSince is set while a CNI plugin seems to be rebinding a pod's VF. Driver and Net are then as they last were.
+	RebindingSince *time.Time
+
 	// GPU is set while its vendor's driver can say what it is.
 	GPU *GPU
 	// Faults are what the function's vendor reports. A faulty function may be changed, but not allocated.
@@ -95,6 +99,8 @@ type SRIOV struct {
 	VFLargestBARMiB int32
 	// Offset and Stride place the VFs' addresses after the PF's.
 	Offset, Stride int
+	// NoAutoprobe is true if the kernel binds no driver to the VFs by itself.
+	NoAutoprobe bool
 	// Unfinished is true if Riser has begun to make the VFs, and has yet to give them their addresses.
 	Unfinished bool
 	// VFStates are by index, for a NIC whose driver tells them.

@@ -18,6 +18,8 @@ const (
 	SettingNumVFs   Setting = "numVFs"
 	SettingMTU      Setting = "mtu"
 	SettingLink     Setting = "link"
+	// SettingAutoprobe is a card's sriov_drivers_autoprobe.
+	SettingAutoprobe Setting = "autoprobe"
 	// SettingMAC is an address that was set on an interface. No pool has a goal for it, but a rebind loses it.
 	SettingMAC Setting = "mac"
 	// SettingNodeGUID says whether a VF's RDMA device has the node GUID that its card gives it.
@@ -33,6 +35,9 @@ const (
 
 	LinkUp   = "up"
 	LinkDown = "down"
+
+	AutoprobeOff = "0"
+	AutoprobeOn  = "1"
 
 	GUIDZero     = "zero"
 	GUIDFromCard = "fromCard"
@@ -107,6 +112,7 @@ var linuxSettings = []SettingSpec{
 		Failure: v1alpha1.ReasonVFCreationFailed,
 	},
 	{Name: SettingMTU, Action: ActionSetMTU, Title: "the MTU of", Order: OrderBeforeDividing},
+	{Name: SettingAutoprobe, Action: ActionSetAutoprobe, Title: "sriov_drivers_autoprobe of", Order: OrderBeforeDividing},
 	{Name: SettingLink, Action: ActionSetLink, Title: "the link of", Order: OrderBeforeDividing},
 	{Name: SettingNodeGUID, Action: ActionRebind, Order: OrderHostDriver, Repairs: true},
 	// Some drivers take an address only while the link is down.
@@ -128,6 +134,11 @@ func (f *Function) Current(setting Setting) (value string, known bool) {
 		return f.Override, !f.Predicted
 	case SettingNumVFs:
 		return strconv.Itoa(f.NumVFs()), f.SRIOV != nil
+	case SettingAutoprobe:
+		if f.SRIOV != nil && f.SRIOV.NoAutoprobe {
+			return AutoprobeOff, true
+		}
+		return AutoprobeOn, f.SRIOV != nil
 	case SettingMTU:
 		return strconv.Itoa(f.Net.MTU), f.Net.MTU != 0
 	case SettingMAC:

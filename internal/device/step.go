@@ -31,6 +31,7 @@ const (
 	ActionUnbind       Action = "Unbind"
 	ActionRebind       Action = "Rebind"
 	ActionSetOverride  Action = "SetDriverOverride"
+	ActionSetAutoprobe Action = "SetAutoprobe"
 	ActionSetMTU       Action = "SetMTU"
 	ActionSetLink      Action = "SetLink"
 	ActionSetMAC       Action = "SetMAC"

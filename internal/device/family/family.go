@@ -71,6 +71,8 @@ func (Families) Apply(ctx context.Context, m host.Machine, step device.Step) err
 			return nic.MakeVFs(ctx, m, step)
 		}
 		return pci.SetNumVFs(m, step.Function.Address, step.Value)
+	case device.ActionSetAutoprobe:
+		return pci.SetAutoprobe(m, step.Function.Address, step.Value)
 	case device.ActionSetOverride:
 		return pci.SetOverride(m, step.Function.Address, step.Value)
 	case device.ActionUnbind:

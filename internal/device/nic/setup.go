@@ -28,7 +28,7 @@ func Goals(f *device.Function, want device.Want) []device.Goal {
 	if f.Kind != v1alpha1.KindNIC {
 		return nil
 	}
-	return slices.Concat(unitGoals(f, want), cardMTU(f, want), cardLink(f, want))
+	return slices.Concat(unitGoals(f, want), cardMTU(f, want), cardLink(f, want), cardAutoprobe(f, want))
 }
 
 func unitGoals(f *device.Function, want device.Want) []device.Goal {
@@ -76,11 +76,23 @@ func cardMTU(f *device.Function, want device.Want) []device.Goal {
 	return []device.Goal{{Setting: device.SettingMTU, Value: strconv.Itoa(largest.MTU), Policy: largest.Policy, Named: largest.Named}}
 }
 
-// cardLink brings up a card that Riser gives its VFs, as they carry no traffic while it is down.
+// cardAutoprobe lets the kernel pick drivers for a card's VFs if containers are to have any. With
+// sriov_drivers_autoprobe off, it binds only a VF that has an override, even when it is asked to probe.
+func cardAutoprobe(f *device.Function, want device.Want) []device.Goal {
+	i := slices.IndexFunc(want.VFs, func(vf device.PoolAssignment) bool { return vf.Mode == v1alpha1.ModeContainer })
+	if found, _ := want.Found(f, device.SettingAutoprobe); i < 0 || found != device.AutoprobeOff {
+		return nil
+	}
+	return []device.Goal{{Setting: device.SettingAutoprobe, Value: device.AutoprobeOn, Policy: want.VFs[i].Policy}}
+}
+
+// cardLink brings up a card whose number of VFs a pool sets, as they carry no traffic while it is down. A port
+// that the host uses, and that had its VFs already, is the host's to keep down.
 func cardLink(f *device.Function, want device.Want) []device.Goal {
 	d := want.Division
 	_, changed := want.Original[device.SettingNumVFs]
-	if asFound := d != nil && !changed && f.NumVFs() == d.NumVFs; asFound || d == nil {
+	_, raised := want.Original[device.SettingLink]
+	if hostsOwn := d != nil && !changed && !raised && f.NumVFs() == d.NumVFs && f.InUse != ""; hostsOwn || d == nil {
 		return nil
 	}
 	return []device.Goal{{Setting: device.SettingLink, Value: device.LinkUp, Policy: d.Policy}}

@@ -47,6 +47,7 @@ func Discover(r host.Reader, f *device.Function) error {
 			Offset:     a.number("sriov_offset"),
 			Stride:     a.number("sriov_stride"),
 		}
+		f.SRIOV.NoAutoprobe = a.text(autoprobeAttribute) == device.AutoprobeOff
 		f.SRIOV.VFLargestBARMiB = windows.largestVFBAR(f.SRIOV.TotalVFs)
 	}
 	return a.err

@@ -50,3 +50,18 @@ func writeNumVFs(m host.Machine, address, count string) error {
 	}
 	return fmt.Errorf("writing %s to sriov_numvfs: %w. %s", count, host.Cause(err), advice)
 }
+
+const autoprobeAttribute = "sriov_drivers_autoprobe"
+
+// SetAutoprobe says whether the kernel is to pick drivers for a card's VFs.
+func SetAutoprobe(m host.Machine, address, value string) error {
+	file := Path(address, autoprobeAttribute)
+	if err := m.WriteAttribute(file, value); err != nil {
+		return fmt.Errorf("the kernel refused: %w. %s", host.Cause(err), SeeKernelLog)
+	}
+	got, err := host.Attribute(m, file)
+	if err == nil && got != value {
+		return fmt.Errorf("the kernel accepted the write, but %s reads %s. %s", autoprobeAttribute, got, SeeKernelLog)
+	}
+	return err
+}

@@ -33,7 +33,7 @@ func (h *Host) Unplug(address string) error {
 	})
 }
 
-// SetNumVFs gives a card count VFs, in place of those that it has.
+// SetNumVFs gives a card count VFs, in place of those that it has, and sets its port up, as a boot script does.
 func (h *Host) SetNumVFs(address string, count int) error {
 	return h.editDevice(address, func(k *kernel, f *function) error {
 		if f.SRIOV == nil {
@@ -41,6 +41,9 @@ func (h *Host) SetNumVFs(address string, count int) error {
 		}
 		if err := k.removeVFs(f); err != nil {
 			return err
+		}
+		if f.link != nil && count > 0 {
+			f.link.up = true
 		}
 		return k.setNumVFs(f, strconv.Itoa(count))
 	})

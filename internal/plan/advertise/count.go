@@ -12,7 +12,7 @@ import (
 func (a *advertiser) countOffered(c *model.CardSchedule) {
 	n := a.node
 	for _, offer := range c.Offers {
-		if f := n.ByRef[offer.Ref]; f != nil && !n.AwaitsRebuild(offer) && len(n.Health.UnitFaults(f, offer.Assignment)) == 0 {
+		if f := n.ByRef[offer.Ref]; f != nil && !n.AwaitsRebuild(offer) && len(a.faults(f, offer.Assignment)) == 0 {
 			a.pool(offer.Assignment.Resource).Before += max(1, offer.Assignment.Replicas)
 		}
 	}
@@ -67,7 +67,7 @@ func (a *advertiser) counts(c *model.CardSchedule, f *device.Function, to device
 	case err != nil:
 		c.Refuse(&a.found, model.MissingFiles(f, to, err))
 	case unit.Unhealthy != "":
-		a.reportFaults(f, to.Resource, a.node.Health.UnitFaults(f, to)...)
+		a.reportFaults(f, to.Resource, a.faults(f, to)...)
 	default:
 		return f.InUse == "" && !a.wanted.Withheld.Has(to.Resource)
 	}

@@ -121,6 +121,10 @@ func (a *advertiser) serve(c *model.CardSchedule, f *device.Function, to device.
 		pool.Units = append(pool.Units, unit)
 	}
 	offer := model.Offer{Ref: f.Ref(), Assignment: to, BootID: a.node.Inventory.BootID, Net: f.Net, Model: before.Model}
+	if f.Kind == v1alpha1.KindNIC && to.Mode == v1alpha1.ModeContainer {
+		offer.NetDriver, offer.RebindingSince = f.Driver, f.RebindingSince
+		a.found.Poll = a.found.Poll || f.RebindingSince != nil
+	}
 	if dev := cmp.Or(f.Parent, f); dev.ReadError == "" {
 		offer.Model = dev.Model()
 	}
@@ -136,7 +140,7 @@ func (a *advertiser) unit(f *device.Function, to device.PoolAssignment) (device.
 		ID: f.ID(to.Mode), Device: f.ID(to.Mode), Parent: f.Ref().Device(), PCIeRoot: f.PCIeRoot, API: to.API, Access: access,
 		Hardware: device.Hardware{Address: device.Ref(f.Address).Device(), Kind: f.Kind, Vendor: f.Vendor, DeviceID: f.DeviceID, Product: f.Product},
 	}
-	if faults := a.node.Health.UnitFaults(f, to); len(faults) > 0 {
+	if faults := a.faults(f, to); len(faults) > 0 {
 		unit.Unhealthy = faults[0].String()
 	}
 	if f.GPU != nil {
@@ -149,6 +153,17 @@ func (a *advertiser) unit(f *device.Function, to device.PoolAssignment) (device.
 		unit.NUMANode = f.NUMANode
 	}
 	return unit, err
+}
+
+// faults returns a unit's faults, but for a port that is down only until the plan's steps are done.
+func (a *advertiser) faults(f *device.Function, to device.PoolAssignment) []device.Fault {
+	raisesPort := func(step device.Step) bool { return step.Function == f.Parent && step.Value == device.LinkUp }
+	return slices.DeleteFunc(a.node.Health.UnitFaults(f, to), func(fault device.Fault) bool {
+		if fault.Code != device.FaultPortDown {
+			return false
+		}
+		return f.Parent == nil || slices.ContainsFunc(a.schedule.Cards[a.node.CardOf(f).Index].ToWanted.Steps, raisesPort)
+	})
 }
 
 // retireOffers remembers the units that are not offered now, for as long as they matter: while

@@ -102,10 +102,17 @@ func (r *Report) ownFaults(f *device.Function) (faults []device.Fault) {
 }
 
 func carrierFault(port *device.Function) []device.Fault {
-	if !port.Net.NoCarrier || len(port.Net.Interfaces) == 0 {
+	code := device.FaultNoCarrier
+	// A whole NIC is its pod's to set up, but VFs carry nothing while their port is down.
+	if port.NumVFs() > 0 && port.Net.LinkUp != nil && !*port.Net.LinkUp {
+		code = device.FaultPortDown
+	} else if !port.Net.NoCarrier {
 		return nil
 	}
-	return []device.Fault{{Code: device.FaultNoCarrier, Detail: port.Net.Interfaces[0], Recovery: v1alpha1.RecoveryNone}}
+	if len(port.Net.Interfaces) == 0 {
+		return nil
+	}
+	return []device.Fault{{Code: code, Detail: port.Net.Interfaces[0], Recovery: v1alpha1.RecoveryNone}}
 }
 
 // Faults implements model.Health.

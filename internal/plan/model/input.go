@@ -3,6 +3,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -75,7 +76,7 @@ type Attempt struct {
 
 // ExcuseAllocated takes back, in the inventory, the host's use of each function that the kubelet has
 // allocated, if that use is only a pod's upper device. Some CNI plugins leave a pod's own VF in the
-// host's namespace, and give the pod a macvlan or the like on top of it.
+// host's namespace, and give the pod a macvlan or the like on top of it. It also excuses the rebinding of an allocated VF.
 func (in Input) ExcuseAllocated() {
 	for _, f := range in.Inventory.Functions() {
 		_, offered := in.State.Offers[f.Address]
@@ -84,5 +85,28 @@ func (in Input) ExcuseAllocated() {
 		if f.UsedByPod && allocated {
 			f.InUse, f.UsedByPod = "", false
 		}
+		if allocated {
+			in.excuseRebind(f)
+		}
+	}
+}
+
+// rebindGrace is how long a pod's VF may be without its driver. ib-sriov-cni rebinds a VF to give it a GUID, and again
+// to take that back, which takes a few seconds each time.
+const rebindGrace = 30 * time.Second
+
+// excuseRebind shows an allocated VF as it was last seen, while its driver has gone or has yet to make its devices.
+// Otherwise the VF would look changed by hand, and the node would ask for a slot and evict the pod that is starting.
+func (in Input) excuseRebind(f *device.Function) {
+	offer := in.State.Offers[f.Address]
+	wasWhole := offer.NetDriver != "" && offer.BootID == in.Inventory.BootID && len(offer.Net.Interfaces) > 0
+	sameDriver := f.Driver == "" || f.Driver == offer.NetDriver
+	lostRDMA := offer.Net.RDMA != nil && f.Net.RDMA == nil
+	incomplete := f.Driver == "" || len(f.Net.Interfaces) == 0 || lostRDMA
+	if f.Parent == nil || f.InOtherNetns || f.ReadError != "" || !wasWhole || !sameDriver || !incomplete {
+		return
+	}
+	if since := cmp.Or(offer.RebindingSince, &in.Now); in.Now.Sub(*since) < rebindGrace {
+		f.Driver, f.Net, f.RebindingSince = offer.NetDriver, offer.Net, new(*since)
 	}
 }

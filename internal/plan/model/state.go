@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"maps"
+	"time"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -93,6 +94,9 @@ type Offer struct {
 	Suspended bool `json:"suspended,omitempty"`
 	// Net is the unit's network side as last seen, which sysfs hides while a pod has the unit.
 	Net device.Net `json:"net,omitzero"`
+	// NetDriver is the driver that Net was seen under, and RebindingSince is set while that driver is away from a held unit.
+	NetDriver      string     `json:"netDriver,omitempty"`
+	RebindingSince *time.Time `json:"rebindingSince,omitempty"`
 }
 
 // UnitName is how the kubelet knows a unit. No two offers share one.
@@ -109,7 +113,10 @@ func (s State) Recall(inv *device.Inventory) {
 		if offer, ok := s.Offers[f.Address]; ok && f.InOtherNetns && offer.BootID == inv.BootID {
 			visible := f.Net.RDMA
 			f.Net = offer.Net
-			f.Net.RDMA = cmp.Or(f.Net.RDMA, visible)
+			// A rebind on the way into the pod can renumber the nodes. Another namespace hides at most the device's name.
+			if visible != nil {
+				f.Net.RDMA = &device.RDMA{Name: cmp.Or(visible.Name, cmp.Or(offer.Net.RDMA, visible).Name), Nodes: visible.Nodes}
+			}
 		}
 	}
 }

@@ -18,9 +18,9 @@ func (r *recorder) saveFor(c *model.CardSchedule) {
 	for _, step := range c.Active {
 		switch {
 		case step.Restoring || step.OnDriver() || step.Spec.Repairs:
-		case served && toInForce.Has(step.Key()) && step.Setting != device.SettingLink:
+		case served && toInForce.Has(step.Key()) && step.Setting != device.SettingLink && step.Setting != device.SettingAutoprobe:
 			// The step undoes someone else's edit to a card that was being served, so what Riser found is
-			// what the step goes back to. Bringing a link up goes along with such a step, but undoes nothing.
+			// what the step goes back to. Turning a link or autoprobe on goes along with such a step, but undoes nothing.
 			r.save(step.Function, step.Setting, step.Value, step.Policy)
 		default:
 			r.saveBefore(step)
