@@ -112,6 +112,11 @@ func (a *agent) act(ctx context.Context, r round, problems []v1alpha1.Problem) (
 	if err := a.vfs.Track(r.in, p); err != nil {
 		problems = append(problems, v1alpha1.Problem{Reason: v1alpha1.ReasonServingFailed, Message: fmt.Sprintf("The VFs' settings cannot be recorded: %v.", err)})
 	}
+	if err := a.keepVFsUnmanaged(ctx, r.in.Inventory, p); err != nil {
+		problems = append(problems, v1alpha1.Problem{
+			Reason: v1alpha1.ReasonServingFailed, Message: fmt.Sprintf("NetworkManager cannot be kept off the VFs: %v. Check that /run is writable and has room.", err),
+		})
+	}
 	saveErr := r.journal.Save(a.disk)
 	if saveErr == nil {
 		a.runner.start(ctx, p)

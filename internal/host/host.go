@@ -112,6 +112,9 @@ type Machine interface {
 	// Helper returns where this process finds a program that comes with Riser, such as riser-nvml.
 	Helper(name string) (string, error)
 
+	// ReloadUdev has udev read its rules again, before it handles another event.
+	ReloadUdev(ctx context.Context) error
+
 	// Reboot asks the machine to shut down in order and start again. It may return before it does.
 	Reboot(ctx context.Context) error
 

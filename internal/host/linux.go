@@ -72,6 +72,10 @@ func (l linux) LoadModule(ctx context.Context, name string) error {
 // Reboot goes through the host's init, so that the kubelet and file systems stop in order.
 func (l linux) Reboot(ctx context.Context) error { return l.run(ctx, "reboot") }
 
+func (l linux) ReloadUdev(ctx context.Context) error {
+	return l.run(ctx, "udevadm", "control", "--reload")
+}
+
 // run runs one of the host's own programs in the host's root.
 func (l linux) run(ctx context.Context, program string, args ...string) error {
 	dirs := []string{"/usr/sbin", "/sbin", "/usr/bin", "/bin"}

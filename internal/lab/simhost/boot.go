@@ -83,7 +83,7 @@ func (h *Host) boot() error {
 	}
 	h.kernel = next
 	run := filepath.Join(h.dir, "var/run")
-	return errors.Join(os.RemoveAll(run), os.MkdirAll(run, 0o755), h.bootNVIDIA(), h.publish())
+	return errors.Join(os.RemoveAll(run), os.MkdirAll(run, 0o755), h.startUdev(), h.bootNVIDIA(), h.publish())
 }
 
 func (h *Host) commandLine() ([]string, error) {

@@ -22,6 +22,8 @@ type Hardware struct {
 	KernelArguments string
 	// MissingModules are not installed.
 	MissingModules []string
+	// NetworkManager runs udev and NetworkManager, on a network where DHCP answers on every Ethernet VF.
+	NetworkManager bool
 	// NoRDMACore leaves out the package rdma-core, without which nothing loads rdma_ucm and ib_ipoib at boot.
 	NoRDMACore bool
 	// ExclusiveRDMA makes an RDMA device follow its network interface into a pod's namespace.

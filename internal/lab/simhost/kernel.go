@@ -31,6 +31,8 @@ type kernel struct {
 	amd        amdModule
 	gimVersion string
 	nvidia     nvidiaModule
+	// unmanaged are the paths that udev's loaded rules test for, to keep NetworkManager off an interface.
+	unmanaged []string
 	// madeDevices are the device files that programs have made, by path.
 	madeDevices map[string]host.DeviceNumber
 	// blockUses has an entry for each disk or partition that is in use.

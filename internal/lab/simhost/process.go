@@ -103,6 +103,7 @@ func (p *Process) Exit() error {
 			f.link.podUppers, k.announce = slices.DeleteFunc(f.link.podUppers, func(u podUpper) bool { return u.owner == p }), true
 			if f.link.owner == p {
 				f.link.owner = nil
+				k.autoconnect(f)
 			}
 		}
 		return nil

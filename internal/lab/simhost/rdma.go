@@ -24,6 +24,7 @@ func (k *kernel) addInterface(f *function) {
 	}
 	if lacksIPoIB := f.Interface.InfiniBand && !k.modules[ipoibModule]; !lacksIPoIB {
 		f.link = &link{mtu: 1500, address: f.assigned()}
+		k.autoconnect(f)
 	}
 }
 
