@@ -71,7 +71,25 @@ type IOMMUStatus struct {
 	// StagedIn is the file of the boot configuration that already holds that argument.
 	// +optional
 	StagedIn string `json:"stagedIn,omitempty"`
+
+	// BlockingArgument is an argument of the running kernel that turns the IOMMU off, whatever else is given.
+	// +optional
+	BlockingArgument string `json:"blockingArgument,omitempty"`
+
+	// NoIOMMUMode says whether VFIO takes devices without an IOMMU. It is left out if there is an IOMMU, or VFIO is not loaded.
+	// +optional
+	NoIOMMUMode NoIOMMUMode `json:"noIOMMUMode,omitempty"`
 }
+
+// NoIOMMUMode is the state of the parameter enable_unsafe_noiommu_mode of the module vfio.
+// +kubebuilder:validation:Enum=Enabled;Disabled
+type NoIOMMUMode string
+
+// The states of that parameter.
+const (
+	NoIOMMUEnabled  NoIOMMUMode = "Enabled"
+	NoIOMMUDisabled NoIOMMUMode = "Disabled"
+)
 
 // Device is a PCI function that is not the VF of a visible card. What is unknown is left out.
 type Device struct {

@@ -28,6 +28,8 @@ type OfferTerms struct {
 	VhostNet bool `json:"vhostNet,omitempty"`
 	// +optional
 	ExcludeTopology bool `json:"excludeTopology,omitempty"`
+	// +optional
+	UnsafeNoIOMMU bool `json:"unsafeNoIOMMU,omitempty"`
 	// IgnoreLink is true if the pool has linkHealth: false.
 	// +optional
 	IgnoreLink bool `json:"ignoreLink,omitempty"`

@@ -59,6 +59,11 @@ type Pool struct {
 	// +optional
 	VhostNet bool `json:"vhostNet,omitempty"`
 
+	// UnsafeNoIOMMU lets mode: VFIO serve devices that have no IOMMU, as in a cloud VM, through VFIO's no-IOMMU mode.
+	// A pod that has such a device can read and write all of the node's memory.
+	// +optional
+	UnsafeNoIOMMU bool `json:"unsafeNoIOMMU,omitempty"`
+
 	// ExcludeTopology hides the units' NUMA nodes from the kubelet.
 	// +optional
 	ExcludeTopology bool `json:"excludeTopology,omitempty"`

@@ -56,6 +56,10 @@ func checkIOMMU(iommu v1alpha1.IOMMUStatus, r host.Reader) []string {
 	switch {
 	case iommu.Enabled:
 		return []string{markOK, "IOMMU", "on."}
+	case iommu.NoIOMMUMode == v1alpha1.NoIOMMUEnabled:
+		return []string{markFailed, "IOMMU", "off, and VFIO is in no-IOMMU mode, which isolates nothing. mode: VFIO works only in a pool with unsafeNoIOMMU: true."}
+	case iommu.BlockingArgument != "":
+		return []string{markFailed, "IOMMU", off + "Boot without " + iommu.BlockingArgument + "."}
 	case !r.Exists("/proc/cmdline"):
 		return []string{markUnknown, "IOMMU", "unknown; the capture has neither IOMMU groups nor proc/cmdline. mode: VFIO needs an IOMMU."}
 	case iommu.StagedIn != "":

@@ -140,3 +140,11 @@ func TestACaptureSaysWhatItCannotTellOfTheHostsUse(t *testing.T) {
 	riser(t, "", "plan", "-f", file, "--root", h.Dir()).expect(t, 0, "lacks proc/net/route")
 	riser(t, "", "inspect", "--root", h.Dir()).expect(t, 0, "?? Use", "lacks proc/net/route")
 }
+
+func TestInspectDoesNotTakeNoIOMMUModeForAnIOMMU(t *testing.T) {
+	hardware := simhost.Server(simhost.X710()...)
+	hardware.NoIOMMU, hardware.UnsafeNoIOMMU = true, true
+	h, _ := simhost.Start(t, hardware)
+	must(t, h.Rebind("0000:18:00.0", "vfio-pci"))
+	riser(t, "", "inspect", "--root", h.Dir()).expect(t, 0, "NO IOMMU off, and VFIO is in no-IOMMU mode", "unsafeNoIOMMU: true")
+}

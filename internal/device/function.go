@@ -58,6 +58,8 @@ type Function struct {
 	Override string
 	// GroupNode is true if the function's VFIO group has its node under /dev/vfio.
 	GroupNode bool
+	// NoIOMMU is true if VFIO has made the function's group up, in its no-IOMMU mode. Nothing then confines the function's DMA.
+	NoIOMMU bool
 
 	// SRIOV is set if the function can have VFs.
 	SRIOV *SRIOV

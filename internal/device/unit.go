@@ -22,6 +22,8 @@ type PoolAssignment struct {
 	ExcludeTopology bool         `json:"excludeTopology,omitempty"`
 	// IgnoreLink keeps a NIC's unit healthy while its port has no carrier.
 	IgnoreLink bool `json:"ignoreLink,omitempty"`
+	// UnsafeNoIOMMU lets a unit be served through VFIO without an IOMMU.
+	UnsafeNoIOMMU bool `json:"unsafeNoIOMMU,omitempty"`
 	// Replicas is how many pods can share the unit, if more than one.
 	Replicas int `json:"replicas,omitempty"`
 	// Named is true if the pool names the unit's card by address or exact interface.

@@ -71,6 +71,7 @@ func typos() []*typo {
 		{nics, "pools.api", "DRA", rollsOut, nil},
 		{nics, "pools.rdma", false, rollsOut, nil},
 		{nics, "pools.rdmaMode", "Exclusive", costsNothing, nil},
+		{nics, "pools.unsafeNoIOMMU", true, rejected, nil},
 		{nics, "pools.linkHealth", false, costsNothing, nil},
 		{nics, "pools.vhostNet", true, rollsOut, nil},
 		{nics, "pools.resourceName", "example.com/typo", rollsOut, nil},

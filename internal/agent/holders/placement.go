@@ -13,6 +13,7 @@ import (
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/pci"
+	"riser.io/riser/internal/device/vfio"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/timelimit"
 )
@@ -47,7 +48,7 @@ func (f *Finder) addressesOfFile(file string) (addresses []string) {
 	case f.gpus[file] != "":
 		return []string{f.gpus[file]}
 	case dir == "/dev/vfio/":
-		group := "/sys/kernel/iommu_groups/" + name + "/devices"
+		group := "/sys/kernel/iommu_groups/" + strings.TrimPrefix(name, vfio.NoIOMMUPrefix) + "/devices"
 		members, _ := host.List(f.machine, group)
 		for _, member := range members {
 			// The link of a mediated device leads below its card.

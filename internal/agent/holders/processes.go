@@ -140,7 +140,7 @@ func enabled(r host.Reader, f *device.Function) bool {
 func withoutGroup(openers map[string][]string) []string {
 	pids := slices.Clone(openers[vfioDevice])
 	for file, withGroup := range openers {
-		if _, err := strconv.Atoi(strings.TrimPrefix(file, "/dev/vfio/")); err == nil {
+		if _, err := strconv.Atoi(strings.TrimPrefix(strings.TrimPrefix(file, "/dev/vfio/"), vfio.NoIOMMUPrefix)); err == nil {
 			pids = slices.DeleteFunc(pids, func(pid string) bool { return slices.Contains(withGroup, pid) })
 		}
 	}
@@ -177,7 +177,7 @@ func deviceFiles(r host.Reader, f *device.Function, software device.Software) ([
 		list("sound/"+card, "/dev/snd/")
 	}
 	if f.OnVFIO() && f.IOMMUGroup != nil {
-		files = append(files, vfio.GroupNode(*f.IOMMUGroup))
+		files = append(files, vfio.GroupNode(f))
 	}
 	observed := f.GPU != nil && len(f.GPU.Files) > 0
 	if !observed && f.OnHostDriver() && software.Aliases != nil {

@@ -100,6 +100,7 @@ func restore(in *plan.Input, f *device.Function, s v1alpha1.DeviceState) {
 		f.GPU = &device.GPU{GPUStatus: *s.GPU}
 	}
 	f.GroupNode = f.OnVFIO() && f.IOMMUGroup != nil
+	f.NoIOMMU = f.GroupNode && in.Inventory.Host.IOMMU.NoIOMMUMode != ""
 
 	if len(s.Original) > 0 {
 		original := plan.Original{

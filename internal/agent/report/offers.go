@@ -17,7 +17,7 @@ func termsOf(offer plan.Offer) v1alpha1.OfferTerms {
 	assignment := offer.Assignment
 	terms := v1alpha1.OfferTerms{
 		API: assignment.API, Replicas: int32(assignment.Replicas), MTU: int32(assignment.MTU), RDMA: assignment.RDMA, VhostNet: assignment.VhostNet,
-		ExcludeTopology: assignment.ExcludeTopology, IgnoreLink: assignment.IgnoreLink, Named: assignment.Named,
+		ExcludeTopology: assignment.ExcludeTopology, IgnoreLink: assignment.IgnoreLink, Named: assignment.Named, UnsafeNoIOMMU: assignment.UnsafeNoIOMMU,
 	}
 	if assignment.Mode != v1alpha1.ModeContainer {
 		terms.Mode = assignment.Mode
@@ -38,6 +38,7 @@ func restoreOffer(in *plan.Input, f *device.Function, pool, policy string, terms
 		Assignment: device.PoolAssignment{
 			Policy: policy, Resource: pool, Mode: cmp.Or(terms.Mode, v1alpha1.ModeContainer), API: terms.API, Replicas: int(terms.Replicas), MTU: int(terms.MTU),
 			RDMA: terms.RDMA, VhostNet: terms.VhostNet, ExcludeTopology: terms.ExcludeTopology, IgnoreLink: terms.IgnoreLink, Named: terms.Named,
+			UnsafeNoIOMMU: terms.UnsafeNoIOMMU,
 		},
 	}
 	needsDriver := f.IsSlice() || offer.Assignment.Mode == v1alpha1.ModeContainer

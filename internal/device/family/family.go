@@ -37,6 +37,7 @@ func (Families) Discover(r host.Reader, f *device.Function) error {
 	if err := pci.Discover(r, f); err != nil {
 		return err
 	}
+	f.NoIOMMU = vfio.HasMadeUpGroup(r, f)
 	f.GroupNode = vfio.HasGroupNode(r, f)
 	return nic.Discover(r, f)
 }

@@ -18,7 +18,7 @@ func TestDiagnoseIOMMU(t *testing.T) {
 		missing, stagedIn string
 	}{
 		{"no argument", map[string]string{"/proc/cmdline": "ro quiet"}, intel, ""},
-		{"an AMD processor", map[string]string{"/proc/cpuinfo": "vendor_id\t: AuthenticAMD"}, "amd_iommu=on", ""},
+		{"an AMD processor", map[string]string{"/proc/cpuinfo": "vendor_id\t: AuthenticAMD"}, "", ""},
 		{"an Arm processor", map[string]string{"/proc/cpuinfo": "CPU implementer\t: 0x41"}, "", ""},
 		{"on, among other options", map[string]string{"/proc/cmdline": "intel_iommu=on,sm_on"}, "", ""},
 		{"only other options", map[string]string{"/proc/cmdline": "intel_iommu=sm_on"}, intel, ""},

@@ -4,6 +4,7 @@ package vfio
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"riser.io/riser/api/v1alpha1"
@@ -15,12 +16,26 @@ import (
 // ContainerNode is the file through which a process sets up the IOMMU for its groups.
 const ContainerNode = "/dev/vfio/vfio"
 
-// GroupNode returns the device file of an IOMMU group.
-func GroupNode(group int32) string { return fmt.Sprintf("/dev/vfio/%d", group) }
+// NoIOMMUPrefix stands before the number in the name of a made-up group's device file.
+const NoIOMMUPrefix = "noiommu-"
+
+// GroupNode returns the device file of a function's IOMMU group.
+func GroupNode(f *device.Function) string {
+	if f.NoIOMMU {
+		return fmt.Sprint("/dev/vfio/", NoIOMMUPrefix, *f.IOMMUGroup)
+	}
+	return fmt.Sprint("/dev/vfio/", *f.IOMMUGroup)
+}
+
+// HasMadeUpGroup reports whether a function has a group only because VFIO has taken it in no-IOMMU mode.
+func HasMadeUpGroup(r host.Reader, f *device.Function) bool {
+	// The driver's link goes before the group does, so a function without a driver may still have one.
+	return f.IOMMUGroup != nil && !device.IsHostDriver(f.Driver) && host.Text(r, pci.Path(f.Address, "iommu_group/name")) == "vfio-noiommu"
+}
 
 // HasGroupNode reports whether a function is bound to VFIO and has its device files.
 func HasGroupNode(r host.Reader, f *device.Function) bool {
-	return f.OnVFIO() && f.IOMMUGroup != nil && r.Exists(GroupNode(*f.IOMMUGroup)) && r.Exists(ContainerNode)
+	return f.OnVFIO() && f.IOMMUGroup != nil && r.Exists(GroupNode(f)) && r.Exists(ContainerNode)
 }
 
 // Goals asks for VFIO on a unit and on the rest of its IOMMU group, without which the kernel
@@ -42,11 +57,14 @@ func Access(f *device.Function, assignment device.PoolAssignment) (device.Access
 	if !assignment.Mode.Passthrough() || !f.OnVFIO() {
 		return device.Access{}, nil
 	}
+	if f.NoIOMMU && !assignment.UnsafeNoIOMMU {
+		return device.Access{}, errors.New("it has no IOMMU, and VFIO has taken it in no-IOMMU mode. Bring the IOMMU back, or set unsafeNoIOMMU: true in the pool")
+	}
 	if !f.GroupNode {
 		return device.Access{}, fmt.Errorf("it is bound to %s, but its group has no node under /dev/vfio. "+
-			"Check that the host's /dev is a devtmpfs, and that VFIO is not in no-IOMMU mode", f.Driver)
+			"Check that the host's /dev is a devtmpfs", f.Driver)
 	}
-	group := GroupNode(*f.IOMMUGroup)
+	group := GroupNode(f)
 	return device.Access{
 		Nodes:       []string{ContainerNode, group},
 		Info:        map[string]map[string]string{"vfio": {"mount": ContainerNode, "dev-mount": group}},

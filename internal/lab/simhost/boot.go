@@ -101,6 +101,7 @@ func (h *Host) commandLine() ([]string, error) {
 
 // iommuEnabled reports whether a kernel with this command line brings up the machine's IOMMU.
 func iommuEnabled(hardware Hardware, commandLine []string) bool {
+	// AMD's is on by default, and has no option "on" that would undo an "off".
 	parameter, enabled := "intel_iommu=", false
 	if hardware.AMD {
 		parameter, enabled = "amd_iommu=", true
@@ -108,7 +109,8 @@ func iommuEnabled(hardware Hardware, commandLine []string) bool {
 	for _, argument := range commandLine {
 		if value, ok := strings.CutPrefix(argument, parameter); ok {
 			options := strings.Split(value, ",")
-			enabled = (enabled || slices.Contains(options, "on")) && !slices.Contains(options, "off")
+			turnsOn := !hardware.AMD && slices.Contains(options, "on")
+			enabled = (enabled || turnsOn) && !slices.Contains(options, "off")
 		}
 	}
 	return enabled && !hardware.NoIOMMU && !slices.Contains(commandLine, "iommu=off")

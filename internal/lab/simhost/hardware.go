@@ -14,6 +14,8 @@ type Hardware struct {
 	AddressBits int
 	// NoIOMMU turns the IOMMU off in the firmware, so that no kernel argument brings it up.
 	NoIOMMU bool
+	// UnsafeNoIOMMU loads the module vfio with enable_unsafe_noiommu_mode=1.
+	UnsafeNoIOMMU bool
 	// UUID is the firmware's. A machine without one gets a random one.
 	UUID string
 	// OS is the distribution and its kernel.

@@ -55,9 +55,11 @@ type function struct {
 	// path is its directory, relative to the machine's root.
 	path string
 	// group is its IOMMU group, or -1.
-	group    int
-	bound    string
-	override string
+	group int
+	// madeUpGroup is true if VFIO has made that group up, for as long as it has a function without an IOMMU.
+	madeUpGroup bool
+	bound       string
+	override    string
 	// locked is true while a blocked write holds the device's lock.
 	locked bool
 	// leavingVFIO is true while its unbind from VFIO waits for a process.
@@ -152,6 +154,11 @@ func (k *kernel) groupFor(device Device) int {
 	if !k.iommu {
 		return -1
 	}
+	return k.freeGroup(device)
+}
+
+// freeGroup returns the group that a device shares with others, or else the lowest that is free.
+func (k *kernel) freeGroup(device Device) int {
 	taken := map[int]bool{}
 	for _, other := range k.functions {
 		if device.Group != "" && other.Group == device.Group {

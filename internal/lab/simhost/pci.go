@@ -41,6 +41,9 @@ func (k *kernel) probe(f *function) error {
 }
 
 func (k *kernel) attach(f *function, driver string) error {
+	if driver == vfioDriver && f.group < 0 && !f.isBridge() && k.hardware.UnsafeNoIOMMU {
+		f.group, f.madeUpGroup = k.freeGroup(Device{}), true
+	}
 	switch {
 	case driver != vfioDriver && k.groupHolder(f.group) != nil:
 		return syscall.EBUSY
@@ -97,6 +100,9 @@ func (k *kernel) detach(f *function) error {
 	}
 	if err := k.removeVFs(f); err != nil {
 		return err
+	}
+	if f.madeUpGroup {
+		f.group, f.madeUpGroup = -1, false
 	}
 	k.detachAMD(f)
 	f.link, f.minors, f.vgpus, k.announce = nil, nil, nil, true

@@ -49,6 +49,15 @@ func (h *Host) Hold(name, address string) (*Process, error) {
 
 func groupFile(group int) string { return fmt.Sprint("/dev/vfio/", group) }
 
+func noIOMMUFile(group int) string { return fmt.Sprint("/dev/vfio/noiommu-", group) }
+
+func (f *function) groupFile() string {
+	if f.madeUpGroup {
+		return noIOMMUFile(f.group)
+	}
+	return groupFile(f.group)
+}
+
 // update changes the state of the process, if it still runs.
 func (p *Process) update(change func(*kernel) error) error {
 	return p.host.update(func(k *kernel) error {
@@ -64,7 +73,7 @@ func (p *Process) update(change func(*kernel) error) error {
 func (p *Process) Open(path string) error {
 	return p.update(func(k *kernel) error {
 		var group int
-		_, notGroup := fmt.Sscanf(path, "/dev/vfio/%d", &group)
+		_, notGroup := fmt.Sscanf(strings.Replace(path, "noiommu-", "", 1), "/dev/vfio/%d", &group)
 		switch {
 		case p.host.shown[strings.TrimPrefix(path, "/")].kind != deviceFile && !p.host.hasMadeDevice(path):
 			return &fs.PathError{Op: "open", Path: path, Err: syscall.ENOENT}
@@ -118,7 +127,7 @@ func (l *link) usedBy(p *Process) bool {
 // groupHolder returns the process that has an IOMMU group open, or nil.
 func (k *kernel) groupHolder(group int) *Process {
 	for _, p := range k.processes {
-		if slices.Contains(p.files, groupFile(group)) {
+		if slices.Contains(p.files, groupFile(group)) || slices.Contains(p.files, noIOMMUFile(group)) {
 			return p
 		}
 	}
@@ -127,7 +136,7 @@ func (k *kernel) groupHolder(group int) *Process {
 
 // holders returns the processes that use a function: its group, its interface or its own device files.
 func (k *kernel) holders(f *function) []*Process {
-	own := append(f.deviceFiles(), groupFile(f.group))
+	own := append(f.deviceFiles(), f.groupFile())
 	own = slices.Concat(own, f.partitionFiles(), k.nvidiaFiles(f))
 	return slices.DeleteFunc(slices.Clone(k.processes), func(p *Process) bool {
 		hasInterface := f.link != nil && f.link.usedBy(p)

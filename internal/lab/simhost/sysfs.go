@@ -52,6 +52,7 @@ func (k *kernel) renderModules(t tree) {
 	}
 	if k.modules["vfio"] {
 		t.device("dev/vfio/vfio")
+		t.attribute("sys/module/vfio/parameters/enable_unsafe_noiommu_mode", map[bool]string{false: "N", true: "Y"}[k.hardware.UnsafeNoIOMMU])
 	}
 	// These two are made at boot, and opening one loads its module.
 	for module, file := range map[string]string{"tun": "dev/net/tun", "vhost_net": "dev/vhost-net"} {
@@ -70,7 +71,7 @@ func (k *kernel) renderFunction(t tree, f *function) {
 	enabled := f.bound != ""
 	if onVFIO {
 		enabled = k.groupHolder(f.group) != nil
-		t.device(groupFile(f.group))
+		t.device(f.groupFile())
 	}
 	t.link("sys/bus/pci/devices/"+f.Address, f.path)
 	t.link(f.path+"/subsystem", "sys/bus/pci")
@@ -90,6 +91,9 @@ func (k *kernel) renderFunction(t tree, f *function) {
 		group := fmt.Sprint("sys/kernel/iommu_groups/", f.group)
 		t.link(f.path+"/iommu_group", group)
 		t.link(group+"/devices/"+f.Address, f.path)
+		if f.madeUpGroup {
+			t.attribute(group+"/name", "vfio-noiommu")
+		}
 	}
 }
 

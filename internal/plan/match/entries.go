@@ -52,6 +52,7 @@ func assignmentTo(e *model.Entry) device.PoolAssignment {
 	to := device.PoolAssignment{
 		Policy: e.Policy, Resource: e.ResourceName, Mode: e.Mode, API: e.API,
 		RDMA: e.RDMA, VhostNet: e.VhostNet, ExcludeTopology: e.ExcludeTopology, IgnoreLink: e.LinkHealth != nil && !*e.LinkHealth,
+		UnsafeNoIOMMU: e.UnsafeNoIOMMU,
 	}
 	if e.Sharing != nil {
 		to.Replicas = int(e.Sharing.Replicas)

@@ -46,8 +46,13 @@ func maxMTU(f *device.Function, mode v1alpha1.Mode) int {
 }
 
 func (a assigner) vfioObstacle(e *entry, f *device.Function) *v1alpha1.Problem {
+	hasGroup := f.IOMMUGroup != nil && !f.NoIOMMU
 	getsGroup := f.Predicted && f.Parent.IOMMUGroup != nil
-	if f.IOMMUGroup == nil && !getsGroup && f.ReadError == "" {
+	switch {
+	case hasGroup, getsGroup, f.ReadError != "":
+	case e.UnsafeNoIOMMU && !a.node.Inventory.Host.IOMMU.Enabled:
+		return a.noIOMMUModeObstacle(e)
+	default:
 		return new(a.noIOMMU(e, f))
 	}
 	for _, sibling := range a.node.Siblings(f) {
@@ -71,6 +76,22 @@ func (a assigner) vfioObstacle(e *entry, f *device.Function) *v1alpha1.Problem {
 	return nil
 }
 
+// noIOMMUModeObstacle says why a pool that would do without an IOMMU cannot.
+func (a assigner) noIOMMUModeObstacle(e *entry) *v1alpha1.Problem {
+	switch a.node.Inventory.Host.IOMMU.NoIOMMUMode {
+	case v1alpha1.NoIOMMUEnabled:
+		return nil
+	case v1alpha1.NoIOMMUDisabled:
+		a.builder.found.Poll = true // The parameter can be set without an event.
+		return new(model.Problem(v1alpha1.ReasonIOMMUDisabled,
+			"The %s needs an IOMMU or VFIO's no-IOMMU mode, and the node has neither. "+
+				"Run `echo options vfio enable_unsafe_noiommu_mode=1 > /etc/modprobe.d/vfio.conf` on it, and reboot.", e))
+	default:
+		a.builder.found.Partial = true // The mode shows once the first step has loaded the module.
+		return nil
+	}
+}
+
 // noIOMMU says why f, which has no IOMMU group, cannot be bound, and what to do about that.
 func (a assigner) noIOMMU(e *entry, f *device.Function) v1alpha1.Problem {
 	const firmware = "Enable VT-d or AMD-Vi in the firmware"
@@ -87,7 +108,12 @@ func (a assigner) noIOMMU(e *entry, f *device.Function) v1alpha1.Problem {
 	if f.Parent == nil {
 		cause = f.Address + " cannot be bound to vfio-pci: it has no IOMMU group."
 	}
+	if iommu.NoIOMMUMode == v1alpha1.NoIOMMUEnabled && e.Mode == v1alpha1.ModeVFIO {
+		cause += " VFIO's no-IOMMU mode isolates nothing, so only a pool with unsafeNoIOMMU: true uses it."
+	}
 	switch {
+	case iommu.BlockingArgument != "":
+		return model.Problem(v1alpha1.ReasonIOMMUDisabled, "%s Remove %s from the kernel's arguments, and reboot.", cause, iommu.BlockingArgument)
 	case iommu.MissingArgument == "":
 		return model.Problem(v1alpha1.ReasonIOMMUDisabled, "%s %s.", cause, firmware)
 	case a.node.RebootedAlready():
