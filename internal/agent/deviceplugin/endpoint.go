@@ -28,6 +28,8 @@ type endpoint struct {
 
 	plugin *plugin
 	grpc   *grpc.Server
+	// socket is the name of its file in Dir.
+	socket string
 
 	// listed is closed once the kubelet has its first list, and stopping when the plugin stops.
 	listed, stopping chan struct{}
@@ -38,22 +40,24 @@ type endpoint struct {
 	dropped atomic.Bool
 }
 
-func (p *plugin) socket() string { return Dir + "/" + socketName(p.resource) }
-
 // connected watches both the stream and the socket: a kubelet can drop either without the other.
 func (p *plugin) connected() bool {
 	e := p.endpoint
-	return e != nil && isClosed(e.listed) && !e.dropped.Load() && p.server.root.Exists(p.socket())
+	return e != nil && isClosed(e.listed) && !e.dropped.Load() && p.server.root.Exists(Dir+"/"+e.socket)
 }
 
 // register serves a new socket, and returns once the kubelet listens to it.
 func (p *plugin) register(ctx context.Context) error {
-	p.stop()
-	listener, err := p.server.root.Listen(p.socket())
-	if err != nil {
-		return fmt.Errorf("listening on %s: %w", p.socket(), host.Cause(err))
+	if last := p.endpoint; last != nil {
+		p.stop()
+		_ = p.server.root.Remove(Dir + "/" + last.socket) // Prune tries again, and reports a failure.
 	}
-	e := &endpoint{plugin: p, grpc: grpc.NewServer(), listed: make(chan struct{}), stopping: make(chan struct{})}
+	socket := newSocketName(p.resource)
+	listener, err := p.server.root.Listen(Dir + "/" + socket)
+	if err != nil {
+		return fmt.Errorf("listening on a socket in %s: %w", Dir, host.Cause(err))
+	}
+	e := &endpoint{plugin: p, socket: socket, grpc: grpc.NewServer(), listed: make(chan struct{}), stopping: make(chan struct{})}
 	e.markListed = sync.OnceFunc(func() { close(e.listed) })
 	pluginapi.RegisterDevicePluginServer(e.grpc, e)
 	p.endpoint = e
@@ -67,7 +71,7 @@ func (p *plugin) register(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, registerTimeout)
 	defer cancel()
 	_, err = pluginapi.NewRegistrationClient(kubelet).Register(ctx, &pluginapi.RegisterRequest{
-		Version: pluginapi.Version, Endpoint: socketName(p.resource), ResourceName: p.resource, Options: options(),
+		Version: pluginapi.Version, Endpoint: socket, ResourceName: p.resource, Options: options(),
 	})
 	if err != nil {
 		return fmt.Errorf("registering with the kubelet: %s", status.Convert(err).Message())

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"path"
 	"slices"
 	"strings"
@@ -23,10 +24,11 @@ const Dir = "/var/lib/kubelet/device-plugins"
 
 const socketPrefix = "riser-"
 
-// socketName is a hash, because a resource name can be longer than a socket's path may be.
-func socketName(resource string) string {
+// newSocketName returns a name that no registration has used. A kubelet refuses a path until it has noticed that the last
+// plugin on it has gone, and some refuse it for good after that. The resource is hashed, as it can be longer than a path may be.
+func newSocketName(resource string) string {
 	sum := sha256.Sum256([]byte(resource))
-	return fmt.Sprintf("%s%x.sock", socketPrefix, sum[:6])
+	return fmt.Sprintf("%s%x-%08x.sock", socketPrefix, sum[:6], rand.Uint32())
 }
 
 // IsOwnSocket reports whether a file is the socket of one of Riser's plugins.
@@ -159,7 +161,9 @@ func (s *Server) Prune(pools []plan.Pool) error {
 	for resource, p := range s.plugins {
 		i := slices.IndexFunc(pools, func(pool plan.Pool) bool { return pool.ResourceName == resource })
 		if i >= 0 && !pools[i].Foreign && len(pools[i].Policies)+len(pools[i].Units) > 0 {
-			sockets[socketName(resource)] = true
+			if p.endpoint != nil {
+				sockets[p.endpoint.socket] = true
+			}
 			continue
 		}
 		p.stop()

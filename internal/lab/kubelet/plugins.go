@@ -33,6 +33,8 @@ type deviceManager struct {
 	mu          sync.Mutex
 	resources   map[string]*resource
 	allocations []allocation
+	// stuck has the sockets that were registered twice. Some kubelets then lose track of the first plugin, and never free its path.
+	stuck map[string]bool
 }
 
 // resource is an extended resource that some plugin serves, or served within the grace period.
@@ -53,7 +55,9 @@ type plugin struct {
 }
 
 func newDeviceManager(lifetime context.Context, k *Kubelet) *deviceManager {
-	return &deviceManager{kubelet: k, files: k.host.Files(), lifetime: lifetime, server: grpc.NewServer(), resources: map[string]*resource{}}
+	return &deviceManager{
+		kubelet: k, files: k.host.Files(), lifetime: lifetime, server: grpc.NewServer(), resources: map[string]*resource{}, stuck: map[string]bool{},
+	}
 }
 
 func (m *deviceManager) start() error {
@@ -138,7 +142,8 @@ func (m *deviceManager) connect(name string, p *plugin) error {
 		m.resources[name] = &resource{}
 	}
 	r := m.resources[name]
-	if slices.ContainsFunc(r.plugins, func(other *plugin) bool { return other.socket == p.socket }) {
+	if m.stuck[p.socket] || slices.ContainsFunc(r.plugins, func(other *plugin) bool { return other.socket == p.socket }) {
+		m.stuck[p.socket] = true
 		return fmt.Errorf("device plugin already connected: %s", p.socket)
 	}
 	r.plugins = append(r.plugins, p)
