@@ -25,6 +25,7 @@ func TestAPodGetsItsRenumberedGroupAfterARebootWithoutANewAllocation(t *testing.
 	described, err := n.Host.Files().ReadFile(infoFile)
 	require.NoError(t, err)
 
+	n.Kubelet.AwaitDevicesAfterReboot()
 	n.Host.RenumberGroups()
 	s.Check(n.Reboot())
 	s.Await(func() error {

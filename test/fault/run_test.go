@@ -108,6 +108,7 @@ func (r *run) setUp(ctx context.Context, t *testing.T) {
 	r.observer = newObserver(r, store)
 	for index := range nodeCount {
 		n := r.StartNode(cluster.NodeOptions{Hardware: r.machine.hardware(), Labels: map[string]string{indexLabel: fmt.Sprint(index)}, Grace: time.Second})
+		n.Kubelet.AwaitDevicesAfterReboot() // A holder that outlives a reboot is the harder case for the promises.
 		r.nodes = append(r.nodes, &node{Node: n})
 		r.observer.watch(ctx, n.Node)
 	}

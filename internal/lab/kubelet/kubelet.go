@@ -48,6 +48,8 @@ type Kubelet struct {
 
 	// lifecycle serialises Start, Stop and Reboot; work serialises changes to pods. They are taken in this order, before mu.
 	lifecycle, work sync.Mutex
+	// awaitsDevices needs the lock work.
+	awaitsDevices bool
 
 	mu sync.Mutex
 	// running is nil while the kubelet is stopped. Pods outlast it, as they are the runtime's.
@@ -145,8 +147,8 @@ func (k *Kubelet) Restart() error {
 	return k.Start()
 }
 
-// Reboot kills the kubelet and all pods, reboots the host and starts the kubelet again. Pods then
-// start with the Allocate responses in the checkpoint.
+// Reboot kills the kubelet and all pods, reboots the host and starts the kubelet again. A pod whose
+// devices are on offer when it is admitted starts with the Allocate responses in the checkpoint, and any other fails.
 func (k *Kubelet) Reboot() error {
 	k.lifecycle.Lock()
 	defer k.lifecycle.Unlock()

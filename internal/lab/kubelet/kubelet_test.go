@@ -163,8 +163,21 @@ func TestADroppedStreamLeavesTheDevicesUnhealthy(t *testing.T) {
 	}
 }
 
+func TestAfterARebootAPodThatComesBeforeItsPluginFails(t *testing.T) {
+	h, k := start(t)
+	check(t, k.Run(t.Context(), pod("a", 0, 1)), k.Reboot())
+	if err := k.Run(t.Context(), pod("a", 0, 1)); err == nil {
+		t.Error("the pod started before its device was on offer")
+	}
+	offer(t, h, k)
+	if err := k.Run(t.Context(), pod("a", 0, 1)); err == nil || !strings.Contains(err.Error(), "Pod was rejected") {
+		t.Errorf("once its device was back, the pod gave %v", err)
+	}
+}
+
 func TestAfterARebootTheSavedResponseIsReplayed(t *testing.T) {
 	h, k := start(t)
+	k.AwaitDevicesAfterReboot()
 	h.RenumberGroups()
 	check(t, k.Run(t.Context(), pod("a", 0, 1)), k.Reboot())
 	if err := k.Run(t.Context(), pod("a", 0, 1)); err == nil {

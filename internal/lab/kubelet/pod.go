@@ -24,9 +24,16 @@ const (
 	AnnotationIgnoreSIGTERM = "lab.riser.io/ignore-sigterm"
 )
 
-// readmissionWindow is how long after a reboot a pod waits for its devices to be on offer again.
-// The real kubelet fails it at once unless the plugin wins the race, which is the case worth testing.
+// readmissionWindow is how long after a reboot a pod waits for its devices, under AwaitDevicesAfterReboot.
 const readmissionWindow = time.Minute
+
+// AwaitDevicesAfterReboot makes a pod wait for its devices to be on offer again after a reboot, where the kubelet would fail it
+// at once. That is what a pod sees if its plugin is quicker than its admission, and it leaves the plugin a holder to deal with.
+func (k *Kubelet) AwaitDevicesAfterReboot() {
+	k.work.Lock()
+	defer k.work.Unlock()
+	k.awaitsDevices = true
+}
 
 // podState is a pod that the kubelet has seen. Changing it takes the locks work and mu; reading, either.
 type podState struct {
@@ -134,7 +141,7 @@ func (k *Kubelet) admit(ctx context.Context, run *instance, p *podState) error {
 	case err == nil:
 		k.edit(func() { p.admitted = true })
 		return k.makePodDirs(p.pod)
-	case ctx.Err() != nil, errors.Is(err, errUnhealthy) && time.Since(p.rebooted) < readmissionWindow:
+	case ctx.Err() != nil, k.awaitsDevices && errors.Is(err, errUnhealthy) && time.Since(p.rebooted) < readmissionWindow:
 		return err
 	default:
 		k.options.Log.Info("Pod rejected", "pod", p.pod.Name, "cause", err)
