@@ -1,5 +1,6 @@
-# Eight virtual functions on the second port, split between two pools: half stay on the
-# kernel's driver, and half are bound to VFIO for DPDK.
+# Eight virtual functions on the second port of a ConnectX-5, split between two pools: half are
+# plain interfaces, and half are for DPDK. DPDK drives Mellanox cards through the kernel's driver
+# and its RDMA files. For other cards, see dpdk-intel.yaml.
 apiVersion: riser.io/v1alpha1
 kind: DevicePolicy
 metadata:
@@ -20,4 +21,4 @@ spec:
     sriov:
       numVFs: 8
       vfs: "4-7"
-    mode: VFIO
+    rdma: true

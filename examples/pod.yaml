@@ -7,7 +7,7 @@ spec:
   containers:
   - name: app
     image: busybox
-    command: [sh, -c, "env | grep ^PCI; ls /dev/infiniband /dev/vfio; sleep infinity"]
+    command: [sh, -c, "env | grep ^PCI; ls /dev/infiniband; sleep infinity"]
     resources:
       limits:
         example.com/rdma: 1

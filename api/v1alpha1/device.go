@@ -37,6 +37,10 @@ type HostStatus struct {
 	// +optional
 	GPUsExposed string `json:"gpusExposed,omitempty"`
 
+	// SRIOVOperatorUnits lists, with spaces, the systemd units by which the SR-IOV network operator configures NICs at each boot.
+	// +optional
+	SRIOVOperatorUnits string `json:"sriovOperatorUnits,omitempty"`
+
 	// VhostNet is true if /dev/vhost-net and /dev/net/tun exist.
 	// +optional
 	VhostNet bool `json:"vhostNet,omitempty"`

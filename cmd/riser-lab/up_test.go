@@ -86,7 +86,8 @@ func TestUpServesAClusterUntilSIGTERM(t *testing.T) {
 	kubectl("apply", "-f", "../../examples")
 	kubectl("wait", "--for=condition=Ready", "--timeout="+cluster.Patience.String(), "devicepolicy/rdma", "devicepolicy/dpdk")
 	kubectl("wait", "--for=condition=Ready", "--timeout="+cluster.Patience.String(), "pod/workload")
-	require.Contains(t, kubectl("get", "pod/workload", "-o", "jsonpath={.metadata.annotations}"), "/dev/vfio/vfio")
+	received := kubectl("get", "pod/workload", "-o", "jsonpath={.metadata.annotations}")
+	require.Regexp(t, `deviceNodes.*/dev/infiniband/uverbs\d+[^/]*/dev/infiniband/uverbs`, received, "each of its two VFs has an RDMA device")
 	require.FileExists(t, filepath.Join(dir, "nodes/a/var/run/cdi/riser_example.com_rdma.json"))
 
 	t.Log("a bare node gets its driver once its agent may run")

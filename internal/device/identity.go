@@ -97,6 +97,11 @@ func (f *Function) PredictVF(index int) *Function {
 	return vf
 }
 
+// DPDKUsesKernelDriver reports whether DPDK drives a NIC through its kernel driver, and so finds none that is on VFIO.
+func (f *Function) DPDKUsesKernelDriver() bool {
+	return f.Kind == v1alpha1.KindNIC && f.Vendor == NormalVendor("mellanox")
+}
+
 // Fingerprint tells a card from another of its model, or is empty while nothing shows that could.
 // The journal stores it.
 func (f *Function) Fingerprint() string {

@@ -126,6 +126,7 @@ func (s *Scanner) readHost(functions []*device.Function) v1alpha1.HostStatus {
 	status := v1alpha1.HostStatus{VhostNet: nic.HasVhostNet(s.host), IOMMU: v1alpha1.IOMMUStatus{Enabled: true}}
 	status.Kernel, _ = host.Attribute(s.host, "/proc/sys/kernel/osrelease")
 	status.OS, status.AddressBits, status.RDMAMode = readOS(s.host), s.addressBits(), nic.RDMAMode(s.host)
+	status.SRIOVOperatorUnits = nic.SRIOVOperatorUnits(s.host)
 	if !slices.ContainsFunc(functions, func(f *device.Function) bool { return f.IOMMUGroup != nil && !f.NoIOMMU }) {
 		status.IOMMU = vfio.DiagnoseIOMMU(s.host)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -137,4 +138,14 @@ func readRDMA(r host.Reader, f *device.Function) error {
 func RDMAMode(r host.Reader) v1alpha1.RDMAMode {
 	modes := map[string]v1alpha1.RDMAMode{"Y": v1alpha1.RDMAShared, "N": v1alpha1.RDMAExclusive}
 	return modes[host.Text(r, "/sys/module/ib_core/parameters/netns_mode")]
+}
+
+// SRIOVOperatorUnits lists, with spaces, the services that the SR-IOV network operator installs in its systemd mode,
+// if they have a layout to apply. They outlast that operator.
+func SRIOVOperatorUnits(r host.Reader) string {
+	if !r.Exists("/etc/sriov-operator/sriov-interface-config.yaml") {
+		return ""
+	}
+	units := []string{"sriov-config.service", "sriov-config-post-network.service"}
+	return strings.Join(slices.DeleteFunc(units, func(unit string) bool { return !r.Exists("/etc/systemd/system/" + unit) }), " ")
 }
