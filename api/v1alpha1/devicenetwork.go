@@ -80,7 +80,7 @@ type DeviceNetworkSpec struct {
 	// +optional
 	Trust *bool `json:"trust,omitempty"`
 
-	// LinkState says whether the VF's link follows its port's.
+	// LinkState says whether the VF's link follows its port's. Omitted, it is Auto on InfiniBand, and left alone on Ethernet.
 	// +optional
 	LinkState VFLinkState `json:"linkState,omitempty"`
 
@@ -96,10 +96,11 @@ type DeviceNetworkSpec struct {
 	// +optional
 	MaxTxRate *int32 `json:"maxTxRate,omitempty"`
 
-	// PKey is an InfiniBand partition key of up to four hex digits, such as "0x8001". A pod
+	// PKey is an InfiniBand partition key of up to "0x7fff", without the membership bit. A pod
 	// starts only once ib-kubernetes has made its VF a member of that partition.
 	// +kubebuilder:validation:MaxLength=6
 	// +kubebuilder:validation:Pattern=`^0[xX][0-9a-fA-F]{1,4}$`
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^0[xX][89a-fA-F]...$')",message="must be at most 0x7fff; leave out the membership bit 0x8000, which ib-kubernetes refuses"
 	// +optional
 	PKey string `json:"pkey,omitempty"`
 
@@ -167,6 +168,6 @@ const (
 	ReasonDefinitionRefused Reason = "DefinitionRefused"
 	// ReasonPoolNotFound means that no DevicePolicy has a pool of that resource name.
 	ReasonPoolNotFound Reason = "PoolNotFound"
-	// ReasonPoolMismatch means that the pool is not of NICs, or not of the network's type.
+	// ReasonPoolMismatch means that the pool is not one that the network's CNI plugin can attach.
 	ReasonPoolMismatch Reason = "PoolMismatch"
 )

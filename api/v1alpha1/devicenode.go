@@ -296,6 +296,10 @@ type PoolStatus struct {
 	// +optional
 	Passthrough *PassthroughStatus `json:"passthrough,omitempty"`
 
+	// WholeNICs is true if a unit is a NIC that is no VF of a card on this node.
+	// +optional
+	WholeNICs bool `json:"wholeNICs,omitempty"`
+
 	// Count is how many healthy units the agent offers to the kubelet.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647

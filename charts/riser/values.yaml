@@ -71,13 +71,14 @@ webhook:
   url: ""
 
 cni:
-  # Install sriov-cni and ib-sriov-cni, from their makers' images, on the nodes that have a NIC pool.
+  # Install sriov-cni, ib-sriov-cni and rdma-cni, from their makers' images, on the nodes that have a NIC pool.
   enabled: false
   binDir: /opt/cni/bin
   # An empty one is left out.
   images:
     sriov: ghcr.io/k8snetworkplumbingwg/sriov-cni:v2.9.0
     infiniBand: ghcr.io/k8snetworkplumbingwg/ib-sriov-cni:v1.2.1
+    rdma: ghcr.io/k8snetworkplumbingwg/rdma-cni:v1.6.0
 
 vmNodePools:
   # Where VMNodePools work, and so where the operator may make VMs and read Secrets. "*" is everywhere.

@@ -209,3 +209,12 @@ func TestDirectories(t *testing.T) {
 		t.Errorf("got %v, want an empty directory and a missing file", err)
 	}
 }
+
+func TestAPartitionKeyHasFifteenBits(t *testing.T) {
+	for key, valid := range map[string]bool{"0x1": true, "0xfff": true, "0x7FFF": true, "0x8001": false, "0XFFFF": false} {
+		network := `{apiVersion: riser.io/v1alpha1, kind: DeviceNetwork, metadata: {name: n1}, spec: {resourceName: example.com/ib, type: InfiniBand, pkey: "` + key + `"}}`
+		if mistakes := manifest.Validate(t.Context(), []byte(network)); (len(mistakes) == 0) != valid {
+			t.Errorf("%s gave %v", key, mistakes)
+		}
+	}
+}

@@ -77,6 +77,7 @@ func TestANetworkBecomesADefinitionThatGivesPodsTheirVFs(t *testing.T) {
 	})
 
 	t.Run("while an edit waits", podsFollowWhatNodesStillOffer)
+	t.Run("on other pools", networksFollowTheirPools)
 }
 
 func TestTheWebhooksOutageBlocksOnlyPodsWithRisersNetworks(t *testing.T) {

@@ -54,6 +54,8 @@ func count(pool plan.Pool, faults []v1alpha1.DeviceFault) v1alpha1.PoolStatus {
 		status.Mode = pool.Mode
 	}
 	for _, unit := range pool.Units {
+		whole := unit.Hardware.Kind == v1alpha1.KindNIC && unit.Parent == unit.Hardware.Address
+		status.WholeNICs = status.WholeNICs || whole
 		if unit.Unhealthy == "" {
 			status.Count++
 		} else {

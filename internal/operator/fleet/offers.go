@@ -22,6 +22,8 @@ type Offer struct {
 	API          v1alpha1.API
 	Mode         v1alpha1.Mode
 	Passthrough  v1alpha1.PassthroughStatus
+	// WholeNICs is set only by OfferedPools.
+	WholeNICs bool `json:",omitempty"`
 	// Given is true if the node's spec has or had the pool. An agent is believed only about those pools.
 	Given bool
 }
@@ -48,7 +50,7 @@ func poolsOf(object any) (keys []string, err error) {
 	node := object.(*v1alpha1.DeviceNode)
 	for _, pool := range node.Status.Pools {
 		if given(node, pool.ResourceName) {
-			key, _ := json.Marshal(Offer{ResourceName: pool.ResourceName, API: pool.API, Given: true}) // Plain data always encodes.
+			key, _ := json.Marshal(Offer{ResourceName: pool.ResourceName, API: pool.API, WholeNICs: pool.WholeNICs, Given: true}) // Plain data always encodes.
 			keys = append(keys, string(key))
 		}
 	}

@@ -1,7 +1,9 @@
 package network
 
 import (
+	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"k8s.io/utils/ptr"
@@ -10,6 +12,9 @@ import (
 )
 
 const cniVersion = "1.0.0"
+
+// rdmaPlugin is the type of rdma-cni.
+const rdmaPlugin = "rdma"
 
 // plugin is the configuration of sriov-cni or ib-sriov-cni. Multus adds the device's ID.
 type plugin struct {
@@ -28,6 +33,7 @@ type plugin struct {
 
 	PKey                string `json:"pkey,omitempty"`
 	IBKubernetesEnabled bool   `json:"ibKubernetesEnabled,omitempty"`
+	RDMAIsolation       bool   `json:"rdmaIsolation,omitempty"`
 
 	Capabilities map[string]bool     `json:"capabilities,omitempty"`
 	IPAM         *v1alpha1.CNIPlugin `json:"ipam,omitempty"`
@@ -40,27 +46,36 @@ type chain struct {
 	Plugins    []json.Marshaler `json:"plugins"`
 }
 
-// Config returns spec.config of a network's NetworkAttachmentDefinition.
-func Config(network *v1alpha1.DeviceNetwork) (string, error) {
-	spec := &network.Spec
+// Config returns spec.config of a network's NetworkAttachmentDefinition. On nodes whose RDMA mode is
+// exclusive, a pod can open its RDMA device only if a plugin has moved that into the pod's namespace.
+func Config(network *v1alpha1.DeviceNetwork, exclusiveRDMA bool) (string, error) {
+	spec, plugins := &network.Spec, network.Spec.Plugins
+	movesRDMA := exclusiveRDMA && !slices.ContainsFunc(plugins, func(p v1alpha1.CNIPlugin) bool { return p.Type == rdmaPlugin })
 	first := plugin{
 		Type: "ib-sriov", VLANQoS: spec.VLANQoS, VLANProto: spec.VLANProto, LinkState: strings.ToLower(string(spec.LinkState)),
 		MinTxRate: spec.MinTxRate, MaxTxRate: spec.MaxTxRate, PKey: spec.PKey, IBKubernetesEnabled: spec.PKey != "",
 		Capabilities: spec.Capabilities, IPAM: spec.IPAM,
 	}
-	if spec.Type != v1alpha1.LinkInfiniBand {
+	if spec.Type == v1alpha1.LinkInfiniBand {
+		// A VF's link is down until it is told to follow its port. Its RDMA device must move before
+		// its interface does, which no later plugin could do.
+		first.LinkState, first.RDMAIsolation = cmp.Or(first.LinkState, "auto"), movesRDMA
+	} else {
+		if movesRDMA {
+			plugins = append([]v1alpha1.CNIPlugin{{Type: rdmaPlugin}}, plugins...)
+		}
 		// sriov-cni leaves alone what has no key, and does not always undo what it set for the last pod.
 		// Link state and rates get no such default, because igb and ixgbe can refuse even the neutral values.
 		first.Type, first.VLAN = "sriov", new(ptr.Deref(spec.VLAN, 0))
 		first.SpoofCheck, first.Trust = onOff(ptr.Deref(spec.SpoofCheck, true)), onOff(ptr.Deref(spec.Trust, false))
 	}
-	if len(spec.Plugins) == 0 {
+	if len(plugins) == 0 {
 		first.CNIVersion, first.Name = cniVersion, network.Name
 	}
 	text, err := json.Marshal(first)
-	if err == nil && len(spec.Plugins) > 0 {
+	if err == nil && len(plugins) > 0 {
 		all := chain{CNIVersion: cniVersion, Name: network.Name, Plugins: []json.Marshaler{json.RawMessage(text)}}
-		for _, more := range spec.Plugins {
+		for _, more := range plugins {
 			all.Plugins = append(all.Plugins, more)
 		}
 		text, err = json.Marshal(all)
