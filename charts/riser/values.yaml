@@ -69,6 +69,10 @@ webhook:
   failurePolicy: Fail
   # Where the API server calls the operator's /pods, if it cannot reach Services.
   url: ""
+  # The operator's port for it. The control plane must be able to reach that port on pods.
+  port: 9443
+  # Multus's own multusNamespace, where it looks for a pod's default network.
+  multusNamespace: kube-system
 
 cni:
   # Install sriov-cni, ib-sriov-cni and rdma-cni, from their makers' images, on the nodes that have a NIC pool.

@@ -3,3 +3,5 @@ defaultPolicy:
   hostPaths: {driverInstallDir: /home/kubernetes/bin/nvidia}
 criticalPodsQuota: {enabled: true}
 cni: {binDir: /home/kubernetes/bin}
+# By default, a private cluster's control plane reaches only the ports 443 and 10250.
+webhook: {port: 10250}

@@ -48,6 +48,7 @@ func OperatorCommand() *cobra.Command {
 	flags.StringVar(&opts.HealthAddress, "health-address", ":8081", "where to serve /healthz and /readyz, or 0 for nowhere")
 	addMetricsFlags(flags, &opts.Metrics)
 	flags.StringVar(&opts.WebhookAddress, "webhook-address", "", "where to serve the webhook for pods with Multus networks; by default nowhere")
+	flags.StringVar(&opts.MultusNamespace, "multus-namespace", "kube-system", "where Multus looks for a pod's default network")
 	flags.StringVar(&opts.ProfileAddress, "pprof-address", "", "where to serve /debug/pprof, to anyone; by default nowhere")
 	flags.BoolVar(&opts.LeaderElect, "leader-elect", true, "work only while holding the Lease, so that two operators do not do the same work")
 	flags.DurationVar(&opts.LeaseDuration, "lease-duration", 15*time.Second, "how long a standby waits for a leader that has died")

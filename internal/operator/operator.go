@@ -58,6 +58,8 @@ type Options struct {
 	Metrics       metrics.Options
 	// WebhookAddress is where the admission webhook is served, or empty for nowhere.
 	WebhookAddress string
+	// MultusNamespace is where Multus looks for a pod's default network.
+	MultusNamespace string
 	// ProfileAddress is where Go's profiles are served, or empty for nowhere.
 	ProfileAddress string
 	// LeaderElect makes the operator work only while it holds the Lease.
@@ -100,7 +102,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 		return err
 	}
 	if opts.WebhookAddress != "" {
-		err = inject.Register(env, kinds, opts.WebhookAddress)
+		err = inject.Register(env, kinds, opts.WebhookAddress, opts.MultusNamespace)
 	}
 	openShift, openShiftErr := openshift.Register(env, kinds)
 	allowList, allowListErr := kubevirt.Register(env, kinds)

@@ -77,6 +77,7 @@ func TestANetworkBecomesADefinitionThatGivesPodsTheirVFs(t *testing.T) {
 	})
 
 	t.Run("while an edit waits", podsFollowWhatNodesStillOffer)
+	t.Run("as under the injector", podsGetWhatTheInjectorGaveThem)
 	t.Run("on other pools", networksFollowTheirPools)
 }
 
@@ -102,6 +103,8 @@ func TestTheWebhooksOutageBlocksOnlyPodsWithRisersNetworks(t *testing.T) {
 	require.NoError(t, create())
 	require.NoError(t, create(attaching("macvlan")))
 	require.ErrorContains(t, admitted(), "networks.riser.io")
+	require.ErrorContains(t, create(byDefaultOn("default/"+s.ID)), "networks.riser.io")
+	require.NoError(t, create(byDefaultOn(s.ID)), "that is a network of Multus's namespace")
 
 	t.Log("a certificate that is lost is made anew")
 	s.Patch(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace, Name: "riser-webhook"}}, "{data: null}")

@@ -140,6 +140,8 @@ func TestValuesAreCheckedAndUsed(t *testing.T) {
 	for set, want := range map[string]string{
 		"image.repository=registry.example/riser,image.tag=v9": `image: "registry.example/riser:v9"`,
 		"agent.kubeletDir=/data/kubelet":                       "--kubelet-dir=/data/kubelet",
+		"webhook.port=10250":                                   "--webhook-address=:10250",
+		"webhook.multusNamespace=multus":                       "--multus-namespace=multus",
 		"cni.enabled=true":                                     "/rdma-cni:",
 		"imagePullSecrets[0].name=pull":                        "- name: pull",
 		"metrics.authenticate=false":                           "--metrics-open=true",

@@ -52,7 +52,7 @@ func TestGoInstallIsPossible(t *testing.T) {
 func TestTheValuesForEachPlatform(t *testing.T) {
 	monitoring := installMonitoringKinds(t)
 	for platform, want := range map[string][]string{
-		"gke":       {"kind: ResourceQuota", "driverInstallDir: /home/kubernetes/bin/nvidia", `path: "/home/kubernetes/bin",`},
+		"gke":       {"kind: ResourceQuota", "driverInstallDir: /home/kubernetes/bin/nvidia", `path: "/home/kubernetes/bin",`, "address=:10250", "containerPort: 10250"},
 		"k3s":       {"/var/lib/rancher/k3s/data/cni"},
 		"talos":     {"kind: RuntimeClass"},
 		"openshift": {"system:openshift:scc:privileged", "/var/lib/cni/bin", "kind: ServiceMonitor", "kind: PrometheusRule"},

@@ -59,11 +59,12 @@ spec:
             - --metrics-open={{ not .Values.metrics.authenticate }}
             {{- end }}
             {{- if .Values.webhook.enabled }}
-            - --webhook-address=:9443
+            - --webhook-address=:{{ .Values.webhook.port }}
+            - --multus-namespace={{ .Values.webhook.multusNamespace }}
             {{- end }}
           ports:
             {{- if .Values.webhook.enabled }}
-            - {name: webhook, containerPort: 9443}
+            - {name: webhook, containerPort: {{ .Values.webhook.port }}}
             {{- end }}
             - {name: health, containerPort: 8081}
             {{- if .Values.metrics.enabled }}

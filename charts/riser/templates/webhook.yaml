@@ -49,5 +49,6 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     matchConditions:
       - name: has-networks
-        expression: object.metadata.?annotations[?"k8s.v1.cni.cncf.io/networks"].orValue("") != ""
+        expression: >-
+          ["k8s.v1.cni.cncf.io/networks", "v1.multus-cni.io/default-network"].exists(name, object.metadata.?annotations[?name].orValue("") != "")
 {{- end }}

@@ -1,5 +1,5 @@
-// Package inject is the admission webhook that gives a pod the resource requests which its Multus
-// networks imply.
+// Package inject is the admission webhook that gives a pod what its Multus networks imply: resource
+// requests, a node selector, and the files from which DPDK applications read their interfaces.
 package inject
 
 import (
@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -25,6 +26,8 @@ import (
 
 const (
 	annotationNetworks = "k8s.v1.cni.cncf.io/networks"
+	// annotationDefaultNetwork replaces the cluster's network as that of a pod's first interface.
+	annotationDefaultNetwork = "v1.multus-cni.io/default-network"
 	// maxAttachments bounds the lookups that one pod can cause.
 	maxAttachments = 256
 )
@@ -33,6 +36,8 @@ type injector struct {
 	kinds  *foreign.Kinds
 	cached client.Reader
 	view   *fleet.View
+	// multusNamespace is where Multus looks for a default network that is named without a namespace.
+	multusNamespace string
 }
 
 // Handle implements admission.Handler.
@@ -41,9 +46,9 @@ func (in *injector) Handle(ctx context.Context, request admission.Request) admis
 	if err := json.Unmarshal(request.Object.Raw, &pod); err != nil || len(pod.Spec.Containers) == 0 {
 		return admission.Allowed("") // The API server has better words for what is wrong with it.
 	}
-	networks, err := parseNetworks(pod.Annotations[annotationNetworks], request.Namespace)
+	networks, err := in.networksOf(&pod, request.Namespace)
 	if err != nil {
-		return admission.Denied(fmt.Sprintf("the annotation %s: %v", annotationNetworks, err))
+		return admission.Denied(err.Error())
 	}
 	policies, err := in.view.Policies(ctx)
 	if err != nil {
@@ -52,14 +57,20 @@ func (in *injector) Handle(ctx context.Context, request admission.Request) admis
 
 	var warnings []string
 	needed := map[corev1.ResourceName]int64{}
+	selector := map[string]string{}
+	maps.Copy(selector, pod.Spec.NodeSelector)
 	for key, attachments := range networks {
-		switch resource, found, err := in.resourceOf(ctx, key); {
+		annotations, found, err := in.annotationsOf(ctx, key)
+		switch resource := annotations[foreign.AnnotationResourceName]; {
 		case err != nil:
 			return admission.Errored(http.StatusInternalServerError, err)
 		case !found:
 			warnings = append(warnings, fmt.Sprintf("the network %s does not exist, so no device was requested for it", key))
 		case resource != "":
 			needed[corev1.ResourceName(resource)] += attachments
+		}
+		if err := addNodeLabel(selector, annotations[annotationNodeSelector]); err != nil {
+			return admission.Denied(fmt.Sprintf("the annotation %s of the network %s: %v", annotationNodeSelector, key, err))
 		}
 	}
 	for resource := range needed {
@@ -74,7 +85,29 @@ func (in *injector) Handle(ctx context.Context, request admission.Request) admis
 			warnings = append(warnings, warning)
 		}
 	}
-	return admission.Patched("", patches(&pod, needed)...).WithWarnings(warnings...)
+	edits := patches(&pod, needed)
+	if len(needed) > 0 {
+		edits = append(edits, netInfoPatches(&pod)...)
+	}
+	if len(selector) > len(pod.Spec.NodeSelector) {
+		edits = append(edits, jsonpatch.NewOperation("add", "/spec/nodeSelector", selector))
+	}
+	return admission.Patched("", edits...).WithWarnings(warnings...)
+}
+
+// networksOf counts a pod's attachments to each network, its default one included.
+func (in *injector) networksOf(pod *corev1.Pod, namespace string) (map[client.ObjectKey]int64, error) {
+	all := map[client.ObjectKey]int64{}
+	for annotation, fallback := range map[string]string{annotationNetworks: namespace, annotationDefaultNetwork: in.multusNamespace} {
+		networks, err := parseNetworks(pod.Annotations[annotation], fallback)
+		if err != nil {
+			return nil, fmt.Errorf("the annotation %s: %w", annotation, err)
+		}
+		for key, attachments := range networks {
+			all[key] += attachments
+		}
+	}
+	return all, nil
 }
 
 // claimable reports whether a claim can yield a pool's units. A node offers a pool as it was until an edit has its slot.
@@ -85,18 +118,18 @@ func (in *injector) claimable(policies fleet.Policies, resource string) bool {
 	})
 }
 
-// resourceOf falls back on a DeviceNetwork, which may have been applied together with the pod.
-func (in *injector) resourceOf(ctx context.Context, key client.ObjectKey) (resource string, found bool, err error) {
+// annotationsOf returns those of a network's definition. It falls back on a DeviceNetwork, which may have been applied together with the pod.
+func (in *injector) annotationsOf(ctx context.Context, key client.ObjectKey) (annotations map[string]string, found bool, err error) {
 	definition, err := in.kinds.Get(ctx, foreign.AttachmentKind, key)
 	if err != nil {
-		return "", false, err
+		return nil, false, err
 	}
 	if definition != nil {
-		return definition.GetAnnotations()[foreign.AnnotationResourceName], true, nil
+		return definition.GetAnnotations(), true, nil
 	}
 	var network v1alpha1.DeviceNetwork
 	err = in.cached.Get(ctx, key, &network)
-	return network.Spec.ResourceName, err == nil, client.IgnoreNotFound(err)
+	return map[string]string{foreign.AnnotationResourceName: network.Spec.ResourceName}, err == nil, client.IgnoreNotFound(err)
 }
 
 // parseNetworks counts the attachments to each network, in either form of the annotation.

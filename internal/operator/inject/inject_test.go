@@ -38,3 +38,16 @@ func TestOnlyWhatAPodLacksIsAdded(t *testing.T) {
 	pod.Spec.Containers[0].Resources = *added[0].Value.(*corev1.ResourceRequirements)
 	require.Empty(t, patches(&pod, needed), "a second call adds nothing")
 }
+
+func TestAPodsOwnNetworkFilesAreLeftAlone(t *testing.T) {
+	var pod corev1.Pod
+	require.NoError(t, yaml.Unmarshal([]byte(`spec: {volumes: [{name: podnetinfo}, {name: own}], containers: [
+	  {volumeMounts: [{name: podnetinfo, mountPath: /info}]}, {volumeMounts: [{name: own, mountPath: /etc/podnetinfo/}]}]}`), &pod))
+	require.Empty(t, netInfoPatches(&pod))
+}
+
+func TestANetworksNodeSelectorIsOneLabel(t *testing.T) {
+	for _, label := range []string{"a=b,c=d", "=b", "a b"} {
+		require.ErrorContains(t, addNodeLabel(map[string]string{}, label), "not one label", label)
+	}
+}

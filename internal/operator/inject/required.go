@@ -30,15 +30,17 @@ const (
 	networksPerWebhook = 250
 )
 
-// attachesTo is true of a pod whose annotation names one of a set of networks, each as "namespace/name".
+// attachesTo is true of a pod whose annotations name one of a set of networks, each as "namespace/name". A source
+// is an annotation, and the namespace of the networks that it names without one.
 // CEL cannot parse JSON, so in that form each name is tried with each namespace.
-const attachesTo = `[object.metadata.?annotations[?"` + annotationNetworks + `"].orValue("").trim()].exists(text,
+const attachesTo = `[["` + annotationNetworks + `", string(request.namespace)], ["` + annotationDefaultNetwork + `", %q]].exists(source,
+  [object.metadata.?annotations[?source[0]].orValue("").trim()].exists(text,
   (text.startsWith("[")
     ? [text.findAll('(?i)"name"\\s*:\\s*"[^"]+"').map(field, field.split('"')[3])].map(names,
         [text.findAll('(?i)"namespace"\\s*:\\s*"[^"]+"').map(field, field.split('"')[3])].map(spaces,
-          (size(spaces) < size(names) ? spaces + [string(request.namespace)] : spaces).map(space, names.map(name, space + "/" + name)))[0])[0]
-    : [text.split(",").map(item, item.split("@")[0].replace(" ", "").trim()).map(name, name.contains("/") ? name : string(request.namespace) + "/" + name)]
-  ).exists(keys, keys.exists(key, key in %s)))`
+          (size(spaces) < size(names) ? spaces + [source[1]] : spaces).map(space, names.map(name, space + "/" + name)))[0])[0]
+    : [text.split(",").map(item, item.split("@")[0].replace(" ", "").trim()).map(name, name.contains("/") ? name : source[1] + "/" + name)]
+  ).exists(keys, keys.exists(key, key in %s))))`
 
 // requiredWebhooks adds entries to the configuration that must not fail, for the pods on Riser's networks alone.
 // So an outage refuses those, which would lack their devices, and no others.
@@ -47,10 +49,12 @@ type requiredWebhooks struct {
 	kinds   *foreign.Kinds
 	offered *fleet.Offers
 	changes fleet.Trigger
+
+	multusNamespace string
 }
 
-func registerRequiredWebhooks(env fleet.Env, kinds *foreign.Kinds) error {
-	r := &requiredWebhooks{Env: env, kinds: kinds, offered: env.View.OfferedPools()}
+func registerRequiredWebhooks(env fleet.Env, kinds *foreign.Kinds, multusNamespace string) error {
+	r := &requiredWebhooks{Env: env, kinds: kinds, offered: env.View.OfferedPools(), multusNamespace: multusNamespace}
 	wake := func() { r.changes.Wake(name, fleet.Coalesce) }
 	kinds.Watch(foreign.Watch{Kind: foreign.AttachmentKind.GroupKind(), Defined: wake, Changed: func(metav1.Object) { wake() }})
 	return env.Controller("webhook-networks").For(&admissionv1.MutatingWebhookConfiguration{}).
@@ -78,7 +82,7 @@ func (r *requiredWebhooks) reconcile(ctx context.Context, key client.ObjectKey) 
 	for some := range slices.Chunk(networks, networksPerWebhook) {
 		required := *original
 		required.Name, required.FailurePolicy = fmt.Sprintf("required-%d.%s", len(want), chartWebhook), new(admissionv1.Fail)
-		required.MatchConditions = []admissionv1.MatchCondition{{Name: "on-a-network-of-riser", Expression: fmt.Sprintf(attachesTo, setOf(some))}}
+		required.MatchConditions = []admissionv1.MatchCondition{{Name: "on-a-network-of-riser", Expression: fmt.Sprintf(attachesTo, r.multusNamespace, setOf(some))}}
 		want = append(want, required)
 	}
 	if equality.Semantic.DeepEqual(configuration.Webhooks, want) {

@@ -25,8 +25,8 @@ import (
 // name is the name of the MutatingWebhookConfiguration, and of the Secret with its certificate. The chart makes both.
 const name = "riser-webhook"
 
-// Register has every operator, leader or not, serve the webhook at an address.
-func Register(env fleet.Env, kinds *foreign.Kinds, address string) error {
+// Register has every operator, leader or not, serve the webhook at an address. Default networks are in multusNamespace.
+func Register(env fleet.Env, kinds *foreign.Kinds, address, multusNamespace string) error {
 	mgr := env.Manager
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
@@ -34,9 +34,9 @@ func Register(env fleet.Env, kinds *foreign.Kinds, address string) error {
 	}
 	k := &certRotator{client: kinds.Client, namespace: env.Namespace, clock: env.Clock}
 	mux := http.NewServeMux()
-	mux.Handle("POST /pods", &admission.Webhook{Handler: &injector{kinds: kinds, cached: mgr.GetCache(), view: env.View}})
+	mux.Handle("POST /pods", &admission.Webhook{Handler: &injector{kinds: kinds, cached: mgr.GetCache(), view: env.View, multusNamespace: multusNamespace}})
 	return errors.Join(
-		registerRequiredWebhooks(env, kinds),
+		registerRequiredWebhooks(env, kinds, multusNamespace),
 		mgr.AddReadyzCheck("webhook", k.ready),
 		mgr.Add(&manager.Server{
 			Name: "webhook", Server: &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second},
