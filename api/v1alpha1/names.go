@@ -12,6 +12,9 @@ const (
 	// TaintNotReady is a startup taint. Riser never adds it, and removes it once the node is Ready.
 	TaintNotReady = "riser.io/not-ready"
 
+	// TaintNotReadyForAutoscaler is the same under a prefix by which the Cluster Autoscaler knows a startup taint without being told.
+	TaintNotReadyForAutoscaler = "startup-taint.cluster-autoscaler.kubernetes.io/riser-not-ready"
+
 	// AnnotationApprove on a DeviceNode lists, with commas, the hashes of the changes that an admin has
 	// approved. On a DevicePolicy it is the generation that an admin has approved.
 	AnnotationApprove = "riser.io/approve"

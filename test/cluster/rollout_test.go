@@ -182,7 +182,10 @@ func TestTheStartupTaintStaysUntilTheDevicesAreReady(t *testing.T) {
 	broken.Store(true)
 	n := s.StartNode(cluster.NodeOptions{
 		Hardware: connectX5(),
-		Taints:   []corev1.Taint{{Key: v1alpha1.TaintNotReady, Effect: corev1.TaintEffectNoSchedule}},
+		Taints: []corev1.Taint{
+			{Key: v1alpha1.TaintNotReady, Effect: corev1.TaintEffectNoSchedule},
+			{Key: v1alpha1.TaintNotReadyForAutoscaler, Effect: corev1.TaintEffectNoSchedule},
+		},
 		Prepare: func(n *cluster.Node) error {
 			n.Host.Intercept(func(w simhost.Write, apply func() error) error {
 				if w.Op == simhost.OpNumVFs && broken.Load() {
@@ -195,8 +198,10 @@ func TestTheStartupTaintStaysUntilTheDevicesAreReady(t *testing.T) {
 	})
 	n.AwaitNotReady(v1alpha1.ReasonVFCreationFailed)
 	require.True(t, tainted(n, v1alpha1.TaintNotReady))
+	require.True(t, tainted(n, v1alpha1.TaintNotReadyForAutoscaler))
 
 	broken.Store(false)
 	holderOn(n)
 	require.False(t, tainted(n, v1alpha1.TaintNotReady))
+	require.False(t, tainted(n, v1alpha1.TaintNotReadyForAutoscaler))
 }

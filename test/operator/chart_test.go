@@ -140,6 +140,7 @@ func TestValuesAreCheckedAndUsed(t *testing.T) {
 	for set, want := range map[string]string{
 		"image.repository=registry.example/riser,image.tag=v9": `image: "registry.example/riser:v9"`,
 		"agent.kubeletDir=/data/kubelet":                       "--kubelet-dir=/data/kubelet",
+		"operator.replicas=1":                                  "startup-taint.cluster-autoscaler.kubernetes.io/riser-not-ready",
 		"webhook.port=10250":                                   "--webhook-address=:10250",
 		"webhook.multusNamespace=multus":                       "--multus-namespace=multus",
 		"cni.enabled=true":                                     "/rdma-cni:",

@@ -37,6 +37,7 @@ spec:
       tolerations:
         # Only the operator lifts these, so it must be able to start where every node has one.
         - {key: riser.io/not-ready, operator: Exists}
+        - {key: startup-taint.cluster-autoscaler.kubernetes.io/riser-not-ready, operator: Exists}
         - {key: riser.io/changing, operator: Exists}
         {{- with .Values.operator.tolerations }}
         {{- toYaml . | nindent 8 }}

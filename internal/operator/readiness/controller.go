@@ -4,6 +4,7 @@ package readiness
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -75,7 +76,9 @@ func (c controller) writeConditions(ctx context.Context, node *v1alpha1.DeviceNo
 }
 
 func (c controller) liftStartupTaint(ctx context.Context, s checks.State) error {
-	if !s.Tainted(v1alpha1.TaintNotReady) {
+	keys := []string{v1alpha1.TaintNotReady, v1alpha1.TaintNotReadyForAutoscaler}
+	i := slices.IndexFunc(keys, s.Tainted)
+	if i < 0 {
 		return nil
 	}
 	// A node is also Ready with a spec that has yet to receive its policies.
@@ -83,5 +86,6 @@ func (c controller) liftStartupTaint(ctx context.Context, s checks.State) error 
 	if err != nil || !assign.UpToDate(s, policies) {
 		return err
 	}
-	return fleet.SetTaint(ctx, c.Client, s.Node, corev1.Taint{Key: v1alpha1.TaintNotReady})
+	// If the Node has both, this write brings it back for the other.
+	return fleet.SetTaint(ctx, c.Client, s.Node, corev1.Taint{Key: keys[i]})
 }
