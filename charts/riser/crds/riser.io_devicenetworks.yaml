@@ -91,6 +91,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               linkState:
                 description: LinkState says whether the VF's link follows its port's.
+                  Omitted, it is Auto on InfiniBand, and left alone on Ethernet.
                 enum:
                 - Auto
                 - Enable
@@ -112,11 +113,15 @@ spec:
                 type: integer
               pkey:
                 description: |-
-                  PKey is an InfiniBand partition key of up to four hex digits, such as "0x8001". A pod
+                  PKey is an InfiniBand partition key of up to "0x7fff", without the membership bit. A pod
                   starts only once ib-kubernetes has made its VF a member of that partition.
                 maxLength: 6
                 pattern: ^0[xX][0-9a-fA-F]{1,4}$
                 type: string
+                x-kubernetes-validations:
+                - message: must be at most 0x7fff; leave out the membership bit 0x8000,
+                    which ib-kubernetes refuses
+                  rule: '!self.matches(''^0[xX][89a-fA-F]...$'')'
               plugins:
                 description: Plugins run in this order once the interface is in the
                   pod.

@@ -734,6 +734,11 @@ spec:
                                 pattern: ^[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?){0,7}$
                                 type: string
                             type: object
+                          unsafeNoIOMMU:
+                            description: |-
+                              UnsafeNoIOMMU lets mode: VFIO serve devices that have no IOMMU, as in a cloud VM, through VFIO's no-IOMMU mode.
+                              A pod that has such a device can read and write all of the node's memory.
+                            type: boolean
                           vgpu:
                             description: VGPU divides NVIDIA GPUs into virtual GPUs,
                               and makes the pool one of those.
@@ -1414,6 +1419,8 @@ spec:
                                 - Withdrawn
                                 - Suspended
                                 type: string
+                              unsafeNoIOMMU:
+                                type: boolean
                               vhostNet:
                                 type: boolean
                             type: object
@@ -1461,7 +1468,7 @@ spec:
                             type: string
                           setting:
                             description: Setting is driver, driverOverride, numVFs,
-                              mtu, link, mac, or one of a GPU's settings.
+                              autoprobe, mtu, link, mac, or one of a GPU's settings.
                             type: string
                           value:
                             type: string
@@ -1738,7 +1745,8 @@ spec:
                                   type: string
                                 setting:
                                   description: Setting is driver, driverOverride,
-                                    numVFs, mtu, link, mac, or one of a GPU's settings.
+                                    numVFs, autoprobe, mtu, link, mac, or one of a
+                                    GPU's settings.
                                   type: string
                                 value:
                                   type: string
@@ -1811,6 +1819,8 @@ spec:
                                 - Withdrawn
                                 - Suspended
                                 type: string
+                              unsafeNoIOMMU:
+                                type: boolean
                               vhostNet:
                                 type: boolean
                             type: object
@@ -1867,6 +1877,8 @@ spec:
                           - Withdrawn
                           - Suspended
                           type: string
+                        unsafeNoIOMMU:
+                          type: boolean
                         vhostNet:
                           type: boolean
                       type: object
@@ -2154,7 +2166,8 @@ spec:
                                   type: string
                                 setting:
                                   description: Setting is driver, driverOverride,
-                                    numVFs, mtu, link, mac, or one of a GPU's settings.
+                                    numVFs, autoprobe, mtu, link, mac, or one of a
+                                    GPU's settings.
                                   type: string
                                 value:
                                   type: string
@@ -2230,6 +2243,8 @@ spec:
                                 - Withdrawn
                                 - Suspended
                                 type: string
+                              unsafeNoIOMMU:
+                                type: boolean
                               vhostNet:
                                 type: boolean
                             type: object
@@ -2414,6 +2429,10 @@ spec:
                   iommu:
                     description: IOMMU says whether devices can be bound to VFIO.
                     properties:
+                      blockingArgument:
+                        description: BlockingArgument is an argument of the running
+                          kernel that turns the IOMMU off, whatever else is given.
+                        type: string
                       enabled:
                         description: Enabled is true if the kernel has put devices
                           in IOMMU groups.
@@ -2422,6 +2441,14 @@ spec:
                         description: |-
                           MissingArgument is the kernel argument that would enable the IOMMU, if the running
                           kernel lacks it.
+                        type: string
+                      noIOMMUMode:
+                        description: NoIOMMUMode says whether VFIO takes devices without
+                          an IOMMU. It is left out if there is an IOMMU, or VFIO is
+                          not loaded.
+                        enum:
+                        - Enabled
+                        - Disabled
                         type: string
                       stagedIn:
                         description: StagedIn is the file of the boot configuration
@@ -2456,6 +2483,11 @@ spec:
                     enum:
                     - Shared
                     - Exclusive
+                    type: string
+                  sriovOperatorUnits:
+                    description: SRIOVOperatorUnits lists, with spaces, the systemd
+                      units by which the SR-IOV network operator configures NICs at
+                      each boot.
                     type: string
                   vhostNet:
                     description: VhostNet is true if /dev/vhost-net and /dev/net/tun
@@ -2577,6 +2609,10 @@ spec:
                       maximum: 2147483647
                       minimum: 0
                       type: integer
+                    wholeNICs:
+                      description: WholeNICs is true if a unit is a NIC that is no
+                        VF of a card on this node.
+                      type: boolean
                   required:
                   - count
                   - resourceName
@@ -2750,6 +2786,13 @@ spec:
               summary:
                 description: Summary is the pools' counts on one line.
                 type: string
+              warnings:
+                description: Warnings say what probably does not work as the policies
+                  mean it to. The node can be Ready with them.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         type: object
     selectableFields:

@@ -829,6 +829,11 @@ spec:
                           pattern: ^[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?){0,7}$
                           type: string
                       type: object
+                    unsafeNoIOMMU:
+                      description: |-
+                        UnsafeNoIOMMU lets mode: VFIO serve devices that have no IOMMU, as in a cloud VM, through VFIO's no-IOMMU mode.
+                        A pod that has such a device can read and write all of the node's memory.
+                      type: boolean
                     vgpu:
                       description: VGPU divides NVIDIA GPUs into virtual GPUs, and
                         makes the pool one of those.
@@ -923,6 +928,10 @@ spec:
                   - fieldPath: .rdmaMode
                     message: rdmaMode needs rdma
                     rule: '!has(self.rdmaMode) || has(self.rdma) && self.rdma'
+                  - fieldPath: .unsafeNoIOMMU
+                    message: 'unsafeNoIOMMU needs mode: VFIO'
+                    rule: '!has(self.unsafeNoIOMMU) || !self.unsafeNoIOMMU || self.mode
+                      == ''VFIO'''
                   - fieldPath: .linkHealth
                     message: 'linkHealth needs match.kind: NIC'
                     rule: '!has(self.linkHealth) || self.match.kind == ''NIC'''
