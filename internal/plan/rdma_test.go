@@ -112,3 +112,20 @@ func TestAnRDMAPoolWithoutTheConnectionManagerIsWarnedOf(t *testing.T) {
 	hardware.MissingModules = []string{"rdma_ucm"}
 	requireWarning(t, start(t, hardware).want(rdmaVFs()).settle(), "example.com/x", "rdma_ucm")
 }
+
+func TestANewVFThatIsLeftUnboundIsNotRestoredSo(t *testing.T) {
+	n := start(t, simhost.Server(simhost.ConnectX5()...))
+	require.NoError(t, n.SetNumVFs(port0, 3))
+	found := n.snapshot()
+	var refused atomic.Bool
+	n.Intercept(func(w simhost.Write, apply func() error) error {
+		if w.Op == simhost.OpProbe && !refused.Swap(true) {
+			return syscall.EIO
+		}
+		return apply()
+	})
+	requireProblem(t, n.want(vfs(2)).settle(), v1alpha1.ReasonVFCreationFailed)
+	require.Len(t, offered(n.settle())["x"], 2)
+	n.want().finish()
+	require.Empty(t, found.Diff(n.snapshot()))
+}

@@ -151,11 +151,17 @@ func outlivesItsDriver(n *model.Node, ref device.Ref) bool {
 	return f != nil && f.IsWholeGPU() && betweenDrivers(n, f) && found[device.SettingOverride].Value == "" && kernelsChoice
 }
 
-// leftUnbound reports whether a GPU's lack of a driver says nothing of how it was found: Riser has
-// read its division through a driver, or the driver that Riser installs is not up.
+// leftUnbound reports whether a function's lack of a driver says nothing of how it was found: Riser has read a GPU's
+// division through a driver, the driver that Riser installs is not up, or Riser was stopped as it rebound a new VF.
 func leftUnbound(n *model.Node, f *device.Function) bool {
+	if f.Driver != "" || f.Override != "" {
+		return false
+	}
+	if f.Parent != nil {
+		return f.Parent.SRIOV != nil && f.Parent.SRIOV.Unfinished
+	}
 	risersDoing := n.DividedByRiser(f) || betweenDrivers(n, f)
-	return f.IsWholeGPU() && f.Driver == "" && f.Override == "" && risersDoing
+	return f.IsWholeGPU() && risersDoing
 }
 
 func betweenDrivers(n *model.Node, f *device.Function) bool {

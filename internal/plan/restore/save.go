@@ -37,7 +37,7 @@ func (r *recorder) saveBefore(step device.Step) {
 	_, again := r.out[f.Ref()].Settings[step.Setting]
 	if step.Setting == device.SettingDriver && leftUnbound(r.node, f) {
 		if step.Action == device.ActionBindDriver {
-			return // The step puts the GPU where it was found.
+			return // The step puts the function where it was found.
 		}
 		r.save(f, step.Setting, device.DriverDefault, step.Policy)
 	}
