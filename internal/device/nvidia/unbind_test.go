@@ -17,7 +17,7 @@ func (r *rig) prepareUnbind() (resume func(), err error) {
 
 func (r *rig) prepareReleased() error {
 	gpu := &device.Function{Address: simhost.H100Address(0), Driver: "nvidia"}
-	return r.session.(device.Preparer).Prepare(r.t.Context(), device.Step{Function: gpu, Setting: device.SettingDriver, Value: "vfio-pci"})
+	return r.session.(device.Preparer).Prepare(r.t.Context(), device.Step{Function: gpu, Goal: device.Goal{Setting: device.SettingDriver, Value: "vfio-pci"}})
 }
 
 func (r *rig) held(index int) bool {
