@@ -15,7 +15,7 @@ func TestADriversProxyMirrorCAAndLicenceAreCarriedOver(t *testing.T) {
 	} {
 		im := run(t, document)
 		for _, path := range im.lost() {
-			require.NotRegexp(t, "(?i)env|Config$|Config\\.|driverType", path)
+			require.NotRegexp(t, "[eE]nv|Config|driverType", path)
 		}
 		requireYAML(t, `{source: Container, version: 595.91.07, image: registry.example/driver, env: [{name: HTTPS_PROXY, value: "http://proxy.example"}],
 			secretEnv: tokens, repoConfig: {name: mirror}, certConfig: {name: authority}, licensingConfig: {secretName: licence}}`, im.on(t, nil)[0].Spec.Drivers.NVIDIA)

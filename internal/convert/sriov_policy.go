@@ -95,7 +95,7 @@ func (im *importer) sriovPolicy(spec field) *sriovPolicy {
 		return nil
 	}
 	if len(ports)+len(pool.Match.Addresses) == 0 && !spec.get("externallyManaged").flag(false) {
-		nic.mention("names no port, so Riser makes no VFs on a port that the host uses, such as one in a bond. Add such a port to match.interfaces")
+		nic.about().mention("names no port, so Riser makes no VFs on a port that the host uses, such as one in a bond. Add such a port to match.interfaces")
 	}
 	if spec.get("deviceType").choice("netdevice", "vfio-pci") == "vfio-pci" {
 		pool.Mode = v1alpha1.ModeVFIO

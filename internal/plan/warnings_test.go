@@ -1,6 +1,7 @@
 package plan_test
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -25,17 +26,19 @@ func requireWarning(t *testing.T, p *plan.Plan, naming ...string) {
 
 func TestABondedPortThatIsNotNamedIsWarnedOfBeforeAndAfterAReboot(t *testing.T) {
 	for found, units := range map[int]int{4: 8, 0: 4} {
-		n := start(t, simhost.Server(simhost.X710()...))
-		require.NoError(t, n.SetNumVFs(x710Port, found))
-		require.NoError(t, n.SetMaster("ens1f0", "bond0"))
-		const pool = "resourceName: example.com/x, sriov: {numVFs: 4}, match: {kind: NIC, "
-		p := n.want(policy("p", pool+"deviceIDs: ['1572']}")).finish()
-		require.Len(t, offered(p)["x"], units)
-		requireWarning(t, p, "ens1f0 is a port of bond0", "match.interfaces")
+		t.Run(fmt.Sprint(found, " VFs are found"), func(t *testing.T) {
+			n := start(t, simhost.Server(simhost.X710()...))
+			require.NoError(t, n.SetNumVFs(x710Port, found))
+			require.NoError(t, n.SetMaster("ens1f0", "bond0"))
+			const pool = "resourceName: example.com/x, sriov: {numVFs: 4}, match: {kind: NIC, "
+			p := n.want(policy("p", pool+"deviceIDs: ['1572']}")).finish()
+			require.Len(t, offered(p)["x"], units)
+			requireWarning(t, p, "ens1f0 is a port of bond0", "match.interfaces")
 
-		p = n.want(policy("p", pool+"interfaces: [ens1f0, ens1f1]}")).finish()
-		require.Len(t, offered(p)["x"], 8)
-		require.Empty(t, p.Warnings)
+			p = n.want(policy("p", pool+"interfaces: [ens1f0, ens1f1]}")).finish()
+			require.Len(t, offered(p)["x"], 8)
+			require.Empty(t, p.Warnings)
+		})
 	}
 }
 
