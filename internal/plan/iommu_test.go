@@ -21,14 +21,16 @@ func TestAnArgumentThatTurnsTheIOMMUOffIsNamedAndCostsNoReboot(t *testing.T) {
 		{false, "iommu=off", "Remove iommu=off"},
 		{true, "quiet", "Enable VT-d or AMD-Vi in the firmware."},
 	} {
-		hardware := workstation()
-		hardware.AMD, hardware.KernelArguments, hardware.NoIOMMU = test.amd, test.arguments, test.arguments == "quiet"
-		n, wanted := start(t, hardware), policy("p", gpuPool)
-		wanted.Reboot = v1alpha1.RebootIfNeeded
-		require.NoError(t, n.ConfigureBoot(test.arguments+" amd_iommu=on intel_iommu=on"))
-		p := n.want(wanted).settle()
-		requireProblem(t, p, v1alpha1.ReasonIOMMUDisabled, test.advice)
-		require.Nil(t, p.Change, test.arguments)
+		t.Run(test.arguments, func(t *testing.T) {
+			hardware := workstation()
+			hardware.AMD, hardware.KernelArguments, hardware.NoIOMMU = test.amd, test.arguments, test.arguments == "quiet"
+			n, wanted := start(t, hardware), policy("p", gpuPool)
+			wanted.Reboot = v1alpha1.RebootIfNeeded
+			require.NoError(t, n.ConfigureBoot(test.arguments+" amd_iommu=on intel_iommu=on"))
+			p := n.want(wanted).settle()
+			requireProblem(t, p, v1alpha1.ReasonIOMMUDisabled, test.advice)
+			require.Nil(t, p.Change)
+		})
 	}
 }
 

@@ -75,32 +75,40 @@ func TestAnInfiniBandVFsLinkFollowsItsPort(t *testing.T) {
 
 func TestAVFThatIsStillInResetGetsItsAddress(t *testing.T) {
 	for _, refusal := range []error{syscall.EAGAIN, syscall.EBUSY} {
-		n := start(t, simhost.Server(simhost.X710()...))
-		var refused atomic.Bool
-		n.Intercept(func(w simhost.Write, apply func() error) error {
-			if w.Op == simhost.OpVFAddress && !refused.Swap(true) {
-				return refusal
-			}
-			return apply()
+		t.Run(refusal.Error(), func(t *testing.T) {
+			n := start(t, simhost.Server(simhost.X710()...))
+			var refused atomic.Bool
+			n.Intercept(func(w simhost.Write, apply func() error) error {
+				if w.Op == simhost.OpVFAddress && !refused.Swap(true) {
+					return refusal
+				}
+				return apply()
+			})
+			p := n.want(policy("p", "resourceName: example.com/x, match: {kind: NIC, interfaces: [ens1f0]}, sriov: {numVFs: 2}")).settle()
+			require.Empty(t, p.Problems)
+			require.Len(t, offered(p)["x"], 2)
 		})
-		p := n.want(policy("p", "resourceName: example.com/x, match: {kind: NIC, interfaces: [ens1f0]}, sriov: {numVFs: 2}")).settle()
-		require.Empty(t, p.Problems)
-		require.Len(t, offered(p)["x"], 2)
 	}
+}
+
+func vfsOnInfiniBand() v1alpha1.AssignedPolicy {
+	return policy("p", "resourceName: example.com/x, match: {kind: NIC, linkTypes: [InfiniBand]}, sriov: {numVFs: 2}")
 }
 
 func TestAnInfiniBandPortGetsItsInterfaceBeforeItsVFs(t *testing.T) {
 	hardware := infiniBandServer()
 	hardware.NoRDMACore = true
-	pool := policy("p", "resourceName: example.com/x, match: {kind: NIC, linkTypes: [InfiniBand]}, sriov: {numVFs: 2}")
 	n := start(t, hardware)
-	require.Len(t, offered(n.want(pool).settle())["x"], 2)
+	require.Len(t, offered(n.want(vfsOnInfiniBand()).settle())["x"], 2)
 	require.NotEqual(t, zeroGUID, n.state(vf0).NodeGUID)
 	require.True(t, n.state(port0).Up)
+}
 
-	hardware.MissingModules = []string{"ib_ipoib"}
-	n = start(t, hardware)
-	requireProblem(t, n.want(pool).settle(), v1alpha1.ReasonVFCreationFailed, "ib_ipoib")
+func TestAnInfiniBandPortWithoutIPoIBGetsNoVFs(t *testing.T) {
+	hardware := infiniBandServer()
+	hardware.NoRDMACore, hardware.MissingModules = true, []string{"ib_ipoib"}
+	n := start(t, hardware)
+	requireProblem(t, n.want(vfsOnInfiniBand()).settle(), v1alpha1.ReasonVFCreationFailed, "ib_ipoib")
 	require.Empty(t, n.state(port0).VFs)
 
 	require.NoError(t, n.SetNumVFs(port0, 2))

@@ -60,6 +60,7 @@ func TestACardThatIsAbsentForAScanIsStillRestored(t *testing.T) {
 	require.NoError(t, n.Unplug(port0))
 	n.settle()
 	require.NoError(t, n.Plug(simhost.ConnectX5()[1]))
+	require.NoError(t, n.SetLinkUp("enp4s0f0np0", true), "the host sets the port up, as it was")
 	require.Len(t, offered(n.settleWithSlots())["x"], 4)
 	n.requireAsFound(found)
 }

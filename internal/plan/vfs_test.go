@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -34,15 +35,17 @@ func TestVFsThatWereFoundOnAPortThatIsDown(t *testing.T) {
 
 func TestVFsGetADriverOnACardThatProbesNone(t *testing.T) {
 	for _, existing := range []int{0, 2, 3} {
-		n := start(t, simhost.Server(simhost.ConnectX5()...))
-		require.NoError(t, errors.Join(n.machine.WriteAttribute(pci.Path(port0, "sriov_drivers_autoprobe"), "0"), n.SetNumVFs(port0, existing)))
-		found := n.snapshot()
-		p := n.want(vfs(2)).settle()
-		require.Empty(t, p.Problems)
-		require.Len(t, offered(p)["x"], 2)
-		require.Equal(t, "mlx5_core", n.state(vf1).Driver)
-		require.Empty(t, n.want().finish().Policies)
-		require.Empty(t, found.Diff(n.snapshot()), "with %d VFs", existing)
+		t.Run(fmt.Sprint(existing, " VFs are found"), func(t *testing.T) {
+			n := start(t, simhost.Server(simhost.ConnectX5()...))
+			require.NoError(t, errors.Join(n.machine.WriteAttribute(pci.Path(port0, "sriov_drivers_autoprobe"), "0"), n.SetNumVFs(port0, existing)))
+			found := n.snapshot()
+			p := n.want(vfs(2)).settle()
+			require.Empty(t, p.Problems)
+			require.Len(t, offered(p)["x"], 2)
+			require.Equal(t, "mlx5_core", n.state(vf1).Driver)
+			require.Empty(t, n.want().finish().Policies)
+			require.Empty(t, found.Diff(n.snapshot()), "with %d VFs", existing)
+		})
 	}
 }
 
