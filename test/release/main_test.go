@@ -57,6 +57,8 @@ func run(m *testing.M) (err error) {
 	}
 	for _, args := range [][]string{
 		{"apply", "-f", manifests[1]},
+		// The manual's HyperShift example is in a hosted control plane's namespace.
+		{"create", "namespace", "clusters-guests"},
 		// No controller makes the one, and no operator serves the other.
 		{"create", "serviceaccount", "default"},
 		{"delete", "mutatingwebhookconfiguration", "riser-webhook"},
