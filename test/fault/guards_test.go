@@ -134,7 +134,7 @@ func changeGuards() []guard {
 		breaks:  sparesBystander, symptom: "does not evict",
 	}, {
 		name:    "a failed step is tried again",
-		edits:   []edit{{"agent/runner.go", `BackingOff: r.backingOff(key)`, `BackingOff: failure != ""`}},
+		edits:   []edit{{"agent/runner.go", `BackingOff = r.backingOff(key)`, `BackingOff = attempt.Failure != ""`}},
 		history: []event{setTrap(0, trap{kind: refuse}), apply(one(evict, vfs)), converge()},
 		breaks:  converges, symptom: "PortVFs:0",
 	}, {
