@@ -6,7 +6,6 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/deviceclass"
-	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/plan"
 )
 
@@ -72,8 +71,7 @@ func (r Report) FindStrandedRequests(certain bool) {
 			switch {
 			case pool.API != v1alpha1.APIDRA:
 			case certain:
-				only := v1alpha1.DevicePolicy{Spec: v1alpha1.DevicePolicySpec{Pools: []v1alpha1.Pool{{ResourceName: pool.ResourceName, API: pool.API}}}}
-				node.addProblem(v1alpha1.ReasonFeatureGateMissing, "%s", deviceclass.ClaimsOnly(fleet.NewPolicy(&only)))
+				node.addProblem(v1alpha1.ReasonFeatureGateMissing, "%s", deviceclass.ClaimsOnly(pool.ResourceName))
 			default:
 				node.addProblem(v1alpha1.ReasonFeatureGateMissing,
 					"A pod that asks for %s in its resources stays Pending unless the cluster has the feature gate DRAExtendedResource. "+

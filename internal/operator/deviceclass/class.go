@@ -65,12 +65,8 @@ func ServesPlainRequests(ctx context.Context, c client.Writer, classes []resourc
 	return probe.Spec.ExtendedResourceName != nil, nil
 }
 
-// ClaimsOnly says what a cluster that does not serve plain requests means for a policy, or returns "".
-func ClaimsOnly(policy fleet.Policy) string {
-	resources := draResources(policy)
-	if len(resources) == 0 {
-		return ""
-	}
+// ClaimsOnly says what a cluster that does not serve plain requests means for some pools with api: DRA.
+func ClaimsOnly(resources ...string) string {
 	return fmt.Sprintf("Only a ResourceClaim can have a unit of %s: a pod that asks for that name in its resources stays Pending, "+
 		"because the cluster lacks the feature gate DRAExtendedResource. Use claims, enable the gate, or set api: DevicePlugin.", strings.Join(resources, " or "))
 }

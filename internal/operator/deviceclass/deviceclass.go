@@ -60,8 +60,8 @@ func needs(p fleet.Policy) *v1alpha1.Problem {
 }
 
 func (c *controller) warning(p fleet.Policy) (condition string, problem *v1alpha1.Problem) {
-	if message := ClaimsOnly(p); message != "" && c.claimsOnly {
-		problem = fleet.Problemf(v1alpha1.ReasonFeatureGateMissing, "%s", message)
+	if resources := draResources(p); len(resources) > 0 && c.claimsOnly {
+		problem = fleet.Problemf(v1alpha1.ReasonFeatureGateMissing, "%s", ClaimsOnly(resources...))
 	}
 	return v1alpha1.ConditionClaimsOnly, problem
 }
