@@ -18,6 +18,7 @@ import (
 
 var (
 	nodesByReason = metrics.New("riser_nodes", "Nodes, by the reason of their Ready condition, and by whether that needs an admin.", "reason", "stalled")
+	deviceFault   = metrics.New("riser_device_fault", "1 for each device in a pool that has a fault or is quarantined.", "node", "device", "resource")
 	policyReady   = metrics.New("riser_policy_ready", "1 if a policy is Ready, and otherwise 0, with the reason.", "policy", "reason")
 	policyNodes   = metrics.New("riser_policy_nodes", "A policy's nodes: selected, ready, changing with a slot, or waiting for one.", "policy", "state")
 	poolReplicas  = metrics.New("riser_vm_node_pool_replicas", "A VMNodePool's VMs: desired, ready or updated.", "namespace", "pool", "state")
@@ -50,7 +51,9 @@ func (s metricsServer) nodes(ctx context.Context, samples metrics.Samples) error
 	for i := range nodes.Items {
 		conditions := nodes.Items[i].Status.Conditions
 		counts[[2]string{readyReason(conditions), strconv.FormatBool(meta.IsStatusConditionTrue(conditions, v1alpha1.ConditionStalled))}]++
-		health.AddFaults(samples, &nodes.Items[i])
+		for _, fault := range health.Faults(&nodes.Items[i]) {
+			samples.Add(deviceFault, 1, nodes.Items[i].Name, fault.Device, fault.ResourceName)
+		}
 	}
 	for labels, count := range counts {
 		samples.Add(nodesByReason, count, labels[:]...)

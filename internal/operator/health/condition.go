@@ -19,11 +19,11 @@ const (
 
 // Leftover reports whether the Node has a condition that is due to be removed.
 func Leftover(s checks.State) bool {
-	return s.StatusTrusted() && len(faultsOf(s.DeviceNode)) == 0 && condition(s.Node).Message != ""
+	return s.StatusTrusted() && len(Faults(s.DeviceNode)) == 0 && condition(s.Node).Message != ""
 }
 
-// faultsOf returns a node's faults. Without a policy it has none, whatever its agent last said.
-func faultsOf(node *v1alpha1.DeviceNode) []v1alpha1.DeviceFault {
+// Faults returns a node's faults. Without a policy it has none, whatever its agent last said.
+func Faults(node *v1alpha1.DeviceNode) []v1alpha1.DeviceFault {
 	if node.Spec == nil || len(node.Spec.Policies) == 0 {
 		return nil
 	}
@@ -36,7 +36,6 @@ func condition(node *corev1.Node) corev1.NodeCondition {
 	return own
 }
 
-// devicesOf returns the addresses of the devices that have the faults, each once.
 func devicesOf(faults []v1alpha1.DeviceFault) (devices []string) {
 	for _, fault := range faults {
 		if !slices.Contains(devices, fault.Device) {

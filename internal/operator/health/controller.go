@@ -1,4 +1,4 @@
-// Package health shows the faults that agents report: as a Node condition, as Events and as a metric.
+// Package health shows the faults that agents report: as a Node condition and as Events.
 package health
 
 import (
@@ -31,7 +31,7 @@ func (c controller) reconcile(ctx context.Context, s checks.State) (time.Duratio
 	if !s.StatusTrusted() {
 		return 0, nil
 	}
-	old, faults := condition(s.Node), faultsOf(s.DeviceNode)
+	old, faults := condition(s.Node), Faults(s.DeviceNode)
 	message, devices := describe(faults), devicesOf(faults)
 	// The annotation is the controller's only memory, so a new leader neither repeats an Event nor misses one.
 	announced := checks.Listed(s.Node, v1alpha1.AnnotationUnhealthy)
