@@ -47,13 +47,11 @@ func (g *grant) renewed(slot v1alpha1.Slot, st nodeState) *grant {
 	}
 }
 
-// failedOn reports whether the node's change has failed, or a fault has ended its soak.
 func (g *grant) failedOn(s checks.State) bool {
 	changeFailed := s.Change() != nil && s.Change().Phase == v1alpha1.ChangeFailed
 	return changeFailed || g.SoakFailure != ""
 }
 
-// digests returns the digest of each named policy that exists.
 func digests(names []string, policies fleet.Policies) map[string]string {
 	var all map[string]string
 	for _, policy := range policies.Only(names...) {

@@ -188,8 +188,8 @@ func (l *ledger) ask(node string, policies fleet.Policies) *grant {
 	return l.grants[node]
 }
 
-// obstacles returns those of the policies that a node has no slot from, and that have no room or no open window for it.
-func (l *ledger) obstacles(node string, names []string, policies fleet.Policies) (full []string, closed []closedWindow) {
+// obstacles looks at the policies that a node has no slot from. full names those without room for it, and closed explains each closed window.
+func (l *ledger) obstacles(node string, names []string, policies fleet.Policies) (full, closed []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := l.accounts[node]

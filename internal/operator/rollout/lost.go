@@ -46,7 +46,6 @@ func (c *controller) wakeLostNodes() {
 	}
 }
 
-// showLostNodes writes status.lostNodes of each policy.
 func (c *controller) showLostNodes(ctx context.Context, policies fleet.Policies) (err error) {
 	lost, slots := map[string][]v1alpha1.LostNode{}, c.ledger.lostSlots()
 	for _, node := range slices.Sorted(maps.Keys(slots)) {

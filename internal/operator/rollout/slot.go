@@ -121,7 +121,6 @@ func unspentApprovals(s checks.State) string {
 	return strings.Join(kept, ",")
 }
 
-// sameSlot reports whether both exist, and are for the same change and policies.
 func sameSlot(a, b *v1alpha1.Slot) bool {
 	return a != nil && b != nil && a.Change == b.Change && slices.Equal(a.Policies, b.Policies)
 }

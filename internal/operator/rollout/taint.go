@@ -35,7 +35,6 @@ func effectFor(s checks.State, g *grant, justGranted bool) corev1.TaintEffect {
 	}
 }
 
-// ownTaint returns the Node's taint riser.io/changing, which is zero if it has none.
 func ownTaint(node *corev1.Node) corev1.Taint {
 	taint, _ := fleet.First(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == v1alpha1.TaintChanging })
 	return taint

@@ -43,14 +43,14 @@ func (c *controller) waitOf(s checks.State, policies fleet.Policies) *v1alpha1.P
 }
 
 // waitingMessage does not say who holds the slots, or each grant would rewrite every waiting node.
-func waitingMessage(wanted, full []string, closed []closedWindow, policies fleet.Policies) string {
+func waitingMessage(wanted, full, closed []string, policies fleet.Policies) string {
 	paused := slices.DeleteFunc(policies.Only(full...), func(p fleet.Policy) bool { return !p.Paused() }).Names()
 	slices.Sort(paused)
 	switch {
 	case len(paused) > 0:
 		return "The rollout of policy " + checks.List(paused) + " is paused. Raise its rollout.maxUnavailable above 0 to go on."
 	case len(closed) > 0:
-		return closed[0].String()
+		return closed[0]
 	case len(full) > 0 && len(full) < len(wanted):
 		return checks.NoRoom(full)
 	default:

@@ -70,42 +70,27 @@ func (cs calendars) of(name string, policies fleet.Policies) calendar {
 	return cs[name]
 }
 
-// closedWindow is a policy that has no window open.
-type closedWindow struct {
-	policy string
-	// until is zero if none will ever open.
-	until time.Time
-	err   error
-}
-
-// closed returns those of the named policies that grant no slot at that time.
-func (cs calendars) closed(names []string, policies fleet.Policies, now time.Time) []closedWindow {
-	var closed []closedWindow
+// closed has a message for each of the named policies that grants no slot at that time.
+func (cs calendars) closed(names []string, policies fleet.Policies, now time.Time) (messages []string) {
 	for _, name := range names {
 		c := cs.of(name, policies)
-		if open, until := c.at(now); !open {
-			closed = append(closed, closedWindow{name, until, c.err})
+		switch open, until := c.at(now); {
+		case open:
+		case c.err != nil:
+			messages = append(messages, fmt.Sprintf("rollout.windows of policy %s cannot be used: %s Correct it to go on.", name, checks.Sentence(c.err.Error())))
+		case until.IsZero():
+			messages = append(messages, fmt.Sprintf("No window in rollout.windows of policy %s will ever open. Correct its start to go on.", name))
+		default:
+			messages = append(messages, fmt.Sprintf("The change waits for a window in rollout.windows of policy %s. The next opens at %s.", name, until.Format(time.RFC3339)))
 		}
 	}
-	return closed
-}
-
-// String is the message for a node that waits for the window.
-func (c closedWindow) String() string {
-	switch {
-	case c.err != nil:
-		return fmt.Sprintf("rollout.windows of policy %s cannot be used: %s Correct it to go on.", c.policy, checks.Sentence(c.err.Error()))
-	case c.until.IsZero():
-		return fmt.Sprintf("No window in rollout.windows of policy %s will ever open. Correct its start to go on.", c.policy)
-	default:
-		return fmt.Sprintf("The change waits for a window in rollout.windows of policy %s. The next opens at %s.", c.policy, c.until.Format(time.RFC3339))
-	}
+	return messages
 }
 
 // ClosedWindow says which of the policies has no window open at that time, or returns "".
 func ClosedWindow(policies fleet.Policies, now time.Time) string {
 	if closed := (calendars{}).closed(policies.Names(), policies, now); len(closed) > 0 {
-		return closed[0].String()
+		return closed[0]
 	}
 	return ""
 }

@@ -43,7 +43,7 @@ func TestWhenAPolicysWindowsAreOpen(t *testing.T) {
 				return
 			}
 			require.Len(t, closed, 1)
-			require.Contains(t, closed[0].String(), test.closed)
+			require.Contains(t, closed[0], test.closed)
 		})
 	}
 }
