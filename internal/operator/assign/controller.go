@@ -104,7 +104,7 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 	if awaitsFinalizer(past, policies) {
 		return nil
 	}
-	want := c.wanted(past, policies)
+	want := c.desired(past, policies)
 	copyDeviceRequests(want, cmp.Or(s.DeviceNode, past.DeviceNode))
 	if s.DeviceNode != nil {
 		return c.patch(ctx, s.DeviceNode, want)
@@ -119,7 +119,7 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 }
 
 func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.Policies) error {
-	want := c.wanted(s, policies)
+	want := c.desired(s, policies)
 	copyDeviceRequests(want, s.DeviceNode)
 	want.Spec.Drivers, want.Spec.Slot = s.DeviceNode.Spec.Drivers, s.DeviceNode.Spec.Slot // Other controllers write these.
 	c.last.Set(want.Name, s.DeviceNode)
@@ -178,17 +178,8 @@ func ownedByPredecessor(s checks.State) bool {
 	})
 }
 
-// wanted adds to desired what the node's reboots hold up on OpenShift.
-func (c *Controller) wanted(s checks.State, policies fleet.Policies) *v1alpha1.DeviceNode {
-	want := desired(s, policies)
-	if spec := want.Spec; spec.OpenShift != nil {
-		spec.OpenShift.RebootFor = c.openShift.RebootFor(s, spec.Policies, policies)
-	}
-	return want
-}
-
 // desired returns the parts of the node's DeviceNode that this controller writes.
-func desired(s checks.State, policies fleet.Policies) *v1alpha1.DeviceNode {
+func (c *Controller) desired(s checks.State, policies fleet.Policies) *v1alpha1.DeviceNode {
 	want := &v1alpha1.DeviceNode{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: s.Node.Name,
@@ -199,7 +190,7 @@ func desired(s checks.State, policies fleet.Policies) *v1alpha1.DeviceNode {
 		Spec: new(Spec(s, policies)),
 	}
 	if checks.OnOpenShift(s.Node) {
-		want.Spec.OpenShift = &v1alpha1.OpenShiftSpec{}
+		want.Spec.OpenShift = &v1alpha1.OpenShiftSpec{RebootFor: c.openShift.RebootFor(s, want.Spec.Policies, policies)}
 	}
 	withdraw.Record(want, s.DeviceNode)
 	return want

@@ -64,7 +64,7 @@ func (c candidate) growth() (bytes, limit int) {
 
 // OverLimit says which limit keeps the present version of a policy off a node, or returns "".
 func OverLimit(s checks.State, policy fleet.Policy) string {
-	c, size := candidate{size: policy.Size()}, 0
+	c, size := candidate{size: policy.Size}, 0
 	for _, assigned := range s.Spec().Policies {
 		if size += fleet.SizeOf(assigned); assigned.Name == policy.Name {
 			c.existing = &assigned

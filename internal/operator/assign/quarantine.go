@@ -35,11 +35,8 @@ func copyDeviceRequests(want, node *v1alpha1.DeviceNode) {
 // to be told have left it. The annotation only adds: a name leaves when it is released, or when the
 // annotation is removed altogether.
 func quarantine(node *v1alpha1.DeviceNode) (kept, ended []string) {
-	before, ending := sets.New[string](), sets.New[string]()
-	if node.Spec != nil {
-		before.Insert(node.Spec.Quarantined...)
-		ending.Insert(node.Spec.Unquarantined...)
-	}
+	spec := checks.State{DeviceNode: node}.Spec()
+	before, ending := sets.New(spec.Quarantined...), sets.New(spec.Unquarantined...)
 	reported, unmatched, addresses := sets.New[string](), sets.New[string](), map[string]string{}
 	for _, q := range node.Status.Quarantined {
 		reported.Insert(q.Name)

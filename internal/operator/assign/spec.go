@@ -49,7 +49,7 @@ func assigned(s checks.State, policies fleet.Policies) []v1alpha1.AssignedPolicy
 		if policy.Deleting() || !policy.Selects(s) {
 			continue
 		}
-		c := candidate{wanted: policy.Assignment(), size: policy.Size()}
+		c := candidate{wanted: policy.Assignment(), size: policy.Size}
 		existing, incumbent := fleet.Assigned(s.Spec(), policy.Name)
 		if incumbent {
 			c.existing = &existing

@@ -76,7 +76,7 @@ func TestTheNextSpec(t *testing.T) {
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
-			next := desired(test.state, test.policies)
+			next := new(Controller).desired(test.state, test.policies)
 			var words []string
 			for _, p := range next.Spec.Policies {
 				words = append(words, p.Name)

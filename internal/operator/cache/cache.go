@@ -69,7 +69,6 @@ func (c *Cache) newInformer(source toolscache.ListerWatcher, kind runtime.Object
 
 func byNode(object any) ([]string, error) { return []string{NodeOf(object.(client.Object))}, nil }
 
-// onNode returns a node's objects in a store.
 func onNode[T any](store toolscache.Indexer, node string) []T {
 	found, _ := store.ByIndex(nodeIndex, node) // The index exists.
 	objects := make([]T, len(found))

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -119,14 +120,6 @@ func identity(m *metav1.ObjectMeta) metav1.ObjectMeta {
 
 // extended keeps the resources whose names have a domain, as those of all pools do.
 func extended(resources corev1.ResourceList) corev1.ResourceList {
-	var kept corev1.ResourceList
-	for name, quantity := range resources {
-		if strings.Contains(string(name), "/") {
-			if kept == nil {
-				kept = corev1.ResourceList{}
-			}
-			kept[name] = quantity
-		}
-	}
-	return kept
+	maps.DeleteFunc(resources, func(name corev1.ResourceName, _ resource.Quantity) bool { return !strings.Contains(string(name), "/") })
+	return resources
 }

@@ -94,20 +94,6 @@ func evictionStrategy(instance *virtv1.VirtualMachineInstance) virtv1.EvictionSt
 	return ptr.Deref(instance.Spec.EvictionStrategy, virtv1.EvictionStrategyNone)
 }
 
-// AlsoEvict returns the kinds of fragile pod that all of a change's policies allow to be evicted. A policy
-// that no longer exists is nil, and allows none. The chart's default policy counts only if it is alone.
-func AlsoEvict(policies []*v1alpha1.DevicePolicy) []v1alpha1.FragilePods {
-	deciding := slices.DeleteFunc(slices.Clone(policies), func(p *v1alpha1.DevicePolicy) bool {
-		return len(policies) > 1 && p != nil && p.IsDefault()
-	})
-	if len(deciding) == 0 || slices.Contains(deciding, nil) {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(deciding[0].Spec.Rollout.AlsoEvict), func(kind v1alpha1.FragilePods) bool {
-		return slices.ContainsFunc(deciding, func(p *v1alpha1.DevicePolicy) bool { return !slices.Contains(p.Spec.Rollout.AlsoEvict, kind) })
-	})
-}
-
 // VirtualMachine returns the name of the VirtualMachineInstance that a pod runs, or "".
 func VirtualMachine(pod *corev1.Pod) string {
 	if pod.Labels[virtv1.AppLabel] != "virt-launcher" {

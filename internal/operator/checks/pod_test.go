@@ -67,18 +67,3 @@ func TestOnlyWhatComesBackWholeIsEvicted(t *testing.T) {
 		})
 	}
 }
-
-func TestEveryPolicyMustAllowAKindOfPod(t *testing.T) {
-	allowing := func(also ...v1alpha1.FragilePods) *v1alpha1.DevicePolicy {
-		return &v1alpha1.DevicePolicy{Spec: v1alpha1.DevicePolicySpec{Rollout: v1alpha1.Rollout{AlsoEvict: also}}}
-	}
-	of := func(policies ...*v1alpha1.DevicePolicy) kinds { return checks.AlsoEvict(policies) }
-	both, bare, chart := allowing(v1alpha1.LocalData, v1alpha1.BarePods), allowing(v1alpha1.BarePods), allowing(v1alpha1.VirtualMachines)
-	chart.Labels = map[string]string{v1alpha1.LabelDefaultPolicy: "true"}
-
-	require.Equal(t, kinds{v1alpha1.BarePods}, of(both, bare))
-	require.Empty(t, of(both, allowing()))
-	require.Empty(t, of(both, nil))
-	require.Equal(t, kinds{v1alpha1.BarePods}, of(chart, bare))
-	require.Equal(t, kinds{v1alpha1.VirtualMachines}, of(chart))
-}

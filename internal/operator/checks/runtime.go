@@ -38,14 +38,14 @@ func isReadyNVIDIA(driver v1alpha1.DriverStatus) bool {
 // checkRuntime has no check for a runtime that works, or on a node that offers nothing.
 func (s State) checkRuntime() []Check {
 	offers := slices.ContainsFunc(s.DeviceNode.Status.Pools, func(pool v1alpha1.PoolStatus) bool { return pool.Count > 0 })
-	if !offers {
-		return nil
-	}
-	if why := s.CDIOffByRelease(); why != "" {
+	if why := s.CDIOffByRelease(); why != "" && offers {
 		return []Check{fail("Devices", v1alpha1.ReasonCDIDisabled, why)}
 	}
 	return nil
 }
+
+// AnnotationCurrentConfig is on an OpenShift Node, and names the rendered MachineConfig that the node has booted with.
+const AnnotationCurrentConfig = "machineconfiguration.openshift.io/currentConfig"
 
 // OnOpenShift reports whether a Node has the label that OpenShift gives all of its nodes.
 func OnOpenShift(node *corev1.Node) bool {

@@ -31,6 +31,24 @@ type State struct {
 	policy string
 }
 
+// For returns the state without the changes, problems and pools that are only other policies' business,
+// so that one policy's trouble leaves its neighbours Ready.
+func (s State) For(policy string) State {
+	if s.DeviceNode == nil {
+		return s
+	}
+	node := *s.DeviceNode
+	status := &node.Status
+	status.Problems = slices.DeleteFunc(slices.Clone(status.Problems), func(p v1alpha1.Problem) bool { return !p.Concerns(policy) })
+	if len(s.Spec().Policies) > 1 {
+		status.Pools = slices.DeleteFunc(slices.Clone(status.Pools), func(pool v1alpha1.PoolStatus) bool {
+			return !slices.ContainsFunc(s.Spec().Policies, func(p v1alpha1.AssignedPolicy) bool { return p.Name == policy && p.HasPool(pool.ResourceName) })
+		})
+	}
+	s.DeviceNode, s.policy = &node, policy
+	return s
+}
+
 // NodeReady reports whether the Node's Ready condition is true.
 func (s State) NodeReady() bool {
 	return slices.ContainsFunc(s.Node.Status.Conditions, func(c corev1.NodeCondition) bool {

@@ -55,12 +55,9 @@ func (c *controller) watchUses(local cache.Cache) error {
 	onPodGone := handler.Funcs{
 		DeleteFunc: func(context.Context, event.DeleteEvent, fleet.Queue) { c.sweeps.Wake(everything, sweepAfter) },
 	}
-	start := source.Func(func(ctx context.Context, queue fleet.Queue) error {
-		defer c.sweeps.Wake(everything, sweepAfter)
-		return c.sweeps.Start(ctx, queue)
-	})
+	c.sweeps.Wake(everything, sweepAfter)
 	return c.Controller("driver-sweep").
-		WatchesRawSource(start).Watches(&corev1.Node{}, onRelease).Watches(&v1alpha1.DeviceNode{}, onRelease).
+		WatchesRawSource(&c.sweeps).Watches(&corev1.Node{}, onRelease).Watches(&v1alpha1.DeviceNode{}, onRelease).
 		WatchesRawSource(source.Kind[client.Object](local, &corev1.Pod{}, onPodGone)).
 		Complete(fleet.Reconciler(func(ctx context.Context, _ client.ObjectKey) (time.Duration, error) {
 			return 0, c.sweep(ctx)

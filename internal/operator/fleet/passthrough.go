@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -18,13 +19,8 @@ import (
 // passthroughField indexes DeviceNodes by the VFIO pools in which they have units.
 const passthroughField = "passthrough"
 
-func passthroughPools(object client.Object) (names []string) {
-	for _, pool := range object.(*v1alpha1.DeviceNode).Status.Pools {
-		if pool.Passthrough != nil {
-			names = append(names, pool.ResourceName)
-		}
-	}
-	return names
+func passthroughPools(node client.Object) []string {
+	return slices.Collect(maps.Keys(passthroughOf(node)))
 }
 
 // Passthrough is what one node's agent says of a pool's units, for VMs.

@@ -27,17 +27,18 @@ type Policy struct {
 	Refusal *v1alpha1.Problem
 	// SelectsNone is true if the policy is known to select no node.
 	SelectsNone bool
+	// Size is how many bytes the policy takes in the spec of a DeviceNode.
+	Size int
 
 	selector   labels.Selector
 	assignment v1alpha1.AssignedPolicy
-	size       int
 }
 
 // NewPolicy compiles the policy's selector.
 func NewPolicy(policy *v1alpha1.DevicePolicy) Policy {
 	selector, err := policy.Selector()
 	assignment := policy.Assignment()
-	return Policy{DevicePolicy: policy, SelectorErr: err, selector: selector, assignment: assignment, size: SizeOf(assignment)}
+	return Policy{DevicePolicy: policy, SelectorErr: err, selector: selector, assignment: assignment, Size: SizeOf(assignment)}
 }
 
 // Assignment returns the policy as it stands in the spec of a DeviceNode.
@@ -46,10 +47,7 @@ func (p Policy) Assignment() v1alpha1.AssignedPolicy {
 	return p.assignment
 }
 
-// Size returns how many bytes the policy takes in the spec of a DeviceNode.
-func (p Policy) Size() int { return p.size }
-
-// SizeOf is Size for any version of a policy.
+// SizeOf returns the Size of any version of a policy.
 func SizeOf(assignment v1alpha1.AssignedPolicy) int {
 	data, _ := json.Marshal(assignment) // Plain data always encodes.
 	return len(data)
@@ -164,14 +162,24 @@ func (ps Policies) Sort() {
 	slices.SortFunc(ps, func(a, b Policy) int { return v1alpha1.ComparePrecedence(a.DevicePolicy, b.DevicePolicy) })
 }
 
-// AlsoEvict returns the kinds of fragile pod that all of the named policies allow to be evicted.
+// AlsoEvict returns the kinds of fragile pod that all of the named policies allow to be evicted. A policy
+// that no longer exists allows none. The chart's default policy counts only if it is alone.
 func (ps Policies) AlsoEvict(names []string) []v1alpha1.FragilePods {
-	var deciding []*v1alpha1.DevicePolicy
+	var deciding Policies
 	for _, name := range names {
-		policy, _ := ps.Named(name)
-		deciding = append(deciding, policy.DevicePolicy)
+		switch policy, exists := ps.Named(name); {
+		case !exists:
+			return nil
+		case len(names) == 1 || !policy.IsDefault():
+			deciding = append(deciding, policy)
+		}
 	}
-	return checks.AlsoEvict(deciding)
+	if len(deciding) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(deciding[0].Spec.Rollout.AlsoEvict), func(kind v1alpha1.FragilePods) bool {
+		return slices.ContainsFunc(deciding, func(p Policy) bool { return !slices.Contains(p.Spec.Rollout.AlsoEvict, kind) })
+	})
 }
 
 // Pools yields every pool in order of precedence, with its policy, unless that is Released.

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"reflect"
 	"slices"
 	"strings"
 
@@ -34,8 +33,6 @@ type entry struct {
 	claims               []string
 	degraded, overridden string
 }
-
-func (e entry) equal(other entry) bool { return reflect.DeepEqual(e, other) }
 
 func (t *tally) entryOf(s checks.State) entry {
 	if s.Node == nil {

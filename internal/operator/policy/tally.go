@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"reflect"
 	"time"
 
 	"k8s.io/utils/third_party/forked/golang/btree"
@@ -90,7 +91,7 @@ func (t *tally) set(node string, e entry) bool {
 		// The spec has changed for another policy's sake, which says nothing of this one.
 		e.ready, e.unconfirmed, e.reason, e.message = true, false, "", ""
 	}
-	if old.equal(e) {
+	if reflect.DeepEqual(old, e) {
 		return false
 	}
 	t.count(old, -1)
@@ -99,7 +100,7 @@ func (t *tally) set(node string, e entry) bool {
 	t.overridden.Delete(node)
 	t.driverless.Delete(node)
 	delete(t.entries, node)
-	if e.equal(entry{}) {
+	if reflect.DeepEqual(e, entry{}) {
 		return true
 	}
 
