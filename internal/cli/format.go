@@ -1,12 +1,12 @@
 package cli
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
-	"unicode"
+	"regexp"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/yaml"
@@ -55,14 +55,11 @@ func (f *format) render(r result) (string, error) {
 		return p.String(), nil
 	}
 	data, err := json.MarshalIndent(r.data, "", "  ")
+	data = append(rawControl.ReplaceAllFunc(data, escapeControl), '\n')
+	if err == nil && *f == formatYAML {
+		data, err = yaml.JSONToYAML(data)
+	}
 	if err != nil {
-		return "", fmt.Errorf("encoding the output: %w", err)
-	}
-	text := escapeControls(string(data)) + "\n"
-	if *f == formatJSON {
-		return text, nil
-	}
-	if data, err = yaml.JSONToYAML([]byte(text)); err != nil {
 		return "", fmt.Errorf("encoding the output: %w", err)
 	}
 	return string(data), nil
@@ -80,15 +77,7 @@ func (f *format) print(w io.Writer, r result) error {
 	return err
 }
 
-// escapeControls escapes the control characters that JSON lets through: DEL and U+0080 to U+009F.
-func escapeControls(encoded string) string {
-	var b strings.Builder
-	for _, r := range encoded {
-		if r != '\n' && unicode.IsControl(r) {
-			fmt.Fprintf(&b, `\u%04x`, r)
-		} else {
-			b.WriteRune(r)
-		}
-	}
-	return b.String()
-}
+// rawControl matches the control characters that JSON lets through: DEL and U+0080 to U+009F.
+var rawControl = regexp.MustCompile(`[\x7f-\x9f]`)
+
+func escapeControl(char []byte) []byte { return fmt.Appendf(nil, `\u%04x`, bytes.Runes(char)[0]) }

@@ -27,7 +27,6 @@ type machine struct {
 	journal journal.Journal
 }
 
-// readMachine reads the machine whose root directory is at root.
 func readMachine(ctx context.Context, root string, stderr io.Writer) (*machine, error) {
 	reader, err := openMachine(root)
 	if err != nil {
@@ -72,8 +71,7 @@ func openMachine(root string) (host.Reader, error) {
 // machineName is the name that the kubelet would register, or else the name of the capture's directory.
 func machineName(r host.Reader, root string) string {
 	for _, file := range []string{"/proc/sys/kernel/hostname", "/etc/hostname"} {
-		text, _ := host.Attribute(r, file) // If the file cannot be read, the next source gives the name.
-		if words := strings.Fields(text); len(words) == 1 {
+		if words := strings.Fields(host.Text(r, file)); len(words) == 1 {
 			return strings.ToLower(words[0])
 		}
 	}

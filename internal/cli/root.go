@@ -15,7 +15,6 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// The exit statuses.
 const (
 	exitOK       = 0
 	exitError    = 1

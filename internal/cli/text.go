@@ -24,7 +24,6 @@ func printable(s string) string {
 	return b.String()
 }
 
-// printLine writes one printable line.
 func printLine(w io.Writer, format string, args ...any) {
 	fmt.Fprintln(w, printable(fmt.Sprintf(format, args...)))
 }
@@ -59,5 +58,4 @@ func (p *page) table(indent string, rows [][]string) {
 	}
 }
 
-// itoa is for table cells.
 func itoa[N ~int | ~int32 | ~int64](n N) string { return strconv.FormatInt(int64(n), 10) }

@@ -271,7 +271,6 @@ func (im *importer) validOutputs(ctx context.Context) (valid []json.RawMessage) 
 	return valid
 }
 
-// namespace returns the namespace of the field's object.
 func (f field) namespace() string { return f.root().get("metadata.namespace").text() }
 
 // ConfigMaps returns the names of the ConfigMaps that the documents' tools would read.

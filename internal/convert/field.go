@@ -112,11 +112,9 @@ func (f field) texts() (texts []string) {
 	return texts
 }
 
-func (f field) textMap() (texts map[string]string) {
+func (f field) textMap() map[string]string {
+	texts := map[string]string{}
 	for key, value := range f.entries() {
-		if texts == nil {
-			texts = map[string]string{}
-		}
 		texts[key] = value.text()
 	}
 	return texts

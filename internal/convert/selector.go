@@ -54,7 +54,6 @@ func (f field) requirements() (all []metav1.LabelSelectorRequirement) {
 	return all
 }
 
-// orEveryNode returns nil for a selector that asks nothing.
 func orEveryNode(selector metav1.LabelSelector) *metav1.LabelSelector {
 	if len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
 		return nil

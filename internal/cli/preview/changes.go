@@ -20,7 +20,6 @@ type Change struct {
 	WindowsOf []string `json:"windowsOf,omitempty"`
 }
 
-// changesOf returns the changes that a plan asks for.
 func changesOf(p *plan.Plan) []v1alpha1.Change {
 	status := v1alpha1.DeviceNodeStatus{Change: p.Change, QueuedChanges: p.Queued}
 	return status.Changes()

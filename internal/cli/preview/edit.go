@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/fleet"
@@ -74,12 +75,8 @@ func applied(given, stored v1alpha1.DevicePolicy) v1alpha1.DevicePolicy {
 	if stored.Name == "" || !equality.Semantic.DeepEqual(given.Spec, stored.Spec) {
 		policy.Generation++
 	}
-	for key, value := range given.Labels {
-		metav1.SetMetaDataLabel(&policy.ObjectMeta, key, value)
-	}
-	for key, value := range given.Annotations {
-		metav1.SetMetaDataAnnotation(&policy.ObjectMeta, key, value)
-	}
+	policy.Labels = labels.Merge(stored.Labels, given.Labels)
+	policy.Annotations = labels.Merge(stored.Annotations, given.Annotations)
 	return *policy
 }
 

@@ -76,7 +76,6 @@ func planNode(name string, in plan.Input, present v1alpha1.DeviceNodeSpec, polic
 	return node
 }
 
-// newNode returns the preview of a node that has a spec and a plan.
 func newNode(name string, spec v1alpha1.DeviceNodeSpec, p *plan.Plan) *Node {
 	node := &Node{
 		Name: name, Partial: p.Partial, Warnings: p.Warnings, Plan: p, Overrides: WithoutDefault(p.Overrides, spec),

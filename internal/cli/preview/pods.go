@@ -73,10 +73,10 @@ func (r Report) AddPod(pod *corev1.Pod) bool {
 	return reboots || holds
 }
 
-// mayHold reports whether a pod asks for units of the kind that a claim describes. The API does not
+// mayHold reports whether a pod asks for units of the kind that an assignment describes. The API does not
 // say which units a pod has, so the pod counts as the holder of them all.
-func mayHold(pod *corev1.Pod, claim device.PoolAssignment) bool {
-	return checks.MayHold(pod, claim.Resource, claim.API)
+func mayHold(pod *corev1.Pod, to device.PoolAssignment) bool {
+	return checks.MayHold(pod, to.Resource, to.API)
 }
 
 // JudgePods plans each node again with its pods as holders, and lists what its changes do to them.
