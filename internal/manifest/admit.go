@@ -40,11 +40,7 @@ func otherKind(doc Document) metav1.Object {
 
 // admit does to doc what the API server would. The object in into is complete only if no mistake was added.
 func admit(ctx context.Context, doc Document, into metav1.Object, mistakes *FileErrors) {
-	schema, err := schemas[doc.Kind]()
-	if err != nil {
-		mistakes.add(doc.Position(), "", "cannot be checked: %v", err)
-		return
-	}
+	schema := schemas[doc.Kind]()
 	before := len(*mistakes)
 	c := converter{file: doc.File, mistakes: mistakes, places: map[string]place{}, explained: map[string]bool{}}
 	object, _ := c.convert("", place{line: doc.Root.Line, node: doc.Root, schema: schema.inFile()}).(map[string]any)

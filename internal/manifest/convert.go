@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -79,7 +80,7 @@ func (c *converter) object(path string, p place) any {
 		} else if !known && p.schema.XPreserveUnknownFields {
 			continue // a CNI plugin's own
 		} else if !known {
-			c.unknownField(path, key)
+			c.mistakes.add(Position{c.file, key.Line}, fieldPath, "unknown field; %s", c.suggest(path, key.Value))
 			continue
 		}
 		field := place{line: key.Line, node: node, schema: &s, doc: s.Description}
@@ -139,10 +140,6 @@ func (c *converter) list(path string, p place) any {
 	return list
 }
 
-func (c *converter) unknownField(path string, key *yaml.Node) {
-	c.mistakes.add(Position{c.file, key.Line}, child(path, key.Value), "unknown field; %s", c.suggest(path, key.Value))
-}
-
 // suggest guesses what was meant by a field that the object at path cannot have: a misspelt
 // name, or the right one at the wrong indentation.
 func (c *converter) suggest(path, name string) string {
@@ -172,10 +169,7 @@ func (c *converter) suggest(path, name string) string {
 func parent(path string) string { return path[:max(strings.LastIndexAny(path, ".["), 0)] }
 
 func limits(s *schema.Structural) *schema.ValueValidation {
-	if s.ValueValidation == nil {
-		return &schema.ValueValidation{}
-	}
-	return s.ValueValidation
+	return cmp.Or(s.ValueValidation, &schema.ValueValidation{})
 }
 
 func needsItems(s *schema.Structural) bool {

@@ -53,7 +53,6 @@ func (r *reader) read(paths []string, stdin io.Reader) ([]Document, FileErrors) 
 	return r.documents, r.mistakes
 }
 
-// reader gathers what Read returns.
 type reader struct {
 	// bare lets a document have neither apiVersion nor kind.
 	bare      bool

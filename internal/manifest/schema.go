@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"sync"
 
@@ -13,6 +12,7 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/defaulting"
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	celconfig "k8s.io/apiserver/pkg/apis/cel"
 	"sigs.k8s.io/yaml"
@@ -29,38 +29,28 @@ type crdSchema struct {
 }
 
 // schemas compiles each kind's schema when it is first needed.
-var schemas = map[string]func() (*crdSchema, error){
-	policyKind:      sync.OnceValues(func() (*crdSchema, error) { return loadSchema("riser.io_devicepolicies.yaml") }),
-	"DeviceNetwork": sync.OnceValues(func() (*crdSchema, error) { return loadSchema("riser.io_devicenetworks.yaml") }),
-	"VMNodePool":    sync.OnceValues(func() (*crdSchema, error) { return loadSchema("riser.io_vmnodepools.yaml") }),
+var schemas = map[string]func() *crdSchema{
+	policyKind:      sync.OnceValue(func() *crdSchema { return loadSchema("riser.io_devicepolicies.yaml") }),
+	"DeviceNetwork": sync.OnceValue(func() *crdSchema { return loadSchema("riser.io_devicenetworks.yaml") }),
+	"VMNodePool":    sync.OnceValue(func() *crdSchema { return loadSchema("riser.io_vmnodepools.yaml") }),
 }
 
-// loadSchema compiles one of the chart's CRDs.
-func loadSchema(file string) (*crdSchema, error) {
+// loadSchema compiles one of the chart's CRDs. Those are a part of the program, so only a bad build can fail here.
+func loadSchema(file string) *crdSchema {
 	data, err := charts.CRDs.ReadFile("riser/crds/" + file)
-	if err != nil {
-		return nil, err
-	}
+	utilruntime.Must(err)
 	var crd apiextensionsv1.CustomResourceDefinition
-	if err := yaml.Unmarshal(data, &crd); err != nil {
-		return nil, fmt.Errorf("decoding %s: %w", file, err)
-	}
+	utilruntime.Must(yaml.Unmarshal(data, &crd))
 	var props apiextensions.JSONSchemaProps
-	if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(crd.Spec.Versions[0].Schema.OpenAPIV3Schema, &props, nil); err != nil {
-		return nil, fmt.Errorf("converting the schema in %s: %w", file, err)
-	}
+	utilruntime.Must(apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(crd.Spec.Versions[0].Schema.OpenAPIV3Schema, &props, nil))
 	structural, err := schema.NewStructural(&props)
-	if err != nil {
-		return nil, fmt.Errorf("reading the schema in %s: %w", file, err)
-	}
+	utilruntime.Must(err)
 	openAPI, _, err := validation.NewSchemaValidator(&props)
-	if err != nil {
-		return nil, fmt.Errorf("compiling the schema in %s: %w", file, err)
-	}
+	utilruntime.Must(err)
 	return &crdSchema{
 		structural: structural, openAPI: openAPI, rules: cel.NewValidator(structural, true, celconfig.PerCallLimit),
 		namespaced: crd.Spec.Scope == apiextensionsv1.NamespaceScoped,
-	}, nil
+	}
 }
 
 // admit fills in an object's defaults, and returns what breaks OpenAPI and what breaks CEL rules.
