@@ -55,7 +55,7 @@ type Options struct {
 	PodUID types.UID
 	// KubeletDir is the kubelet's root directory on the host.
 	KubeletDir string
-	// HealthSocket is where Probe finds the agent, in its own container. It may be empty.
+	// HealthSocket is where Probe finds the agent, in its own container, or is empty for nowhere.
 	HealthSocket string
 	Metrics      metrics.Options
 	// Vendors are those whose GPUs can go to containers.
@@ -193,7 +193,7 @@ func (a *agent) allocating(resource string, ids []string) error {
 	return a.files.Allocating(resource, ids)
 }
 
-// wake asks for another pass. It never blocks.
+// wake asks for another pass, and never blocks.
 func (a *agent) wake() {
 	select {
 	case a.woken <- struct{}{}:

@@ -11,7 +11,7 @@ import (
 )
 
 // fileWatcher notices the files that a GPU or DRA driver waits for. They may be on a file system that hangs, so
-// it shares nothing with the loop. It only shortens a wait: a poll or the resync finds what it misses.
+// the watcher shares nothing with the loop. A missed event only lengthens a wait, until a poll or the resync.
 type fileWatcher struct {
 	root    *host.Root
 	changed func()
@@ -23,26 +23,26 @@ func newFileWatcher(root *host.Root, changed func()) *fileWatcher {
 	return &fileWatcher{root: root, changed: changed, latest: make(chan []string, 1)}
 }
 
-// await replaces the files. It never blocks, as long as only one goroutine calls it.
-func (a *fileWatcher) await(files []string) {
+// await replaces the files, and never blocks as long as only one goroutine calls it.
+func (w *fileWatcher) await(files []string) {
 	select {
-	case <-a.latest:
+	case <-w.latest:
 	default:
 	}
-	a.latest <- files
+	w.latest <- files
 }
 
 // run may outlast ctx, and is not to be waited for.
-func (a *fileWatcher) run(ctx context.Context) {
+func (w *fileWatcher) run(ctx context.Context) {
 	for files := []string(nil); ctx.Err() == nil; {
-		files = a.follow(ctx, files)
+		files = w.follow(ctx, files)
 	}
 }
 
 // follow watches until the files or their list change, and returns the list to go on with. Each
 // call has a new watcher, since a watcher that keeps a path through a mount can panic.
-func (a *fileWatcher) follow(ctx context.Context, files []string) []string {
-	watcher, next := &fsnotify.Watcher{}, a.nextEntries(files)
+func (w *fileWatcher) follow(ctx context.Context, files []string) []string {
+	watcher, next := &fsnotify.Watcher{}, w.nextEntries(files)
 	if len(next) > 0 {
 		if opened, err := fsnotify.NewWatcher(); err == nil {
 			defer opened.Close()
@@ -50,14 +50,14 @@ func (a *fileWatcher) follow(ctx context.Context, files []string) []string {
 			for entry := range next {
 				_ = watcher.Add(path.Dir(entry))
 			}
-			a.changed() // For what has come since the last look.
+			w.changed() // For what has come since the last look.
 		}
 	}
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
-		case latest := <-a.latest:
+		case latest := <-w.latest:
 			if !slices.Equal(latest, files) {
 				return latest
 			}
@@ -72,13 +72,13 @@ func (a *fileWatcher) follow(ctx context.Context, files []string) []string {
 }
 
 // nextEntries returns where this process finds each file, or the first missing directory on the way to it.
-func (a *fileWatcher) nextEntries(files []string) map[string]bool {
+func (w *fileWatcher) nextEntries(files []string) map[string]bool {
 	entries := map[string]bool{}
 	for _, file := range files {
-		for path.Dir(file) != file && !a.root.Exists(path.Dir(file)) {
+		for path.Dir(file) != file && !w.root.Exists(path.Dir(file)) {
 			file = path.Dir(file)
 		}
-		if dir, err := a.root.Path(path.Dir(file)); err == nil {
+		if dir, err := w.root.Path(path.Dir(file)); err == nil {
 			entries[path.Join(dir, path.Base(file))] = true
 		}
 	}

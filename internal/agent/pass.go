@@ -19,7 +19,7 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// pass takes the node one round towards its spec, and reports whether to look again soon. It
+// pass takes the node one round towards its spec, and reports whether to look again soon. A pass
 // waits for nothing without a time limit.
 func (a *agent) pass(ctx context.Context) (poll bool) {
 	node := a.link.Node()
@@ -60,10 +60,10 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	if ctx.Err() != nil {
 		return false
 	}
-	var problems []v1alpha1.Problem
+	var problems problemList
 	if claimsErr != nil {
 		view.HoldClaimable(in.State.Offers)
-		problems = append(problems, v1alpha1.Problem{Reason: v1alpha1.ReasonJournalFailed, Message: fmt.Sprintf("Nothing is offered through DRA: %v.", claimsErr)})
+		problems.add(v1alpha1.ReasonJournalFailed, "Nothing is offered through DRA: %v.", claimsErr)
 	}
 	if in.Usage = view.Usage; in.Usage.Unknown == "" {
 		a.usage = in.Usage
@@ -93,6 +93,13 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	return p.Poll || faulty || needsCleanup || failed
 }
 
+// problemList holds the agent's own problems, which come before the plan's.
+type problemList []v1alpha1.Problem
+
+func (l *problemList) add(reason v1alpha1.Reason, format string, args ...any) {
+	*l = append(*l, v1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)})
+}
+
 // round is what one pass has found and planned.
 type round struct {
 	node *v1alpha1.DeviceNode
@@ -106,16 +113,17 @@ type round struct {
 // act carries out a plan whose withdrawals are done, and reports whether anything failed. Its order
 // keeps the promises: a step is journalled on disk before it starts, and a unit at least for this
 // boot before it is offered.
-func (a *agent) act(ctx context.Context, r round, problems []v1alpha1.Problem) (failed bool) {
+func (a *agent) act(ctx context.Context, r round, problems problemList) (failed bool) {
 	p := r.plan
-	problems = append(problems, a.prune(p)...)
+	// Files are pruned before the journal is written, which is the only record of some of them.
+	if err := errors.Join(a.plugins.Prune(forPlugins(p.Pools)), a.files.Prune(p.Pools, a.journal.State.Offers, p.State.Offers)); err != nil {
+		problems.add(v1alpha1.ReasonServingFailed, "The files of withdrawn units cannot be removed: %v. Check the node's file systems.", err)
+	}
 	if err := a.vfs.Track(r.in, p); err != nil {
-		problems = append(problems, v1alpha1.Problem{Reason: v1alpha1.ReasonServingFailed, Message: fmt.Sprintf("The VFs' settings cannot be recorded: %v.", err)})
+		problems.add(v1alpha1.ReasonServingFailed, "The VFs' settings cannot be recorded: %v.", err)
 	}
 	if err := a.keepVFsUnmanaged(ctx, r.in.Inventory, p); err != nil {
-		problems = append(problems, v1alpha1.Problem{
-			Reason: v1alpha1.ReasonServingFailed, Message: fmt.Sprintf("NetworkManager cannot be kept off the VFs: %v. Check that /run is writable and has room.", err),
-		})
+		problems.add(v1alpha1.ReasonServingFailed, "NetworkManager cannot be kept off the VFs: %v. Check that /run is writable and has room.", err)
 	}
 	saveErr := r.journal.Save(a.disk)
 	if saveErr == nil {
@@ -172,17 +180,4 @@ func (a *agent) plan(in plan.Input) *plan.Plan {
 		in.Usage.Holders[address] = append(in.Usage.Holders[address], found...)
 	}
 	return plan.Make(in)
-}
-
-// prune removes what the plan has no use for. It goes before the journal is written, which is
-// the only record of some of those files.
-func (a *agent) prune(p *plan.Plan) []v1alpha1.Problem {
-	err := errors.Join(a.plugins.Prune(forPlugins(p.Pools)), a.files.Prune(p.Pools, a.journal.State.Offers, p.State.Offers))
-	if err == nil {
-		return nil
-	}
-	return []v1alpha1.Problem{{
-		Reason:  v1alpha1.ReasonServingFailed,
-		Message: fmt.Sprintf("The files of withdrawn units cannot be removed: %v. Check the node's file systems.", err),
-	}}
 }

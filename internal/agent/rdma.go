@@ -11,7 +11,7 @@ import (
 )
 
 // loadConnectionManager loads the module that makes RDMA-CM's device file, if a pool hands that out. Only the package
-// rdma-core loads it at boot, and a minimal host lacks that. It is tried once, and the plan warns while the file is missing.
+// rdma-core loads it at boot, and a minimal host lacks that. The load is tried once, and the plan warns while the file is missing.
 func (a *agent) loadConnectionManager(ctx context.Context, spec *v1alpha1.DeviceNodeSpec) {
 	wanted := slices.ContainsFunc(spec.Policies, func(policy v1alpha1.AssignedPolicy) bool {
 		return slices.ContainsFunc(policy.Pools, func(pool v1alpha1.Pool) bool { return pool.RDMA })

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/flowcontrol"
 
 	"riser.io/riser/api/v1alpha1"
@@ -17,6 +16,7 @@ import (
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
+	"riser.io/riser/internal/plan/model"
 )
 
 // The wait before a step is taken again doubles from minBackoff to maxBackoff. The wait applies to a step
@@ -109,10 +109,7 @@ func (r *runner) start(ctx context.Context, p *plan.Plan) {
 	for b := range r.batches {
 		steps = append(steps, b.steps...)
 	}
-	planned := sets.New[string]()
-	for _, step := range steps {
-		planned.Insert(step.Key())
-	}
+	planned := model.KeysOf(steps)
 	for key, attempt := range r.failures {
 		// A step that succeeded is remembered for twice its backoff, in case something on the host undoes it.
 		recent := r.backoff.IsInBackOffSinceUpdate(key, time.Now().Add(-r.backoff.Get(key))) || r.backingOff(key)

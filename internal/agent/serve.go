@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 
@@ -17,19 +16,16 @@ import (
 )
 
 // serve advertises each pool once its files are written. A pool that fails does not stop the others.
-func (a *agent) serve(ctx context.Context, node *v1alpha1.DeviceNode, p *plan.Plan, view holders.View) (problems []v1alpha1.Problem) {
-	report := func(reason v1alpha1.Reason, format string, args ...any) {
-		problems = append(problems, v1alpha1.Problem{Reason: reason, Message: fmt.Sprintf(format, args...)})
-	}
+func (a *agent) serve(ctx context.Context, node *v1alpha1.DeviceNode, p *plan.Plan, view holders.View) (problems problemList) {
 	pools := slices.Clone(p.Pools)
 	for i, pool := range pools {
 		if err := a.files.Write(pool, view.Grants); err != nil {
-			report(v1alpha1.ReasonServingFailed, "%s cannot be served: %v. Check that the directory is writable and has room.", pool.ResourceName, err)
+			problems.add(v1alpha1.ReasonServingFailed, "%s cannot be served: %v. Check that the directory is writable and has room.", pool.ResourceName, err)
 			pools[i].Units = nil // A pod that got one could not start.
 		}
 	}
 	if err := a.dra.Serve(ctx, nodeUID(node), pools); err != nil {
-		report(v1alpha1.ReasonResourceSlicePending, "The DRA driver is not up to date: %v. If this lasts, check the kubelet's log and the agent's.", err)
+		problems.add(v1alpha1.ReasonResourceSlicePending, "The DRA driver is not up to date: %v. If this lasts, check the kubelet's log and the agent's.", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestsTimeout)
 	defer cancel()
@@ -46,7 +42,7 @@ func (a *agent) serve(ctx context.Context, node *v1alpha1.DeviceNode, p *plan.Pl
 	for _, pool := range forPlugins(pools) {
 		pool.Units = slices.DeleteFunc(pool.Units, a.dra.StillPublished)
 		if err := a.plugins.Serve(ctx, pool); err != nil {
-			report(v1alpha1.ReasonDevicePluginPending, "%s is not advertised yet: %v. If this lasts, check the kubelet's log.", pool.ResourceName, err)
+			problems.add(v1alpha1.ReasonDevicePluginPending, "%s is not advertised yet: %v. If this lasts, check the kubelet's log.", pool.ResourceName, err)
 		}
 	}
 	return problems
@@ -93,7 +89,7 @@ func faultsIn(pools []plan.Pool) func(resource, id string) string {
 	return func(resource, id string) string { return faults[[2]string{resource, id}] }
 }
 
-// keepServing is for a pass that cannot offer anything anew. It tells the scheduler, and a kubelet
+// keepServing is for a pass that cannot offer anything anew. keepServing tells the scheduler, and a kubelet
 // that has restarted, what is left of the last offer.
 func (a *agent) keepServing(ctx context.Context, kubeletAnswers bool) {
 	err := a.dra.Republish(ctx)

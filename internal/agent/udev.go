@@ -21,7 +21,7 @@ const (
 	udevRules = udevDir + "/rules.d/85-riser-vfs.rules"
 )
 
-// keepVFsUnmanaged keeps NetworkManager off Riser's VFs. It would run DHCP on each that appears or comes back from a pod,
+// keepVFsUnmanaged keeps NetworkManager off Riser's VFs. NetworkManager would run DHCP on each that appears or comes back from a pod,
 // and a VF with an address counts as the host's. The rules must be loaded before the plan's steps start.
 func (a *agent) keepVFsUnmanaged(ctx context.Context, inv *device.Inventory, p *plan.Plan) error {
 	if !a.disk.Exists(udevDir) {

@@ -52,22 +52,19 @@ func CopyLibraries(root *host.Root, dir string) error {
 
 // find returns the libraries' paths on the host, by soname.
 func find(root *host.Root) (map[string]string, error) {
-	files, err := root.ReadDir(cdi.Dir)
-	if host.IgnoreAbsent(err) != nil {
+	files, err := host.Glob(root.ReadDir, path.Join(cdi.Dir, cdi.PoolPrefix+"*.json"))
+	if err != nil {
 		return nil, fmt.Errorf("listing the CDI specs: %w", err)
 	}
 	libraries := map[string]string{}
 	for _, file := range files {
-		if !strings.HasPrefix(file, cdi.PoolPrefix) || path.Ext(file) != ".json" {
-			continue
-		}
 		var spec specs.Spec
-		data, err := root.ReadFile(path.Join(cdi.Dir, file))
+		data, err := root.ReadFile(file)
 		if err == nil {
 			err = json.Unmarshal(data, &spec)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("reading the CDI spec %s: %w", file, err)
+			return nil, fmt.Errorf("reading the CDI spec %s: %w", path.Base(file), err)
 		}
 		mounts := spec.ContainerEdits.Mounts
 		for _, device := range spec.Devices {

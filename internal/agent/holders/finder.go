@@ -31,7 +31,7 @@ const (
 	findTimeout = 2 * kubeletTimeout
 )
 
-// Finder asks one node's kubelet who holds what. It is not safe for concurrent use.
+// Finder asks one node's kubelet who holds what, and is not safe for concurrent use.
 type Finder struct {
 	machine    host.Machine
 	kubeletDir string

@@ -32,7 +32,7 @@ const vfioDevice = "anon_inode:[vfio-device]"
 const procTimeout = 20 * time.Second
 
 // ProcessFinder finds the processes that hold functions. What it cannot read in time has an
-// unknown holder. It is safe for concurrent use.
+// unknown holder. A ProcessFinder is safe for concurrent use.
 type ProcessFinder struct {
 	host                 host.Reader
 	vendors              device.Vendors
@@ -44,7 +44,7 @@ func NewProcessFinder(r host.Reader, vendors device.Vendors) *ProcessFinder {
 	return &ProcessFinder{host: r, vendors: vendors, readLimit: timelimit.New(readTimeout), procLimit: timelimit.New(procTimeout)}
 }
 
-// Find returns, by address, the processes that have a device file of one of the functions open. It
+// Find returns, by address, the processes that have a device file of one of the functions open. Find
 // reads every process's descriptors, so it is for functions that are about to change.
 func (p *ProcessFinder) Find(functions []*device.Function) map[string][]plan.Holder {
 	// All are read at once, so that the functions of a stuck driver cost one wait.

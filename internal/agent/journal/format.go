@@ -18,7 +18,7 @@ type Format struct {
 	Remedy string
 }
 
-// Read decodes the file into contents. It refuses a version that is too new, and a file without one.
+// Read decodes the file into contents. Read refuses a version that is too new, and a file without one.
 func (f Format) Read(readFile func(string) ([]byte, error), contents any) (found bool, err error) {
 	data, err := readFile(f.Path)
 	if errors.Is(err, fs.ErrNotExist) {

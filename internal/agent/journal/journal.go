@@ -18,9 +18,9 @@ const (
 	dir = "/var/lib/riser"
 	// Path is where the journal lies on the host.
 	Path = dir + "/journal.json"
-	// ClaimsPath is the DRA driver's record. It is apart from the journal, because the kubelet's calls write it between passes.
+	// ClaimsPath is the DRA driver's record, which is apart from the journal, because the kubelet's calls write it between passes.
 	ClaimsPath = dir + "/claims.json"
-	// bootPath has the journal while Path cannot be written. It is in memory, and ends with the boot.
+	// bootPath has the journal while Path cannot be written. This file is in memory, and ends with the boot.
 	bootPath = "/var/run/riser/journal.json"
 )
 
@@ -100,7 +100,7 @@ func remove(root host.Files, file string) error {
 	if err := cmp.Or(root.Remove(file+host.TempSuffix), root.Remove(file)); err != nil {
 		return fmt.Errorf("removing %s: %w", file, host.Cause(err))
 	}
-	_ = root.Remove(path.Dir(file)) // It stays if it is a mount point, or holds someone else's files.
+	_ = root.Remove(path.Dir(file)) // The directory stays if it is a mount point, or holds someone else's files.
 	return nil
 }
 

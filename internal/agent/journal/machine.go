@@ -115,15 +115,9 @@ func SetAside(files host.Files) error {
 
 // driverRecords returns the files that say which driver Riser may have on the machine.
 func driverRecords(files host.Files) ([]string, error) {
-	names, err := files.ReadDir(dir)
-	if host.IgnoreAbsent(err) != nil {
+	records, err := host.Glob(files.ReadDir, dir+"/*-driver")
+	if err != nil {
 		return nil, fmt.Errorf("listing %s: %w", dir, host.Cause(err))
-	}
-	var records []string
-	for _, name := range names {
-		if strings.HasSuffix(name, "-driver") {
-			records = append(records, dir+"/"+name)
-		}
 	}
 	return records, nil
 }

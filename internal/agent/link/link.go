@@ -21,7 +21,7 @@ import (
 
 const resource = "devicenodes"
 
-// Link follows one DeviceNode. It is safe for concurrent use.
+// Link follows one DeviceNode, and is safe for concurrent use.
 type Link struct {
 	client      rest.Interface
 	name        string
@@ -37,7 +37,7 @@ type Link struct {
 	report *Report
 }
 
-// New returns a link to the DeviceNode of that name. It calls specChanged when there is a new spec.
+// New returns a link to the DeviceNode of that name. The link calls specChanged when there is a new spec.
 func New(config *rest.Config, name string, specChanged func()) (*Link, error) {
 	scheme := runtime.NewScheme()
 	if err := v1alpha1.AddToScheme(scheme); err != nil {
@@ -54,7 +54,7 @@ func New(config *rest.Config, name string, specChanged func()) (*Link, error) {
 	return &Link{client: client, name: name, specChanged: specChanged, writes: writes}, nil
 }
 
-// Run watches and writes until ctx ends. It outlasts any outage of the API server.
+// Run watches and writes until ctx ends, and outlasts any outage of the API server.
 func (l *Link) Run(ctx context.Context) {
 	seen := func(object any) {
 		if node, ok := object.(*v1alpha1.DeviceNode); ok {

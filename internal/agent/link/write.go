@@ -30,7 +30,7 @@ type Report struct {
 	Interim bool
 }
 
-// Report sets what the DeviceNode's status should be. It does not wait for the write.
+// Report sets what the DeviceNode's status should be, and does not wait for the write.
 func (l *Link) Report(report Report) {
 	l.mu.Lock()
 	l.report = &report

@@ -11,7 +11,7 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-// Input returns the inventory and planner state that a status describes. It leaves Usage to the
+// Input returns the inventory and planner state that a status describes. Usage is left to the
 // caller, as a status does not say who holds what.
 func Input(status *v1alpha1.DeviceNodeStatus, vendors device.Vendors) plan.Input {
 	in := plan.Input{

@@ -31,7 +31,7 @@ type file struct {
 	VFs     map[string]*host.VFSettings `json:"vfs"`
 }
 
-// Resetter remembers the settings of the VFs on offer, and puts them back. It is safe for concurrent use.
+// Resetter remembers the settings of the VFs on offer, and puts them back. A Resetter is safe for concurrent use.
 type Resetter struct {
 	machine   host.Machine
 	disk      host.Files
