@@ -1,4 +1,4 @@
-// Package diff compares each card's hardware with the wanted layout and with the layout in force. It finds
+// Package diff compares each card's hardware with the wanted layout and with the layout in force. The stage finds
 // the steps to each, and the offers that the wanted layout takes away.
 package diff
 

@@ -12,7 +12,7 @@ import (
 )
 
 // quarantines keeps each quarantine until the spec ends it by name, because a spec that merely lacks it
-// may be that of a new DeviceNode. It also returns the names and addresses to keep out of service: a
+// may be that of a new DeviceNode. inForce has the names and addresses to keep out of service: a
 // name that stands for nothing now, as when its slice has gone, gives way to its device.
 func quarantines(in model.Input) (records map[string]model.Quarantine, inForce []string) {
 	records = map[string]model.Quarantine{}

@@ -126,12 +126,12 @@ func (n *Node) Allocated(unit string, to device.PoolAssignment) bool {
 	})
 }
 
-// ServedElsewhere reports whether another plugin offers f. It adds a problem for the policies to found, unless the plugin
+// ServedElsewhere reports whether another plugin offers f. If so, found gets a problem for the policies, unless the plugin
 // has one of their own resource names, which is reported once for the pool.
 func (n *Node) ServedElsewhere(f *device.Function, policies []string, found *Findings) bool {
 	resource, foreign := n.Foreign[f.Address]
 	reported := n.Usage.ForeignResources[resource] && slices.ContainsFunc(n.Spec.Policies, func(policy v1alpha1.AssignedPolicy) bool {
-		return slices.ContainsFunc(policy.Pools, func(pool v1alpha1.Pool) bool { return pool.ResourceName == resource })
+		return policy.HasPool(resource)
 	})
 	if foreign && !reported {
 		found.Poll = true

@@ -15,7 +15,7 @@ import (
 type Input struct {
 	Inventory *device.Inventory
 	Spec      v1alpha1.DeviceNodeSpec
-	// Generation is the spec's. It goes into an operation's hash, so that no grant can be used twice.
+	// Generation is the spec's, and goes into an operation's hash, so that no grant can be used twice.
 	Generation int64
 	State      State
 	Usage      Usage
@@ -45,7 +45,7 @@ type Usage struct {
 // Holder is something that uses a device.
 type Holder struct {
 	v1alpha1.Holder
-	// Resource is the name under which the kubelet allocated the device. It is empty for a
+	// Resource is the name under which the kubelet allocated the device, and is empty for a
 	// holder that was seen on the host itself.
 	Resource string
 	// API is DRA for a holder through a ResourceClaim, and otherwise empty.
@@ -76,7 +76,7 @@ type Attempt struct {
 
 // ExcuseAllocated takes back, in the inventory, the host's use of each function that the kubelet has
 // allocated, if that use is only a pod's upper device. Some CNI plugins leave a pod's own VF in the
-// host's namespace, and give the pod a macvlan or the like on top of it. It also excuses the rebinding of an allocated VF.
+// host's namespace, and give the pod a macvlan or the like on top of it. The rebinding of an allocated VF is excused too.
 func (in Input) ExcuseAllocated() {
 	for _, f := range in.Inventory.Functions() {
 		_, offered := in.State.Offers[f.Address]

@@ -55,7 +55,7 @@ type Saved struct {
 	Value string `json:"value"`
 	// Policy is the last one that wanted the setting otherwise.
 	Policy string `json:"policy"`
-	// Parts are the VFs or MIG slices that went with the value, from when the step that destroys them starts.
+	// Parts are the VFs or slices that went with the value, from when the step that destroys them starts.
 	Parts *device.Parts `json:"parts,omitempty"`
 }
 

@@ -87,7 +87,7 @@ func (t *tracker) meantToLose(dev *device.Function, pool model.PoolName) bool {
 	}
 }
 
-// reportShortfall reports whether a card offers less than the operation was to leave it with. It says so if
+// reportShortfall reports whether a card offers less than the operation was to leave it with, and adds a problem if
 // nothing else explains that.
 func (t *tracker) reportShortfall(c *model.CardSchedule, unexplained bool) (short bool) {
 	for _, dev := range c.Devices {

@@ -42,15 +42,15 @@ func (r *recorder) saveBefore(step device.Step) {
 		r.save(f, step.Setting, device.DriverDefault, step.Policy)
 	}
 	r.saveCurrent(f, step.Policy, step.Setting)
-	switch vendors := r.node.Vendors.TraitsOf(f).Settings; {
+	switch settings := r.node.Vendors.TraitsOf(f).Settings; {
 	case again:
 	case step.Spec.DividesGPU():
-		for _, s := range vendors {
+		for _, s := range settings {
 			r.saveCurrent(f, step.Policy, s.Name)
 		}
 	case step.Setting == device.SettingDriver:
 		r.saveCurrent(f, step.Policy, device.SettingOverride, device.SettingMTU)
-		for _, s := range vendors {
+		for _, s := range settings {
 			if !s.OutlastsDriver {
 				r.saveCurrent(f, step.Policy, s.Name)
 			}
