@@ -1,6 +1,8 @@
 package vm_test
 
 import (
+	"maps"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -37,4 +39,21 @@ func TestAVMThatCannotMigrateIsStoppedOnlyIfThePolicyAllowsIt(t *testing.T) {
 
 	policy.Update(forContainers + "\nrollout: {alsoEvict: [VirtualMachines]}")
 	policy.AwaitReady()
+}
+
+func TestAHostIsDrainedOfSeveralOfAPoolsVMs(t *testing.T) {
+	s := begin(t)
+	guests := newTenant(t, s)
+	n := s.Node(instincts(2))
+	policy := s.Policy("gpus", wholeGPUs)
+	policy.AwaitReady()
+	pool := newPool(s, "replicas: 2, hostDevices: [{deviceName: "+gpus+"}], tenant: {kubeconfigSecretName: tenant}")
+	guests.awaitReady(pool)
+
+	policy.Update("pools: [{resourceName: amd.com/gpu, match: {kind: GPU, vendors: [amd]}}]\nrollout: {alsoEvict: [VirtualMachines]}")
+	policy.AwaitReady()
+	n.AwaitAllocatable("amd.com/gpu", 2)
+	require.NotContains(t, slices.Collect(maps.Values(guests.cordoned())), false, "each VM's Node was drained first")
+	s.Check(lab.Client.Delete(t.Context(), pool))
+	clustertest.AwaitEqual(s, 0, func() (int, error) { return len(vmsOf(t, pool)), nil })
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -69,6 +70,8 @@ type Cluster struct {
 	projectsMu sync.Mutex
 	// projects has, for each that is installed, what stops its stand-in.
 	projects map[Project]func() error
+	// virtAPI serves KubeVirt's webhook, once that is installed.
+	virtAPI *httptest.Server
 
 	mu    sync.Mutex
 	nodes []*Node

@@ -44,7 +44,7 @@ func (c *Cluster) installKubeVirt(ctx context.Context) (standIn, error) {
 	if err := c.define(ctx, kinds...); err != nil {
 		return nil, err
 	}
-	return c.runVMs, c.create(ctx, objects...)
+	return c.runVMs, errors.Join(c.create(ctx, objects...), c.serveEvictions(ctx))
 }
 
 // runVMs gives each VM an instance, and each instance a launcher pod that asks for its host

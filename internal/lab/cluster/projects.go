@@ -93,6 +93,9 @@ func (c *Cluster) stopProjects() error {
 		errs = append(errs, stop())
 	}
 	clear(c.projects)
+	if c.virtAPI != nil {
+		c.virtAPI.Close()
+	}
 	return errors.Join(errs...)
 }
 

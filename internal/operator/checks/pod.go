@@ -86,6 +86,11 @@ func Migrates(instance *virtv1.VirtualMachineInstance) bool {
 	return tries && instance.IsMigratable()
 }
 
+// Evacuated reports whether KubeVirt refuses a VM's eviction, and marks the VM to be moved by itself or by its owner.
+func Evacuated(instance *virtv1.VirtualMachineInstance) bool {
+	return Migrates(instance) || evictionStrategy(instance) == virtv1.EvictionStrategyExternal
+}
+
 // evictionStrategy needs no look at the cluster's default, which KubeVirt copies into each new instance.
 func evictionStrategy(instance *virtv1.VirtualMachineInstance) virtv1.EvictionStrategy {
 	if instance == nil {

@@ -39,8 +39,8 @@ type target struct {
 	pod *corev1.Pod
 	// device is the unit that the pod holds, if it holds one.
 	device string
-	// migrates is true for a VM that an eviction moves.
-	migrates bool
+	// evacuated is true for a VM that an eviction moves. KubeVirt refuses every dry run for such a VM.
+	evacuated bool
 }
 
 func (w *drainPlan) clear() bool {
@@ -122,13 +122,13 @@ func (c *controller) classify(ctx context.Context, w *drainPlan, pod *corev1.Pod
 	if err != nil {
 		return err
 	}
-	switch guard, migrates := checks.GuardOf(pod, instance, t.alsoEvict), checks.Migrates(instance); {
+	switch guard, evacuated := checks.GuardOf(pod, instance, t.alsoEvict), checks.Evacuated(instance); {
 	case guard != nil:
 		w.guarded[*guard] = append(w.guarded[*guard], describe(pod))
-	case newcomer && !migrates:
+	case newcomer && !evacuated:
 		w.newcomers = append(w.newcomers, pod)
 	default:
-		w.evictable = append(w.evictable, target{pod, device, migrates})
+		w.evictable = append(w.evictable, target{pod, device, evacuated})
 	}
 	return nil
 }

@@ -84,7 +84,7 @@ func (c *controller) evacuates(ctx context.Context, pod *corev1.Pod, refusal err
 func (c *controller) dryRunEvictions(ctx context.Context, w *drainPlan, targets []target) error {
 	pods := w.newcomers
 	for _, t := range targets {
-		if len(targets) > 1 && !t.migrates {
+		if len(targets) > 1 && !t.evacuated {
 			pods = append(pods, t.pod)
 		}
 	}
