@@ -134,6 +134,25 @@ func (l *allowList) items() (items []item) {
 	return items
 }
 
+// withoutSpared leaves out each entry that would only keep KubeVirt from deleting a mediated type, where another
+// does that already. A HyperConverged has room for one name for a type, and a pool for VMs needs that to be its own.
+func (l *allowList) withoutSpared(resources scope, leaving, wanted []entry) (needed []entry) {
+	if !l.hyperConverged() {
+		return wanted
+	}
+	forVMs := func(e entry) bool { return slices.Contains(resources.forVMs, e.ResourceName) }
+	sparing := slices.DeleteFunc(l.items(), func(i item) bool { return !i.external || i.disabled || slices.ContainsFunc(l.record.Entries, i.is) })
+	for _, e := range slices.Concat(leaving, slices.DeleteFunc(slices.Clone(wanted), func(e entry) bool { return !forVMs(e) })) {
+		sparing = append(sparing, item{entry: e})
+	}
+	for _, e := range wanted {
+		if forVMs(e) || !slices.ContainsFunc(sparing, func(i item) bool { return i.selects(e) }) {
+			needed, sparing = append(needed, e), append(sparing, item{entry: e})
+		}
+	}
+	return needed
+}
+
 // merge makes Riser's entries the leaving and the wanted ones, and says by resource name which of them cannot be had.
 func (l *allowList) merge(leaving, wanted []entry) map[string]*v1alpha1.Problem {
 	wanted = slices.Concat(leaving, wanted)

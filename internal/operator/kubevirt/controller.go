@@ -132,7 +132,7 @@ func (c *controller) sync(ctx context.Context, resources scope) (map[string]*v1a
 			return nil, problem, err
 		}
 	}
-	conflicts := list.merge(leaving, wanted)
+	conflicts := list.merge(leaving, list.withoutSpared(resources, leaving, wanted))
 	for _, resource := range resources.forVMs {
 		if !slices.ContainsFunc(wanted, func(e entry) bool { return e.ResourceName == resource }) {
 			conflicts[resource] = pending()
