@@ -12,13 +12,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/cluster/clustertest"
 	"riser.io/riser/internal/lab/simhost"
+	"riser.io/riser/internal/operator/fleet"
 )
 
 // requestCertificate asks for a node's client certificate as OpenShift's bootstrapper, or for its serving certificate as the node.
@@ -84,6 +87,30 @@ func TestAVMJoinsATenantThatApprovesOnlyItsOwnMachines(t *testing.T) {
 	clustertest.AwaitEqual(s, false, stranger)
 	clustertest.AwaitEqual(s, false, impostor)
 
+	t.Log("a VM that has joined gets no second first certificate, even without its Node")
+	nodes := guests.Client.CoreV1().Nodes()
+	s.Check(nodes.Delete(t.Context(), vm.Name, metav1.DeleteOptions{}))
+	s.AwaitNotReady(pool, v1alpha1.ReasonVMsPending, "tenant has no Node")
+	// Two approvals in turn prove that a whole round has passed.
+	for range 2 {
+		clustertest.AwaitEqual(s, true, guests.requestCertificate(vm.Name, true))
+	}
+	approved, err := impostor()
+	require.NoError(t, err)
+	require.False(t, approved)
+
+	t.Log("the successor of a VM that was deleted by hand joins in place of its dead Node")
+	guests.awaitReady(pool)
+	_, err = nodes.Patch(t.Context(), vm.Name, types.MergePatchType, []byte(`{"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`), metav1.PatchOptions{}, "status")
+	s.Check(err, lab.Client.Delete(t.Context(), &vm, client.PropagationPolicy(metav1.DeletePropagationForeground)))
+	clustertest.AwaitEqual(s, true, func() (bool, error) {
+		now := vmsOf(t, pool)
+		return len(now) == 1 && now[0].UID != vm.UID && now[0].Name == vm.Name, nil
+	})
+	clustertest.AwaitEqual(s, true, guests.requestCertificate(vm.Name, false))
+	guests.awaitReady(pool)
+	vm = vmsOf(t, pool)[0]
+
 	t.Log("the Secret of a new configuration replaces no VM that has joined")
 	s.Create(&corev1.Secret{}, "{metadata: {namespace: default, name: user-data-2}, stringData: {value: second}}")
 	s.Patch(pool, "{spec: {bootstrap: {secretName: user-data-2}}}")
@@ -92,4 +119,31 @@ func TestAVMJoinsATenantThatApprovesOnlyItsOwnMachines(t *testing.T) {
 	require.Equal(t, vm.UID, vmsOf(t, pool)[0].UID)
 	s.Check(lab.Client.Delete(t.Context(), pool))
 	clustertest.AwaitEqual(s, 0, func() (int, error) { return len(vmsOf(t, pool)), nil })
+}
+
+func TestTheOperatorWritesNoSecretButItsOwnCopy(t *testing.T) {
+	s := begin(t)
+	theirs := &corev1.Secret{}
+	s.Create(theirs, "{metadata: {namespace: default, name: "+s.ID+"-riser-userdata}, stringData: {userdata: theirs}}")
+	s.Create(&corev1.Secret{}, "{metadata: {namespace: default, name: "+s.ID+"}, stringData: {value: ours}}")
+	pool := newPool(s, "replicas: 0, bootstrap: {secretName: "+s.ID+"}")
+	s.AwaitNotReady(pool, v1alpha1.ReasonSecretInvalid, "does not own")
+	s.Check(lab.Client.Get(t.Context(), client.ObjectKeyFromObject(theirs), theirs))
+	require.Equal(t, "theirs", string(theirs.Data["userdata"]))
+
+	t.Log("nor would the API server let it")
+	config, err := lab.ControlPlane.UserConfig("system:serviceaccount:" + cluster.Namespace + ":riser-operator")
+	require.NoError(t, err)
+	secrets := kubernetes.NewForConfigOrDie(config).CoreV1().Secrets("default")
+	theirs.Data = nil
+	_, err = secrets.Update(t.Context(), theirs, metav1.UpdateOptions{})
+	require.ErrorContains(t, err, "may write no Secret but")
+	owners := fleet.OwnedBy(pool, "VMNodePool")
+	for _, secret := range []*corev1.Secret{
+		{ObjectMeta: metav1.ObjectMeta{Name: "other", OwnerReferences: owners}},
+		{ObjectMeta: metav1.ObjectMeta{Name: theirs.Name, OwnerReferences: owners}, Type: "example.com/other"},
+	} {
+		_, err = secrets.Create(t.Context(), secret, metav1.CreateOptions{})
+		require.ErrorContains(t, err, "may write no Secret but")
+	}
 }

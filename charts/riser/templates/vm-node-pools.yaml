@@ -64,6 +64,41 @@ spec:
       messageExpression: >-
         "Deleting the namespace would stop the VMs of VMNodePool " + params.metadata.name + " without a drain. " +
         "First run 'kubectl delete vmnodepool -n " + params.metadata.namespace + " " + params.metadata.name + "'."
+---
+# RBAC cannot say "only the Secrets that it has made", so this policy does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: riser-pool-secrets
+  labels:
+    {{- include "riser.labels" $ | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [secrets]}
+  matchConditions:
+    - name: operator
+      expression: request.userInfo.username == "system:serviceaccount:{{ $.Release.Namespace }}:riser-operator"
+    - name: not-for-its-webhook
+      expression: request.namespace != "{{ $.Release.Namespace }}" || object.metadata.name != "riser-webhook"
+  validations:
+    - expression: >-
+        [object, oldObject].all(secret, secret == null || secret.type == "Opaque" &&
+        secret.metadata.?ownerReferences.orValue([]).exists(owner, owner.apiVersion.startsWith("riser.io/") &&
+        owner.kind == "VMNodePool" && secret.metadata.name == owner.name + "-riser-userdata"))
+      reason: Forbidden
+      message: the operator may write no Secret but a VMNodePool's own copy of its bootstrap data
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: riser-pool-secrets
+  labels:
+    {{- include "riser.labels" $ | nindent 4 }}
+spec:
+  policyName: riser-pool-secrets
+  validationActions: [Deny]
 {{- range list "riser-pool-vms" "riser-pool-namespaces" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

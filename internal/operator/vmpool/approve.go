@@ -14,6 +14,7 @@ import (
 
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
@@ -26,13 +27,17 @@ const (
 	bootstrappersGroup    = "system:bootstrappers"
 	// clockSkew is how far a tenant's clock may be behind that of the VMs' cluster.
 	clockSkew = time.Minute
+	// annotationJoined is on a VM whose kubelet has had a Node, and so needs no first certificate any more.
+	annotationJoined = "riser.io/joined"
 )
 
 // guest is what the request of a running VM's kubelet is checked against.
 type guest struct {
-	started   time.Time
-	addresses []string
-	node      nodeState
+	// created is when the VM was made, and started when its instance was.
+	created, started time.Time
+	addresses        []string
+	node             nodeState
+	joined           bool
 }
 
 // approver approves the certificate requests of one pool's kubelets, and leaves all others pending.
@@ -49,10 +54,11 @@ type approver struct {
 func (a *approver) expect(machines []*machine) {
 	guests := map[string]guest{}
 	for _, m := range machines {
-		if !m.running() || m.leaving() {
+		// An owner reference or a label is easily copied, and must not get a certificate for any name.
+		if !m.running() || m.leaving() || !isVMName(a.pool, m.vm.Name) || !metav1.IsControlledBy(m.instance, m.vm) {
 			continue
 		}
-		g := guest{started: m.instance.CreationTimestamp.Time, node: m.node}
+		g := guest{created: m.vm.CreationTimestamp.Time, started: m.instance.CreationTimestamp.Time, node: m.node, joined: m.joined()}
 		for _, nic := range m.instance.Status.Interfaces {
 			g.addresses = append(append(g.addresses, nic.IP), nic.IPs...)
 		}
@@ -64,6 +70,11 @@ func (a *approver) expect(machines []*machine) {
 		default:
 		}
 	}
+}
+
+// joined reports whether the VM has its own Node, or has had one.
+func (m *machine) joined() bool {
+	return metav1.HasAnnotation(m.vm.ObjectMeta, annotationJoined) || m.node.newerThan(m.vm.CreationTimestamp.Time)
 }
 
 // approvalFailure says why the pool's certificate requests cannot be approved, or returns "".
@@ -114,17 +125,31 @@ func (a *approver) round(ctx context.Context) (approved bool, err error) {
 		// After one failure the rest waits for the next round, so that a slow tenant holds up no drain for long.
 		if node := requestingNode(request, *guests); node != "" && refusal == nil {
 			var done bool
-			done, refusal = a.approve(ctx, request, node)
+			done, refusal = a.approve(ctx, request, node, (*guests)[node])
 			approved = approved || done
 		}
 	})
 	return approved, cmp.Or(err, refusal)
 }
 
-// approve gives a client certificate only for a Node that does not exist, or a bootstrapper could take over one that runs.
-func (a *approver) approve(ctx context.Context, request *certificatesv1.CertificateSigningRequest, name string) (done bool, err error) {
+// vacate reports whether the tenant has no Node of a guest's name, or else a bootstrapper could take that Node over.
+// It deletes the dead Node of a former VM, which `kubectl delete vm` leaves behind.
+func (a *approver) vacate(ctx context.Context, name string, g guest) (vacant bool, err error) {
+	node, err := a.readNode(ctx, name)
+	if node == nil || err != nil {
+		return err == nil, err
+	}
+	if state := node.state(); state.alive || state.newerThan(g.created) {
+		return false, nil
+	}
+	log.FromContext(ctx).Info("Deleting the Node of a former VM from a tenant", "node", name)
+	err = a.deleteNode(ctx, name)
+	return err == nil, err
+}
+
+func (a *approver) approve(ctx context.Context, request *certificatesv1.CertificateSigningRequest, name string, g guest) (done bool, err error) {
 	if request.Spec.SignerName == certificatesv1.KubeAPIServerClientKubeletSignerName {
-		if node, err := a.readNode(ctx, name); node != nil || err != nil {
+		if vacant, err := a.vacate(ctx, name, g); !vacant {
 			return false, err
 		}
 	}
@@ -162,7 +187,7 @@ func requestingNode(request *certificatesv1.CertificateSigningRequest, guests ma
 	case certificatesv1.KubeAPIServerClientKubeletSignerName:
 		byBootstrapper := spec.Username == openShiftBootstrapper || slices.Contains(spec.Groups, bootstrappersGroup)
 		sound = byBootstrapper && usedOnlyFor(spec.Usages, certificatesv1.UsageClientAuth) && len(asked.DNSNames)+len(asked.IPAddresses) == 0 &&
-			request.CreationTimestamp.After(g.started.Add(-clockSkew))
+			!g.joined && request.CreationTimestamp.After(g.started.Add(-clockSkew))
 	case certificatesv1.KubeletServingSignerName:
 		byNode := spec.Username == asked.Subject.CommonName && slices.Contains(spec.Groups, nodesGroup)
 		sound = byNode && usedOnlyFor(spec.Usages, certificatesv1.UsageServerAuth) &&

@@ -10,8 +10,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
+	virtv1 "kubevirt.io/api/core/v1"
 )
 
 func TestOnlyWhatAGuestsKubeletWouldAskForIsApproved(t *testing.T) {
@@ -57,4 +59,26 @@ func TestOnlyWhatAGuestsKubeletWouldAskForIsApproved(t *testing.T) {
 		r.Spec.Username, r.Spec.Groups = "system:bootstrap:abcdef", []string{bootstrappersGroup}
 	}))
 	require.Empty(t, node(false, func(r *request) { r.CreationTimestamp = metav1.NewTime(started.Add(-time.Hour)) }), "it was made before the VM ran")
+}
+
+func TestOnlyThePoolsOwnRunningVMsAreGuests(t *testing.T) {
+	const own = "pool-0123abcd"
+	guests := func(edit func(*machine)) map[string]guest {
+		m := &machine{vm: &virtv1.VirtualMachine{ObjectMeta: metav1.ObjectMeta{Name: own, UID: "vm"}}, instance: &virtv1.VirtualMachineInstance{}}
+		m.instance.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(m.vm, virtv1.VirtualMachineGroupVersionKind)}
+		m.instance.Status.Conditions = []virtv1.VirtualMachineInstanceCondition{{Type: virtv1.VirtualMachineInstanceReady, Status: corev1.ConditionTrue}}
+		edit(m)
+		a := &approver{tenant: &tenant{pool: "pool"}}
+		a.expect([]*machine{m})
+		return *a.guests.Load()
+	}
+	require.Contains(t, guests(func(*machine) {}), own)
+	for name, edit := range map[string]func(*machine){
+		"a name that Riser did not give": func(m *machine) { m.vm.Name = "master-0" },
+		"another VM's instance":          func(m *machine) { m.vm.UID = "successor" },
+		"no instance":                    func(m *machine) { m.instance = nil },
+		"leaving":                        func(m *machine) { m.stop = &stop{} },
+	} {
+		require.Empty(t, guests(edit), name)
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
 
@@ -51,6 +52,10 @@ func (p *pass) checkBootstrap(ctx context.Context, name v1alpha1.SecretName) (*v
 		secret.Data = map[string][]byte{keyUserdata: data}
 		log.FromContext(ctx).Info("Renewing the copy of a pool's bootstrap data", "namespace", secret.Namespace, "name", secret.Name)
 		err = p.kinds.Client.Update(ctx, secret)
+	}
+	// A refusal, as by a quota, is no error, which would also hold up the pool's drains.
+	if fleet.Refused(err) {
+		return fleet.Problemf(v1alpha1.ReasonSecretInvalid, "The API server refuses the copy of the Secret %s: %s", name, checks.Sentence(err.Error())), nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("writing the Secret %s: %w", secret.Name, err)

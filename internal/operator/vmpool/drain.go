@@ -70,7 +70,7 @@ func (t *tenant) step(ctx context.Context, name string, want task) progress {
 		}
 	}
 	if want.remove {
-		// A Node that stays behind does no harm, so a failure holds up nothing.
+		// A Node that stays behind is dead, and gives way to the next VM of its name, so a failure holds up nothing.
 		logged(t.deleteNode(ctx, name), "Deleting a tenant's Node")
 	}
 	return progress{done: true}

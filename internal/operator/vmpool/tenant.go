@@ -121,12 +121,13 @@ func (p *pass) readTenant(ctx context.Context) (*v1alpha1.Problem, error) {
 		for _, m := range p.machines {
 			m.node = known.nodes[m.vm.Name]
 		}
-		if p.tenant = t; t.approver != nil {
-			t.approver.expect(p.machines)
-		}
+		p.tenant = t
 	case problem == nil:
 		problem = fleet.Problemf(v1alpha1.ReasonTenantUnreachable,
 			"The tenant's Nodes cannot be listed (%s). Check its API server, and the Secret %s.", known.failure, name)
+	}
+	if t.approver != nil {
+		t.approver.expect(p.machines)
 	}
 	return problem, nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -17,6 +18,7 @@ import (
 type nodeObject struct {
 	Metadata struct {
 		Name, ResourceVersion string
+		CreationTimestamp     metav1.Time
 		Annotations           map[string]string
 	}
 	Spec   struct{ Unschedulable bool }
@@ -31,11 +33,16 @@ type nodeState struct {
 	alive, ready bool
 	// cordoned is true for Riser's own cordon.
 	cordoned bool
+	// created is in seconds since 1970.
+	created int64
 }
+
+// newerThan reports whether the Node was made after a VM, and so is not that of a former VM of the same name.
+func (s nodeState) newerThan(vm time.Time) bool { return s.created > vm.Unix() }
 
 func (n *nodeObject) state() nodeState {
 	_, cordoned := n.Metadata.Annotations[annotationCordoned]
-	s := nodeState{cordoned: cordoned}
+	s := nodeState{cordoned: cordoned, created: n.Metadata.CreationTimestamp.Unix()}
 	for _, c := range n.Status.Conditions {
 		if c.Type == string(corev1.NodeReady) {
 			s.alive, s.ready = c.Status != string(corev1.ConditionUnknown), c.Status == string(corev1.ConditionTrue)

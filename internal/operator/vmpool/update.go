@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -38,19 +39,15 @@ func (p *pass) meetsTemplate(ctx context.Context, m *machine) (bool, error) {
 	return templateHash(&former) == m.vm.Labels[labelTemplate], nil
 }
 
-// update brings a VM that is not to be replaced in line with its pool. KubeVirt applies that from the VM's next start.
+// update records that a VM has joined, and brings one that is not to be replaced in line with its pool.
 func (p *pass) update(ctx context.Context, m *machine) error {
-	if m.outdated || m.vm.Spec.Template == nil {
-		return nil
+	before := m.vm.DeepCopy()
+	if tenant := p.pool.Spec.Tenant; tenant != nil && tenant.ApproveCertificates && m.joined() {
+		metav1.SetMetaDataAnnotation(&m.vm.ObjectMeta, annotationJoined, "true")
 	}
-	before, spec, template := m.vm.DeepCopy(), &p.pool.Spec, m.vm.Spec.Template
-	setMigration(template, spec)
-	if current := templateHash(&spec.VMTemplate); m.vm.Labels[labelTemplate] != current {
-		m.vm.Labels[labelTemplate], template.Spec.NodeSelector = current, maps.Clone(spec.NodeSelector)
-		template.Spec.Domain.Devices.HostDevices = nil
-		addHostDevices(&template.Spec.Domain.Devices, spec.HostDevices)
+	if !m.outdated && m.vm.Spec.Template != nil {
+		p.followPool(m)
 	}
-	p.setBootstrap(m.vm)
 	if equality.Semantic.DeepEqual(before, m.vm) {
 		return nil
 	}
@@ -58,6 +55,18 @@ func (p *pass) update(ctx context.Context, m *machine) error {
 		return fmt.Errorf("updating VM %s: %w", m.vm.Name, err)
 	}
 	return nil
+}
+
+// followPool gives a VM what its pool has changed without replacing it. KubeVirt applies that from the VM's next start.
+func (p *pass) followPool(m *machine) {
+	spec, template := &p.pool.Spec, m.vm.Spec.Template
+	setMigration(template, spec)
+	if current := templateHash(&spec.VMTemplate); m.vm.Labels[labelTemplate] != current {
+		m.vm.Labels[labelTemplate], template.Spec.NodeSelector = current, maps.Clone(spec.NodeSelector)
+		template.Spec.Domain.Devices.HostDevices = nil
+		addHostDevices(&template.Spec.Domain.Devices, spec.HostDevices)
+	}
+	p.setBootstrap(m.vm)
 }
 
 func bootstrapSecret(instance *virtv1.VirtualMachineInstanceSpec) *corev1.LocalObjectReference {
