@@ -22,6 +22,8 @@ type GPU struct {
 	OwnsVFs bool
 	// Pending is the setting, if any, that the GPU's next reset would change.
 	Pending Setting
+	// UnbindObstacle says why the driver's other GPUs would be of no use once it has let go of this one, and the way out.
+	UnbindObstacle string
 }
 
 // SetGPU puts what a vendor's driver says on f, and gives f its slices.

@@ -18,6 +18,8 @@ type Traits struct {
 	Fabric string
 	// UnusableDrivers are kernel drivers that bind the vendor's GPUs, and are of no use to containers.
 	UnusableDrivers []string
+	// StallingDriver is the vendor's kernel driver, if that stops the work on all its GPUs when it lets go of one.
+	StallingDriver string
 	// UsesHostPaths is true if a policy's hostPaths say where the driver's files are.
 	UsesHostPaths bool
 	// VFDriver is the vendor's driver, if any, that makes a GPU's VFs as it loads and takes no write to sriov_numvfs.

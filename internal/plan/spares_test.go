@@ -20,3 +20,18 @@ func TestAMemoryModeThatTheDriverCannotReloadForDrainsNothing(t *testing.T) {
 	require.Nil(t, p.Change)
 	require.Len(t, offered(p)["x"], 5)
 }
+
+func TestNoGPULeavesADriverWhoseOtherGPUsWouldBeLockedOutForGood(t *testing.T) {
+	hardware := simhost.AMDServer(simhost.MI210(2)...)
+	hardware.AMDDriver.LocksKFD = true
+	n := start(t, hardware)
+	n.want(policy("p", gpus("x", ""))).settle()
+	vm := onInstinct0("vm", "mode: VFIO")
+	p := n.want(policy("p", vm, gpus("x", ""))).settle()
+	requireProblem(t, p, v1alpha1.ReasonUnsupportedDevice, "newer amdgpu")
+	require.Empty(t, p.Steps)
+	require.Len(t, offered(p)["x"], 2)
+
+	p = n.want(policy("p", vm, gpus("other", "mode: VFIO"))).finish()
+	require.Equal(t, map[string][]string{"vm": {instinct0}, "other": {instinct1}}, offered(p))
+}

@@ -98,6 +98,7 @@ func changeGuards() []guard {
 		name: "a memory mode affects the whole hive",
 		edits: []edit{
 			{"plan/diff/steps.go", `fromHost = append(n.Peers(f), f)`, `fromHost = append(fromHost, f)`},
+			{"plan/diff/steps.go", `range n.StalledBy(step.Function)`, `range n.StalledBy(step.Function)[:0]`},
 			{"device/amd/apply.go", `if i != own && !slices`, `if false && !slices`},
 		},
 		history: append(hold(one(wait, instinct, follower), user(1, 0, follower, inContainer)), change(one(wait, nps4, follower))...),

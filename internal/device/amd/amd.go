@@ -40,6 +40,7 @@ var traits = device.Traits{
 		Scope: device.ScopeCard, Timeout: device.ResetTimeout, Failure: v1alpha1.ReasonPartitionFailed,
 	}},
 	Fabric:          "XGMI hive",
+	StallingDriver:  driverName,
 	Software:        device.Software{DRADriver: "gpu.amd.com", Resources: regexp.MustCompile(`^amd\.com/(v?gpu|[sdtqc]px_)`)},
 	CompleteCapture: completeCapture,
 	VFDriver: &device.VFDriver{

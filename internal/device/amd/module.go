@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/gpu"
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/host"
@@ -27,7 +26,7 @@ type reloader func(ctx context.Context, m host.Machine, addresses []string) erro
 
 // chooseReload returns a way to reload a hive that brings all its GPUs back, or says why there is none.
 func chooseReload(r host.Reader, addresses []string) (reloader, error) {
-	if !sparesRunOut(r, len(addresses)) {
+	if !readAge(r).cannotRebind(r, len(addresses)) {
 		return rebind, nil
 	}
 	if obstacle := moduleObstacle(r, addresses); obstacle != "" {
@@ -38,7 +37,7 @@ func chooseReload(r host.Reader, addresses []string) (reloader, error) {
 
 // moduleObstacle says why the module cannot be reloaded once a hive is drained, and the way out, or returns "".
 func moduleObstacle(r host.Reader, hive []string) string {
-	const why = "this amdgpu cannot bind so many GPUs a second time unless the module is reloaded"
+	const why = "this amdgpu cannot take the GPUs back unless the module is reloaded"
 	bound, err := boundAddresses(r)
 	if err != nil {
 		return fmt.Sprintf("%s, and Riser failed in %v", why, err)
@@ -64,43 +63,16 @@ func (s *session) reloadObstacle(c *card, cards []*card, busy []string) string {
 			hive = append(hive, other.address)
 		}
 	}
-	if !tooFewSpares(s.site.Reader, len(hive)) || !s.keepsSpares() {
+	if !s.age.cannotRebind(s.site.Reader, len(hive)) {
 		return ""
 	}
 	return moduleObstacle(s.site.Reader, append(hive, busy...))
 }
 
-// Prepare implements device.Preparer. It sees to it that amdgpu has the spares for a GPU that comes back to it.
-func (s *session) Prepare(ctx context.Context, step device.Step) error {
-	if toDriver := step.Value == driverName || step.Value == device.DriverDefault; step.Setting != device.SettingDriver || !toDriver {
-		return nil
-	}
-	m := s.site.Machine
-	// A GPU that is off the driver does not tell whether it takes spares, so all of its model count as coming.
-	absent := slices.DeleteFunc(readGPUs(m), func(f *device.Function) bool { return f.DeviceID != step.Function.DeviceID || f.Driver == driverName })
-	if !sparesRunOut(m, len(absent)) {
-		return nil
-	}
-	select {
-	case s.driverLock <- struct{}{}:
-		defer func() { <-s.driverLock }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	switch {
-	case takenSpares(m) > 0 && moduleObstacle(m, nil) == "":
-		// No GPU is on the driver, so a reload takes none out of service, and frees every spare.
-		return reloadModule(ctx, m, nil)
-	case tooFewSpares(m, 1) && !onDriver(m, step.Function.Address):
-		return fmt.Errorf("%w: this amdgpu can bind only %d GPUs each time that it is loaded, and Riser cannot reload it now. "+
-			"Reboot the node. A newer amdgpu has no such limit", device.ErrNeedsReboot, maxSpares/sparesPerGPU)
-	default:
-		return nil
-	}
-}
-
 // sparesRunOut reports whether binding so many GPUs again would fail.
-func sparesRunOut(r host.Reader, gpus int) bool { return tooFewSpares(r, gpus) && keepsSpares(r) }
+func sparesRunOut(r host.Reader, gpus int) bool {
+	return tooFewSpares(r, gpus) && readAge(r).keepsSpares
+}
 
 func tooFewSpares(r host.Reader, gpus int) bool { return takenSpares(r)+gpus*sparesPerGPU > maxSpares }
 
@@ -109,11 +81,27 @@ func takenSpares(r host.Reader) int {
 	return len(taken)
 }
 
-// keepsSpares reports whether amdgpu is an older one, which gives no spare back until it is unloaded.
-// Such a driver is known by its lack of the function for that.
-func keepsSpares(r host.Reader) bool {
+// age is what an older amdgpu cannot do until it is unloaded.
+type age struct {
+	// keepsSpares is true if it gives no spare back, and locksKFD if no process can open /dev/kfd once it has let go of a GPU.
+	keepsSpares, locksKFD bool
+}
+
+// readAge knows an older amdgpu by its lack of the functions that came with each cure.
+func readAge(r host.Reader) age {
 	symbols, _ := host.Attribute(r, "/proc/kallsyms") // A kernel need not have it.
-	return strings.Contains(symbols, "amdgpu_xcp_drm_dev_alloc") && !strings.Contains(symbols, "amdgpu_xcp_drm_dev_free")
+	predates := func(cure, always string) bool {
+		return strings.Contains(symbols, always) && !strings.Contains(symbols, cure)
+	}
+	return age{
+		keepsSpares: predates("amdgpu_xcp_drm_dev_free", "amdgpu_xcp_drm_dev_alloc"),
+		locksKFD:    predates("kgd2kfd_teardown_processes", "kgd2kfd_suspend"),
+	}
+}
+
+// cannotRebind reports whether so many GPUs would be of no use if the driver let go of them and took them again.
+func (a age) cannotRebind(r host.Reader, gpus int) bool {
+	return a.locksKFD || a.keepsSpares && tooFewSpares(r, gpus)
 }
 
 // isHostModule reports whether the loaded amdgpu is the module that the node's modprobe finds, and was not
@@ -141,13 +129,16 @@ func outOfTree(r host.Reader) bool {
 	return strings.Contains(host.Text(r, moduleDir+"taint"), "O")
 }
 
-// reloadModule is for GPUs that are all that amdgpu has. If it fails or is cut short, loadOwnDriver loads the module.
+// reloadModule is for idle GPUs that are all that amdgpu has. If it fails or is cut short, loadOwnDriver loads the module.
 func reloadModule(ctx context.Context, m host.Machine, addresses []string) error {
 	if err := m.Files().WriteFile(loadOwnDriverFile, nil, 0o644); err != nil {
 		return err
 	}
 	if err := m.UnloadModule(driverName); err != nil {
 		return fmt.Errorf("unloading the module: %w. End the processes that have %s open", err, kfdFile)
+	}
+	if err := m.Files().Remove(lockedFile); err != nil {
+		return err
 	}
 	if err := m.LoadModule(ctx, driverName); err != nil {
 		return fmt.Errorf("loading the module: %w. %s", err, pci.SeeKernelLog)

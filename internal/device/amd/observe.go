@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/pci"
@@ -43,6 +42,9 @@ func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journal
 	if goal.Driver.Managed() && found.Driver.Ready && !s.site.Reader.Exists(gimDir) && !outOfTree(s.site.Reader) {
 		found.Driver.Ready, found.Driver.Message = false, "the kernel's own amdgpu is loaded, and KMM has yet to replace it. If this lasts, see KMM's worker pod on the node"
 	}
+	if why := s.lockMessage(); why != "" {
+		found.Driver.Ready, found.Driver.Message = false, why
+	}
 	if !found.Driver.Ready {
 		s.stamp = ""
 		return found.Observation
@@ -60,9 +62,11 @@ func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journal
 	// KFD rebuilds the nodes of all GPUs when one changes, so what is missing meanwhile proves nothing.
 	_, begunSince := s.activity()
 	unsettled := len(changing) > 0 || begun != begunSince || s.topology.err != nil
+	unbindObstacle := s.unbindObstacle()
 	for _, c := range cards {
 		s.addCard(found, c, cards, unsettled)
 		if gpu := found.described[c.address]; gpu != nil {
+			gpu.UnbindObstacle = unbindObstacle
 			gpu.AMD.AbsentPeers = absentPeers(c, gpus, slices.Concat(reloaded, changing))
 			gpu.AMD.ReloadObstacle = s.reloadObstacle(c, cards, slices.Concat(reloaded, changing))
 			if requestPending(s.site.Reader, c.address, c.memory) {
@@ -120,7 +124,7 @@ func (s *session) refreshTopology(cards []*card) {
 	}
 	if string(stamp) != s.stamp || s.topology.err != nil {
 		s.stamp, s.topology = string(stamp), readTopology(s.site.Reader)
-		s.keepsSpares = sync.OnceValue(func() bool { return keepsSpares(s.site.Reader) })
+		s.age = readAge(s.site.Reader)
 	}
 }
 

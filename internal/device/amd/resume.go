@@ -16,8 +16,8 @@ import (
 // With no policy left, the try that follows lastBackoff is the last.
 const minBackoff, lastBackoff, maxBackoff = time.Second, 4 * time.Second, 5 * time.Minute
 
-// resume does what earlier steps have left to do. What has failed before is tried in the background: a broken
-// GPU can take long to refuse its driver, and a scan that waited would count all the other GPUs as unhealthy.
+// resume does what earlier steps have left to do. A reload of the module, and what has failed before, are tried in the
+// background: a broken GPU can take long to refuse its driver, and a scan that waited would count all the other GPUs as unhealthy.
 func (s *session) resume(ctx context.Context, gpus []*device.Function, goal device.HostGoal) {
 	select {
 	case s.driverLock <- struct{}{}:
@@ -25,7 +25,7 @@ func (s *session) resume(ctx context.Context, gpus []*device.Function, goal devi
 		return
 	}
 	switch {
-	case s.backoff.Get(driverName) == 0:
+	case s.backoff.Get(driverName) == 0 && !s.unlockIsDue():
 		s.finish(ctx, gpus, goal)
 	case !s.backoff.IsInBackOffSinceUpdate(driverName, time.Now()):
 		go func() {
@@ -57,6 +57,9 @@ func (s *session) finish(ctx context.Context, gpus []*device.Function, goal devi
 	if ownDriver && m.Exists(loadOwnDriverFile) && !m.Exists(savedFirmwareIndex) {
 		err = cmp.Or(err, loadOwnDriver(ctx, m))
 	}
+	if s.unlockIsDue() {
+		err = cmp.Or(err, s.unlock(ctx))
+	}
 	forgetMetRequests(m)
 
 	switch {
@@ -74,7 +77,7 @@ func (s *session) finish(ctx context.Context, gpus []*device.Function, goal devi
 // giveUp ends the tries for good, as no policy asks for the GPUs. The caller holds driverLock.
 func (s *session) giveUp(cause error) {
 	files := s.site.Machine.Files()
-	if errors.Join(files.Remove(loadOwnDriverFile), files.Remove(reloadFile)) != nil {
+	if errors.Join(files.Remove(loadOwnDriverFile), files.Remove(reloadFile), files.Remove(lockedFile)) != nil {
 		s.retryLater()
 		return
 	}

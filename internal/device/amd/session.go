@@ -3,6 +3,7 @@ package amd
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,20 +34,24 @@ type session struct {
 	sealed atomic.Bool
 	// changing has the GPUs that this session's steps change, and released those that other steps do.
 	changing, released gpu.Busy
+	// leaving has as its keys the addresses of the GPUs whose steps lock KFD, and unlocking is true during the reload for that.
+	leaving   sync.Map
+	unlocking atomic.Bool
 
 	// The fields below belong to the running scan.
 	last     device.Observation
 	topology topology
 	stamp    string
 	ids      partitionIDs
-	// keepsSpares is asked once for each topology, since the kernel's list of symbols takes megabytes.
-	keepsSpares func() bool
+	// age is read once for each topology, since the kernel's list of symbols takes megabytes.
+	age age
 }
 
 // EnsureHost implements device.Session.
 func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal device.HostGoal) {
 	s.sealed.Store(goal.SealedEtc)
 	s.ids.store(s.site.Machine, goal.Use)
+	forgetLock(s.site.Machine)
 	// Resuming could bind a GPU that a step has just unbound.
 	if !goal.Driver.Changing() && s.released.Now().Running == 0 {
 		s.resume(ctx, gpus, goal)
@@ -89,7 +94,17 @@ func (s *session) boundSinceInventory(gpus []*device.Function) bool {
 }
 
 // Release implements device.Session.
-func (s *session) Release(addresses ...string) (resume func()) { return s.released.Add(addresses...) }
+func (s *session) Release(addresses ...string) (resume func()) {
+	done := s.released.Add(addresses...)
+	return func() {
+		for _, address := range addresses {
+			if _, left := s.leaving.LoadAndDelete(address); left {
+				s.retrySoon() // The reload waits a moment, as the next GPU may be about to leave.
+			}
+		}
+		done()
+	}
+}
 
 // Close implements device.Session.
 func (s *session) Close() error {

@@ -36,6 +36,8 @@ func Bind(m host.Machine, address, driver string) error {
 // BindHostDriver takes a step that binds a function to a host driver, and leaves no override.
 func BindHostDriver(m host.Machine, step device.Step) error {
 	switch address := step.Function.Address; {
+	case boundSincePlan(m, step):
+		return SetOverride(m, address, "")
 	case step.Value != device.DriverDefault:
 		if err := Bind(m, address, step.Value); err != nil {
 			return err
@@ -47,6 +49,16 @@ func BindHostDriver(m host.Machine, step device.Step) error {
 	default:
 		return probe(m, address, device.IsHostDriver)
 	}
+}
+
+// boundSincePlan reports whether a GPU that had no driver has got the wanted one meanwhile, as when its module was being
+// loaded. The step has drained nothing for an unbind, which can stop the jobs on the driver's other GPUs.
+func boundSincePlan(r host.Reader, step device.Step) bool {
+	if !step.Function.IsWholeGPU() || step.Function.Driver != "" {
+		return false
+	}
+	bound, _ := host.LinkName(r, Path(step.Function.Address, "driver")) // The bind meets the same error.
+	return bound == step.Value || step.Value == device.DriverDefault && device.IsHostDriver(bound)
 }
 
 func probe(m host.Machine, address string, wanted func(driver string) bool) error {

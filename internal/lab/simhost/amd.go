@@ -41,10 +41,15 @@ type AMDDriver struct {
 	// FewMinors leaves DRM the 64 minors of Linux before 6.12, which is one too few for a console
 	// and eight GPUs of eight partitions.
 	FewMinors bool
-	// KeepsSpares is a driver without amdgpu_xcp_drm_dev_free, which gives no spare DRM device back until
-	// it is unloaded.
+	// LocksKFD is a driver without kgd2kfd_teardown_processes. Once it has let go of a GPU, no process
+	// can open /dev/kfd until it is unloaded.
+	LocksKFD bool
+	// KeepsSpares is a still older driver, without amdgpu_xcp_drm_dev_free. It locks KFD too, and gives no
+	// spare DRM device back until it is unloaded.
 	KeepsSpares bool
 }
+
+func (d AMDDriver) locksKFD() bool { return d.LocksKFD || d.KeepsSpares }
 
 // amdModule is the state of amdgpu while it is loaded.
 type amdModule struct {
@@ -53,6 +58,8 @@ type amdModule struct {
 	generation int
 	// kept are the spares of GPUs that have been unbound, under KeepsSpares.
 	kept []int
+	// kfdLocked is true once a driver that locks KFD has let go of a GPU.
+	kfdLocked bool
 }
 
 // maxSpares is how many spare DRM devices amdgpu can have.
@@ -204,10 +211,15 @@ func (k *kernel) loadAMDGPU(version string) error {
 	return nil
 }
 
+// kfdUsers returns the processes that have /dev/kfd open. Every amdgpu stops their queues when it lets go
+// of any GPU, and does not start them again.
+func (k *kernel) kfdUsers() []*Process {
+	return slices.DeleteFunc(slices.Clone(k.processes), func(p *Process) bool { return !slices.Contains(p.files, kfdFile) })
+}
+
 func (k *kernel) unloadAMDGPU() error {
 	gpus := slices.DeleteFunc(k.sortedFunctions(), func(f *function) bool { return !f.onAMDGPU() })
-	if slices.ContainsFunc(gpus, func(f *function) bool { return len(k.holders(f)) > 0 }) ||
-		slices.ContainsFunc(k.processes, func(p *Process) bool { return slices.Contains(p.files, kfdFile) }) {
+	if slices.ContainsFunc(gpus, func(f *function) bool { return len(k.holders(f)) > 0 }) || len(k.kfdUsers()) > 0 {
 		return fmt.Errorf("module amdgpu is in use: %w", syscall.EBUSY)
 	}
 	for _, f := range gpus {

@@ -30,7 +30,10 @@ func (k *kernel) renderAMD(t tree, functions []*function) {
 	t.link("sys/class/kfd/kfd", kfdDir)
 	t.attribute(kfdGeneration, 1+k.amd.generation)
 	t.file(kfdDir+"/topology/nodes/0/properties", "cpu_cores_count 96\nsimd_count 0\nlocation_id 0\ndomain 0\ndrm_render_minor 0\n")
-	symbols := "ffffffffc0a1b010 T amdgpu_xcp_drm_dev_alloc\t[amdxcp]\n"
+	symbols := "ffffffffc0d4e2f0 t kgd2kfd_suspend\t[amdgpu]\nffffffffc0a1b010 T amdgpu_xcp_drm_dev_alloc\t[amdxcp]\n"
+	if !k.hardware.AMDDriver.locksKFD() {
+		symbols += "ffffffffc0d4f8c0 t kgd2kfd_teardown_processes\t[amdgpu]\n"
+	}
 	if !k.hardware.AMDDriver.KeepsSpares {
 		symbols += "ffffffffc0a1b1a0 T amdgpu_xcp_drm_dev_free\t[amdxcp]\n"
 	}

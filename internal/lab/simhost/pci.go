@@ -104,6 +104,9 @@ func (k *kernel) detach(f *function) error {
 	if f.madeUpGroup {
 		f.group, f.madeUpGroup = -1, false
 	}
+	if was == amdgpuDriver && f.AMDGPU != nil && k.hardware.AMDDriver.locksKFD() {
+		k.amd.kfdLocked = true
+	}
 	k.detachAMD(f)
 	f.link, f.minors, f.vgpus, k.announce = nil, nil, nil, true
 	return nil

@@ -77,6 +77,8 @@ func (p *Process) Open(path string) error {
 		switch {
 		case p.host.shown[strings.TrimPrefix(path, "/")].kind != deviceFile && !p.host.hasMadeDevice(path):
 			return &fs.PathError{Op: "open", Path: path, Err: syscall.ENOENT}
+		case path == kfdFile && k.amd.kfdLocked:
+			return &fs.PathError{Op: "open", Path: path, Err: syscall.EINVAL}
 		case k.lockedForUnbind(path):
 			return &fs.PathError{Op: "open", Path: path, Err: syscall.ENODEV}
 		case notGroup == nil && k.groupHolder(group) != nil:

@@ -243,5 +243,8 @@ func (k *kernel) disturbedBy(w Write) []*Process {
 	for _, f := range affected {
 		disturbed = append(disturbed, k.holders(f)...)
 	}
+	if w.Op == OpUnbind && slices.ContainsFunc(affected, (*function).onAMDGPU) {
+		disturbed = append(disturbed, slices.DeleteFunc(k.kfdUsers(), func(p *Process) bool { return slices.Contains(disturbed, p) })...)
+	}
 	return disturbed
 }

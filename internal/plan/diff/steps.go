@@ -120,6 +120,7 @@ func (w *walker) addSteps(f *device.Function, want device.Want) {
 			}
 		}
 		step.Affects, step.TakesFromHost = reach(n, step)
+		step.Affects = append(step.Affects, stalled(n, step)...)
 		w.path.Steps = append(w.path.Steps, step)
 	}
 }
@@ -213,6 +214,20 @@ func reach(n *model.Node, step device.Step) (affects, fromHost []*device.Functio
 	default:
 		return f.WithParts(), f.WithVFs()
 	}
+}
+
+// stalled returns the functions beyond a step's reach whose work would stop all the same, because the step has
+// their driver let go of a GPU. A step on a whole fabric does so too.
+func stalled(n *model.Node, step device.Step) (functions []*device.Function) {
+	if !step.Unbinds() && step.Spec.Scope != device.ScopeFabric {
+		return nil
+	}
+	for _, gpu := range n.StalledBy(step.Function) {
+		if !slices.Contains(step.Affects, gpu) {
+			functions = append(functions, gpu.WithParts()...)
+		}
+	}
+	return functions
 }
 
 // isUnit reports whether f is on offer, or allocated, under anyone's name.

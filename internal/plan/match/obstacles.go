@@ -3,6 +3,7 @@ package match
 import (
 	"cmp"
 	"math"
+	"slices"
 	"strings"
 
 	"riser.io/riser/api/v1alpha1"
@@ -73,7 +74,18 @@ func (a assigner) vfioObstacle(e *entry, f *device.Function) *v1alpha1.Problem {
 			"%s cannot be bound to vfio-pci: it shares IOMMU group %d with %s, which %s. Enable ACS in the firmware, or move the card to another slot.",
 			f, *f.IOMMUGroup, sibling, why))
 	}
+	if f.GPU != nil && f.GPU.UnbindObstacle != "" && slices.ContainsFunc(a.node.StalledBy(f), a.staysOnHost) {
+		return new(model.Problem(v1alpha1.ReasonUnsupportedDevice, "%s cannot be bound to vfio-pci while other GPUs stay on %s: %s.", f, f.Driver, f.GPU.UnbindObstacle))
+	}
 	return nil
+}
+
+// staysOnHost reports whether no pool passes a GPU through, be it one that has had its turn or a later one.
+func (a assigner) staysOnHost(gpu *device.Function) bool {
+	if owner := a.owner(gpu); owner != nil {
+		return !owner.Mode.Passthrough()
+	}
+	return !slices.ContainsFunc(a.builder.entries, func(e *entry) bool { return e.Mode.Passthrough() && slices.Contains(a.candidates(e), gpu) })
 }
 
 // noIOMMUModeObstacle says why a pool that would do without an IOMMU cannot.

@@ -73,6 +73,14 @@ func (n *Node) Driven(vendor v1alpha1.Vendor) []*device.Function {
 	})
 }
 
+// StalledBy returns the other GPUs whose work stops when their driver lets go of a GPU.
+func (n *Node) StalledBy(f *device.Function) []*device.Function {
+	if !f.IsWholeGPU() || f.Driver == "" || f.Driver != n.Vendors.TraitsOf(f).StallingDriver {
+		return nil
+	}
+	return slices.DeleteFunc(except(f, n.Inventory.Devices), func(dev *device.Function) bool { return dev.Driver != f.Driver })
+}
+
 // AwaitsDriver reports whether an offer is for a GPU or a slice that cannot be seen until its driver is back.
 func (n *Node) AwaitsDriver(offer Offer) bool {
 	dev := n.ByAddress[offer.Ref.Device()]

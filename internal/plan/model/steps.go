@@ -33,10 +33,15 @@ func Unsettled(steps []device.Step) sets.Set[device.Ref] {
 	refs := sets.New[device.Ref]()
 	for _, step := range steps {
 		for _, f := range step.Affects {
-			if f.Whole() == step.Function || f == step.Function || step.Setting == device.SettingDriver {
+			goesWithDriver := step.Setting == device.SettingDriver && (f.Parent == step.Function || shareGroup(f, step.Function))
+			if f.Whole() == step.Function || f == step.Function || goesWithDriver {
 				refs.Insert(f.Ref())
 			}
 		}
 	}
 	return refs
+}
+
+func shareGroup(a, b *device.Function) bool {
+	return a.IOMMUGroup != nil && b.IOMMUGroup != nil && *a.IOMMUGroup == *b.IOMMUGroup
 }
