@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/cdi"
@@ -180,4 +181,19 @@ func TestAFunctionThatCannotBeReadInTimeHasAnUnknownHolder(t *testing.T) {
 	found := holders.NewProcessFinder(machine, family.Vendors()).Find([]*device.Function{&gpu, &nic})
 	require.Len(t, found, 1)
 	require.Contains(t, found[gpu.Address][0].Description, "an unknown holder")
+}
+
+// Multus asks once for each pod that starts, so a burst of pods uses up what the kubelet allows.
+func TestTheKubeletsRateLimitIsWaitedOut(t *testing.T) {
+	n := start(t)
+	conn, err := n.Files().Connect(kubelet.Dir + "/pod-resources/kubelet.sock")
+	require.NoError(t, err)
+	defer conn.Close()
+	other := podresources.NewPodResourcesListerClient(conn)
+	for range 3 {
+		for calls, err := 0, error(nil); err == nil && calls < 100; calls++ {
+			_, err = other.List(t.Context(), &podresources.ListPodResourcesRequest{})
+		}
+		require.Empty(t, n.usage(t).Unknown)
+	}
 }

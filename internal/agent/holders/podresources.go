@@ -7,8 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"riser.io/riser/api/v1alpha1"
@@ -17,6 +20,12 @@ import (
 )
 
 const kubeletTimeout = 10 * time.Second
+
+// rateLimitBackoff lasts about a second. The kubelet takes ten calls at once and a hundred a second from all
+// its clients together, and Multus makes one for each pod that starts.
+var rateLimitBackoff = wait.Backoff{Duration: 25 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 6}
+
+func isRateLimited(err error) bool { return status.Code(err) == codes.ResourceExhausted }
 
 // kubeletState is what the kubelet has said, by its own device IDs.
 type kubeletState struct {
@@ -50,11 +59,14 @@ func askKubelet(ctx context.Context, root *host.Root, kubeletDir string) (*kubel
 	defer cancel()
 
 	client := podresources.NewPodResourcesListerClient(conn)
-	pods, err := client.List(ctx, &podresources.ListPodResourcesRequest{})
+	var pods *podresources.ListPodResourcesResponse
 	var allocatable *podresources.AllocatableResourcesResponse
-	if err == nil {
-		allocatable, err = client.GetAllocatableResources(ctx, &podresources.AllocatableResourcesRequest{})
-	}
+	err = retry.OnError(rateLimitBackoff, isRateLimited, func() (err error) {
+		if pods, err = client.List(ctx, &podresources.ListPodResourcesRequest{}); err == nil {
+			allocatable, err = client.GetAllocatableResources(ctx, &podresources.AllocatableResourcesRequest{})
+		}
+		return err
+	})
 	if err != nil {
 		// The code alone keeps the message the same from one try to the next.
 		return nil, fmt.Errorf("%s does not answer (%s)", socket, status.Code(err))

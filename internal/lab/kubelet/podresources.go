@@ -6,7 +6,10 @@ import (
 	"slices"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/flowcontrol"
 	podresourcesapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 )
 
@@ -23,7 +26,7 @@ func (k *Kubelet) servePodResources(ctx context.Context, run *instance) error {
 	if err != nil {
 		return err
 	}
-	server := grpc.NewServer()
+	server := grpc.NewServer(grpc.UnaryInterceptor(rateLimit()))
 	podresourcesapi.RegisterPodResourcesListerServer(server, &podResources{kubelet: k, devices: run.devices})
 	go server.Serve(listener) //nolint:errcheck // It ends when the server is stopped.
 	run.tasks.Go(func() {
@@ -31,6 +34,18 @@ func (k *Kubelet) servePodResources(ctx context.Context, run *instance) error {
 		server.Stop()
 	})
 	return nil
+}
+
+// rateLimit refuses the calls that the kubelet does. All of a node's clients share the one allowance.
+func rateLimit() grpc.UnaryServerInterceptor {
+	const perSecond, burst = 100, 10
+	allowance := flowcontrol.NewTokenBucketRateLimiter(perSecond, burst)
+	return func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+		if !allowance.TryAccept() {
+			return nil, status.Error(codes.ResourceExhausted, "rejected by rate limit")
+		}
+		return handle(ctx, request)
+	}
 }
 
 // List gives no pods, and no error, between a start and the API server's first answer.
