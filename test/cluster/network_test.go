@@ -7,6 +7,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -105,6 +106,23 @@ func TestTheWebhooksOutageBlocksOnlyPodsWithRisersNetworks(t *testing.T) {
 	require.ErrorContains(t, admitted(), "networks.riser.io")
 	require.ErrorContains(t, create(byDefaultOn("default/"+s.ID)), "networks.riser.io")
 	require.NoError(t, create(byDefaultOn(s.ID)), "that is a network of Multus's namespace")
+	var many []string
+	for i := range 1000 {
+		many = append(many, fmt.Sprintf(`{"name": "network-%[1]d", "namespace": "namespace-%[1]d"}`, i))
+	}
+	for annotation, risers := range map[string]bool{
+		`[{"name": "NAME"}]`: true,
+		`[{"name": "macvlan", "namespace": "other"}, {"Namespace": "default", "Name": "NAME"}]`: true,
+		`[{"cni-args": {"namespace": "other", "a": {"name": "b"}}, "name": "NAME"}]`:            true,
+		`[{"name": "NAME", "namespace": "other"}, {"name": "macvlan"}]`:                         false,
+		`[{"name": "macvlan", "cni-args": {"name": "NAME"}}]`:                                   false,
+		`other/NAME, macvlan@NAME`:          false,
+		`[oops`:                             false,
+		"[" + strings.Join(many, ",") + "]": false,
+	} {
+		err := create(attaching(strings.ReplaceAll(annotation, "NAME", s.ID)))
+		assert.Equal(t, risers, err != nil, "%.100s: %.300v", annotation, err)
+	}
 
 	t.Log("a certificate that is lost is made anew")
 	s.Patch(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace, Name: "riser-webhook"}}, "{data: null}")

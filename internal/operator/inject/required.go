@@ -30,17 +30,27 @@ const (
 	networksPerWebhook = 250
 )
 
+// CEL cannot parse JSON, so these patterns take the annotation's JSON form apart.
+const (
+	// jsonContent is what stands within an object, with other objects up to three deep, as under cni-args.
+	jsonContent = `(?:[^{}]|\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\})*`
+	jsonObject  = `\{` + jsonContent + `\}`
+	// These two match an object up to the end of one of its own fields, short of the closing quote.
+	jsonToName      = `(?i)^\{` + jsonContent + `"name"\s*:\s*"[^"]*`
+	jsonToNamespace = `(?i)^\{` + jsonContent + `"namespace"\s*:\s*"[^"]*`
+)
+
 // attachesTo is true of a pod whose annotations name one of a set of networks, each as "namespace/name". A source
-// is an annotation, and the namespace of the networks that it names without one.
-// CEL cannot parse JSON, so in that form each name is tried with each namespace.
+// is an annotation, and the namespace of the networks that it names without one. The API server refuses any pod
+// for which the expression fails or costs too much, so nothing in it can fail, and its cost is linear.
 const attachesTo = `[["` + annotationNetworks + `", string(request.namespace)], ["` + annotationDefaultNetwork + `", %q]].exists(source,
   [object.metadata.?annotations[?source[0]].orValue("").trim()].exists(text,
   (text.startsWith("[")
-    ? [text.findAll('(?i)"name"\\s*:\\s*"[^"]+"').map(field, field.split('"')[3])].map(names,
-        [text.findAll('(?i)"namespace"\\s*:\\s*"[^"]+"').map(field, field.split('"')[3])].map(spaces,
-          (size(spaces) < size(names) ? spaces + [source[1]] : spaces).map(space, names.map(name, space + "/" + name)))[0])[0]
-    : [text.split(",").map(item, item.split("@")[0].replace(" ", "").trim()).map(name, name.contains("/") ? name : source[1] + "/" + name)]
-  ).exists(keys, keys.exists(key, key in %s))))`
+    ? text.findAll(r'` + jsonObject + `').map(item,
+        item.find(r'` + jsonToNamespace + `').find('[^"]*$').trim() + "/" +
+        item.find(r'` + jsonToName + `').find('[^"]*$').trim()).map(key, key.startsWith("/") ? source[1] + key : key)
+    : text.split(",").map(item, item.split("@")[0].replace(" ", "").trim()).map(name, name.contains("/") ? name : source[1] + "/" + name)
+  ).exists(key, key in %s)))`
 
 // requiredWebhooks adds entries to the configuration that must not fail, for the pods on Riser's networks alone.
 // So an outage refuses those, which would lack their devices, and no others.
