@@ -60,8 +60,14 @@ func (f *Function) HasParts(found *Parts) bool {
 }
 
 // Is reports whether a VF is as it was found. A VF that had no address may have any but Riser's,
-// since many cards report the address that the VF's driver has picked at random.
+// since many cards report the address that the VF's driver has picked at random. What is unknown sets no VF apart.
 func (vf VFState) Is(found host.VFSettings) bool {
+	if vf.Unknown {
+		return true
+	}
+	if found.Unknown {
+		return !vf.RisersAddress
+	}
 	now := vf.VFSettings
 	if !vf.RisersAddress {
 		if found.MAC == "" {

@@ -45,7 +45,7 @@ type Link struct {
 
 // VFSettings are what `ip link set CARD vf INDEX` sets. Their JSON is a stored format.
 type VFSettings struct {
-	// MAC, NodeGUID and PortGUID are empty while they are all zeros.
+	// MAC, NodeGUID and PortGUID are empty while they are all zeros, and a GUID also while it is NoGUID.
 	MAC      string `json:"mac,omitempty"`
 	NodeGUID string `json:"nodeGUID,omitempty"`
 	PortGUID string `json:"portGUID,omitempty"`
@@ -64,7 +64,13 @@ type VFSettings struct {
 	QueryRSS   bool `json:"queryRSS,omitempty"`
 	// LinkState is one of the kernel's IFLA_VF_LINK_STATE_*: auto, enable or disable.
 	LinkState uint32 `json:"linkState,omitempty"`
+
+	// Unknown stands in for the rest if the card's driver did not answer for the VF, as while the VF is in reset.
+	Unknown bool `json:"unknown,omitempty"`
 }
+
+// NoGUID takes an InfiniBand VF's GUID away. A new VF's is all zeros, but that is no valid GUID to set.
+var NoGUID = net.HardwareAddr{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 
 // Values of VFSettings.LinkState.
 const (
@@ -92,7 +98,8 @@ type Machine interface {
 	// SetVFAddress has a card's interface give one of its VFs a MAC address, or with eight bytes its GUIDs.
 	SetVFAddress(name string, index int, address net.HardwareAddr) error
 	// SetVFSettings gives some VFs of a card's interface their settings, by index. It writes only the settings
-	// that differ, since few drivers know them all, and leaves an address alone that is given as empty.
+	// that differ, since few drivers know them all, and leaves an address alone that is given as empty. For a VF whose
+	// present settings are unknown, it fails with EAGAIN.
 	SetVFSettings(name string, settings map[int]VFSettings) error
 	// VFTraffic returns what a card's interface has counted for each of its VFs, by index.
 	VFTraffic(name string) (map[int]Traffic, error)

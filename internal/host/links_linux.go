@@ -56,10 +56,31 @@ func retryDump[T any](dump func() (T, error)) (T, error) {
 	}
 }
 
-func withLink(name string, use func(netlink.Link) error) error {
-	link, err := netlink.LinkByName(name)
+// getLink returns an interface and the message that describes it, with the details that a mask of RTEXT_FILTER_* asks for.
+// netlink.LinkByName always asks for the VFs and their counters, and past about 220 VFs those overflow the message.
+func getLink(name string, mask uint32) (netlink.Link, []byte, error) {
+	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_ACK)
+	request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
+	request.AddData(nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(mask)))
+	request.AddData(nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name)))
+	messages, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
+	if err == nil && len(messages) == 0 {
+		err = unix.ENODEV
+	}
 	if err != nil {
-		return fmt.Errorf("finding %s: %w", name, err)
+		return nil, nil, fmt.Errorf("finding %s: %w", name, err)
+	}
+	link, err := netlink.LinkDeserialize(nil, messages[0])
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading %s: %w", name, err)
+	}
+	return link, messages[0], nil
+}
+
+func withLink(name string, use func(netlink.Link) error) error {
+	link, _, err := getLink(name, 0)
+	if err != nil {
+		return err
 	}
 	return use(link)
 }
@@ -89,11 +110,14 @@ func (linux) SetVFAddress(name string, index int, address net.HardwareAddr) erro
 }
 
 func (linux) VFTraffic(name string) (map[int]Traffic, error) {
+	link, message, err := getLink(name, nl.RTEXT_FILTER_VF)
+	if err != nil {
+		return nil, err
+	}
 	traffic := map[int]Traffic{}
-	return traffic, withLink(name, func(link netlink.Link) error {
-		for _, vf := range link.Attrs().Vfs {
-			traffic[vf.ID] = Traffic{Received: Count{vf.RxBytes, vf.RxPackets}, Sent: Count{vf.TxBytes, vf.TxPackets}}
-		}
-		return nil
-	})
+	listed, _ := listVFs(link, message)
+	for index, vf := range listed {
+		traffic[index] = Traffic{Received: Count{vf.RxBytes, vf.RxPackets}, Sent: Count{vf.TxBytes, vf.TxPackets}}
+	}
+	return traffic, nil
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -18,50 +19,73 @@ func (linux) VFSettings(name string) ([]VFSettings, error) {
 	return settings, err
 }
 
-// readVFs makes its own request, because the netlink library passes over GUIDs, and asks for each
-// VF's counters, which costs some drivers a call to the firmware.
+// readVFs does not ask for the VFs' counters, which cost some drivers a call to the firmware for each.
 func readVFs(name string) (netlink.Link, []VFSettings, error) {
 	const skipStatistics = 1 << 3 // RTEXT_FILTER_SKIP_STATS
-	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, unix.NLM_F_ACK)
-	request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
-	request.AddData(nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(nl.RTEXT_FILTER_VF|skipStatistics)))
-	request.AddData(nl.NewRtAttr(unix.IFLA_IFNAME, nl.ZeroTerminated(name)))
-	messages, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWLINK)
-	if err == nil && len(messages) == 0 {
-		err = unix.ENODEV
-	}
+	link, message, err := getLink(name, nl.RTEXT_FILTER_VF|skipStatistics)
 	if err != nil {
-		return nil, nil, fmt.Errorf("reading the VFs of %s: %w", name, err)
+		return nil, nil, err
 	}
-	link, err := netlink.LinkDeserialize(nil, messages[0])
-	if err != nil {
-		return nil, nil, fmt.Errorf("reading the VFs of %s: %w", name, err)
-	}
-	// The library has just accepted the same attributes.
-	attributes, _ := nl.ParseRouteAttrAsMap(messages[0][unix.SizeofIfInfomsg:])
+	return link, vfSettings(link, message), nil
+}
+
+// listedVF is a VF in a message about its card's interface.
+type listedVF struct {
+	netlink.VfInfo
+	nodeGUID, portGUID string
+}
+
+// listVFs returns the VFs in a link's message by index, and how many the card has. The kernel leaves out a VF for which
+// the driver does not answer. The netlink library numbers the rest by their places in the list, and passes over GUIDs.
+func listVFs(link netlink.Link, message []byte) (listed map[int]listedVF, count int) {
+	// The library has accepted the same attributes.
+	attributes, _ := nl.ParseRouteAttrAsMap(message[unix.SizeofIfInfomsg:])
 	entries, _ := nl.ParseRouteAttr(attributes[unix.IFLA_VFINFO_LIST].Value)
-	var all []VFSettings
-	for index, vf := range link.Attrs().Vfs[:min(len(link.Attrs().Vfs), len(entries))] {
+	listed = map[int]listedVF{}
+	for place, vf := range link.Attrs().Vfs[:min(len(link.Attrs().Vfs), len(entries))] {
+		entry, _ := nl.ParseRouteAttrAsMap(entries[place].Value)
+		if mac := entry[nl.IFLA_VF_MAC].Value; len(mac) >= nl.SizeofVfMac {
+			listed[int(nl.DeserializeVfMac(mac).Vf)] = listedVF{vf, guid(entry[nl.IFLA_VF_IB_NODE_GUID].Value), guid(entry[nl.IFLA_VF_IB_PORT_GUID].Value)}
+		}
+	}
+	if value := attributes[unix.IFLA_NUM_VF].Value; len(value) == 4 {
+		count = int(nl.NativeEndian().Uint32(value))
+	}
+	return listed, count
+}
+
+// vfSettings returns nil if the driver answers for no VF.
+func vfSettings(link netlink.Link, message []byte) []VFSettings {
+	listed, count := listVFs(link, message)
+	if len(listed) == 0 {
+		return nil
+	}
+	all := make([]VFSettings, count)
+	for index := range all {
+		vf, known := listed[index]
 		settings := VFSettings{
 			VLAN: vf.Vlan, QoS: vf.Qos, QinQ: vf.VlanProto == unix.ETH_P_8021AD, MinRate: int(vf.MinTxRate), MaxRate: int(vf.MaxTxRate),
-			SpoofCheck: vf.Spoofchk, Trust: vf.Trust == 1, QueryRSS: vf.RssQuery == 1, LinkState: vf.LinkState,
+			SpoofCheck: vf.Spoofchk, Trust: vf.Trust == 1, QueryRSS: vf.RssQuery == 1, LinkState: vf.LinkState, Unknown: !known,
 		}
 		if link.Attrs().EncapType == "infiniband" { // IPoIB gives its own address for every VF's MAC.
-			entry, _ := nl.ParseRouteAttrAsMap(entries[index].Value)
-			settings.NodeGUID, settings.PortGUID = guid(entry[nl.IFLA_VF_IB_NODE_GUID].Value), guid(entry[nl.IFLA_VF_IB_PORT_GUID].Value)
+			settings.NodeGUID, settings.PortGUID = vf.nodeGUID, vf.portGUID
 		} else {
 			settings.MAC = unlessZero(vf.Mac)
 		}
-		all = append(all, settings)
+		all[index] = settings
 	}
-	return link, all, nil
+	return all
 }
 
 func guid(attribute []byte) string {
 	if len(attribute) < nl.SizeofVfGUID {
 		return ""
 	}
-	return unlessZero(binary.BigEndian.AppendUint64(nil, nl.DeserializeVfGUID(attribute).GUID))
+	address := binary.BigEndian.AppendUint64(nil, nl.DeserializeVfGUID(attribute).GUID)
+	if bytes.Equal(address, NoGUID) {
+		return ""
+	}
+	return unlessZero(address)
 }
 
 func unlessZero(address net.HardwareAddr) string {
@@ -80,6 +104,10 @@ func (linux) SetVFSettings(name string, settings map[int]VFSettings) error {
 	for _, index := range slices.Sorted(maps.Keys(settings)) {
 		if index >= len(current) {
 			return fmt.Errorf("%s has no VF %d: %w", name, index, unix.EINVAL)
+		}
+		if current[index].Unknown {
+			errs = append(errs, fmt.Errorf("reading VF %d: %w", index, unix.EAGAIN))
+			continue
 		}
 		errs = append(errs, changeVF(link, index, current[index], settings[index])...)
 	}
