@@ -125,6 +125,8 @@ type Net struct {
 	PermanentAddress net.HardwareAddr `json:"-"`
 	// MaxMTU is the largest MTU that the first interface accepts, or 0 if that is unknown.
 	MaxMTU int `json:"-"`
+	// Datagram is true if the first interface is an IPoIB one that is not in connected mode.
+	Datagram bool `json:"-"`
 	// MAC is the first interface's address if a program has set it, and otherwise empty.
 	MAC string `json:"-"`
 	// ZeroNodeGUID is true if MAC is set, and the RDMA device's node GUID is all zeros. RDMA-CM passes over such a device.

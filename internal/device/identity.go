@@ -97,6 +97,12 @@ func (f *Function) PredictVF(index int) *Function {
 	return vf
 }
 
+// VFsFollowInterface reports whether setting a port's interface down cuts its VFs off. An IPoIB interface is only one
+// user of its port, and i40e and ice leave the port's link up by default.
+func (f *Function) VFsFollowInterface() bool {
+	return f.Net.LinkType != v1alpha1.LinkInfiniBand && f.Driver != "i40e" && f.Driver != "ice"
+}
+
 // DPDKUsesKernelDriver reports whether DPDK drives a NIC through its kernel driver, and so finds none that is on VFIO.
 func (f *Function) DPDKUsesKernelDriver() bool {
 	return f.Kind == v1alpha1.KindNIC && f.Vendor == NormalVendor("mellanox")

@@ -210,6 +210,15 @@ func TestDirectories(t *testing.T) {
 	}
 }
 
+func TestOnlyEthernetHasDHCP(t *testing.T) {
+	for link, valid := range map[string]bool{"Ethernet": true, "InfiniBand": false} {
+		network := `{apiVersion: riser.io/v1alpha1, kind: DeviceNetwork, metadata: {name: n1}, spec: {resourceName: example.com/vf, ipam: {type: dhcp}, type: ` + link + `}}`
+		if mistakes := manifest.Validate(t.Context(), []byte(network)); (len(mistakes) == 0) != valid {
+			t.Errorf("%s gave %v", link, mistakes)
+		}
+	}
+}
+
 func TestAPartitionKeyHasFifteenBits(t *testing.T) {
 	for key, valid := range map[string]bool{"0x1": true, "0xfff": true, "0x7FFF": true, "0x8001": false, "0XFFFF": false} {
 		network := `{apiVersion: riser.io/v1alpha1, kind: DeviceNetwork, metadata: {name: n1}, spec: {resourceName: example.com/ib, type: InfiniBand, pkey: "` + key + `"}}`

@@ -21,6 +21,10 @@ func rdmaVFs() v1alpha1.AssignedPolicy {
 	return policy("p", onPort0("x", "sriov: {numVFs: 2, mtu: 9000}, rdma: true"))
 }
 
+func infiniBandVFs() v1alpha1.AssignedPolicy {
+	return policy("p", onPort0("x", "sriov: {numVFs: 2, mtu: 4092}, rdma: true"))
+}
+
 func infiniBandServer() simhost.Hardware {
 	cards := simhost.ConnectX5()
 	cards[1].Interface.InfiniBand = true
@@ -33,18 +37,46 @@ func TestARoCEVFHasANodeGUID(t *testing.T) {
 	require.NotContains(t, []string{n.state(vf0).NodeGUID, n.state(vf1).NodeGUID}, zeroGUID)
 }
 
+// remakeWithoutNodeGUIDs makes the first port's VFs again as earlier releases did, with each address set on the live interface.
+func (n *node) remakeWithoutNodeGUIDs() {
+	var before []simhost.DeviceState
+	for _, vf := range n.state(port0).VFs {
+		before = append(before, n.state(vf))
+	}
+	require.NoError(n.t, n.SetNumVFs(port0, len(before)))
+	for i, vf := range before {
+		mac, err := net.ParseMAC(vf.Assigned)
+		require.NoError(n.t, errors.Join(err, n.machine.SetVFAddress("enp4s0f0np0", i, mac), n.machine.SetAddress(vf.Interface, mac), n.SetMTU(vf.Interface, vf.MTU)))
+	}
+}
+
+func TestAPoolKeepsServingWhileItsVFsGetTheirNodeGUIDs(t *testing.T) {
+	n := start(t, simhost.Server(simhost.ConnectX5()...))
+	n.want(vfs(4)).settle()
+	n.remakeWithoutNodeGUIDs()
+	require.Len(t, offered(n.plan())["x"], 3)
+
+	t.Log("a VF whose rebind fails holds up no other")
+	n.Intercept(func(w simhost.Write, apply func() error) error {
+		if w.Op == simhost.OpUnbind && w.Device == vf0 {
+			return syscall.EIO
+		}
+		return apply()
+	})
+	p := n.settle()
+	require.Nil(t, p.Change)
+	requireProblem(t, p, v1alpha1.ReasonConfigurationFailed, vf0)
+	require.Equal(t, n.state(port0).VFs[1:], offered(p)["x"])
+	for _, vf := range n.state(port0).VFs[1:] {
+		require.NotEqual(t, zeroGUID, n.state(vf).NodeGUID)
+	}
+}
+
 func TestAFreeVFThatWasLeftWithoutANodeGUIDGetsOneWithoutASlot(t *testing.T) {
 	n := start(t, simhost.Server(simhost.ConnectX5()...))
 	found := n.snapshot()
 	n.want(rdmaVFs()).settle()
-	// The VFs are made again as earlier releases made them, with the address set on the live interface.
-	addresses := []string{n.state(vf0).Assigned, n.state(vf1).Assigned}
-	require.NoError(t, n.SetNumVFs(port0, 2))
-	for i, vf := range []string{vf0, vf1} {
-		mac, err := net.ParseMAC(addresses[i])
-		name := n.state(vf).Interface
-		require.NoError(t, errors.Join(err, n.machine.SetVFAddress("enp4s0f0np0", i, mac), n.machine.SetAddress(name, mac), n.SetMTU(name, 9000)))
-	}
+	n.remakeWithoutNodeGUIDs()
 	n.hold(vf0, "x", "job")
 
 	p := n.plan()
@@ -67,7 +99,7 @@ func TestAFreeVFThatWasLeftWithoutANodeGUIDGetsOneWithoutASlot(t *testing.T) {
 
 func TestAnInfiniBandVFsLinkFollowsItsPort(t *testing.T) {
 	n := start(t, infiniBandServer())
-	require.Len(t, offered(n.want(rdmaVFs()).settle())["x"], 2)
+	require.Len(t, offered(n.want(infiniBandVFs()).settle())["x"], 2)
 	settings, err := n.machine.VFSettings("enp4s0f0np0")
 	require.NoError(t, err)
 	require.False(t, slices.ContainsFunc(settings, func(vf host.VFSettings) bool { return vf.LinkState != host.VFLinkAuto }), settings)
@@ -136,4 +168,33 @@ func TestANewVFThatIsLeftUnboundIsNotRestoredSo(t *testing.T) {
 	require.Len(t, offered(n.settle())["x"], 2)
 	n.want().finish()
 	require.Empty(t, found.Diff(n.snapshot()))
+}
+
+func TestInfiniBandVFsDoNotKeepRisersGUIDs(t *testing.T) {
+	for name, counts := range map[string]struct {
+		found int
+		made  []int
+	}{"none found": {0, []int{2}}, "fewer found": {2, []int{4}}, "more found than made last": {3, []int{4, 1}}} {
+		t.Run(name, func(t *testing.T) {
+			n := start(t, infiniBandServer())
+			require.NoError(t, n.SetNumVFs(port0, counts.found))
+			found := n.snapshot()
+			for _, count := range counts.made {
+				require.Len(t, offered(n.want(vfs(count)).finish())["x"], count)
+			}
+			require.Empty(t, n.want().finish().Policies)
+			require.Empty(t, found.Diff(n.snapshot()))
+			require.NoError(t, n.SetNumVFs(port0, 2))
+			require.Empty(t, n.state(vf0).Assigned+n.state(vf1).Assigned, "the admin's next VFs have Riser's GUIDs")
+		})
+	}
+}
+
+func TestAnMTUThatIPoIBCannotHaveCostsNoVF(t *testing.T) {
+	n := start(t, infiniBandServer())
+	n.want(infiniBandVFs()).settle()
+	p := n.want(policy("p", onPort0("x", "sriov: {numVFs: 2, mtu: 9000}, rdma: true"))).settle()
+	require.Nil(t, p.Change)
+	requireProblem(t, p, v1alpha1.ReasonUnsupportedDevice, "they allow 4092")
+	require.Len(t, offered(p)["x"], 2)
 }

@@ -244,3 +244,11 @@ func TestAPartitionThatSomeoneElseMadeOutlastsRisersDriver(t *testing.T) {
 	require.Empty(t, n.settleWithSlots().Policies)
 	require.Equal(t, "CPX/NPS1", n.Partition(instinct0))
 }
+
+func TestAVFInResetCostsNoOtherItsSettings(t *testing.T) {
+	n, found := handMadeVFs(t)
+	require.NoError(t, n.SetInReset(vf0, true))
+	n.want(vfsOnPort0(4)).settleWithSlots()
+	require.Empty(t, n.want().settleWithSlots().Policies)
+	require.Equal(t, found[vf1], n.snapshot()[vf1])
+}

@@ -82,10 +82,36 @@ func TestACNIPluginMayRebindItsPodsVF(t *testing.T) {
 
 func TestAVFInAPodShowsTheNodesThatItHasSinceARebind(t *testing.T) {
 	n := start(t, infiniBandServer())
-	before := n.want(rdmaVFs()).settle().Pools[0].Units[1].Access.Nodes
+	before := n.want(infiniBandVFs()).settle().Pools[0].Units[1].Access.Nodes
 	pod, err := n.Spawn("job", "")
 	require.NoError(t, errors.Join(err, n.Rebind(port1, ""), n.Rebind(vf1, "mlx5_core"), pod.TakeInterface(vf1)))
 	after := n.settle().Pools[0].Units[1].Access.Nodes
 	require.NotEqual(t, before, after)
 	require.Subset(t, after, n.state(vf1).Files)
+}
+
+func TestVFsThatWorkWithoutTheirPortsInterfaceStayHealthy(t *testing.T) {
+	for _, card := range []struct {
+		hardware      simhost.Hardware
+		address, name string
+	}{{infiniBandServer(), port0, "enp4s0f0np0"}, {simhost.Server(simhost.X710()...), x710Port, "ens1f0"}} {
+		n := start(t, card.hardware)
+		require.NoError(t, errors.Join(n.SetNumVFs(card.address, 2), n.SetLinkUp(card.name, false)))
+		p := n.want(policy("p", "resourceName: example.com/x, sriov: {}, match: {kind: NIC, interfaces: ["+card.name+"]}")).settle()
+		require.Empty(t, p.Faults, card.name)
+		require.Equal(t, 2, counts(p)["x"], card.name)
+	}
+}
+
+func TestAnInterfaceThatAppearsLateGetsBackItsMTU(t *testing.T) {
+	for name, fields := range map[string]string{"rebound": "sriov: {}, mode: VFIO", "made anew": "sriov: {numVFs: 3}"} {
+		t.Run(name, func(t *testing.T) {
+			n := start(t, simhost.Server(simhost.X710()...))
+			require.NoError(t, errors.Join(n.SetNumVFs(x710Port, 2), n.SetMTU("ens1f0v1", 1400)))
+			found := n.snapshot()
+			require.NotEmpty(t, offered(n.want(policy("p", "resourceName: example.com/x, match: {kind: NIC, interfaces: [ens1f0]}, "+fields)).finish())["x"])
+			require.Empty(t, n.want().finish().Policies)
+			require.Empty(t, found.Diff(n.snapshot()))
+		})
+	}
 }

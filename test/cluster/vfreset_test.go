@@ -138,3 +138,21 @@ func TestAVFThatCannotBeResetIsRefused(t *testing.T) {
 	policy.Delete()
 	n.AwaitAsFound()
 }
+
+func TestAVFWhoseCardDoesNotAnswerForItIsNotHandedOutAsItWasLeft(t *testing.T) {
+	s := parallel(t)
+	n, resource := s.Node(connectX5()), own(s, "vf")
+	s.Policy("vfs", vfPolicy(resource, port0, 1, "")).AwaitReady()
+	vf := n.Device(port0).VFs[0]
+	clean := vfSettings(s, n, vf)
+	s.Check(n.Host.ConfigureVF(vf, asATenant), n.Host.SetInReset(vf, true))
+
+	refused := n.Pod(clustertest.Limits{resource: 1})
+	clustertest.AwaitEqual(s, true, func() (bool, error) {
+		pod, err := refused.Get()
+		return err == nil && strings.Contains(pod.Status.Message, "does not answer for the VF"), err
+	})
+	s.Check(n.Host.SetInReset(vf, false))
+	n.Pod(clustertest.Limits{resource: 1}).AwaitRunning()
+	require.Equal(t, clean, vfSettings(s, n, vf))
+}

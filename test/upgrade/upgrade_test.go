@@ -30,6 +30,11 @@ func TestAnUpgradeInTheMiddleOfARolloutDisturbsNothing(t *testing.T) {
 	pods, drivers := runningPods(t), driverObjects(t, nodes)
 	require.Len(t, pods, 6)
 	changes := watchChanges(t)
+	free, held := map[*clustertest.Node][]string{}, map[*clustertest.Node][]string{}
+	for _, n := range nodes {
+		free[n], held[n] = vfsWithoutNodeGUID(n)
+	}
+	require.NotEmpty(t, free[nodes[waiting]])
 
 	t.Log("the new operator comes first, and sees what the old agents reported")
 	lab.Operators[0].Release()
@@ -49,6 +54,14 @@ func TestAnUpgradeInTheMiddleOfARolloutDisturbsNothing(t *testing.T) {
 	nodes[amd].AwaitAllocatable("amd.com/gpu", 1)
 	nodes[draining].AwaitPublished("example.com/claimed", 2)
 
+	for _, n := range nodes {
+		clustertest.AwaitEqual(s, 0, func() (int, error) {
+			left, _ := vfsWithoutNodeGUID(n)
+			return len(left), nil
+		})
+	}
+	nodes[waiting].AwaitNotReady(v1alpha1.ReasonWaitingForSlot)
+
 	require.ElementsMatch(t, []string{
 		nodes[draining].Name + " has a slot for [" + begun + "] and asks for [" + begun + "]",
 		nodes[waiting].Name + " has a slot for [] and asks for [" + asked + "]",
@@ -58,7 +71,9 @@ func TestAnUpgradeInTheMiddleOfARolloutDisturbsNothing(t *testing.T) {
 	require.Equal(t, pods, runningPods(t))
 	require.Equal(t, drivers, driverObjects(t, nodes))
 	for _, n := range nodes {
-		requireOnlyRepairs(t, n)
+		requireOnlyRebinds(t, n, free[n])
+		_, stillHeld := vfsWithoutNodeGUID(n)
+		require.Equal(t, held[n], stillHeld)
 	}
 
 	t.Log("the rollout goes on, and takes only the holders of the port that changes")
@@ -86,15 +101,34 @@ func TestAnUpgradeInTheMiddleOfARolloutDisturbsNothing(t *testing.T) {
 	nodes[waiting].AwaitAsFound()
 }
 
-// requireOnlyRepairs checks that nothing was written to a node but what gives a node GUID to an RDMA VF that no pod has.
-func requireOnlyRepairs(t *testing.T, n *clustertest.Node) {
+// vfsWithoutNodeGUID returns the VFs for containers that have no node GUID, or no driver as they get one.
+func vfsWithoutNodeGUID(n *clustertest.Node) (free, held []string) {
+	for _, port := range simhost.ConnectX5() {
+		card, _ := n.Host.Device(port.Address)
+		for _, vf := range card.VFs {
+			switch state, _ := n.Host.Device(vf); {
+			case state.Override != "", strings.Trim(state.NodeGUID, "0:") != "":
+			case slices.ContainsFunc(n.Kubelet.Holdings(), func(h kubelet.Holding) bool { return h.ID == vf }):
+				held = append(held, vf)
+			default:
+				free = append(free, vf)
+			}
+		}
+	}
+	return free, held
+}
+
+// requireOnlyRebinds checks that nothing was written to a node but one rebind of each of some VFs, and their MTUs.
+func requireOnlyRebinds(t *testing.T, n *clustertest.Node, vfs []string) {
+	var unbound []string
 	for _, write := range n.Host.Writes() {
 		require.Contains(t, []simhost.Op{simhost.OpOverride, simhost.OpUnbind, simhost.OpProbe, simhost.OpMTU}, write.Op, write)
-		state, _ := n.Host.Device(write.Device)
-		require.NotEmpty(t, state.Assigned, "%s is on no VF", write)
-		require.Empty(t, state.Override, "%s is on a VF for VFIO", write)
-		require.False(t, slices.ContainsFunc(n.Kubelet.Holdings(), func(h kubelet.Holding) bool { return h.ID == write.Device }), "%s is on a held VF", write)
+		require.Contains(t, vfs, write.Device, write)
+		if write.Op == simhost.OpUnbind {
+			unbound = append(unbound, write.Device)
+		}
 	}
+	require.ElementsMatch(t, vfs, unbound)
 }
 
 // runningPods returns the workloads and drivers that run, and that nobody has deleted or evicted.

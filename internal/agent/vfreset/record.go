@@ -72,7 +72,8 @@ func (r *Resetter) Track(in plan.Input, p *plan.Plan) error {
 	retained := retainedVFs(in, p)
 	maps.DeleteFunc(r.found, func(address string, _ *host.VFSettings) bool { return !retained.Has(address) })
 	for _, vf := range offered {
-		if _, known := r.found[vf.Address]; known || vf.Index >= len(vf.Parent.SRIOV.VFStates) {
+		states := vf.Parent.SRIOV.VFStates
+		if _, known := r.found[vf.Address]; known || vf.Index >= len(states) || states[vf.Index].Unknown {
 			continue
 		}
 		// A pod keeps its VF over a reboot, but cannot have started before the VF is offered again.
@@ -83,7 +84,7 @@ func (r *Resetter) Track(in plan.Input, p *plan.Plan) error {
 		case held && !rebooted:
 			r.found[vf.Address] = nil
 		case rebooted, in.Usage.Unknown == "":
-			r.found[vf.Address] = new(withoutAddresses(vf.Parent.SRIOV.VFStates[vf.Index].VFSettings))
+			r.found[vf.Address] = new(withoutAddresses(states[vf.Index].VFSettings))
 		}
 	}
 	return r.save()

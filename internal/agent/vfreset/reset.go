@@ -37,7 +37,7 @@ func (r *Resetter) reset(address string, at place) error {
 	if err != nil {
 		return err
 	}
-	now, err := r.read(at)
+	now, err := r.read(at, found != nil)
 	unchanged := found != nil && now != nil && *found == *now
 	if now == nil || unchanged {
 		return err
@@ -56,19 +56,25 @@ func (r *Resetter) reset(address string, at place) error {
 	if err := nic.SetVFSettings(r.machine, at.card, map[int]host.VFSettings{at.index: *found}); err != nil {
 		return fmt.Errorf("the driver refused: %w. %s", err, pci.SeeKernelLog)
 	}
-	if now, err = r.read(at); now != nil && *now != *found {
+	if now, err = r.read(at, true); now != nil && *now != *found {
 		return fmt.Errorf("the driver accepted %+v, but it reads %+v. %s", *found, *now, pci.SeeKernelLog)
 	}
 	return err
 }
 
-// read returns nil for a VF whose card's driver tells no settings.
-func (r *Resetter) read(at place) (*host.VFSettings, error) {
-	all, err := r.machine.VFSettings(at.card)
-	if err != nil || at.index >= len(all) {
+// read returns nil for a VF whose card's driver tells no settings. A driver that has told them
+// before is silent only while the VF is in reset.
+func (r *Resetter) read(at place, toldBefore bool) (*host.VFSettings, error) {
+	if !toldBefore {
+		if all, err := r.machine.VFSettings(at.card); err != nil || len(all) == 0 {
+			return nil, err
+		}
+	}
+	settings, err := nic.AwaitVFSettings(r.machine, at.card, at.index)
+	if err != nil {
 		return nil, err
 	}
-	return new(withoutAddresses(all[at.index])), nil
+	return new(withoutAddresses(settings)), nil
 }
 
 // held asks the host, and not the kubelet, which gives out the VF of a pod that was deleted by force

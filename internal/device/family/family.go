@@ -79,6 +79,7 @@ func (Families) Apply(ctx context.Context, m host.Machine, step device.Step) err
 	case device.ActionUnbind:
 		return pci.Release(m, step.Function.Address)
 	case device.ActionBindDriver:
+		defer nic.AwaitInterfaces(ctx, m, step.Function)
 		return pci.BindHostDriver(m, step)
 	case device.ActionRebind:
 		return pci.Reprobe(m, step.Function.Address)

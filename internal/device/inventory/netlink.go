@@ -63,7 +63,7 @@ func (s *Scanner) addLinks(functions []*device.Function) {
 			f.Net.AltNames = append(f.Net.AltNames, s.network.links[name].AltNames...)
 		}
 		first := f.Net.Interfaces[0]
-		f.Net.MaxMTU, f.Net.PermanentAddress = s.network.links[first].MaxMTU, s.network.links[first].PermanentAddress
+		f.Net.MaxMTU, f.Net.PermanentAddress = nic.MaxMTU(f, s.network.links[first].MaxMTU), s.network.links[first].PermanentAddress
 		if f.SRIOV != nil && f.ReadError == "" {
 			f.SRIOV.VFStates = nic.VFStates(s.network.links[first].PermanentAddress, f.Net.LinkType, s.network.vfs[first])
 		}

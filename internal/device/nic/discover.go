@@ -75,13 +75,24 @@ func readInterfaces(r host.Reader, f *device.Function) error {
 	case "1":
 		f.Net.LinkType = v1alpha1.LinkEthernet
 	case "32":
-		f.Net.LinkType = v1alpha1.LinkInfiniBand
+		// A kernel without connected mode lacks the attribute.
+		f.Net.LinkType, f.Net.Datagram = v1alpha1.LinkInfiniBand, host.Text(r, first+"mode") != "connected"
 	}
 	var macErr error
 	if f.Net.LinkType == v1alpha1.LinkEthernet {
 		f.Net.MAC, macErr = handSetAddress(r, first)
 	}
 	return errors.Join(mtuErr, flagsErr, typeErr, macErr)
+}
+
+// MaxMTU returns the largest MTU that a function's interface takes, given the limit that netlink states, or 0 if that is
+// unknown. IPoIB states the limit of its connected mode even in datagram mode, where a packet must fit InfiniBand's own MTU.
+func MaxMTU(f *device.Function, stated int) int {
+	const datagramLimit = 4092
+	if f.Net.Datagram {
+		return min(stated, datagramLimit)
+	}
+	return stated
 }
 
 // handSetAddress returns the address of the interface in dir if a program has set it, and otherwise "".

@@ -143,7 +143,11 @@ func SetInterface(m host.Machine, step device.Step) error {
 		return host.Cause(err)
 	}
 	if got, _ := f.Current(step.Setting); got != step.Value {
-		return fmt.Errorf("the kernel accepted the change, but %s reads %s. Check that no network manager on the host sets it", name, got)
+		advice := "Check that no network manager on the host sets it"
+		if f.Net.Datagram && step.Action == device.ActionSetMTU {
+			advice = "IPoIB takes no more than the MTU of its partition. Raise that in the subnet manager, or lower sriov.mtu"
+		}
+		return fmt.Errorf("the kernel accepted the change, but %s reads %s. %s", name, got, advice)
 	}
 	return nil
 }

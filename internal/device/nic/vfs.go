@@ -25,28 +25,34 @@ func unfinishedFile(address string) string { return "/var/run/riser/unfinished-"
 // MakeVFs gives a card VFs whose addresses are the same after every boot, or those that it was found with.
 func MakeVFs(ctx context.Context, m host.Machine, step device.Step) error {
 	card, marker := step.Function, unfinishedFile(step.Function.Address)
-	if recorded := step.Parts != nil && len(step.Parts.VFs) > 0; step.Restoring && !recorded {
-		return errors.Join(pci.SetNumVFs(m, card.Address, step.Value), m.Files().Remove(marker))
-	}
+	setsUpVFs := !step.Restoring || len(recordedVFs(step)) > 0
 	// GUIDs are given through the port's interface, which only this module makes.
-	if card.LacksIPoIB() {
+	if card.LacksIPoIB() && setsUpVFs {
 		if err := m.LoadModule(ctx, "ib_ipoib"); err != nil {
 			return fmt.Errorf("the InfiniBand port has no interface: %w. Install the kernel's module ib_ipoib on the node", err)
 		}
 	}
-	if err := m.Files().WriteFile(marker, nil, 0o644); err != nil {
-		return err
+	if setsUpVFs {
+		if err := m.Files().WriteFile(marker, nil, 0o644); err != nil {
+			return err
+		}
+	}
+	if step.Restoring {
+		_, _ = dropGUIDs(m, card) // The VFs are about to go. A GUID that comes back with a new one is dropped again below.
 	}
 	if err := pci.SetNumVFs(m, card.Address, step.Value); err != nil {
 		return errors.Join(err, m.Files().Remove(marker))
 	}
 	if step.Restoring {
-		if err := restoreVFs(m, card, step.Parts.VFs); err != nil {
+		if err := restoreVFs(m, step); err != nil {
 			return fmt.Errorf("giving the VFs the settings that they were found with: %w. %s. To leave the card as it is, set deletionPolicy to Retain",
 				err, pci.SeeKernelLog)
 		}
 	} else if err := addressVFs(m, card); err != nil {
 		return fmt.Errorf("giving the VFs their addresses: %w. %s", err, pci.SeeKernelLog)
+	}
+	if made, err := readCard(m, card); err == nil {
+		AwaitInterfaces(ctx, m, made.VFs...)
 	}
 	return m.Files().Remove(marker)
 }
@@ -111,12 +117,28 @@ func SetVFSettings(m host.Machine, name string, settings map[int]host.VFSettings
 	return retryInReset(func() error { return m.SetVFSettings(name, settings) })
 }
 
-// retryInReset repeats a change for a few seconds while the VF is in reset, as it is just after it was made or
+// AwaitVFSettings returns the settings of one of a card's VFs, once that is out of reset.
+func AwaitVFSettings(r host.Reader, name string, index int) (settings host.VFSettings, err error) {
+	err = retryInReset(func() error {
+		all, err := r.VFSettings(name)
+		if err != nil {
+			return err
+		}
+		if index >= len(all) || all[index].Unknown {
+			return fmt.Errorf("the driver does not answer for the VF: %w", syscall.EAGAIN)
+		}
+		settings = all[index]
+		return nil
+	})
+	return settings, err
+}
+
+// retryInReset repeats a call for a few seconds while the VF is in reset, as it is just after it was made or
 // changed. i40e then answers EAGAIN, and ice EBUSY.
-func retryInReset(change func() error) error {
+func retryInReset(call func() error) error {
 	const attempts, interval = 20, 200 * time.Millisecond
 	for attempt := 1; ; attempt++ {
-		err := change()
+		err := call()
 		if inReset := errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EBUSY); !inReset || attempt == attempts {
 			return err
 		}
@@ -162,8 +184,58 @@ func VFStates(port net.HardwareAddr, link v1alpha1.LinkType, settings []host.VFS
 	return states
 }
 
-// restoreVFs gives a card's new VFs the settings that those before them were found with, and reads them back.
-func restoreVFs(m host.Machine, stale *device.Function, found []host.VFSettings) error {
+// recordedVFs returns the settings that a step is to give back to a card's VFs.
+func recordedVFs(step device.Step) []host.VFSettings {
+	if step.Parts == nil {
+		return nil
+	}
+	return step.Parts.VFs
+}
+
+// dropGUIDs takes Riser's GUIDs from an InfiniBand port's VFs, and returns those VFs. mlx5 remembers
+// a GUID until it is unloaded, and gives it to each later VF of the same index.
+func dropGUIDs(m host.Machine, stale *device.Function) (dropped []*device.Function, err error) {
+	if stale.Net.LinkType != v1alpha1.LinkInfiniBand {
+		return nil, nil
+	}
+	card, err := readCard(m, stale)
+	if err != nil || len(card.Net.Interfaces) == 0 || len(card.VFs) == 0 {
+		return nil, err
+	}
+	name := card.Net.Interfaces[0]
+	settings, err := m.VFSettings(name)
+	states := VFStates(stale.Net.PermanentAddress, v1alpha1.LinkInfiniBand, settings)
+	for _, vf := range card.VFs {
+		if vf.Index >= len(states) || !states[vf.Index].RisersAddress {
+			continue
+		}
+		if err := m.SetVFAddress(name, vf.Index, host.NoGUID); err != nil {
+			return nil, fmt.Errorf("the driver of %s refused to clear the GUID of VF %d: %w", name, vf.Index, err)
+		}
+		dropped = append(dropped, vf)
+	}
+	return dropped, err
+}
+
+// restoreVFs makes a card's new VFs as those before them were found.
+func restoreVFs(m host.Machine, step device.Step) error {
+	dropped, err := dropGUIDs(m, step.Function)
+	if err != nil {
+		return err
+	}
+	for _, vf := range dropped {
+		if err := pci.Reprobe(m, vf.Address); err != nil {
+			return fmt.Errorf("%s: %w", vf.Address, err)
+		}
+	}
+	if found := recordedVFs(step); len(found) > 0 {
+		return restoreSettings(m, step.Function, found)
+	}
+	return nil
+}
+
+// restoreSettings gives a card's new VFs the settings that those before them were found with, and reads them back.
+func restoreSettings(m host.Machine, stale *device.Function, found []host.VFSettings) error {
 	card, err := readCard(m, stale)
 	if err != nil {
 		return err
@@ -175,7 +247,9 @@ func restoreVFs(m host.Machine, stale *device.Function, found []host.VFSettings)
 	if len(card.VFs) != len(found) {
 		return fmt.Errorf("%s shows %d VFs, and not %d", name, len(card.VFs), len(found))
 	}
-	if err := SetVFSettings(m, name, maps.Collect(slices.All(found))); err != nil {
+	known := maps.Collect(slices.All(found))
+	maps.DeleteFunc(known, func(_ int, settings host.VFSettings) bool { return settings.Unknown })
+	if err := SetVFSettings(m, name, known); err != nil {
 		return fmt.Errorf("the driver of %s refused: %w", name, err)
 	}
 	for _, vf := range card.VFs {

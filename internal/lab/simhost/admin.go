@@ -33,7 +33,8 @@ func (h *Host) Unplug(address string) error {
 	})
 }
 
-// SetNumVFs gives a card count VFs, in place of those that it has, and sets its port up, as a boot script does.
+// SetNumVFs gives a card count VFs, in place of those that it has, and then sets its port up, as a boot script does.
+// A program's write to sriov_numvfs leaves the port as it is.
 func (h *Host) SetNumVFs(address string, count int) error {
 	return h.editDevice(address, func(k *kernel, f *function) error {
 		if f.SRIOV == nil {
@@ -83,6 +84,10 @@ func (h *Host) editDevice(address string, edit func(*kernel, *function) error) e
 	return h.update(func(k *kernel) error {
 		if err := k.withDevice(address, func(f *function) error { return edit(k, f) }); err != nil {
 			return fmt.Errorf("changing %s: %w", address, err)
+		}
+		// A person is slower than any driver.
+		for _, f := range k.functions {
+			k.finishStarting(f)
 		}
 		return nil
 	})

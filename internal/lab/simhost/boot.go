@@ -74,7 +74,7 @@ func (h *Host) boot() error {
 	if err := h.obeyAMDBlacklist(next); err != nil {
 		return err
 	}
-	next.publish, next.sleep = h.publish, h.wake.Wait
+	next.publish, next.sleep, next.later = h.publish, h.wake.Wait, h.later
 	if h.kernel != nil {
 		h.kernel.halted = true
 		if err := h.forgetMadeFiles(h.kernel); err != nil {

@@ -90,7 +90,7 @@ type Interface struct {
 	Name       string
 	AltNames   []string
 	InfiniBand bool
-	// MaxMTU is 9216 if it is left out.
+	// MaxMTU is 9216 if it is left out. It has no effect on InfiniBand.
 	MaxMTU int
 	// Uplink brings the interface up at boot, with an address and the default route.
 	Uplink bool
@@ -147,4 +147,12 @@ func (d Device) vf(index int) Device {
 	return vf
 }
 
-func (i Interface) maxMTU() int { return cmp.Or(i.MaxMTU, 9216) }
+// maxMTU returns the limit that netlink states, and the largest MTU that the driver takes. IPoIB
+// states the limit of its connected mode, although it starts in datagram mode.
+func (i Interface) maxMTU() (stated, accepted int) {
+	if i.InfiniBand {
+		return 65520, 4092
+	}
+	limit := cmp.Or(i.MaxMTU, 9216)
+	return limit, limit
+}

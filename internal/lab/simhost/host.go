@@ -16,6 +16,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -120,6 +121,17 @@ func (h *Host) update(change func(*kernel) error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return errors.Join(change(h.kernel), h.publish())
+}
+
+// later runs a change as the kernel's background work, which no call waits for.
+func (h *Host) later(change func()) {
+	const delay = 100 * time.Millisecond
+	time.AfterFunc(delay, func() {
+		_ = h.update(func(*kernel) error { // Nobody is there to be told, and the next update fails likewise.
+			change()
+			return nil
+		})
+	})
 }
 
 // publish shows the kernel's state in the directory, and then wakes those who wait for a change.

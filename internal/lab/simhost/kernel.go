@@ -46,6 +46,8 @@ type kernel struct {
 	// publish shows the state so far, and sleep gives up the lock until anything changes.
 	publish func() error
 	sleep   func()
+	// later runs a change soon, after the present call has returned.
+	later func(change func())
 }
 
 // function is a PCI function that the kernel knows.
@@ -70,13 +72,19 @@ type function struct {
 	autoprobe bool
 	// settings are those that a VF's card keeps for it.
 	settings host.VFSettings
-	traffic  host.Traffic
-	vgpus    []vgpu
-	amd      amdState
+	// inReset is true while a VF's card neither tells its settings nor changes them.
+	inReset bool
+	// formerVFs are what a card's driver remembers of VFs that have gone, by index.
+	formerVFs map[int]host.VFSettings
+	traffic   host.Traffic
+	vgpus     []vgpu
+	amd       amdState
 
 	// The rest exists only while the function's own driver is bound.
 
 	link *link
+	// starting is true until a driver that starts in the background has made the interface.
+	starting bool
 	// nodeGUID is what its RDMA driver read from the card when it was bound.
 	nodeGUID string
 	// minors number its device files, by class.

@@ -62,7 +62,7 @@ func (k *kernel) withLink(name string, op func(*function) error) error {
 
 func (f *function) setMTU(value string) error {
 	mtu, err := strconv.Atoi(value)
-	if err != nil || mtu < 68 || mtu > f.Interface.maxMTU() {
+	if _, limit := f.Interface.maxMTU(); err != nil || mtu < 68 || mtu > limit {
 		return syscall.EINVAL
 	}
 	f.link.mtu = mtu

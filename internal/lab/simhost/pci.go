@@ -60,7 +60,7 @@ func (k *kernel) attach(f *function, driver string) error {
 	if driver == vfioDriver {
 		return nil
 	}
-	k.addInterface(f)
+	k.startInterface(f)
 	f.nodeGUID = f.cardsNodeGUID()
 	f.minors = map[string]int{}
 	for class, has := range map[string]bool{"rdma": f.RDMA, "drm": f.Display, "sound": f.Sound, "virtio": driver == "virtio-pci"} {
@@ -108,7 +108,8 @@ func (k *kernel) detach(f *function) error {
 		k.amd.kfdLocked = true
 	}
 	k.detachAMD(f)
-	f.link, f.minors, f.vgpus, k.announce = nil, nil, nil, true
+	f.link, f.starting, f.formerVFs = nil, false, nil
+	f.minors, f.vgpus, k.announce = nil, nil, true
 	return nil
 }
 
@@ -143,7 +144,7 @@ func (k *kernel) setNumVFs(f *function, value string) error {
 func (k *kernel) addVFs(f *function, count int) error {
 	for index := range count {
 		vf := k.add(f.vf(index), f)
-		f.vfs, vf.settings = append(f.vfs, vf), newVFSettings(f)
+		f.vfs, vf.settings = append(f.vfs, vf), newVFSettings(f, index)
 		if err := k.probe(vf); err != nil {
 			return err
 		}
@@ -152,7 +153,8 @@ func (k *kernel) addVFs(f *function, count int) error {
 }
 
 func (k *kernel) removeVFs(f *function) error {
-	for _, vf := range f.vfs {
+	for index, vf := range f.vfs {
+		f.rememberVF(index, vf.settings)
 		if err := k.withDevice(vf.Address, k.remove); err != nil {
 			return err
 		}

@@ -17,6 +17,23 @@ func (k *kernel) loadRDMACore(device Device) {
 	}
 }
 
+// startInterface makes a function's interface as it is bound. iavf returns first, and asks the VF's card in the background.
+func (k *kernel) startInterface(f *function) {
+	if f.pf == nil || f.Driver != "iavf" {
+		k.addInterface(f)
+		return
+	}
+	f.starting = true
+	k.later(func() { k.finishStarting(f) })
+}
+
+func (k *kernel) finishStarting(f *function) {
+	if f.starting {
+		f.starting, k.announce = false, true
+		k.addInterface(f)
+	}
+}
+
 // addInterface makes the interface of a function that is on its own driver.
 func (k *kernel) addInterface(f *function) {
 	if f.Interface == nil {
@@ -30,7 +47,7 @@ func (k *kernel) addInterface(f *function) {
 
 func (k *kernel) addInfiniBandInterfaces() {
 	for _, f := range k.functions {
-		if f.link == nil && f.bound != "" && f.bound == f.Driver {
+		if f.link == nil && !f.starting && f.bound != "" && f.bound == f.Driver {
 			k.addInterface(f)
 		}
 	}

@@ -116,7 +116,8 @@ func (s systemCalls) Links(_ Request, reply *Reply) error {
 	reply.Links = map[string]host.Link{}
 	for _, f := range s.host.kernel.functions {
 		if f.visible() {
-			reply.Links[f.Interface.Name] = host.Link{AltNames: f.Interface.AltNames, MaxMTU: f.Interface.maxMTU(), PermanentAddress: s.host.permanentAddress(f)}
+			limit, _ := f.Interface.maxMTU()
+			reply.Links[f.Interface.Name] = host.Link{AltNames: f.Interface.AltNames, MaxMTU: limit, PermanentAddress: s.host.permanentAddress(f)}
 		}
 	}
 	return nil

@@ -159,6 +159,9 @@ func renderInterface(t tree, f *function) {
 		linkType = infiniBand
 	}
 	renderLink(t, dir, linkType, f.link)
+	if f.Interface.InfiniBand {
+		t.attribute(dir+"/mode", "datagram")
+	}
 	t.link(dir+"/device", f.classParent())
 	uppers := f.link.uppers
 	if f.link.master != "" {
@@ -198,7 +201,8 @@ func (k *kernel) renderClasses(t tree, f *function) {
 	hidden := k.hardware.ExclusiveRDMA && f.link != nil && !f.visible()
 	add := func(class, dir, name string) {
 		t.dir(f.path + "/" + dir)
-		if !hidden {
+		// Of the RDMA classes, only the devices' own belongs to a network namespace.
+		if !hidden || class != "infiniband" {
 			t.dir(f.path + "/" + dir + "/" + name)
 			t.link("sys/class/"+class+"/"+name, f.path+"/"+dir+"/"+name)
 		}

@@ -15,12 +15,26 @@ import (
 
 // newVFSettings are those of a VF that has just been made. Only mlx5 does not check for spoofing,
 // and an InfiniBand VF's link is down until it is told to follow its port.
-func newVFSettings(card *function) host.VFSettings {
+func newVFSettings(card *function, index int) host.VFSettings {
+	if former, remembered := card.formerVFs[index]; remembered {
+		return former
+	}
 	settings := host.VFSettings{SpoofCheck: card.Interface != nil && card.Driver != "mlx5_core"}
 	if card.Interface != nil && card.Interface.InfiniBand {
 		settings.LinkState = host.VFLinkDisable
 	}
 	return settings
+}
+
+// rememberVF keeps an InfiniBand VF's GUIDs and link state, which mlx5 gives to the next VF of that index.
+func (f *function) rememberVF(index int, settings host.VFSettings) {
+	if f.Interface == nil || !f.Interface.InfiniBand {
+		return
+	}
+	if f.formerVFs == nil {
+		f.formerVFs = map[int]host.VFSettings{}
+	}
+	f.formerVFs[index] = host.VFSettings{NodeGUID: settings.NodeGUID, PortGUID: settings.PortGUID, LinkState: settings.LinkState}
 }
 
 // assigned is the address that a VF's card has given it. Its driver picks that up when it is next bound.
@@ -35,9 +49,14 @@ func (f *function) setVFAddress(value string) error {
 	if scanErr != nil || err != nil || index >= len(f.vfs) {
 		return syscall.EINVAL
 	}
-	if settings := &f.vfs[index].settings; len(address) == 6 {
+	switch settings := &f.vfs[index].settings; {
+	case f.vfs[index].inReset:
+		return syscall.EBUSY
+	case len(address) == 6:
 		settings.MAC = text
-	} else {
+	case text == host.NoGUID.String():
+		settings.NodeGUID, settings.PortGUID = "", ""
+	default:
 		settings.NodeGUID, settings.PortGUID = text, text
 	}
 	return nil
@@ -55,6 +74,9 @@ func (f *function) setVFSettings(value string) error {
 		if index >= len(f.vfs) || to.VLAN > largestVLAN || to.QoS > largestQoS {
 			return syscall.EINVAL
 		}
+		if f.vfs[index].inReset {
+			return syscall.EAGAIN
+		}
 		from := &f.vfs[index].settings
 		to.MAC, to.NodeGUID, to.PortGUID = cmp.Or(to.MAC, from.MAC), cmp.Or(to.NodeGUID, from.NodeGUID), cmp.Or(to.PortGUID, from.PortGUID)
 		*from = to
@@ -69,6 +91,14 @@ func (h *Host) ConfigureVF(address string, edit func(*host.VFSettings)) error {
 			return fmt.Errorf("it is no VF of a card with an interface: %w", syscall.EINVAL)
 		}
 		edit(&f.settings)
+		return nil
+	})
+}
+
+// SetInReset starts or ends a VF's reset, during which ice does not answer for that VF.
+func (h *Host) SetInReset(address string, inReset bool) error {
+	return h.editDevice(address, func(_ *kernel, f *function) error {
+		f.inReset = inReset
 		return nil
 	})
 }
@@ -91,8 +121,16 @@ func (s systemCalls) VFSettings(request Request, reply *Reply) error {
 		reply.fail(syscall.ENODEV)
 		return nil
 	}
+	// Where the driver answers for no VF, Linux lists none.
+	if !slices.ContainsFunc(f.vfs, func(vf *function) bool { return !vf.inReset }) {
+		return nil
+	}
 	for _, vf := range f.vfs {
-		reply.VFSettings = append(reply.VFSettings, vf.settings)
+		settings := vf.settings
+		if vf.inReset {
+			settings = host.VFSettings{Unknown: true}
+		}
+		reply.VFSettings = append(reply.VFSettings, settings)
 	}
 	return nil
 }

@@ -3,6 +3,8 @@
 package diff
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/internal/device"
@@ -19,6 +21,7 @@ func Cards(n *model.Node, w *model.Wanted) (diffs []*model.Diff, found model.Fin
 		if c.IsDriver() {
 			d.ToWanted.Steps = driverSteps(n, c)
 		}
+		putOffRepairs(n, d)
 		for _, step := range d.ToInForce.Steps {
 			if !step.Restoring {
 				d.Rebuilds.Insert(step.Key())
@@ -40,6 +43,21 @@ func Cards(n *model.Node, w *model.Wanted) (diffs []*model.Diff, found model.Fin
 		diffs = append(diffs, d)
 	}
 	return diffs, found
+}
+
+// putOffRepairs leaves a card one repair at a time, besides those that have failed. A repair takes
+// its unit off offer without a slot, and on every node at once after an upgrade.
+func putOffRepairs(n *model.Node, d *model.Diff) {
+	due := slices.DeleteFunc(slices.Clone(d.ToInForce.Steps), func(step device.Step) bool {
+		return !step.Spec.Repairs || n.Attempts[step.Key()].Failure != ""
+	})
+	if len(due) < 2 {
+		return
+	}
+	later := model.KeysOf(due[1:])
+	for _, path := range []*model.Path{&d.ToInForce, &d.ToWanted} {
+		path.Steps = slices.DeleteFunc(path.Steps, func(step device.Step) bool { return later.Has(step.Key()) })
+	}
 }
 
 func initiators(d *model.Diff) sets.Set[string] {

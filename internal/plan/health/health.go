@@ -103,8 +103,8 @@ func (r *Report) ownFaults(f *device.Function) (faults []device.Fault) {
 
 func carrierFault(port *device.Function) []device.Fault {
 	code := device.FaultNoCarrier
-	// A whole NIC is its pod's to set up, but VFs carry nothing while their port is down.
-	if port.NumVFs() > 0 && port.Net.LinkUp != nil && !*port.Net.LinkUp {
+	// A whole NIC is its pod's to set up, but on most cards VFs carry nothing while their port is down.
+	if port.NumVFs() > 0 && port.VFsFollowInterface() && port.Net.LinkUp != nil && !*port.Net.LinkUp {
 		code = device.FaultPortDown
 	} else if !port.Net.NoCarrier {
 		return nil

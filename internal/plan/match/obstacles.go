@@ -97,7 +97,7 @@ func (a assigner) noIOMMUModeObstacle(e *entry) *v1alpha1.Problem {
 		a.builder.found.Poll = true // The parameter can be set without an event.
 		return new(model.Problem(v1alpha1.ReasonIOMMUDisabled,
 			"The %s needs an IOMMU or VFIO's no-IOMMU mode, and the node has neither. "+
-				"Run `echo options vfio enable_unsafe_noiommu_mode=1 > /etc/modprobe.d/vfio.conf` on it, and reboot.", e))
+				"Run `echo options vfio enable_unsafe_noiommu_mode=1 > /etc/modprobe.d/vfio-noiommu.conf` on it, and reboot.", e))
 	default:
 		a.builder.found.Partial = true // The mode shows once the first step has loaded the module.
 		return nil
