@@ -91,16 +91,13 @@ func TestAVFInAPodShowsTheNodesThatItHasSinceARebind(t *testing.T) {
 }
 
 func TestVFsThatWorkWithoutTheirPortsInterfaceStayHealthy(t *testing.T) {
-	for _, card := range []struct {
-		hardware      simhost.Hardware
-		address, name string
-	}{{infiniBandServer(), port0, "enp4s0f0np0"}, {simhost.Server(simhost.X710()...), x710Port, "ens1f0"}} {
-		n := start(t, card.hardware)
-		require.NoError(t, errors.Join(n.SetNumVFs(card.address, 2), n.SetLinkUp(card.name, false)))
-		p := n.want(policy("p", "resourceName: example.com/x, sriov: {}, match: {kind: NIC, interfaces: ["+card.name+"]}")).settle()
-		require.Empty(t, p.Faults, card.name)
-		require.Equal(t, 2, counts(p)["x"], card.name)
-	}
+	hardware := infiniBandServer()
+	hardware.Devices = append(hardware.Devices, simhost.X710()...)
+	n := start(t, hardware)
+	require.NoError(t, errors.Join(n.SetNumVFs(port0, 2), n.SetLinkUp("enp4s0f0np0", false), n.SetNumVFs(x710Port, 2), n.SetLinkUp("ens1f0", false)))
+	p := n.want(policy("p", "resourceName: example.com/x, sriov: {}, match: {kind: NIC, interfaces: [enp4s0f0np0, ens1f0]}")).settle()
+	require.Empty(t, p.Faults)
+	require.Equal(t, 4, counts(p)["x"])
 }
 
 func TestAnInterfaceThatAppearsLateGetsBackItsMTU(t *testing.T) {
