@@ -20,8 +20,12 @@ const lateDriver = "iavf"
 func AwaitInterfaces(ctx context.Context, r host.Reader, functions ...*device.Function) {
 	const interval, timeout = 20 * time.Millisecond, 10 * time.Second
 	starting := func(f *device.Function) bool {
-		driver, _ := host.LinkName(r, pci.Path(f.Address, "driver"))
-		return driver == lateDriver && !r.Exists(pci.Path(f.Address, "net"))
+		fresh := &device.Function{Address: f.Address}
+		if fresh.Driver, _ = host.LinkName(r, pci.Path(f.Address, "driver")); fresh.Driver != lateDriver {
+			return false
+		}
+		// The directory comes before the interface in it.
+		return readInterfaces(r, fresh) != nil || fresh.Net.MTU == 0
 	}
 	_ = wait.PollUntilContextTimeout(ctx, interval, timeout, true, func(context.Context) (bool, error) {
 		return !slices.ContainsFunc(functions, starting), nil
