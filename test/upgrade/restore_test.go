@@ -1,9 +1,11 @@
 package upgrade_test
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -111,12 +113,37 @@ func (r *recording) startNode(hardware simhost.Hardware, host recordedHost) *clu
 			r.objects[key] = strings.ReplaceAll(object, host.BootID, n.Host.BootID())
 		}
 		found, err = n.Host.Snapshot()
-		err = errors.Join(err, replay(n.Host, host.Writes, false))
+		err = errors.Join(err, readdress(n.Host, host.Writes), replay(n.Host, host.Writes, false))
 		r.put(n.Name)
 		return err
 	}})
 	node.Found = found
 	return node
+}
+
+// readdress gives recorded writes the VF addresses that the recorded release would have derived from this machine's ports.
+// No two simulated machines have the same ports' addresses, and Riser knows its own VFs by that derivation.
+func readdress(h *simhost.Host, writes []recordedWrite) error {
+	machine, err := simhost.Open(h.Dir())
+	if err != nil {
+		return err
+	}
+	links, err := machine.Links()
+	var address string
+	for i, w := range writes {
+		switch w.Op {
+		case simhost.OpVFAddress:
+			index, _, _ := strings.Cut(w.Value, " ")
+			sum := sha256.Sum256([]byte(links[w.Target].PermanentAddress.String() + "/" + index))
+			sum[0] = sum[0]&^1 | 2 // The address is a local one, and of no group.
+			address = net.HardwareAddr(sum[:6]).String()
+			writes[i].Value = index + " " + address
+		case simhost.OpAddress: // It follows the write to the VF's card.
+			writes[i].Value = address
+		default:
+		}
+	}
+	return err
 }
 
 // replay carries out either the writes that make device files, or the others.

@@ -102,8 +102,13 @@ func TestAnUpgradeInTheMiddleOfARolloutDisturbsNothing(t *testing.T) {
 }
 
 // vfsWithoutNodeGUID returns the VFs for containers that have no node GUID, or no driver as they get one.
+// It leaves out those that the node's slot is about to make anew.
 func vfsWithoutNodeGUID(n *clustertest.Node) (free, held []string) {
-	for _, port := range simhost.ConnectX5() {
+	ports := simhost.ConnectX5()[1:]
+	if n.DeviceNode().Spec.Slot != nil {
+		ports = ports[1:]
+	}
+	for _, port := range ports {
 		card, _ := n.Host.Device(port.Address)
 		for _, vf := range card.VFs {
 			switch state, _ := n.Host.Device(vf); {
