@@ -26,7 +26,7 @@ keep-nulls = crd=$(1)/riser.io_devicepolicies.yaml && sed \
 	-e '/^ *matchLabels:$$/{p;s/matchLabels:/  nullable: true/;n;p;s/additionalProperties:/  nullable: true/;}' \
 	"$$crd" >"$$crd.new" && mv "$$crd.new" "$$crd"
 
-.PHONY: help build image dist demo test test-unit test-cluster test-kernel soak test-guards bench bench-node programs lint vulncheck generate check-generated
+.PHONY: help build image dist demo test test-unit test-cluster test-kernel test-nvidia soak test-guards bench bench-node programs lint vulncheck generate check-generated
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -55,6 +55,9 @@ test-cluster: programs ## Run the cluster tier
 
 test-kernel: ## Run the kernel tier in QEMU (Debian 12 on amd64)
 	go test -tags kernel -count 1 -timeout 60m -v ./test/kernel
+
+test-nvidia: ## Test with NVIDIA's own files, from Debian's non-free archive (Debian on amd64)
+	RISER_NVIDIA=1 go test ./internal/device/nvidia -run Debian -count 1 -v
 
 soak: programs ## Run the long fault test
 	RISER_SOAK=1 go test ./test/fault -run TestRandomHistories -count 1 -v -timeout 0

@@ -128,6 +128,7 @@ func (c *connection) setAccess(ctx context.Context, r host.Reader, gpus map[stri
 		if made, err = c.Edits(ctx, paths, missing); err != nil {
 			return nil, fmt.Errorf("listing the driver's files for containers: %w", err)
 		}
+		addLinkedFiles(r, c.driver.root, &made.Common)
 		if c.driver.root == gkeRoot {
 			addGKEMounts(r, &made.Common)
 		}

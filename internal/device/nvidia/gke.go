@@ -17,7 +17,7 @@ func addGKEMounts(r host.Reader, common *specs.ContainerEdits) {
 	mount := func(source, destination string) {
 		// The runtime could not make a file's mount point inside a read-only directory.
 		common.Mounts = slices.DeleteFunc(common.Mounts, func(m *specs.Mount) bool { return strings.HasPrefix(m.ContainerPath, destination+"/") })
-		common.Mounts = append(common.Mounts, &specs.Mount{HostPath: source, ContainerPath: destination, Options: []string{"ro", "nosuid", "nodev", "rbind", "rprivate"}})
+		common.Mounts = append(common.Mounts, readOnlyMount(source, destination))
 	}
 	mount(gkeRoot, "/usr/local/nvidia")
 	if r.Exists(gkeRoot + gkeVulkanDir) {

@@ -20,7 +20,7 @@ import (
 const readyFile = "/run/nvidia/validations/driver-ready"
 
 func TestEachLayoutYieldsItsRootsAndHostPaths(t *testing.T) {
-	const container, gke, multiarch = "/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "/usr/lib/x86_64-linux-gnu"
+	const container, gke = "/run/nvidia/driver", "/home/kubernetes/bin/nvidia"
 	install := func(r *rig, root, libraries string) {
 		files := fakenvml.Files{Root: filepath.Join(r.Dir(), root), LibDir: libraries, BinDir: "/usr/bin", Version: version}
 		require.NoError(r.t, r.NVIDIA().Install(r.t.Context(), files))
@@ -88,6 +88,16 @@ func TestEachLayoutYieldsItsRootsAndHostPaths(t *testing.T) {
 			require.True(t, slices.ContainsFunc(access.Common.Hooks, func(hook *specs.Hook) bool { return r.Files().Exists(hook.Path) }))
 		})
 	}
+}
+
+func TestAProgramBehindAbsoluteLinksReachesContainers(t *testing.T) {
+	const program, file = "/usr/bin/nvidia-smi", "/usr/lib/nvidia/current/nvidia-smi"
+	r := newRig(t, 1, simhost.LayoutUbuntu)
+	r.write(file, "a program")
+	require.NoError(t, r.Files().Remove(program))
+	require.NoError(t, r.Files().Symlink("/etc/alternatives/nvidia--nvidia-smi", program))
+	require.NoError(t, r.Files().Symlink(file, "/etc/alternatives/nvidia--nvidia-smi"))
+	require.Contains(t, mounts(r.ready()), program)
 }
 
 func TestADriverThatCannotBeUsedSaysWhy(t *testing.T) {

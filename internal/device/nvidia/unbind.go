@@ -29,7 +29,7 @@ func (s *session) Prepare(ctx context.Context, step device.Step) error {
 	ctx, done := s.bind(ctx)
 	defer done()
 	m, address := s.site.Machine, step.Function.Address
-	if !step.Unbinds() || !m.Exists(informationDir + "/" + address) {
+	if !step.Unbinds() || !m.Exists(informationDir+"/"+address) {
 		return nil
 	}
 	loaded, err := version.ParseGeneric(loadedVersion(m))

@@ -12,11 +12,11 @@ import (
 
 // prepareUnbind does what the agent does before it unbinds the first GPU, and returns the end of that step.
 func (r *rig) prepareUnbind() (resume func(), err error) {
-	return r.session.Release(simhost.H100Address(0)), r.prepareReleased()
+	return r.session.Release(simhost.H100Address(0)), r.prepareReleased(0)
 }
 
-func (r *rig) prepareReleased() error {
-	gpu := &device.Function{Address: simhost.H100Address(0), Driver: "nvidia"}
+func (r *rig) prepareReleased(index int) error {
+	gpu := &device.Function{Address: simhost.H100Address(index), Driver: "nvidia"}
 	return r.session.(device.Preparer).Prepare(r.t.Context(), device.Step{Function: gpu, Goal: device.Goal{Setting: device.SettingDriver, Value: "vfio-pci"}})
 }
 
@@ -83,7 +83,7 @@ func TestAnUnbindThatNVIDIADRMWouldHangIsRefused(t *testing.T) {
 			if hangs {
 				require.ErrorContains(t, err, "nvidia-drm.modeset=0")
 				require.NoError(t, r.machine.UnloadModule("nvidia_drm"))
-				err = r.prepareReleased()
+				err = r.prepareReleased(0)
 			}
 			require.NoError(t, err)
 			require.NoError(t, <-r.startUnbind(0))

@@ -30,20 +30,10 @@ type Files struct {
 // Install lays out a driver's user-space files, in place of any earlier ones of the same names.
 // Only the management library works, and it talks to d. The rest are placeholders.
 func (d *Driver) Install(ctx context.Context, files Files) error {
-	library, err := compileLibrary(ctx)
-	if err != nil {
-		return err
-	}
-	socketDir, err := filepath.Abs(d.dir)
-	if err != nil {
-		return err
-	}
 	lib, bin := filepath.Join(files.Root, files.LibDir), filepath.Join(files.Root, files.BinDir)
 	placeholder := []byte("#!/bin/sh\n")
 	errs := []error{
-		write(filepath.Join(lib, "libnvidia-ml.so."+files.Version), library),
-		link("libnvidia-ml.so."+files.Version, filepath.Join(lib, soname)),
-		link(socketDir, filepath.Join(lib, ".fakenvml")),
+		d.InstallLibrary(ctx, lib, files.Version),
 		write(filepath.Join(files.Root, "lib/firmware/nvidia", files.Version, "gsp_ga10x.bin"), placeholder),
 	}
 	for _, name := range []string{"libcuda.so.", "libnvidia-ptxjitcompiler.so."} {
@@ -56,6 +46,20 @@ func (d *Driver) Install(ctx context.Context, files Files) error {
 		return fmt.Errorf("installing the simulated NVIDIA driver: %w", err)
 	}
 	return nil
+}
+
+// InstallLibrary puts only the management library of a version in a local directory.
+func (d *Driver) InstallLibrary(ctx context.Context, dir, version string) error {
+	library, err := compileLibrary(ctx)
+	if err != nil {
+		return err
+	}
+	socketDir, err := filepath.Abs(d.dir)
+	if err != nil {
+		return err
+	}
+	name := "libnvidia-ml.so." + version
+	return errors.Join(write(filepath.Join(dir, name), library), link(name, filepath.Join(dir, soname)), link(socketDir, filepath.Join(dir, ".fakenvml")))
 }
 
 // write makes a new file, since a process may have the old one mapped.
