@@ -22,7 +22,9 @@ import (
 
 func TestOnlyANewDriverEvictsAndItWaitsForTheEviction(t *testing.T) {
 	s := parallel(t)
-	n := s.Node(driverless(simhost.OS{}))
+	hardware := driverless(simhost.OS{})
+	hardware.MOFED = true
+	n := s.Node(hardware)
 	policy := s.Policy("gpus", containerDriver(s, driverA, "rdma: true, moduleParameters: {nvidia: [NVreg_EnableGpuFirmware=0]}"))
 	policy.AwaitReady()
 	require.Equal(t, driverA, n.Host.NVIDIAVersion())

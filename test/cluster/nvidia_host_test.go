@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"riser.io/riser/internal/lab/cluster/clustertest"
+	"riser.io/riser/internal/lab/fakenvml"
 	"riser.io/riser/internal/lab/simhost"
 )
 
@@ -22,7 +23,7 @@ func TestAHostKeepsItsOwnDriverWhosePersistencedLetsAGPUGoToVFIO(t *testing.T) {
 	s := parallel(t)
 	var daemon *simhost.Persistenced
 	n := s.Node(simhost.H100(2), func(h *simhost.Host) (err error) {
-		if daemon, err = h.StartPersistenced(simhost.LayoutUbuntu); err == nil {
+		if daemon, err = h.StartPersistenced(simhost.LayoutUbuntu, ""); err == nil {
 			t.Cleanup(func() { _ = daemon.Stop() }) // The machine may have gone first.
 		}
 		return err
@@ -64,6 +65,20 @@ func TestTheDriverPodStartsOnlyOnceAGPUIsForIt(t *testing.T) {
 	require.Equal(t, driverB, n.Host.NVIDIAVersion())
 	n.AwaitOffered("example.com/first", simhost.H100UUID(0))
 
+	policy.Delete()
+	policy.AwaitGone()
+	n.AwaitAsFound()
+}
+
+func TestSlicesThatAnUnbindDestroysComeBackWithTheirGPU(t *testing.T) {
+	s := parallel(t)
+	n := s.Node(simhost.H100(2), func(h *simhost.Host) error {
+		return h.NVIDIA().Divide(simhost.H100Address(0), fakenvml.Instance{Profile: "2g.20gb", Start: 2})
+	})
+	policy := s.Policy("gpus", firstGPUAs("first", "VFIO"))
+	policy.AwaitReady()
+	divided, _ := n.Host.NVIDIA().MIG(simhost.H100Address(0))
+	require.False(t, divided)
 	policy.Delete()
 	policy.AwaitGone()
 	n.AwaitAsFound()

@@ -49,6 +49,7 @@ func (m machine) hardware() (hardware simhost.Hardware) {
 	case bareH100s:
 		hardware = simhost.H100(2)
 		hardware.NVIDIA, hardware.MissingModules = nil, append(hardware.MissingModules, "nouveau")
+		hardware.MOFED = true
 	case instincts:
 		hardware = simhost.AMDServer(simhost.MI300X(2)...)
 		hardware.AMDDriver.Version = ownDriver

@@ -154,8 +154,10 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 				o.fail(heldUnchanged.violated("%s on %s, while the kubelet has given %s to %s", w, n.Name, h.ID, h.Pod))
 			}
 		}
-		if state, _ := n.Host.Device(unit); len(state.Holders) > 0 {
-			o.fail(heldUnchanged.violated("%s on %s, while process %d uses %s", w, n.Name, state.Holders[0].PID, unit))
+		state, _ := n.Host.Device(unit)
+		bearsChange := func(p *simhost.Process) bool { return p.Daemon && w.Op == simhost.OpMIG }
+		if holders := slices.DeleteFunc(state.Holders, bearsChange); len(holders) > 0 {
+			o.fail(heldUnchanged.violated("%s on %s, while process %d uses %s", w, n.Name, holders[0].PID, unit))
 		}
 		for _, offer := range n.offers {
 			if offer.unit == unit {

@@ -141,6 +141,9 @@ func TestDebiansDriverReachesAContainerWhole(t *testing.T) {
 	t.Log("the container's linker finds each of NVIDIA's libraries that one of its files needs")
 	var linkable, needed []string
 	for destination, source := range sources {
+		if source == os.DevNull {
+			continue
+		}
 		local, err := r.Files().Path(source)
 		require.NoError(t, err)
 		if slices.Contains(hookValues(common, "--folder"), path.Dir(destination)) {

@@ -253,3 +253,14 @@ func TestBridgedGPUsShareAFabric(t *testing.T) {
 		require.Equal(t, want, gpus[simhost.H100Address(i)].Fabric, i)
 	}
 }
+
+func TestADriverThatNamesItsProfilesOnlyUnderMIGDividesAGPU(t *testing.T) {
+	hardware, address := simhost.H100(1), simhost.H100Address(0)
+	hardware.NVIDIA.Version = "535.261.03"
+	r := rigOn(t, hardware, 1)
+	require.Empty(t, r.ready().GPUs[address].NVIDIA.MIGProfiles)
+	require.NoError(t, r.apply(nvidia.ActionSetMIG, "3g.40gb,4g.40gb"))
+	require.Len(t, r.ready().GPUs[address].Slices, 2)
+	require.NoError(t, r.apply(nvidia.ActionSetMIG, "off"))
+	require.NotEmpty(t, r.ready().GPUs[address].NVIDIA.MIGProfiles)
+}

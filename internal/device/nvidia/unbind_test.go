@@ -1,6 +1,7 @@
 package nvidia_test
 
 import (
+	"errors"
 	"syscall"
 	"testing"
 
@@ -29,7 +30,7 @@ func TestPersistenceIsOffOnlyWhileAGPUIsAway(t *testing.T) {
 	for name, layout := range map[string]simhost.NVIDIALayout{"host": simhost.LayoutUbuntu, "container": simhost.LayoutContainer} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 2, layout)
-			daemon, err := r.StartPersistenced(layout)
+			daemon, err := r.StartPersistenced(layout, "")
 			require.NoError(t, err)
 			defer func() { require.NoError(t, daemon.Stop()) }()
 			r.ready()
@@ -89,4 +90,16 @@ func TestAnUnbindThatNVIDIADRMWouldHangIsRefused(t *testing.T) {
 			require.NoError(t, <-r.startUnbind(0))
 		})
 	}
+}
+
+func TestGPUsThatReturnInAnotherOrderGetEachOthersFiles(t *testing.T) {
+	r := newRig(t, 2, simhost.LayoutUbuntu)
+	first, second := simhost.H100Address(0), simhost.H100Address(1)
+	r.ready()
+	resume := r.session.Release(first, second)
+	require.NoError(t, errors.Join(r.Rebind(first, "vfio-pci"), r.Rebind(second, "vfio-pci"), r.Rebind(second, "nvidia"), r.Rebind(first, "nvidia")))
+	resume()
+	gpus := r.ready().GPUs
+	require.Equal(t, "/dev/nvidia1", gpus[first].Access.Edits.DeviceNodes[0].Path)
+	require.Equal(t, "/dev/nvidia0", gpus[second].Access.Edits.DeviceNodes[0].Path)
 }

@@ -52,6 +52,8 @@ type Node struct {
 	relay           *relay
 	metrics         *process.Port
 	log             *slog.Logger
+	// driverKills reaches the container of NVIDIA's driver pod, while that is up.
+	driverKills chan struct{}
 	// closers undo the node's start, last first.
 	closers []func() error
 
@@ -77,7 +79,7 @@ func (c *Cluster) AddNode(options NodeOptions) (*Node, error) {
 		joinOpenShift(&options)
 	}
 	n := &Node{
-		Name: options.Name, cluster: c, kernelArguments: options.Hardware.KernelArguments,
+		Name: options.Name, cluster: c, kernelArguments: options.Hardware.KernelArguments, driverKills: make(chan struct{}),
 		Agent: newChild(c.path("logs", options.Name+"-agent.log")), KubeletLog: c.path("logs", options.Name+"-kubelet.log"),
 	}
 	c.mu.Lock()
@@ -134,7 +136,7 @@ func (n *Node) start(options NodeOptions) error {
 	}
 	n.Kubelet, err = kubelet.New(n.Host, kubelet.Options{
 		Node:  &kubelet.NodeOptions{Client: api, Name: n.Name, Labels: options.Labels, Taints: options.Taints},
-		Grace: options.Grace, Program: n.program, Obstacle: n.cluster.Images.obstacle, Log: n.log,
+		Grace: options.Grace, Program: n.program, Obstacle: n.obstacle, Initializing: n.awaitsMOFED, Log: n.log,
 	})
 	if err != nil {
 		return err

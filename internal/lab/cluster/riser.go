@@ -89,7 +89,7 @@ func (c *Cluster) startOperators(ctx context.Context) error {
 
 // program makes the node's kubelet run the real agent for the DaemonSet's pod, and a stand-in for NVIDIA's driver.
 func (n *Node) program(pod *corev1.Pod) kubelet.Program {
-	if slices.Contains([]string{"nvidia-driver", "ocp_dtk_entrypoint"}, strings.Join(pod.Spec.Containers[0].Command, " ")) {
+	if isNVIDIADriver(pod) {
 		return n.nvidiaDriver(pod)
 	}
 	if pod.Namespace != Namespace || pod.Labels["app.kubernetes.io/component"] != "agent" {

@@ -26,6 +26,9 @@ func (d *Driver) systemCall(c call) answer {
 	case "DeviceGetCount":
 		return put(uint32(len(gpus)))
 	case "DeviceGetHandleByIndex":
+		if c.args[0] >= uint64(len(gpus)) {
+			return refuse(invalidArgument)
+		}
 		return c.open(int(c.args[0]))
 	case "DeviceGetHandleByUUID":
 		if slices.ContainsFunc(gpus, c.lost) { // As nvml.h has it, any lost GPU fails the search.
@@ -116,6 +119,9 @@ func (d *Driver) gpuCall(c call, g *gpu) answer {
 	case "DeviceGetMinorNumber":
 		return put(uint32(c.kernel.Minors[g.Address]))
 	case "DeviceGetUtilizationRates":
+		if g.mig {
+			return refuse(notSupported)
+		}
 		return put(uint32(25), uint32(5))
 	case "DeviceGetTemperature":
 		return put(uint32(41))

@@ -30,7 +30,7 @@ type Kernel struct {
 	Version string
 	// Minors has the N of /dev/nvidiaN for each GPU that is bound to it, by address.
 	Minors map[string]int
-	// OpenFiles are the device files that processes hold, such as /dev/nvidia0. They keep the MIG
+	// OpenFiles are the device files that programs other than the driver's daemons hold, such as /dev/nvidia0. They keep the MIG
 	// mode from changing, and a slice whose nvidia-cap file is among them from being destroyed.
 	OpenFiles []string
 }
@@ -134,10 +134,17 @@ func (d *Driver) Reload() {
 	d.update(func() {
 		for _, g := range d.gpus {
 			g.recover()
-			g.mig = g.needsReset && g.pendingMIG
-			g.pendingMIG, g.instances = g.mig, nil
+			g.forgetMIG()
 		}
 	})
+}
+
+// Unbind takes a GPU from the driver, which forgets its slices and its MIG mode as at a Reload.
+func (d *Driver) Unbind(address string) { d.updateGPU(address, (*gpu).forgetMIG) }
+
+func (g *gpu) forgetMIG() {
+	g.mig = g.needsReset && g.pendingMIG
+	g.pendingMIG, g.instances = g.mig, nil
 }
 
 // newHandle returns what passes for a pointer, since Go's runtime rejects very low ones.

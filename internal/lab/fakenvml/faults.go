@@ -46,7 +46,9 @@ func (d *Driver) InjectXID(address string, code int) {
 			g.recovery = max(g.recovery, recoveryReset)
 		}
 		for _, s := range d.sessions {
-			if slices.Contains(s.watched, g) {
+			// NVIDIA's mock library also reports a GPU that was lost before anyone could ask for its events.
+			unasked := g.lost && slices.Contains(s.gpus, g)
+			if unasked || slices.Contains(s.watched, g) {
 				s.events = append(s.events, event{g, code})
 			}
 		}

@@ -14,7 +14,7 @@ func (d *Driver) migCall(c call, g *gpu) answer {
 	case "DeviceSetMigMode":
 		return g.setMode(c, c.args[1] != 0)
 	case "DeviceGetMaxMigDeviceCount":
-		return put(uint32(7))
+		return put(7 * flag(g.mig))
 	case "DeviceGetMigDeviceHandleByIndex":
 		var computes []*compute
 		for _, i := range g.instances {
@@ -25,7 +25,8 @@ func (d *Driver) migCall(c call, g *gpu) answer {
 		}
 		return refuse(notFound)
 	case "DeviceGetGpuInstanceProfileInfo":
-		if p, ok := findProfile(func(p profile) bool { return uint64(p.kind) == c.args[1] }); ok {
+		named := g.mig || c.kernel.branch() >= 550
+		if p, ok := findProfile(func(p profile) bool { return uint64(p.kind) == c.args[1] }); ok && named {
 			return put(p.id, flag(false), p.slices, p.max, p.engines(), p.memoryMiB)
 		}
 		return refuse(notSupported)
@@ -47,7 +48,7 @@ func (g *gpu) setMode(c call, enabled bool) answer {
 		return refuse(inUse)
 	case g.needsReset:
 		g.pendingMIG = enabled
-		return put(notSupported)
+		return put(resetRequired)
 	default:
 		g.mig, g.pendingMIG = enabled, enabled
 		return put(success)

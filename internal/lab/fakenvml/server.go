@@ -30,6 +30,7 @@ const (
 	driverNotLoaded       result = 9
 	timedOut              result = 10
 	gpuLost               result = 15
+	resetRequired         result = 16
 	versionMismatch       result = 18
 	inUse                 result = 19
 	insufficientResources result = 23

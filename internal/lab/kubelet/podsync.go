@@ -101,7 +101,13 @@ func (p *podState) report(pod *corev1.Pod) error {
 	setCondition(status, corev1.ContainersReady, ready)
 	setCondition(status, corev1.PodReady, ready)
 
-	status.ContainerStatuses = nil
+	status.InitContainerStatuses, status.ContainerStatuses = nil, nil
+	for _, container := range pod.Spec.InitContainers {
+		if p.sandbox != nil && p.sandbox.waitingFor == container.Name {
+			running := corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: *status.StartTime}}
+			status.InitContainerStatuses = []corev1.ContainerStatus{{Name: container.Name, Image: container.Image, State: running}}
+		}
+	}
 	for _, container := range pod.Spec.Containers {
 		var state corev1.ContainerState
 		switch {

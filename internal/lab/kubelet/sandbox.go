@@ -28,6 +28,8 @@ type sandbox struct {
 	containers map[string]*simhost.Process
 	// complete is true once all have.
 	complete bool
+	// waitingFor names the init container that the others wait for, if any.
+	waitingFor string
 
 	cancelProgram context.CancelCauseFunc
 	programDone   chan struct{}
@@ -55,7 +57,9 @@ func (k *Kubelet) startContainers(ctx context.Context, run *instance, p *podStat
 			}
 		}
 		if i < len(pod.Spec.InitContainers) && !isSidecar(container) {
-			if _, stay := pod.Annotations[AnnotationStayInInit]; stay {
+			_, stay := pod.Annotations[AnnotationStayInInit]
+			if busy := k.options.Initializing != nil && k.options.Initializing(pod); stay || busy {
+				k.edit(func() { s.waitingFor = container.Name })
 				return nil
 			}
 			if err := s.containers[container.Name].Exit(); err != nil {
@@ -64,7 +68,7 @@ func (k *Kubelet) startContainers(ctx context.Context, run *instance, p *podStat
 		}
 	}
 	k.startProgram(s, pod)
-	k.edit(func() { s.complete, p.phase = true, corev1.PodRunning })
+	k.edit(func() { s.complete, s.waitingFor, p.phase = true, "", corev1.PodRunning })
 	k.options.Log.Info("Pod started", "pod", pod.Name)
 	return nil
 }

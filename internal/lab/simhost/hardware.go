@@ -34,6 +34,8 @@ type Hardware struct {
 	AMDDriver AMDDriver
 	// NVIDIA is installed, and loaded at every boot. Without it, nouveau takes NVIDIA's GPUs.
 	NVIDIA *NVIDIADriver
+	// MOFED has a container bring up Mellanox's own driver at every boot.
+	MOFED bool
 	// Devices are the PCI functions. A bridge comes before what is behind it.
 	Devices []Device
 }
@@ -48,6 +50,8 @@ type Device struct {
 	Class, Vendor, ID string
 	// Serial tells the device from another that is plugged in at its address.
 	Serial string
+	// VPD is its vital product data, if it has any.
+	VPD string
 	// NUMANode is -1 where the firmware names none.
 	NUMANode int
 	// Driver is the kernel driver that takes the device, if there is one.

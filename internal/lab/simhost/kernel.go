@@ -244,6 +244,7 @@ func (k *kernel) loadModule(name string) error {
 		"vfio_iommu_type1": {"vfio"},
 		"vfio_pci":         {"vfio", "vfio_iommu_type1", "vfio_pci_core"},
 		"tun":              nil,
+		"ib_umad":          nil,
 		rdmaCMModule:       nil,
 		ipoibModule:        nil,
 		"vhost_net":        {"tun", "vhost"},

@@ -49,6 +49,17 @@ func (k *kernel) nvidiaGPUs() []*function {
 	return slices.DeleteFunc(k.sortedFunctions(), func(f *function) bool { return f.NVIDIAGPU == nil })
 }
 
+// nvidiaMinors returns the N of /dev/nvidiaN for each GPU on the driver, which is the lowest that was free when it was bound.
+func (k *kernel) nvidiaMinors() map[string]int {
+	minors := map[string]int{}
+	for _, f := range k.nvidiaGPUs() {
+		if f.bound == nvidiaDriver {
+			minors[f.Address] = f.minors[nvidiaDriver]
+		}
+	}
+	return minors
+}
+
 // startNVML starts the driver's simulation, and gives the agent the programs that talk to it.
 func (h *Host) startNVML() error {
 	var gpus []fakenvml.GPU
@@ -70,10 +81,10 @@ func (h *Host) startNVML() error {
 	h.nvml, err = fakenvml.New(filepath.Join(h.dir, privateDir, "nvml"), gpus, func() fakenvml.Kernel {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		state := fakenvml.Kernel{Version: h.kernel.nvidia.version, Minors: map[string]int{}, OpenFiles: h.kernel.openFiles("/dev/nvidia")}
-		for minor, f := range h.kernel.nvidiaGPUs() {
-			if f.bound == nvidiaDriver {
-				state.Minors[f.Address] = minor
+		state := fakenvml.Kernel{Version: h.kernel.nvidia.version, Minors: h.kernel.nvidiaMinors()}
+		for _, p := range h.kernel.processes {
+			if !p.Daemon {
+				state.OpenFiles = append(state.OpenFiles, p.files...)
 			}
 		}
 		return state
@@ -106,7 +117,7 @@ func (k *kernel) nvidiaFiles(f *function) []string {
 	if f.bound != nvidiaDriver {
 		return nil
 	}
-	return []string{fmt.Sprint("/dev/nvidia", slices.Index(k.nvidiaGPUs(), f))}
+	return []string{fmt.Sprint("/dev/nvidia", f.minors[nvidiaDriver])}
 }
 
 // awaitNVIDIAUsers is the start of a program's unbind from NVIDIA's driver. The driver link goes at once, and
@@ -119,6 +130,7 @@ func (h *Host) awaitNVIDIAUsers(f *function) error {
 	})
 	f.bound = nvidiaDriver
 	delete(k.nvidia.locked, f.Address)
+	h.nvml.Unbind(f.Address)
 	return err
 }
 
@@ -154,7 +166,7 @@ func (h *Host) unloadModule(module string) error {
 	case module == amdgpuDriver:
 		return k.unloadAMDGPU()
 	case strings.HasPrefix(module, nvidiaDriver):
-		inUse = len(k.openFiles("/dev/nvidia")) > 0 || h.nvml.Sessions() > 0 ||
+		inUse = len(k.openFiles("/dev/nvidia")) > 0 || h.nvml.Sessions() > 0 || k.vgpuInUse() ||
 			module == nvidiaDriver && (k.modules["nvidia_uvm"] || k.modules["nvidia_modeset"])
 	case module != nouveauDriver:
 		return errors.ErrUnsupported
@@ -193,10 +205,10 @@ func (k *kernel) renderNVIDIA(t tree) {
 	k.renderNVIDIAHolds(t)
 	gpus := k.nvidiaGPUs()
 	t.file("proc/driver/nvidia-caps/mig-minors", fakenvml.MIGMinors(len(gpus)))
-	for minor, f := range gpus {
+	for _, f := range gpus {
 		if f.bound == nvidiaDriver {
 			t.file("proc/driver/nvidia/gpus/"+f.Address+"/information", fmt.Sprintf(
-				"Model: \t\t NVIDIA H100 80GB HBM3\nGPU UUID: \t %s\nBus Location: \t %s\nDevice Minor: \t %d\n", f.NVIDIAGPU.UUID, f.Address, minor))
+				"Model: \t\t NVIDIA H100 80GB HBM3\nGPU UUID: \t %s\nBus Location: \t %s\nDevice Minor: \t %d\n", f.NVIDIAGPU.UUID, f.Address, f.minors[nvidiaDriver]))
 		}
 	}
 }

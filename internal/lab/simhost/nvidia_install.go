@@ -17,6 +17,9 @@ const (
 	nvidiaPIDFile       = "/run/nvidia/nvidia-driver.pid"
 )
 
+// MOFEDReadyFile is written by MOFED's container once its modules are loaded.
+const MOFEDReadyFile = "/run/mellanox/drivers/.driver-ready"
+
 // NVIDIADriver is a release of NVIDIA's driver, and where it is installed.
 type NVIDIADriver struct {
 	Version string
@@ -76,8 +79,13 @@ func (h *Host) UnloadNVIDIA() error {
 	})
 }
 
-// bootNVIDIA loads a preinstalled driver, whose package keeps nouveau out.
+// bootNVIDIA starts MOFED's container, and loads a preinstalled driver, whose package keeps nouveau out.
 func (h *Host) bootNVIDIA() error {
+	if h.hardware.MOFED {
+		if err := h.files.WriteFile(MOFEDReadyFile, nil, 0o644); err != nil {
+			return err
+		}
+	}
 	if h.hardware.NVIDIA == nil || h.nvml == nil {
 		return nil
 	}
@@ -115,7 +123,7 @@ func (h *Host) startNVIDIA(driver NVIDIADriver) error {
 	}
 	// The first use of the driver makes these. It makes no others.
 	minors := map[string]uint32{"nvidiactl": 255}
-	for minor := range h.kernel.nvidiaGPUs() {
+	for _, minor := range h.kernel.nvidiaMinors() {
 		minors[fmt.Sprint("nvidia", minor)] = uint32(minor)
 	}
 	for name, minor := range minors {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"path"
 	"slices"
+	"syscall"
 )
 
 // Persistenced is nvidia-persistenced, started with --persistence-mode. It keeps each GPU open that the
@@ -15,30 +16,46 @@ type Persistenced struct {
 	*Process
 	socket   string
 	listener net.Listener
-	// gpus has the device file of each GPU that it knows, by address.
+	// gpus has the GPUs that it knows, by address, each with the file that it has open or "".
 	gpus map[string]string
 }
 
-// StartPersistenced starts the daemon of the driver that is installed with a layout. The caller must stop it.
-func (h *Host) StartPersistenced(layout NVIDIALayout) (_ *Persistenced, err error) {
+// StartPersistenced starts the daemon of the driver that is installed with a layout, in a pod's cgroup
+// unless podUID is empty. The caller must stop it.
+func (h *Host) StartPersistenced(layout NVIDIALayout, podUID string) (_ *Persistenced, err error) {
 	root, _, _ := layout.dirs()
-	d := &Persistenced{socket: path.Join(root, "/run/nvidia-persistenced/socket"), gpus: map[string]string{}}
-	if d.Process, err = h.Spawn("nvidia-persiste", ""); err != nil {
-		return nil, err
-	}
+	d := &Persistenced{socket: path.Join(root, "/run/nvidia-persistenced/socket")}
 	if d.listener, err = h.files.Listen(d.socket); err != nil {
 		return nil, err
 	}
-	err = d.update(func(k *kernel) error {
+	if d.Process, d.gpus, err = h.startNVIDIADaemon("nvidia-persiste", podUID); err != nil {
+		return nil, errors.Join(err, d.listener.Close())
+	}
+	go d.serve()
+	return d, nil
+}
+
+// StartFabricManager starts a process that keeps each GPU on the driver open until it exits.
+func (h *Host) StartFabricManager(podUID string) (*Process, error) {
+	p, _, err := h.startNVIDIADaemon("nv-fabricmanage", podUID)
+	return p, err
+}
+
+// startNVIDIADaemon starts a process that opens every GPU on the driver, and returns their files by address.
+func (h *Host) startNVIDIADaemon(name, podUID string) (*Process, map[string]string, error) {
+	p, files := &Process{Name: name, PodUID: podUID, Daemon: true, host: h}, map[string]string{}
+	return p, files, h.update(func(k *kernel) error {
 		for _, f := range k.nvidiaGPUs() {
 			for _, file := range k.nvidiaFiles(f) {
-				d.gpus[f.Address], d.files = file, append(d.files, file)
+				files[f.Address], p.files = file, append(p.files, file)
 			}
 		}
+		if len(files) == 0 {
+			return fmt.Errorf("%s finds no GPU: %w", name, syscall.ENODEV)
+		}
+		k.spawn(p)
 		return nil
 	})
-	go d.serve()
-	return d, err
 }
 
 // Stop ends the daemon, which removes its socket.
@@ -88,7 +105,7 @@ func (d *Persistenced) answer(connection net.Conn) error {
 func (d *Persistenced) call(k *kernel, address string, mode []uint32) []uint32 {
 	const success, notFound, driverError = 0, 2, 3
 	file, known := d.gpus[address]
-	open := slices.Contains(d.files, file)
+	open := file != ""
 	switch {
 	case !known:
 		return []uint32{notFound}
@@ -97,11 +114,12 @@ func (d *Persistenced) call(k *kernel, address string, mode []uint32) []uint32 {
 	case len(mode) == 0:
 		return []uint32{success, 0}
 	case mode[0] == 0:
-		d.files = slices.DeleteFunc(d.files, func(other string) bool { return other == file })
+		d.gpus[address], d.files = "", slices.DeleteFunc(d.files, func(other string) bool { return other == file })
 	case k.functions[address].bound != nvidiaDriver:
 		return []uint32{driverError}
 	case !open:
-		d.files = append(d.files, file)
+		d.gpus[address] = k.nvidiaFiles(k.functions[address])[0]
+		d.files = append(d.files, d.gpus[address])
 	}
 	return []uint32{success}
 }

@@ -63,7 +63,9 @@ func (k *kernel) attach(f *function, driver string) error {
 	k.startInterface(f)
 	f.nodeGUID = f.cardsNodeGUID()
 	f.minors = map[string]int{}
-	for class, has := range map[string]bool{"rdma": f.RDMA, "drm": f.Display, "sound": f.Sound, "virtio": driver == "virtio-pci"} {
+	for class, has := range map[string]bool{
+		"rdma": f.RDMA, "drm": f.Display, "sound": f.Sound, "virtio": driver == "virtio-pci", nvidiaDriver: f.NVIDIAGPU != nil && driver == nvidiaDriver,
+	} {
 		if has {
 			f.minors[class] = k.freeMinor(class)
 		}

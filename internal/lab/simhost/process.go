@@ -14,6 +14,8 @@ type Process struct {
 	Name string
 	// PodUID is empty for a process of the host's own.
 	PodUID string
+	// Daemon is true for a GPU driver's own daemon, which has GPUs open but runs nothing on them.
+	Daemon bool
 
 	host  *Host
 	files []string
@@ -23,11 +25,15 @@ type Process struct {
 func (h *Host) Spawn(name, podUID string) (*Process, error) {
 	p := &Process{Name: name, PodUID: podUID, host: h}
 	return p, h.update(func(k *kernel) error {
-		k.lastPID++
-		p.PID = k.lastPID
-		k.processes = append(k.processes, p)
+		k.spawn(p)
 		return nil
 	})
+}
+
+func (k *kernel) spawn(p *Process) {
+	k.lastPID++
+	p.PID = k.lastPID
+	k.processes = append(k.processes, p)
 }
 
 // Hold starts a process of the host's own that uses the device at address through VFIO.

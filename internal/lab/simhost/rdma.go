@@ -79,6 +79,7 @@ func (k *kernel) renderRDMA(t tree, f *function, name string, hidden bool) {
 	if f.Interface != nil && f.Interface.InfiniBand {
 		layer = "InfiniBand"
 	}
+	t.link(dir+"/device", f.path)
 	t.attribute(dir+"/node_guid", f.nodeGUID)
 	t.attribute(dir+"/ports/1/link_layer", layer)
 }

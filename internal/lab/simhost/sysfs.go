@@ -82,6 +82,9 @@ func (k *kernel) renderFunction(t tree, f *function) {
 	t.attribute(f.path+"/enable", bit(enabled))
 	t.attribute(f.path+"/driver_override", cmp.Or(f.override, "(null)"))
 	t.file(f.path+"/reset", "")
+	if f.VPD != "" {
+		t.file(f.path+"/vpd", f.VPD)
+	}
 	t.file(f.path+"/resource", f.resources())
 	if f.bound != "" {
 		t.link(f.path+"/driver", "sys/bus/pci/drivers/"+f.bound)

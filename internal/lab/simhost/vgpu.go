@@ -73,6 +73,12 @@ func (k *kernel) enableVGPUVFs() error {
 	return errors.Join(errs...)
 }
 
+func (k *kernel) vgpuInUse() bool {
+	return slices.ContainsFunc(k.nvidiaGPUs(), func(f *function) bool {
+		return slices.ContainsFunc(f.vgpus, func(v vgpu) bool { return k.groupHolder(v.group) != nil })
+	})
+}
+
 func (f *function) vgpuIndex(id string) int {
 	return slices.IndexFunc(f.vgpus, func(v vgpu) bool { return v.id == id })
 }

@@ -135,6 +135,7 @@ const char *nvmlErrorString(int result) {
 	case 9: return "Driver Not Loaded";
 	case 10: return "Timeout";
 	case 15: return "GPU is lost";
+	case 16: return "GPU requires reset";
 	case 18: return "Driver/library version mismatch";
 	case 19: return "In use by another client";
 	case 23: return "Insufficient Resources";
