@@ -47,12 +47,18 @@ func (s *Service) AwaitXIDs(_ struct{}, xids *[]protocol.XID) error {
 	default:
 		return ret
 	}
+	someUnread := false
 	for _, card := range s.cards {
 		// By its handle, because the GPU may no longer be able to tell its UUID.
-		if handle, gpu := card.known(); handle == event.Device {
+		handle, gpu := card.known()
+		if handle != nil && handle == event.Device {
 			*xids = append(*xids, protocol.XID{Address: gpu.Address, Code: int(event.EventData)})
 			return nil
 		}
+		someUnread = someUnread || handle == nil
+	}
+	if someUnread { // The XID is from a GPU that has never answered, which Survey reports.
+		return nil
 	}
 	return errors.New("an XID came from an unknown GPU")
 }

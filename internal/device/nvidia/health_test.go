@@ -139,3 +139,16 @@ func TestAnXIDHidesNoOtherFault(t *testing.T) {
 	}, faults)
 	require.NotZero(t, faults[0].Since)
 }
+
+func TestAnXIDOfAGPUThatWasNeverReadCostsNoOtherGPU(t *testing.T) {
+	r := newRig(t, 2, simhost.LayoutUbuntu)
+	lost, other := simhost.H100Address(0), simhost.H100Address(1)
+	r.NVIDIA().Lose(lost)
+	r.ready()
+	r.NVIDIA().InjectXID(lost, 79)
+	r.NVIDIA().InjectXID(other, 48) // Only the child that has heard the first XID can hear this one.
+	r.await(func(survey device.Observation) bool {
+		require.True(t, survey.Driver.Ready, survey.Driver.Message)
+		return strings.Contains(fmt.Sprint(survey.Faults[other]), "XID 48")
+	})
+}
