@@ -26,7 +26,7 @@ func newShell(t *testing.T) shell { return shell{t, t.TempDir()} }
 
 func (s shell) write(path, text string) {
 	require.NoError(s.t, os.MkdirAll(filepath.Dir(s.root+path), 0o755))
-	require.NoError(s.t, os.WriteFile(s.root+path, []byte(text), 0o644))
+	require.NoError(s.t, os.WriteFile(s.root+path, []byte(text), 0o755))
 }
 
 func (s shell) run(command ...string) (output string, passed bool) {
@@ -143,6 +143,7 @@ func TestAProxyAMirrorACAAndALicenceReachTheImage(t *testing.T) {
 		require.Equal(t, "licence/client_configuration_token.tok", mounted["/drivers/ClientConfigToken/client_configuration_token.tok"])
 
 		sh.write(dirs[0]+"/own", "")
+		sh.write("/usr/sbin/update-ca-certificates", "#!/bin/sh\nls "+sh.root+dirs[1]+" >"+sh.root+"/trusted\n")
 		wrapper := len(driver.Command) - 1
 		output, passed := sh.run(append(append(driver.Command[:wrapper:wrapper], "echo", driver.Command[wrapper]), driver.Args...)...)
 		require.True(t, passed, output)
@@ -150,6 +151,9 @@ func TestAProxyAMirrorACAAndALicenceReachTheImage(t *testing.T) {
 		for _, file := range []string{dirs[0] + "/own", dirs[0] + "/mirror file", dirs[1] + "/authority file"} {
 			require.FileExists(t, sh.root+file)
 		}
+		trusted, err := os.ReadFile(sh.root + "/trusted")
+		require.NoError(t, err, "precompiled images and the vGPU Manager's do not read their authorities anew")
+		require.Equal(t, "authority file\n", string(trusted))
 	}
 }
 

@@ -80,6 +80,10 @@ func addUsersFiles(pod *corev1.PodSpec, v variant.Variant) {
 		}
 		pod.Volumes = append(pod.Volumes, volume)
 	}
+	// Precompiled images and the vGPU Manager's do not look for new authorities by themselves.
+	if v.Config.NVIDIA.CertConfig != nil {
+		copying += "test ! -x /usr/sbin/update-ca-certificates || /usr/sbin/update-ca-certificates; "
+	}
 	if copying != "" {
 		driver.Command = append([]string{"sh", "-c", "set -e; " + copying + `exec "$@"`, "sh"}, driver.Command...)
 	}
