@@ -1,7 +1,9 @@
 package nvidia
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -34,6 +36,26 @@ func (f *fabricManager) missing(r host.Reader) bool {
 		f.pid.Store(new(processes[i]))
 	}
 	return i < 0
+}
+
+// loadForSubnetManager loads ib_umad on a machine with NVLink 5, whose NVSwitches are managed through a NIC.
+// NVIDIA's image waits there for that module, and only a host with rdma-core loads it by itself.
+func (s *session) loadForSubnetManager(ctx context.Context) error {
+	const module, nicDir = "ib_umad", "/sys/class/infiniband/"
+	r := s.site.Reader
+	nics, _ := host.List(r, nicDir)
+	if r.Exists("/sys/module/"+module) || slices.Equal(nics, s.ordinaryNICs) {
+		return nil
+	}
+	// The firmware is slow to give a NIC's product data, so a scan does not read it again.
+	if !slices.ContainsFunc(nics, func(nic string) bool { return strings.Contains(host.Text(r, nicDir+nic+"/device/vpd"), "SW_MNG") }) {
+		s.ordinaryNICs = nics
+		return nil
+	}
+	if err := s.site.Machine.LoadModule(ctx, module); err != nil {
+		return fmt.Errorf("loading the module %s, which Fabric Manager needs for NVLink 5: %w. Install the kernel's extra modules", module, err)
+	}
+	return nil
 }
 
 // usesFabric reports whether CUDA on a GPU depends on the NVSwitches. Under MIG the driver does not ask for them.

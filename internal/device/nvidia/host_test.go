@@ -86,7 +86,7 @@ func TestADaemonsSocketIsMountedOnlyWhileItExists(t *testing.T) {
 	const socket = "/run/nvidia-persistenced/socket"
 	r := newRig(t, 1, simhost.LayoutContainer)
 	require.NotContains(t, mounts(r.ready()), socket)
-	daemon, err := r.StartPersistenced(simhost.LayoutContainer)
+	daemon, err := r.StartPersistenced(simhost.LayoutContainer, "")
 	require.NoError(t, err)
 	r.await(func(survey device.Observation) bool { return mounts(survey)[socket] != "" })
 	require.NoError(t, daemon.Stop())
@@ -156,4 +156,25 @@ func TestAGPUWithMIGOnNeedsNoFabric(t *testing.T) {
 	}
 	require.NoError(t, r.apply(nvidia.ActionSetMIG, "off"))
 	require.Contains(t, r.ready().Faults, address)
+}
+
+func TestTheSubnetManagersModuleIsLoadedOnlyForRisersPodOnNVLink5(t *testing.T) {
+	for name, test := range map[string]struct {
+		vpd    string
+		driver device.DriverPhase
+		loaded bool
+	}{
+		"NVLink 5":          {"SMDL=SW_MNG", device.DriverInstalling, true},
+		"an ordinary NIC":   {"MCX75310AAS", device.DriverInstalling, false},
+		"no pod of Riser's": {"SMDL=SW_MNG", device.DriverOwn, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			hardware := simhost.BareH100(1)
+			hardware.Devices[slices.IndexFunc(hardware.Devices, func(d simhost.Device) bool { return d.Address == simhost.H100NICAddress(0) })].VPD = test.vpd
+			r := rigOn(t, hardware, 1)
+			r.goal.Driver = test.driver
+			r.survey()
+			require.Equal(t, test.loaded, r.Files().Exists("/sys/module/ib_umad"))
+		})
+	}
 }

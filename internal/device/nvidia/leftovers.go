@@ -1,6 +1,7 @@
 package nvidia
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -22,11 +23,7 @@ func (s *session) containerIdentity() string {
 
 // noteLeaving records the driver container that is about to be stopped.
 func (s *session) noteLeaving() error {
-	identity := s.containerIdentity()
-	if identity == "" {
-		return nil
-	}
-	return s.site.Machine.Files().WriteFile(leavingFile, []byte(identity), 0o644)
+	return s.site.Machine.Files().WriteFile(leavingFile, []byte(s.containerIdentity()), 0o644)
 }
 
 // clearLeftovers removes what that container has left, once its pod has gone. It leaves any later container alone.
@@ -35,7 +32,10 @@ func (s *session) clearLeftovers() error {
 	if !m.Exists(leavingFile) {
 		return nil
 	}
-	if host.Text(m, leavingFile) != s.containerIdentity() {
+	switch identity := s.containerIdentity(); {
+	case identity == "":
+		return clearNotes(m)
+	case identity != host.Text(m, leavingFile):
 		return removeWithDir(m, leavingFile)
 	}
 	if err := clearDriver(m, host.Machine.UnloadModule); err != nil {
@@ -43,6 +43,14 @@ func (s *session) clearLeftovers() error {
 		return fmt.Errorf("removing what Riser's driver pod has left: %w", err)
 	}
 	return nil
+}
+
+// clearNotes removes the files that a driver container leaves even when it has unloaded its modules.
+func clearNotes(m host.Machine) error {
+	if err := errors.Join(m.Files().Remove(containerDigestFile), m.Files().Remove(containerDaemonsFile)); err != nil {
+		return err
+	}
+	return removeWithDir(m, leavingFile)
 }
 
 // rescanSoon asks for one scan after watchInterval, however often it is called meanwhile.

@@ -58,9 +58,7 @@ func clearDriver(m host.Machine, unload func(host.Machine, string) error) error 
 			return fmt.Errorf("unmounting the old driver at %s: %w", containerRoot, err)
 		}
 	}
-	files := m.Files()
-	return errors.Join(files.Remove(containerPIDFile), files.Remove("/run/nvidia/nvidia-driver.state"), files.Remove(containerReadyFile),
-		files.Remove(containerDaemonsFile), removeWithDir(m, leavingFile))
+	return errors.Join(m.Files().Remove(containerPIDFile), m.Files().Remove(containerReadyFile), clearNotes(m))
 }
 
 // unloadWithRetry allows for a module staying busy a little after its last user has ended.

@@ -24,6 +24,8 @@ const (
 	// containerDaemonsFile is written only by some images, and the probe obeys it under any.
 	containerDaemonsFile = "/run/nvidia/validations/.driver-daemons-status"
 	containerPIDFile     = "/run/nvidia/nvidia-driver.pid"
+	// containerDigestFile lets a later container adopt the loaded modules. No image removes it.
+	containerDigestFile = "/run/nvidia/nvidia-driver.state"
 )
 
 // installation is a driver's files. Its paths are the host's.

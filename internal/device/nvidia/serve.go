@@ -94,7 +94,7 @@ func (s *session) loadDriver(ctx context.Context, gpus []*device.Function, goal 
 	m := s.site.Machine
 	// A reboot brings nouveau back, and the driver pod cannot start until nouveau has gone.
 	if goal.Driver.Managed() && s.awaitsDriverPod(goal) {
-		if err := unloadNouveau(m); err != nil {
+		if err := errors.Join(unloadNouveau(m), s.loadForSubnetManager(ctx)); err != nil {
 			return err
 		}
 	}

@@ -51,6 +51,8 @@ type session struct {
 	foreignPod bool
 	// triedModeset is the driver whose nvidia_modeset was last asked for.
 	triedModeset *installation
+	// ordinaryNICs are the RDMA devices among which none was found to manage NVSwitches.
+	ordinaryNICs []string
 	rescan       *time.Timer
 }
 
