@@ -93,6 +93,18 @@ func TestADaemonsSocketIsMountedOnlyWhileItExists(t *testing.T) {
 	r.await(func(survey device.Observation) bool { return mounts(survey)[socket] == "" })
 }
 
+// A spec that names a node which has gone starts no container. The nodes come and go with nvidia_drm.
+func TestTheFilesAreListedAnewWhenADRMNodeComes(t *testing.T) {
+	r := newRig(t, 1, simhost.LayoutContainer)
+	edits := func(survey device.Observation) *specs.ContainerEdits {
+		return survey.GPUs[simhost.H100Address(0)].Access.Edits
+	}
+	before := edits(r.ready())
+	require.Same(t, before, edits(r.ready()))
+	r.write("/run/nvidia/driver/dev/dri/card1", "")
+	r.await(func(survey device.Observation) bool { return edits(survey) != before })
+}
+
 func TestGKEsPodsGetItsWholeDirectory(t *testing.T) {
 	const dir = "/home/kubernetes/bin/nvidia"
 	r := newRig(t, 1, simhost.LayoutGKE)

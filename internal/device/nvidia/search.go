@@ -63,14 +63,14 @@ var transientMounts = [...]string{
 }
 
 // stamp changes when an installer adds or removes a library, which it may do after NVML works, and
-// when one of the transientMounts comes or goes.
+// when one of the transientMounts or a DRM node comes or goes.
 type stamp struct {
-	times   [2]int64
+	times   [3]int64
 	present [len(transientMounts)]bool
 }
 
 func (i *installation) stamp(r host.Reader) (now stamp) {
-	for n, file := range []string{path.Dir(i.library), path.Join(i.root, linkerCache)} {
+	for n, file := range []string{path.Dir(i.library), path.Join(i.root, linkerCache), path.Join(i.devRoot, "dev/dri")} {
 		if info, err := r.Stat(file); err == nil {
 			now.times[n] = info.ModTime().UnixNano()
 		}
