@@ -38,6 +38,7 @@ func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal 
 			return
 		}
 	}
+	forgetUnbinds(m, gpus)
 	if goal.Use == device.UseClean {
 		if s.hostErr = s.disconnect(); s.hostErr == nil {
 			s.hostErr = errors.Join(removeHook(m), forgetVGPUTypes(m, gpus), s.ledger.discard(), removeWithDir(m, pathsFile))

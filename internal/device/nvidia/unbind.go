@@ -95,3 +95,14 @@ func (s *session) undoUnbinds(ctx context.Context, bound []string) {
 		}
 	}
 }
+
+// forgetUnbinds removes the marks once the module has gone, and with it the daemon and the locks that they are about.
+func forgetUnbinds(m host.Machine, gpus []*device.Function) {
+	if loadedVersion(m) != "" {
+		return
+	}
+	for _, f := range gpus {
+		// A failure leaves a mark for the next scan.
+		_ = errors.Join(removeWithDir(m, persistenceMark+f.Address), removeWithDir(m, lockMark+f.Address))
+	}
+}
