@@ -44,8 +44,13 @@ func (s State) checkRuntime() []Check {
 	return nil
 }
 
-// AnnotationCurrentConfig is on an OpenShift Node, and names the rendered MachineConfig that the node has booted with.
-const AnnotationCurrentConfig = "machineconfiguration.openshift.io/currentConfig"
+// These annotations of an OpenShift Node each name a rendered MachineConfig.
+const (
+	// AnnotationCurrentConfig is the one that the node has booted with.
+	AnnotationCurrentConfig = "machineconfiguration.openshift.io/currentConfig"
+	// AnnotationDesiredConfig differs from that while the node is being drained and rebooted.
+	AnnotationDesiredConfig = "machineconfiguration.openshift.io/desiredConfig"
+)
 
 // OnOpenShift reports whether a Node has the label that OpenShift gives all of its nodes.
 func OnOpenShift(node *corev1.Node) bool {

@@ -6,17 +6,12 @@ import (
 	"maps"
 	"net/url"
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/operator/foreign"
 )
@@ -104,85 +99,4 @@ func (n need) machineConfig(pool *machineConfigPool) *unstructured.Unstructured 
 	config.SetLabels(labels)
 	config.Object["spec"] = n.spec()
 	return config
-}
-
-// machineConfigPool is the part of a MachineConfigPool that Riser reads.
-type machineConfigPool struct {
-	metav1.ObjectMeta `json:"metadata"`
-
-	Spec struct {
-		MachineConfigSelector *metav1.LabelSelector `json:"machineConfigSelector"`
-		NodeSelector          *metav1.LabelSelector `json:"nodeSelector"`
-		Paused                bool                  `json:"paused"`
-		// Configuration is the one that the nodes are to get.
-		Configuration rendered `json:"configuration"`
-	} `json:"spec"`
-	Status struct {
-		// Configuration changes only once every node of the pool has the new one, is Ready and has no cordon.
-		Configuration        rendered `json:"configuration"`
-		DegradedMachineCount int32    `json:"degradedMachineCount"`
-	} `json:"status"`
-}
-
-// rendered is a configuration that the Machine Config Operator has merged from MachineConfigs.
-type rendered struct {
-	Name   string                   `json:"name"`
-	Source []corev1.ObjectReference `json:"source"`
-}
-
-func (r rendered) has(config string) bool {
-	return slices.ContainsFunc(r.Source, func(source corev1.ObjectReference) bool { return source.Name == config })
-}
-
-func (p *machineConfigPool) stalled() bool { return p.Spec.Paused || p.Status.DegradedMachineCount > 0 }
-
-// applied reports whether one of the pool's nodes has booted with a MachineConfig.
-func (p *machineConfigPool) applied(node *corev1.Node, config string) bool {
-	last, next := p.Status.Configuration, p.Spec.Configuration
-	switch current := node.Annotations[checks.AnnotationCurrentConfig]; current {
-	case next.Name:
-		return next.has(config)
-	case last.Name:
-		return last.has(config)
-	default:
-		// Any other configuration of this pool's came between those two.
-		hash, ofPool := strings.CutPrefix(current, "rendered-"+p.Name+"-")
-		return ofPool && !strings.Contains(hash, "-") && last.has(config) && next.has(config)
-	}
-}
-
-// poolOf returns the one pool that configures a node, or nil. Of those that select the node, that is
-// master, or else a custom one, or else worker.
-func poolOf(node *corev1.Node, pools map[string]*machineConfigPool) (found *machineConfigPool) {
-	for _, name := range slices.Sorted(maps.Keys(pools)) {
-		outranks := found == nil || found.Name == "worker" || name == "master"
-		if pool := pools[name]; outranks && pool != nil && selects(pool.Spec.NodeSelector, node.Labels) {
-			found = pool
-		}
-	}
-	return found
-}
-
-func decodePools(objects []unstructured.Unstructured) (map[string]*machineConfigPool, error) {
-	pools := map[string]*machineConfigPool{}
-	for i := range objects {
-		pool, err := foreign.Decode[machineConfigPool](&objects[i])
-		if err != nil {
-			return nil, err
-		}
-		pools[pool.Name] = &pool
-	}
-	return pools, nil
-}
-
-// compile returns a selector that matches nothing for a selector that is invalid.
-func compile(selector *metav1.LabelSelector) labels.Selector {
-	if compiled, err := metav1.LabelSelectorAsSelector(selector); err == nil {
-		return compiled
-	}
-	return labels.Nothing()
-}
-
-func selects(selector *metav1.LabelSelector, set labels.Set) bool {
-	return compile(selector).Matches(set)
 }

@@ -103,7 +103,8 @@ func (c *Controller) pending(s checks.State, n need, name string) *v1alpha1.Prob
 	case read && named == nil:
 		return noSuchPool(name)
 	case outside && own == nil:
-		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired, "The node needs %s, but is in no MachineConfigPool. Add it to %s.", n.what, name)
+		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
+			"The node needs %s, but is in no MachineConfigPool, or in two custom ones. Add it to %s, and to no other custom pool.", n.what, name)
 	case outside:
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The node needs %s, but is not in the MachineConfigPool %s. Add it to that pool, or name its own, %s, in spec.machineConfigPool.", n.what, name, own.Name)
@@ -116,11 +117,14 @@ func (c *Controller) pending(s checks.State, n need, name string) *v1alpha1.Prob
 	case reached && own.stalled():
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The MachineConfigPool %s is paused or degraded, and has yet to apply %s. See `oc describe machineconfigpool %[1]s`.", own.Name, config)
+	case reached && skipped(s.Node):
+		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired, "The node is cordoned, so OpenShift does not apply %s to it. Run `oc adm uncordon %s`.", config, s.Node.Name)
 	default:
 		if reached {
 			name = own.Name
 		}
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigPending,
-			"The MachineConfigPool %s is applying %s, and reboots its nodes within its own maxUnavailable.", name, config)
+			"The MachineConfigPool %s is applying %s, and reboots its nodes within its own maxUnavailable. "+
+				"If this lasts, look for a node of that pool that is cordoned or not Ready, since each counts against that.", name, config)
 	}
 }

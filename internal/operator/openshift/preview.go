@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -70,14 +69,14 @@ func Preview(existing, poolObjects []unstructured.Unstructured, policies fleet.P
 // reach returns the names of the pools that select a MachineConfig, and their nodes by name.
 // A custom pool selects the workers' configs too.
 func reach(config *unstructured.Unstructured, pools map[string]*machineConfigPool, nodes []checks.State) (names []string, members []checks.State) {
-	var selectors []labels.Selector
 	for _, name := range slices.Sorted(maps.Keys(pools)) {
-		if pool := pools[name].Spec; selects(pool.MachineConfigSelector, config.GetLabels()) {
-			names, selectors = append(names, name), append(selectors, compile(pool.NodeSelector))
+		if selects(pools[name].Spec.MachineConfigSelector, config.GetLabels()) {
+			names = append(names, name)
 		}
 	}
 	members = slices.DeleteFunc(slices.Clone(nodes), func(s checks.State) bool {
-		return !slices.ContainsFunc(selectors, func(selector labels.Selector) bool { return selector.Matches(labels.Set(s.Node.Labels)) })
+		own := poolOf(s.Node, pools)
+		return own == nil || !slices.Contains(names, own.Name)
 	})
 	slices.SortFunc(members, func(a, b checks.State) int { return strings.Compare(a.Node.Name, b.Node.Name) })
 	return names, members
