@@ -9,7 +9,7 @@ ARG PACKAGE_URL
 ARG RELEASE_URL
 
 # AMD's package needs DKMS, which is in EPEL. If a release names its RPM in another way, GitHub's
-# list of the release's files tells how, and one for this version of RHEL is preferred.
+# list of the release's files tells how. The one for DKMS is preferred, and then that for this version of RHEL.
 RUN set -eu; \
     . /etc/os-release; \
     dnf install -y "https://dl.fedoraproject.org/pub/epel/epel-release-latest-${VERSION_ID%%.*}.noarch.rpm"; \
@@ -19,6 +19,7 @@ RUN set -eu; \
         if [ -n "${RELEASE_URL:-}" ]; then \
             rpms=$(curl -fsSL "$RELEASE_URL" | grep -oE 'https://github.com/[^" ]*/gim[^"/ ]*[.]rpm' | grep -vE '[.]src[.]rpm|debug' || true); \
         fi; \
+        rpms=$(echo "$rpms" | grep -E 'dkms[^/]*$' || echo "$rpms"); \
         rpm=$( (echo "$rpms" | grep -E "el${VERSION_ID%%.*}[._-]" || echo "$rpms") | head -n 1); \
         if [ -z "$rpm" ]; then echo "GIM's RPM was not found. Set drivers.amd.build.packageURL." >&2; exit 1; fi; \
         curl -fsSL -o /tmp/gim.rpm "$rpm"; \

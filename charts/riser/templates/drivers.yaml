@@ -22,6 +22,12 @@ rules:
   - apiGroups: [kmm.sigs.x-k8s.io]
     resources: [moduleimagesconfigs]
     verbs: [list, watch]
+  {{- if include "riser.openshift" . }}
+  # To tell a build that a drain has ended from one that has failed.
+  - apiGroups: [build.openshift.io]
+    resources: [builds]
+    verbs: [list]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -70,7 +71,7 @@ func Register(ctx context.Context, env fleet.Env, others *foreign.Kinds) error {
 	for _, kind := range []string{kmm.KindModule, kmm.KindImages} {
 		others.Watch(foreign.Watch{Kind: kmm.GVK(kind).GroupKind(), Defined: func() { c.wakeUsers(ctx, string(v1alpha1.VendorAMD)) }})
 	}
-	c.installers = []installer{&nvidia.Installer{Client: c.local, Namespace: namespace}, kmm.NewInstaller(c.local, kinds, namespace)}
+	c.installers = []installer{&nvidia.Installer{Client: c.local, Namespace: namespace}, kmm.NewInstaller(c.local, kinds, c.builds, namespace)}
 	return errors.Join(mgr.Add(local), indexUses(ctx, mgr.GetFieldIndexer()), c.watchNodes(local.GetCache()), c.watchUses(local.GetCache()))
 }
 
@@ -91,7 +92,7 @@ func (c *controller) reconcile(ctx context.Context, s checks.State) (again time.
 		reason   = v1alpha1.ReasonDriverPending
 	)
 	for _, installer := range c.installers {
-		t := &task{controller: c, installer: installer, State: s, pods: pods.Items}
+		t := &task{controller: c, installer: installer, State: s, pods: pods.Items, pullers: sets.New[string]()}
 		result, failure := t.run(ctx)
 		if failure != nil {
 			// One vendor's trouble must not hold up the other's driver.

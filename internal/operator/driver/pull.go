@@ -26,10 +26,21 @@ const (
 	recheckAfter = 15 * time.Second
 )
 
+// fetch pulls an image as soon as it should exist, and returns what the pull or else the installer still waits for.
+func (t *task) fetch(ctx context.Context, v variant.Variant, image variant.Progress) (variant.Progress, error) {
+	if !image.Done && !image.Pullable {
+		return image, nil
+	}
+	if pull, err := t.pull(ctx, v); !pull.Done {
+		return pull, err
+	}
+	return image, nil
+}
+
 // pull has the node fetch the variant's image.
 func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, error) {
 	want := puller(t.Namespace, t.DeviceNode, v)
-	t.puller = want.Name
+	t.pullers.Insert(want.Name)
 	pulling := variant.Waiting("The node is pulling the %s driver's image %s.", t.Vendor(), v.Image)
 	if len(v.Inputs) > 0 {
 		pulling.Message += fmt.Sprintf(" If this lasts, check that the namespace %s has the ConfigMaps and Secrets that the policy names, with their keys.", t.Namespace)
@@ -46,7 +57,7 @@ func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, e
 	switch failure, failed := variant.PodFailure(pod); {
 	case pod.Status.Phase == corev1.PodFailed || pod.Status.Phase == corev1.PodSucceeded:
 		if t.Clock.Since(pod.CreationTimestamp.Time) >= retryAfter {
-			t.puller = ""
+			t.pullers.Delete(want.Name)
 		}
 		return variant.Failure("The kubelet has ended the pod that pulls %s. See `kubectl describe pod -n %s %s`.", v.Image, pod.Namespace, pod.Name), nil
 	case slices.ContainsFunc(pod.Status.ContainerStatuses, pulled):
@@ -64,7 +75,7 @@ func pulled(c corev1.ContainerStatus) bool { return c.ImageID != "" || c.State.R
 // deletePullers deletes the vendor's pullers that have done their job, or whose image is no longer wanted.
 func (t *task) deletePullers(ctx context.Context) error {
 	for _, pod := range t.pods {
-		if pod.Labels[variant.LabelComponent] != pullerComponent || !variant.Of(t.Vendor(), pod.Name) || pod.Name == t.puller || pod.DeletionTimestamp != nil {
+		if pod.Labels[variant.LabelComponent] != pullerComponent || !variant.Of(t.Vendor(), pod.Name) || t.pullers.Has(pod.Name) || pod.DeletionTimestamp != nil {
 			continue
 		}
 		if err := client.IgnoreNotFound(t.local.Delete(ctx, &pod)); err != nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
@@ -24,8 +25,8 @@ type task struct {
 
 	// labels collects those of the installer's labels that the Node is to have.
 	labels map[string]string
-	// puller is the name of the pod that is to hold an image on the node, if any is.
-	puller string
+	// pullers names the pods that are to hold an image on the node.
+	pullers sets.Set[string]
 }
 
 func (t *task) previous() v1alpha1.DriverInstallation {
@@ -105,12 +106,11 @@ func (t *task) prepare(ctx context.Context, digest string, report v1alpha1.Drive
 	if err != nil {
 		return "", progress, err
 	}
-	if v.Name != "" {
+	// A build that tolerates every taint would go to a dead node that has these labels, and stay there.
+	if v.Name != "" && t.NodeReady() {
 		maps.Copy(t.labels, t.Labels(v.Name, digest, false))
 	}
-	if progress.Done {
-		progress, err = t.pull(ctx, v)
-	}
+	progress, err = t.fetch(ctx, v, progress)
 	// Pods and VMs would take the GPUs of a node that is about to be drained.
 	if spec := t.DeviceNode.Spec; progress.Done && report.Allowed == "" && spec.AwaitsReboot(spec.DriverPolicy(t.Vendor()).Name) {
 		progress = variant.Waiting("The %s driver's image is ready, and waits until the node has rebooted for its MachineConfig.", t.Vendor())
@@ -176,7 +176,8 @@ func (t *task) install(ctx context.Context, allowed string, present []variant.Pr
 	case target.Name == "":
 		return "", image, nil
 	case !progress.Done && !image.Done:
-		return allowed, image, nil
+		image, err = t.fetch(ctx, target, image)
+		return allowed, image, err
 	default:
 		return allowed, progress, nil
 	}

@@ -3,11 +3,15 @@ package openshift
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,10 +21,11 @@ import (
 	"riser.io/riser/internal/operator/foreign"
 )
 
-// The kinds that a driver's build depends on. The second is no CRD, so neither is watched.
+// The kinds that a driver's build depends on. Only the first is a CRD, so none is watched.
 var (
 	ProxyKind       = schema.GroupVersionKind{Group: "config.openshift.io", Version: "v1", Kind: "Proxy"}
 	ImageStreamKind = schema.GroupVersionKind{Group: "image.openshift.io", Version: "v1", Kind: "ImageStream"}
+	BuildKind       = schema.GroupVersionKind{Group: "build.openshift.io", Version: "v1", Kind: "Build"}
 )
 
 // Builds reads what a driver's build on RHCOS must know. Builds is safe for concurrent use.
@@ -68,6 +73,19 @@ func (b *Builds) For(ctx context.Context, os v1alpha1.OSRelease) (variant.Build,
 	build := b.common
 	build.Toolkit = b.toolkits[os.Build]
 	return build, nil
+}
+
+// Interrupted reports whether a Build with these labels has lost its pod before its end, as in a drain.
+func (b *Builds) Interrupted(ctx context.Context, namespace string, labels map[string]string) (bool, error) {
+	var builds unstructured.UnstructuredList
+	builds.SetGroupVersionKind(BuildKind)
+	if err := b.Kinds.Client.List(ctx, &builds, client.InNamespace(namespace), client.MatchingLabels(labels)); err != nil && !meta.IsNoMatchError(err) {
+		return false, fmt.Errorf("listing the Builds of %s: %w", namespace, err)
+	}
+	return slices.ContainsFunc(builds.Items, func(build unstructured.Unstructured) bool {
+		reason, _, _ := unstructured.NestedString(build.Object, "status", "reason")
+		return reason == "BuildPodDeleted"
+	}), nil
 }
 
 func (b *Builds) readProxy(ctx context.Context) error {

@@ -7,20 +7,13 @@ package kmm
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"slices"
+	"sync"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/driver/variant"
@@ -33,16 +26,25 @@ type Kinds interface {
 	Served(context.Context, schema.GroupVersionKind) (bool, error)
 }
 
+// Builds knows OpenShift's Builds.
+type Builds interface {
+	// Interrupted reports whether a Build with these labels has lost its pod before its end.
+	Interrupted(ctx context.Context, namespace string, labels map[string]string) (bool, error)
+}
+
 // Installer manages the Modules in one namespace.
 type Installer struct {
 	client    client.Client
 	kinds     Kinds
+	builds    Builds
 	namespace string
+	// failed has, by name, the UID of each Module whose Build is known to have failed of itself. Builds are not cached.
+	failed sync.Map
 }
 
 // NewInstaller returns an installer whose client reads from a cache.
-func NewInstaller(c client.Client, kinds Kinds, namespace string) *Installer {
-	return &Installer{client: c, kinds: kinds, namespace: namespace}
+func NewInstaller(c client.Client, kinds Kinds, builds Builds, namespace string) *Installer {
+	return &Installer{client: c, kinds: kinds, builds: builds, namespace: namespace}
 }
 
 // Vendor returns AMD.
@@ -73,98 +75,31 @@ func (i *Installer) Ensure(ctx context.Context, v variant.Variant) (variant.Prog
 
 // ensure writes one of a variant's Modules, and says whether KMM has found, built or signed its image.
 func (i *Installer) ensure(ctx context.Context, v variant.Variant, want *Module) (variant.Progress, error) {
-	mapping := want.Spec.ModuleLoader.Container.KernelMappings[0]
-	state, err := i.imageState(ctx, want.Name, mapping.ContainerImage)
+	images, err := i.images(ctx, want.Name)
 	if err != nil {
 		return variant.Progress{}, fmt.Errorf("reading %s %s: %w", KindImages, want.Name, err)
 	}
-	leaving, err := i.write(ctx, want, state)
-	if err != nil {
-		return variant.Progress{}, fmt.Errorf("writing Module %s: %w", want.Name, err)
+	if build := want.Mapping().Build; build != nil && images.Name != "" && len(images.Spec.Tolerations) == 0 {
+		build.Selector = anyBuildNode()
 	}
-	what := fmt.Sprintf("version %s of the amd driver for %s %s and the kernel %s", v.Config.AMD.Version, v.OS.ID, v.OS.Version, v.Kernel)
-	pods := fmt.Sprintf("`kubectl logs -n %s -l %s=%s`", i.namespace, labelModule, want.Name)
-	switch {
+	switch leaving, err := i.write(ctx, v, want, images); {
+	case err != nil:
+		return variant.Progress{}, fmt.Errorf("writing Module %s: %w", want.Name, err)
 	case leaving:
 		return variant.Waiting("The Module %s/%s is being deleted, and will be made anew. If this lasts, see whether KMM runs.", i.namespace, want.Name), nil
-	case state == ImageExists:
-		return variant.Done(), nil
-	case mapping.Build == nil && mapping.Sign == nil:
-		// KMM never gives up on an image that it cannot make. The pull on the node tells.
-		return variant.Done(), nil
-	case state == ImageDoesNotExist && mapping.Build != nil:
-		return variant.Failure("KMM could not build %s. See %s. Choose a version that supports them, correct drivers.amd.build, or delete the Module %s/%s to try again.",
-			what, pods, i.namespace, want.Name), nil
-	case state == ImageDoesNotExist:
-		return variant.Failure("KMM could not sign %s. See %s. Correct the Secrets of drivers.amd.sign, and delete the Module %s/%s to try again.",
-			what, pods, i.namespace, want.Name), nil
 	default:
-		return variant.Waiting("KMM is making the image of %s. If this lasts, see %s, and whether KMM runs.", what, pods), nil
+		return imageProgress(v, want, images.State(want.Mapping().ContainerImage)), nil
 	}
 }
 
-// write creates a Module or renews how its image is had, and reports whether the Module is being deleted.
-// state is that of its image.
-func (i *Installer) write(ctx context.Context, want *Module, state string) (leaving bool, err error) {
-	have, err := i.get(ctx, KindModule, want.Name)
-	switch {
-	case apierrors.IsNotFound(err):
-		if have.Object, err = runtime.DefaultUnstructuredConverter.ToUnstructured(want); err != nil {
-			return false, err
-		}
-		log.FromContext(ctx).Info("Creating a driver's Module", "name", want.Name)
-		return false, client.IgnoreAlreadyExists(i.client.Create(ctx, have))
-	case err != nil:
-		return false, err
-	case have.GetDeletionTimestamp() != nil:
-		return true, nil
-	case variant.Current(have, want):
-		return false, nil
-	}
-	loaded, _, _ := unstructured.NestedInt64(have.Object, "status", "moduleLoader", "availableNumber") // KMM leaves out a zero.
-	if unmade := slices.Contains([]string{ImageNeedsBuilding, ImageNeedsSigning, ImageDoesNotExist}, state); !unmade || loaded > 0 {
-		return false, i.renew(ctx, have, want)
-	}
-	// OpenShift's KMM starts no new build for other arguments. The deletion is in the foreground, or
-	// the next Module would inherit the record of the failure.
-	log.FromContext(ctx).Info("Deleting a driver's Module, to make its image from other inputs", "name", want.Name)
-	err = i.client.Delete(ctx, have, client.PropagationPolicy(metav1.DeletePropagationForeground), client.Preconditions{UID: new(have.GetUID())})
-	return true, client.IgnoreNotFound(err)
-}
-
-// renew changes only how a Module's image is had, since KMM would answer any other change by
-// reloading the driver on all nodes at once.
-func (i *Installer) renew(ctx context.Context, have *unstructured.Unstructured, want *Module) error {
-	read, err := foreign.Decode[Module](have)
-	if err != nil {
-		return err
-	}
-	renewed := read
-	renewed.Annotations, renewed.Spec.ImageRepoSecret = labels.Merge(read.Annotations, want.Annotations), want.Spec.ImageRepoSecret
-	renewed.Spec.ModuleLoader.Container.KernelMappings = want.Spec.ModuleLoader.Container.KernelMappings
-	before, _ := json.Marshal(read) // Plain data always encodes.
-	after, _ := json.Marshal(renewed)
-	patch, err := jsonpatch.CreateMergePatch(before, after)
-	if err != nil {
-		return err
-	}
-	log.FromContext(ctx).Info("Updating a driver's Module", "name", want.Name)
-	return i.client.Patch(ctx, have, client.RawPatch(types.MergePatchType, patch))
-}
-
-// imageState returns what KMM says of a Module's image, or "".
-func (i *Installer) imageState(ctx context.Context, module, image string) (string, error) {
+// images returns KMM's record of a Module's image, which is zero if KMM has made none.
+func (i *Installer) images(ctx context.Context, module string) (*Images, error) {
 	object, err := i.get(ctx, KindImages, module)
 	if err != nil {
-		return "", client.IgnoreNotFound(err)
+		return &Images{}, client.IgnoreNotFound(err)
 	}
 	images, err := foreign.Decode[Images](object)
-	for _, state := range images.Status.ImagesStates {
-		if state.Image == image {
-			return state.Status, err
-		}
-	}
-	return "", err
+	return &images, err
 }
 
 // get returns an object that has only its kind and name if there is an error.

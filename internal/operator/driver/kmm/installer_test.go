@@ -34,8 +34,12 @@ func (c *memoryCluster) Served(_ context.Context, kind schema.GroupVersionKind) 
 	return slices.Contains(c.kinds, kind.Kind), nil
 }
 
+func (*memoryCluster) Interrupted(context.Context, string, map[string]string) (bool, error) {
+	return false, nil
+}
+
 func (c *memoryCluster) ensure(host v1alpha1.HostStatus, fields string) variant.Progress {
-	installer := kmm.NewInstaller(c, c, metav1.NamespaceDefault)
+	installer := kmm.NewInstaller(c, c, c, metav1.NamespaceDefault)
 	v, err := installer.Variant(parse(c.t, fields), host)
 	require.NoError(c.t, err)
 	progress, err := installer.Ensure(c.t.Context(), v)
@@ -55,10 +59,14 @@ func (c *memoryCluster) modules() (modules []*kmm.Module) {
 	return modules
 }
 
-func (c *memoryCluster) report(module *kmm.Module, state string) {
+// report says how a Module's image stands, as KMM 2.6 does.
+func (c *memoryCluster) report(module *kmm.Module, state string) *unstructured.Unstructured {
 	images := foreign.Object(kmm.GVK(kmm.KindImages), keyOf(module))
-	images.Object["status"] = map[string]any{"imagesStates": []any{map[string]any{"image": mappingOf(module).ContainerImage, "status": state}}}
+	images.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(module, kmm.GVK(kmm.KindModule))})
+	images.Object["spec"] = map[string]any{"tolerations": []any{map[string]any{"operator": "Exists"}}}
+	images.Object["status"] = map[string]any{"imagesStates": []any{map[string]any{"image": module.Mapping().ContainerImage, "status": state}}}
 	require.NoError(c.t, c.Create(c.t.Context(), images))
+	return images
 }
 
 func keyOf(module *kmm.Module) client.ObjectKey {
@@ -76,7 +84,7 @@ func TestAnOldKMMGetsNoModule(t *testing.T) {
 }
 
 func TestOnlyAModuleWithoutAnImageIsDeletedForNewInputs(t *testing.T) {
-	for state, stays := range map[string]bool{"": true, kmm.ImageExists: true, kmm.ImageNeedsBuilding: false, kmm.ImageDoesNotExist: false} {
+	for state, stays := range map[string]bool{"": false, kmm.ImageExists: true, kmm.ImageNeedsBuilding: false, kmm.ImageDoesNotExist: false} {
 		c := newCluster(t, kmm.KindModule, kmm.KindImages)
 		c.ensure(rhcos, "")
 		c.report(c.modules()[0], state)
@@ -93,8 +101,42 @@ func TestAModuleThatANodeHasLoadedIsNeverDeletedForNewInputs(t *testing.T) {
 	c.report(c.modules()[0], kmm.ImageNeedsBuilding)
 	module := foreign.Object(kmm.GVK(kmm.KindModule), keyOf(c.modules()[0]))
 	require.NoError(t, c.Get(t.Context(), client.ObjectKeyFromObject(module), module))
-	require.NoError(t, unstructured.SetNestedField(module.Object, int64(1), "status", "moduleLoader", "availableNumber"))
+	require.NoError(t, unstructured.SetNestedField(module.Object, int64(1), "status", "moduleLoader", "desiredNumber"))
 	require.NoError(t, c.Update(t.Context(), module))
 	c.ensure(rhcos, "build: {mirror: 'https://mirror.example'}")
 	require.Len(t, c.modules(), 1)
+}
+
+func TestAModuleIsMadeAnewOnlyOnceTheRecordOfItsFailureHasGone(t *testing.T) {
+	c := newCluster(t, kmm.KindModule, kmm.KindImages)
+	c.ensure(ubuntu, "")
+	images := c.report(c.modules()[0], kmm.ImageDoesNotExist)
+	require.NoError(t, c.Delete(t.Context(), foreign.Object(kmm.GVK(kmm.KindModule), keyOf(c.modules()[0]))))
+	require.False(t, c.ensure(ubuntu, "").Failed)
+	require.Empty(t, c.modules())
+	require.NoError(t, c.Delete(t.Context(), images))
+	c.ensure(ubuntu, "")
+	require.Len(t, c.modules(), 1)
+}
+
+func TestABuildLeavesTheModulesNodesIfKMMGivesItNoTolerations(t *testing.T) {
+	c := newCluster(t, kmm.KindModule, kmm.KindImages)
+	c.ensure(ubuntu, "")
+	images := c.report(c.modules()[0], kmm.ImageNeedsBuilding)
+	c.ensure(ubuntu, "")
+	require.Equal(t, c.modules()[0].Spec.Selector, c.modules()[0].Mapping().Build.Selector)
+
+	delete(images.Object, "spec")
+	require.NoError(t, c.Update(t.Context(), images))
+	c.ensure(ubuntu, "")
+	require.Equal(t, anyAMD64, c.modules()[0].Mapping().Build.Selector)
+}
+
+func TestABuildOnRHCOSThatHasNoDriverToolkitHasFailed(t *testing.T) {
+	c := newCluster(t, kmm.KindModule, kmm.KindImages)
+	c.ensure(rhcos, "")
+	c.report(c.modules()[0], kmm.ImageNeedsBuilding)
+	progress := c.ensure(rhcos, "")
+	require.True(t, progress.Failed)
+	require.Contains(t, progress.Message, "driver-toolkit")
 }

@@ -154,9 +154,17 @@ func build(v variant.Variant) *Build {
 	for _, variable := range v.Build.Proxy {
 		args = append(args, BuildArg{variable.Name, variable.Value})
 	}
-	// A build's pod gets the Module's tolerations but not its selector, and so could land on any node.
-	return &Build{DockerfileConfigMap: corev1.LocalObjectReference{Name: recipe.configMap}, BuildArgs: args, Selector: variant.Selector(v.Name, v.Digest)}
+	// KMM 2.6 gives a build the Module's tolerations but not its selector, so it could land on any node.
+	selector := variant.Selector(v.Name, v.Digest)
+	if v.CoreOS() {
+		selector = anyBuildNode()
+	}
+	return &Build{DockerfileConfigMap: corev1.LocalObjectReference{Name: recipe.configMap}, BuildArgs: args, Selector: selector}
 }
+
+// anyBuildNode is the selector of a build that gets no tolerations, as on OpenShift or before KMM 2.6. The nodes
+// that want the driver may all be tainted. AMD has packages for one architecture only.
+func anyBuildNode() map[string]string { return map[string]string{corev1.LabelArchStable: "amd64"} }
 
 func sign(v variant.Variant) *Sign {
 	config := v.Config.AMD

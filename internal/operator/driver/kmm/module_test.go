@@ -23,11 +23,13 @@ import (
 )
 
 var (
-	installer = kmm.NewInstaller(nil, nil, metav1.NamespaceDefault)
+	installer = kmm.NewInstaller(nil, nil, nil, metav1.NamespaceDefault)
 
 	ubuntu = v1alpha1.HostStatus{OS: v1alpha1.OSRelease{ID: "ubuntu", Version: "24.04"}, Kernel: "6.8.0-60-generic"}
 	rhcos  = v1alpha1.HostStatus{OS: v1alpha1.OSRelease{ID: "rhel", Version: "9.6", Variant: "coreos"}, Kernel: "5.14.0-570.el9_6.x86_64"}
 	debian = v1alpha1.HostStatus{OS: v1alpha1.OSRelease{ID: "debian", Version: "13"}, Kernel: "6.12.38+deb13-amd64+"}
+
+	anyAMD64 = map[string]string{"kubernetes.io/arch": "amd64"}
 )
 
 const signed = "sign: {keySecret: {name: key}, certSecret: {name: cert}}"
@@ -80,23 +82,23 @@ func modulesFor(t *testing.T, host v1alpha1.HostStatus, fields string) (modules 
 	return modules
 }
 
-func mappingOf(module *kmm.Module) kmm.KernelMapping {
-	return module.Spec.ModuleLoader.Container.KernelMappings[0]
-}
-
 func TestAModuleNamesItsImageAndGivesItsRecipeEveryArgument(t *testing.T) {
 	for _, example := range examples {
 		t.Run(example.name, func(t *testing.T) {
 			modules := modulesFor(t, example.host, example.fields)
 			loaded := modules[len(modules)-1]
-			require.Regexp(t, "^registry.example/amd:"+example.tag+"$", mappingOf(loaded).ContainerImage)
-			mapping := mappingOf(modules[0])
+			require.Regexp(t, "^registry.example/amd:"+example.tag+"$", loaded.Mapping().ContainerImage)
+			mapping := modules[0].Mapping()
 			require.Equal(t, strings.TrimSuffix(example.host.Kernel, "+"), mapping.Literal)
 			if example.recipe == "" {
 				require.Nil(t, mapping.Build)
 				return
 			}
-			require.Equal(t, loaded.Spec.Selector, mapping.Build.Selector, "a build tolerates every taint, so it must not go to any node")
+			if example.host == rhcos {
+				require.Equal(t, anyAMD64, mapping.Build.Selector, "OpenShift's Build tolerates no taint, so it must be free to go to any node")
+			} else {
+				require.Equal(t, loaded.Spec.Selector, mapping.Build.Selector, "a build may tolerate every taint, so it must not go to any node")
+			}
 			require.Nil(t, mapping.Sign, "KMM would push the unsigned build to the signed tag")
 			require.Equal(t, "riser-"+example.recipe, mapping.Build.DockerfileConfigMap.Name)
 			dockerfile, err := charts.Chart.ReadFile("riser/files/" + example.recipe + ".Dockerfile")
@@ -116,9 +118,9 @@ func TestAModuleNamesItsImageAndGivesItsRecipeEveryArgument(t *testing.T) {
 }
 
 func TestAPrebuiltImageIsSignedIntoAnotherTagForEachKey(t *testing.T) {
-	plain := mappingOf(moduleFor(t, debian, "precompiled: true"))
-	first := mappingOf(moduleFor(t, debian, "precompiled: true, "+signed))
-	second := mappingOf(moduleFor(t, debian, "precompiled: true, sign: {keySecret: {name: other}, certSecret: {name: cert}}"))
+	plain := moduleFor(t, debian, "precompiled: true").Mapping()
+	first := moduleFor(t, debian, "precompiled: true, "+signed).Mapping()
+	second := moduleFor(t, debian, "precompiled: true, sign: {keySecret: {name: other}, certSecret: {name: cert}}").Mapping()
 	require.Equal(t, plain.ContainerImage, first.Sign.UnsignedImage)
 	require.NotEqual(t, first.ContainerImage, second.ContainerImage)
 }
@@ -128,8 +130,10 @@ func TestANodeThatCanHaveNoModuleSaysWhy(t *testing.T) {
 	require.ErrorContains(t, err, "not for debian")
 	_, err = installer.Variant(parse(t, ""), v1alpha1.HostStatus{OS: ubuntu.OS, Kernel: "6.8 $(id)"})
 	require.ErrorContains(t, err, "kernel release")
-	_, err = kmm.NewInstaller(nil, nil, strings.Repeat("n", 27)).Variant(parse(t, ""), ubuntu)
+	_, err = kmm.NewInstaller(nil, nil, nil, strings.Repeat("n", 27)).Variant(parse(t, ""), ubuntu)
 	require.ErrorContains(t, err, "at most 26 characters")
+	_, err = kmm.NewInstaller(nil, nil, nil, strings.Repeat("n", 26)).Variant(parse(t, ""), ubuntu)
+	require.NoError(t, err)
 }
 
 func TestModulesPassKMMsOwnSchemaStrictly(t *testing.T) {

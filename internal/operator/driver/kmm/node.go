@@ -15,8 +15,13 @@ import (
 
 const (
 	labelPrefix = "kmm.node.kubernetes.io/"
-	// labelModule is on KMM's pods.
-	labelModule = labelPrefix + "module.name"
+	// LabelModule is on KMM's workers and builds.
+	LabelModule = labelPrefix + "module.name"
+	// labelImageOwner names the Module on the pod with which KMM looks for an image.
+	labelImageOwner = labelPrefix + "image-owner"
+	// LabelAction is on a worker, and is ActionUnload if that unloads the module.
+	LabelAction  = labelPrefix + "worker-action"
+	ActionUnload = "Unload"
 	// WorkerComponent is the component label of the pods with which KMM loads and unloads.
 	WorkerComponent = "worker"
 )
@@ -72,9 +77,8 @@ func (i *Installer) Present(labels map[string]string, pods []corev1.Pod) []varia
 	}
 	for _, pod := range pods {
 		// After a reboot the labels stay, and only the worker shows that the module is being loaded again.
-		if name := pod.Labels[labelModule]; pod.Labels[variant.LabelComponent] == WorkerComponent && variant.Of(v1alpha1.VendorAMD, name) {
-			failure, _ := variant.PodFailure(&pod)
-			found[name] = cmp.Or(failure, i.Starting(name))
+		if name := pod.Labels[LabelModule]; pod.Labels[variant.LabelComponent] == WorkerComponent && variant.Of(v1alpha1.VendorAMD, name) {
+			found[name] = cmp.Or(workerFailure(&pod), i.Starting(name))
 		}
 	}
 	var present []variant.Presence
@@ -85,6 +89,17 @@ func (i *Installer) Present(labels map[string]string, pods []corev1.Pod) []varia
 		present = append(present, variant.Presence{Name: name, Digest: digest, Placed: placed, Progress: found[name]})
 	}
 	return present
+}
+
+// workerFailure is zero unless a worker needs an admin. No edit of the policy helps one that unloads, since KMM
+// goes through with that, from the image and with the secret of the load.
+func workerFailure(pod *corev1.Pod) variant.Progress {
+	failure, failed := variant.PodFailure(pod)
+	if !failed || pod.Labels[LabelAction] != ActionUnload {
+		return failure
+	}
+	return variant.Failure("KMM cannot unload the old amd driver. See `kubectl describe pod -n %[1]s %[2]s` and `kubectl logs -n %[1]s %[2]s`. "+
+		"Stop what uses the module, or put its image back in the registry; or else reboot the node.", pod.Namespace, pod.Name)
 }
 
 // Starting is the progress of a variant that is placed, and not up yet.

@@ -45,33 +45,34 @@ func TestAnUbuntuKernelNeedNotHaveExtraModules(t *testing.T) {
 
 func TestGIMsRPMIsFoundInItsReleaseUnderAnotherName(t *testing.T) {
 	const (
-		files    = "https://github.com/amd/MxGPU-Virtualization/releases/download/7.0/"
+		files    = "https://github.com/amd/MxGPU-Virtualization/releases/download/9.3.0.K/"
 		programs = `dnf() { :; }; dkms() { :; }
 curl() {
 	for url; do :; done
 	case "$url" in
-	https://api.github.com/repos/amd/MxGPU-Virtualization/releases/tags/7.0) for file in $FILES; do echo "\"browser_download_url\": \"` + files + `$file\","; done;;
+	https://api.github.com/repos/amd/MxGPU-Virtualization/releases/tags/9.3.0.K) for file in $FILES; do echo "\"browser_download_url\": \"` + files + `$file\","; done;;
 	*) for file in $FILES; do [ "$url" != "` + files + `$file" ] || { echo "got $file"; return; }; done; return 22;;
 	esac
 }`
 	)
 	download := func(fields, published string) (string, error) {
 		env := []string{"FILES=" + published}
-		for _, arg := range mappingOf(moduleFor(t, rhcos, "module: GIM, "+fields)).Build.BuildArgs {
+		for _, arg := range moduleFor(t, rhcos, "version: 9.3.0.K, module: GIM, "+fields).Mapping().Build.BuildArgs {
 			env = append(env, arg.Name+"="+arg.Value)
 		}
 		return runStep(t, "gim-rhcos", "PACKAGE_URL", programs, env...)
 	}
 	for published, want := range map[string]string{
-		"gim-dkms-7.0-0.noarch.rpm": "gim-dkms-7.0-0.noarch.rpm",
-		"amdsmi-7.0.rpm gim-dkms_7.0_all.deb gim-dkms-7.0-1.src.rpm gim-dkms-7.0-1.x86_64.rpm": "gim-dkms-7.0-1.x86_64.rpm",
-		"gim-dkms-7.0-1.el10.noarch.rpm gim-dkms-7.0-1.el9.noarch.rpm":                         "gim-dkms-7.0-1.el9.noarch.rpm",
+		"gim-dkms-9.3.0.K-0.noarch.rpm": "gim-dkms-9.3.0.K-0.noarch.rpm",
+		"amdsmi-9.3.0.K.rpm gim-dkms_9.3.0.K_all.deb gim-dkms-9.3.0.K-1.src.rpm gim-dkms-9.3.0.K-1.x86_64.rpm": "gim-dkms-9.3.0.K-1.x86_64.rpm",
+		"gim-amdsmi-9.3.0.K-1.el9.x86_64.rpm gim-dkms-9.3.0.K-1.noarch.rpm":                                    "gim-dkms-9.3.0.K-1.noarch.rpm",
+		"gim-dkms-9.3.0.K-1.el10.noarch.rpm gim-dkms-9.3.0.K-1.el9.noarch.rpm":                                 "gim-dkms-9.3.0.K-1.el9.noarch.rpm",
 	} {
 		output, err := download("", published)
 		require.NoError(t, err, output)
 		require.Equal(t, "got "+want+"\n", output)
 	}
-	for fields, published := range map[string]string{"": "gim-dkms_7.0_all.deb", "build: {mirror: 'https://mirror.example'}": "gim-dkms-7.0-1.x86_64.rpm"} {
+	for fields, published := range map[string]string{"": "gim-dkms_9.3.0.K_all.deb", "build: {mirror: 'https://mirror.example'}": "gim-dkms-9.3.0.K-1.x86_64.rpm"} {
 		output, err := download(fields, published)
 		require.Error(t, err, "there is no RPM, or the admin has chosen another source")
 		require.Contains(t, output, "build.packageURL")

@@ -26,6 +26,9 @@ type Module struct {
 	Spec ModuleSpec `json:"spec"`
 }
 
+// Mapping returns the one kernel mapping that each of Riser's Modules has.
+func (m *Module) Mapping() KernelMapping { return m.Spec.ModuleLoader.Container.KernelMappings[0] }
+
 // ModuleSpec says what to load, and where. KMM builds for every node that it selects.
 type ModuleSpec struct {
 	Selector        map[string]string            `json:"selector"`
@@ -90,7 +93,26 @@ type Sign struct {
 
 // Images is the part of a ModuleImagesConfig that Riser reads.
 type Images struct {
+	metav1.ObjectMeta `json:"metadata"`
+
+	Spec   ImagesSpec   `json:"spec"`
 	Status ImagesStatus `json:"status"`
+}
+
+// State returns what KMM says of an image, or "" while it is looking for it.
+func (i *Images) State(image string) string {
+	for _, state := range i.Status.ImagesStates {
+		if state.Image == image {
+			return state.Status
+		}
+	}
+	return ""
+}
+
+// ImagesSpec is what KMM has taken from the Module.
+type ImagesSpec struct {
+	// Tolerations are for the pods that build and sign. Before 2.6, KMM leaves them out.
+	Tolerations []corev1.Toleration `json:"tolerations"`
 }
 
 // ImagesStatus has an entry for each image that KMM has looked for.

@@ -11,8 +11,10 @@ import (
 type Progress struct {
 	Done bool
 	// Failed is true if it needs an admin.
-	Failed  bool
-	Message string
+	Failed bool
+	// Pullable is true of an image that should exist, though its installer has yet to find it. A node's own pull tells why not.
+	Pullable bool
+	Message  string
 }
 
 // Done is the progress of what has finished.
