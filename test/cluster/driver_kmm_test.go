@@ -125,7 +125,7 @@ func TestKMMBuildsBeforeAnyDrainAndLoadsNodeByNode(t *testing.T) {
 	policy.Update(kmmPool + "drivers: {amd: {source: Existing}}")
 	policy.AwaitReady()
 	s.Await(func() error { return errors.Join(checkNoDriver(a), checkNoDriver(b)) })
-	require.Empty(t, modulesOf(t, s))
+	clustertest.AwaitEqual(s, 0, func() (int, error) { return len(modulesOf(t, s)), nil })
 	requireAMDGPU(t, "", a, b)
 	require.Equal(t, 1, mostChanging())
 

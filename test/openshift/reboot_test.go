@@ -1,6 +1,7 @@
 package openshift_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 
@@ -24,13 +25,15 @@ const (
 	neighbour = "pools: [{resourceName: amd.com/gpu, match: {kind: GPU, addresses: ['0000:95:00.0']}}]\n"
 )
 
-// beginEmpty starts a scenario once no policy or MachineConfig of an earlier test is left.
+// beginEmpty starts a scenario once no policy, MachineConfig, Module or Build of an earlier test is left.
 func beginEmpty(t *testing.T) *clustertest.Scenario {
 	s := clustertest.New(t, lab)
 	clustertest.AwaitEqual(s, 0, func() (int, error) {
 		var policies v1alpha1.DevicePolicyList
 		err := lab.Client.List(t.Context(), &policies)
-		return len(policies.Items) + len(machineConfigs(t)), err
+		modules, modulesErr := lab.Modules(t.Context())
+		builds, buildsErr := lab.List(t.Context(), openshift.BuildKind)
+		return len(policies.Items) + len(machineConfigs(t)) + len(modules) + len(builds), errors.Join(err, modulesErr, buildsErr)
 	})
 	return s
 }

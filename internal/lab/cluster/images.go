@@ -14,7 +14,7 @@ import (
 // ImageFault is what is wrong with an image.
 type ImageFault string
 
-// The faults. Each but the last two is the reason that a kubelet gives.
+// The faults. Each of the first three is the reason that a kubelet gives.
 const (
 	// ImageMissing cannot be pulled.
 	ImageMissing ImageFault = "ImagePullBackOff"
@@ -22,6 +22,10 @@ const (
 	ImageSlow ImageFault = "ContainerCreating"
 	// ImageCrashes can be pulled, but holds a driver that does not load.
 	ImageCrashes ImageFault = "CrashLoopBackOff"
+	// ImagePrivate can be pulled only with a secret.
+	ImagePrivate ImageFault = "Private"
+	// ImageBuilding is still being built by KMM.
+	ImageBuilding ImageFault = "BuildRuns"
 	// ImageUnbuildable fails in KMM's build.
 	ImageUnbuildable ImageFault = "BuildFails"
 	// ImageUnsignable fails in KMM's signing.
@@ -63,17 +67,34 @@ func (i *Images) fault(image string) ImageFault {
 	return ""
 }
 
+// pullObstacle returns the reason for which a kubelet does not have an image, or "".
+func (i *Images) pullObstacle(image string, hasSecret bool) ImageFault {
+	switch fault := i.fault(image); {
+	case fault == ImageMissing, fault == ImageSlow:
+		return fault
+	case fault == ImageUnbuildable, fault == ImageBuilding, fault == ImagePrivate && !hasSecret:
+		return ImageMissing
+	default:
+		return ""
+	}
+}
+
 // obstacle returns the reason for which a pod does not start, if it does not.
 func (i *Images) obstacle(pod *corev1.Pod) string {
-	loads := slices.Contains([]string{variant.Component, kmm.WorkerComponent}, pod.Labels[variant.LabelComponent])
-	switch fault := i.fault(pod.Spec.Containers[0].Image); {
-	case fault == ImageUnbuildable:
-		return string(ImageMissing)
-	case fault == ImageUnsignable:
-		return ""
-	case fault == ImageCrashes && !loads:
-		return ""
+	image, component := pod.Spec.Containers[0].Image, pod.Labels[variant.LabelComponent]
+	isWorker := component == kmm.WorkerComponent && pod.Labels[kmm.LabelAction] != ""
+	if isWorker {
+		image = pod.Spec.InitContainers[0].Image
+	}
+	loads := component == variant.Component || pod.Labels[kmm.LabelAction] == actionLoad
+	switch unpulled := i.pullObstacle(image, len(pod.Spec.ImagePullSecrets) > 0); {
+	case unpulled != "":
+		return string(unpulled)
+	case loads && i.fault(image) == ImageCrashes, pod.Annotations[annotationWorkerFailed] != "":
+		return string(ImageCrashes)
+	case isWorker:
+		return workerStarting
 	default:
-		return string(fault)
+		return ""
 	}
 }

@@ -2,27 +2,25 @@ package cluster
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"riser.io/riser/internal/lab/simhost"
 	"riser.io/riser/internal/operator/driver/kmm"
+	"riser.io/riser/internal/operator/driver/variant"
+	"riser.io/riser/internal/operator/foreign"
 )
 
 func (c *Cluster) installKMM(ctx context.Context) (standIn, error) {
-	k := &kmmStandIn{Cluster: c, loaded: map[*Node]loadedModule{}, working: map[*Node]string{}, failed: map[types.UID]bool{}, pushed: map[string]bool{}}
+	k := &kmmStandIn{Cluster: c, jobs: map[types.UID]*imageJob{}, pushed: sets.New[string](), placements: map[placementKey]*placement{}}
 	return k.pass, c.define(ctx,
 		kind{kmm.GVK(kmm.KindImages), "moduleimagesconfigs", namespaced, ""}, kind{kmm.GVK(kmm.KindModule), "modules", namespaced, "kmm-modules.yaml"})
 }
@@ -32,198 +30,104 @@ func (c *Cluster) Modules(ctx context.Context) ([]kmm.Module, error) {
 	return listAs[kmm.Module](ctx, c, kmm.GVK(kmm.KindModule), client.InNamespace(Namespace))
 }
 
-// kmmStandIn does for amdgpu and gim what KMM does. It builds a Module's image if the Module selects a node,
-// and keeps the module loaded on those nodes whose version label matches, by way of a worker pod.
+// kmmStandIn does for amdgpu and gim what KMM does. It finds or makes a Module's image if the Module selects
+// a node, and keeps the module loaded on those nodes whose version label matches. Where the releases from 2.4 on
+// differ, it follows the harshest.
 type kmmStandIn struct {
 	*Cluster
-	loaded map[*Node]loadedModule
-	// working names the Module that each node has a worker for.
-	working map[*Node]string
-	// failed has the Modules whose image could not be made, and pushed the images that a build has left in the registry.
-	failed map[types.UID]bool
-	pushed map[string]bool
+	// jobs are by the UID of their Module.
+	jobs map[types.UID]*imageJob
+	// pushed has the images that a build or a signing has left in the registry.
+	pushed     sets.Set[string]
+	placements map[placementKey]*placement
 }
 
-type loadedModule struct {
-	name, bootID string
-	// firmware is true if the module came with firmware.
-	firmware bool
+// joinedNode is one of the lab's nodes with its Node.
+type joinedNode struct {
+	*Node
+	object *corev1.Node
 }
 
-// firmwareDir is the default of KMM's worker.firmwareHostPath, which OpenShift's KMM has changed.
-func (k *kmmStandIn) firmwareDir() string {
-	if k.isOpenShift() {
-		return "/var/lib/firmware"
+func (c *Cluster) joinedNodes(ctx context.Context) (joined []joinedNode, err error) {
+	var objects corev1.NodeList
+	if err := c.Client.List(ctx, &objects); err != nil {
+		return nil, err
 	}
-	return "/lib/firmware"
+	for _, n := range c.Nodes() {
+		if i := slices.IndexFunc(objects.Items, func(object corev1.Node) bool { return object.Name == n.Name }); i >= 0 {
+			joined = append(joined, joinedNode{n, &objects.Items[i]})
+		}
+	}
+	return joined, nil
+}
+
+// admits reports whether the scheduler may give the node a pod with this selector and these tolerations.
+func (n joinedNode) admits(selector map[string]string, tolerations []corev1.Toleration) bool {
+	for _, taint := range n.object.Spec.Taints {
+		tolerated := slices.ContainsFunc(tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, false) })
+		if !tolerated && taint.Effect != corev1.TaintEffectPreferNoSchedule {
+			return false
+		}
+	}
+	return labels.SelectorFromSet(selector).Matches(labels.Set(n.object.Labels))
+}
+
+func (n joinedNode) targetOf(module *kmm.Module) bool {
+	return n.admits(module.Spec.Selector, module.Spec.Tolerations) && module.Mapping().Literal == n.Host.KernelRelease()
 }
 
 func (k *kmmStandIn) pass(ctx context.Context) error {
 	modules, err := k.Modules(ctx)
-	if err != nil || len(modules)+len(k.loaded)+len(k.working) == 0 {
+	if err != nil || len(modules)+len(k.placements) == 0 {
 		return err
 	}
-	var objects corev1.NodeList
-	if err := k.Client.List(ctx, &objects); err != nil {
+	var workers corev1.PodList
+	nodes, err := k.joinedNodes(ctx)
+	if err := errors.Join(err, k.Client.List(ctx, &workers, client.InNamespace(Namespace), client.MatchingLabels{variant.LabelComponent: kmm.WorkerComponent})); err != nil {
 		return err
 	}
-	nodes := k.Nodes()
-	maps.DeleteFunc(k.loaded, func(n *Node, _ loadedModule) bool { return !slices.Contains(nodes, n) })
-	maps.DeleteFunc(k.working, func(n *Node, _ string) bool { return !slices.Contains(nodes, n) })
+	maps.DeleteFunc(k.placements, func(key placementKey, _ *placement) bool { return !slices.Contains(k.Nodes(), key.node) })
+
 	var errs []error
-	for _, object := range objects.Items {
-		if i := slices.IndexFunc(nodes, func(n *Node) bool { return n.Name == object.Name }); i >= 0 {
-			errs = append(errs, k.syncNode(ctx, nodes[i], object.Labels, modules))
+	loadable := map[string]*kmm.Module{}
+	for i := range modules {
+		module := &modules[i]
+		if err := k.syncFinalizer(ctx, module); err != nil {
+			return err
 		}
+		if module.DeletionTimestamp != nil {
+			continue
+		}
+		// Without the image's state, the nodes would take a Module for one that they are to unload.
+		state, err := k.syncImage(ctx, module, nodes)
+		if err != nil {
+			return err
+		}
+		if state == kmm.ImageExists || k.inUse(module.Name) {
+			loadable[module.Name] = module
+		}
+	}
+	for _, n := range nodes {
+		errs = append(errs, k.syncNode(ctx, n, loadable, workers.Items))
 	}
 	return errors.Join(errs...)
 }
 
-func (k *kmmStandIn) syncNode(ctx context.Context, n *Node, has labels.Set, modules []kmm.Module) error {
-	var wanted *kmm.Module
-	for _, module := range modules {
-		container := module.Spec.ModuleLoader.Container
-		if module.DeletionTimestamp != nil || !labels.SelectorFromSet(module.Spec.Selector).Matches(has) || container.KernelMappings[0].Literal != n.Host.KernelRelease() {
-			continue
-		}
-		exists, err := k.build(ctx, &module)
-		if err != nil {
-			return err
-		}
-		if exists && has[kmm.VersionLabel(Namespace, module.Name)] == container.Version {
-			wanted = &module
-		}
+// syncFinalizer keeps a Module until no node has it loaded.
+func (k *kmmStandIn) syncFinalizer(ctx context.Context, module *kmm.Module) error {
+	const finalizer = "kmm.node.kubernetes.io/module-finalizer"
+	object := foreign.Object(kmm.GVK(kmm.KindModule), client.ObjectKey{Namespace: Namespace, Name: module.Name})
+	object.SetResourceVersion(module.ResourceVersion)
+	object.SetFinalizers(module.Finalizers)
+	patch, changed := client.MergeFromWithOptions(object.DeepCopy(), client.MergeFromWithOptimisticLock{}), false
+	if module.DeletionTimestamp == nil {
+		changed = controllerutil.AddFinalizer(object, finalizer)
+	} else if !k.inUse(module.Name) {
+		changed = controllerutil.RemoveFinalizer(object, finalizer)
+		delete(k.jobs, module.UID)
 	}
-	switch loaded, isLoaded := k.loaded[n]; {
-	case k.working[n] != "" && (wanted == nil || wanted.Name != k.working[n]):
-		return k.dismiss(ctx, n)
-	case isLoaded && (wanted == nil || wanted.Name != loaded.name):
-		return k.unload(ctx, n, loaded)
-	case wanted != nil && loaded.bootID != n.Host.BootID():
-		return k.load(ctx, n, wanted)
-	default:
+	if !changed {
 		return nil
 	}
-}
-
-// build records how a Module's image stands, and reports whether it exists.
-func (k *kmmStandIn) build(ctx context.Context, module *kmm.Module) (bool, error) {
-	mapping := module.Spec.ModuleLoader.Container.KernelMappings[0]
-	image, state := mapping.ContainerImage, kmm.ImageExists
-	// OpenShift's KMM makes no second try for the same Module, whichever of its arguments change.
-	if keepsFailure := k.failed[module.UID] && k.isOpenShift(); keepsFailure || !k.make(mapping, k.failed[module.UID]) {
-		state = kmm.ImageDoesNotExist
-	}
-	k.failed[module.UID] = state == kmm.ImageDoesNotExist
-	images := &unstructured.Unstructured{}
-	images.SetGroupVersionKind(kmm.GVK(kmm.KindImages))
-	images.SetNamespace(Namespace)
-	images.SetName(module.Name)
-	_, err := controllerutil.CreateOrUpdate(ctx, k.Client, images, func() error {
-		images.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(module, kmm.GVK(kmm.KindModule))})
-		return unstructured.SetNestedSlice(images.Object, []any{map[string]any{"image": image, "status": state}}, "status", "imagesStates")
-	})
-	return state == kmm.ImageExists, err
-}
-
-// make reports whether an image can be had. A first try takes any image that is in the registry. As in the
-// releases after 2.6, a build is pushed to the image's own tag before it is signed.
-func (k *kmmStandIn) make(mapping kmm.KernelMapping, again bool) bool {
-	image := mapping.ContainerImage
-	fault := k.Images.fault(image)
-	if fault == ImageUnbuildable {
-		return false
-	}
-	if fault != ImageUnsignable || mapping.Sign == nil {
-		return true
-	}
-	found := k.pushed[image] && !again
-	k.pushed[image] = k.pushed[image] || mapping.Build != nil
-	return found
-}
-
-func worker(n *Node) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: "kmm-worker-" + n.Name}}
-}
-
-func (k *kmmStandIn) dismiss(ctx context.Context, n *Node) error {
-	err := client.IgnoreNotFound(k.Client.Delete(ctx, worker(n)))
-	if err == nil {
-		delete(k.working, n)
-	}
-	return err
-}
-
-// load starts a worker and, once that runs, does its work. The version is what follows the kernel in the image's tag.
-func (k *kmmStandIn) load(ctx context.Context, n *Node, module *kmm.Module) error {
-	container, pod := module.Spec.ModuleLoader.Container, worker(n)
-	mapping := container.KernelMappings[0]
-	if err := k.Client.Get(ctx, client.ObjectKeyFromObject(pod), pod); err != nil {
-		pod.Labels = map[string]string{"app.kubernetes.io/component": kmm.WorkerComponent, "kmm.node.kubernetes.io/module.name": module.Name}
-		pod.Spec = corev1.PodSpec{NodeName: n.Name, Tolerations: module.Spec.Tolerations, Containers: []corev1.Container{{Name: "worker", Image: mapping.ContainerImage}}}
-		k.working[n] = module.Name
-		return k.Client.Create(ctx, pod)
-	}
-	if pod.Status.Phase != corev1.PodRunning || pod.DeletionTimestamp != nil {
-		return nil
-	}
-	if slices.Contains(container.InTreeModulesToRemove, "amdgpu") {
-		if err := n.Host.UnloadAMDGPU(); err != nil {
-			return err
-		}
-	}
-	_, version, _ := strings.Cut(mapping.ContainerImage, mapping.Literal+"-")
-	version, _, _ = strings.Cut(strings.TrimPrefix(version, "vf-passthrough-"), "-")
-	bootID, firmware := n.Host.BootID(), container.Modprobe.FirmwarePath != ""
-	if firmware {
-		if err := n.Host.CopyAMDFirmware(k.firmwareDir(), version); err != nil {
-			return err
-		}
-	}
-	if err := modprobe(n.Host, container.Modprobe, version); err != nil {
-		return err
-	}
-	if err := errors.Join(k.label(ctx, n, module.Name, new("")), k.dismiss(ctx, n)); err != nil {
-		return err
-	}
-	k.loaded[n] = loadedModule{module.Name, bootID, firmware}
-	return nil
-}
-
-func modprobe(h *simhost.Host, module kmm.Modprobe, version string) error {
-	if module.ModuleName != "gim" {
-		return h.LoadAMDGPU(version)
-	}
-	var vfs int
-	for _, parameter := range module.Parameters {
-		_, _ = fmt.Sscanf(parameter, "vf_num=%d", &vfs) // Other parameters leave it as it is.
-	}
-	return h.LoadGIM(version, vfs)
-}
-
-func (k *kmmStandIn) unload(ctx context.Context, n *Node, loaded loadedModule) error {
-	if loaded.bootID == n.Host.BootID() {
-		if err := errors.Join(n.Host.UnloadAMDGPU(), n.Host.UnloadGIM()); err != nil {
-			return err
-		}
-		if loaded.firmware {
-			if err := n.Host.DeleteAMDFirmware(k.firmwareDir()); err != nil {
-				return err
-			}
-		}
-	}
-	if err := k.label(ctx, n, loaded.name, nil); err != nil {
-		return err
-	}
-	delete(k.loaded, n)
-	return nil
-}
-
-// label says on the Node that a Module is loaded, or with nil that it is not.
-func (k *kmmStandIn) label(ctx context.Context, n *Node, module string, value *string) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"labels": map[string]*string{kmm.LoadedLabel(Namespace, module): value}}})
-	if err != nil {
-		return err
-	}
-	return k.Client.Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}, client.RawPatch(types.MergePatchType, patch))
+	return k.Client.Patch(ctx, object, patch)
 }

@@ -171,7 +171,7 @@ func (k *Kubelet) amend(node *corev1.Node, amounts map[string]amount) bool {
 
 // setStatus follows the real kubelet: it never takes a key out of capacity, and derives allocatable from it.
 func (k *Kubelet) setStatus(status *corev1.NodeStatus, amounts map[string]amount) {
-	status.NodeInfo.BootID = k.host.BootID()
+	status.NodeInfo.BootID, status.NodeInfo.KernelVersion = k.host.BootID(), k.host.KernelRelease()
 	status.Allocatable = status.Capacity.DeepCopy()
 	for name, amount := range amounts {
 		status.Capacity[corev1.ResourceName(name)] = *quantity.NewQuantity(int64(amount.capacity), quantity.DecimalSI)
