@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/cluster"
@@ -166,6 +167,9 @@ func TestAFailedBuildIsTriedAgainAndAFailedSigningDrainsNothing(t *testing.T) {
 		modules, err := lab.Modules(t.Context())
 		return len(modules), err
 	})
+	var namespace corev1.Namespace
+	s.Check(lab.Client.Get(t.Context(), client.ObjectKey{Name: cluster.Namespace}, &namespace))
+	require.NotContains(t, namespace.Labels, cluster.LabelHasModules, "two Modules that go at once would leave the namespace undeletable")
 }
 
 // awaitDriver waits until the driver controller says a phrase about a node.

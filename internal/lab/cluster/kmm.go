@@ -3,11 +3,13 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,6 +20,9 @@ import (
 	"riser.io/riser/internal/operator/driver/variant"
 	"riser.io/riser/internal/operator/foreign"
 )
+
+// LabelHasModules is on a namespace whose deletion KMM's webhook would refuse.
+const LabelHasModules = "kmm.node.k8s.io/contains-modules"
 
 func (c *Cluster) installKMM(ctx context.Context) (standIn, error) {
 	k := &kmmStandIn{Cluster: c, jobs: map[types.UID]*imageJob{}, pushed: sets.New[string](), placements: map[placementKey]*placement{}}
@@ -92,7 +97,7 @@ func (k *kmmStandIn) pass(ctx context.Context) error {
 	loadable := map[string]*kmm.Module{}
 	for i := range modules {
 		module := &modules[i]
-		if err := k.syncFinalizer(ctx, module); err != nil {
+		if err := k.syncFinalizer(ctx, module, len(modules) == 1); err != nil {
 			return err
 		}
 		if module.DeletionTimestamp != nil {
@@ -113,8 +118,8 @@ func (k *kmmStandIn) pass(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// syncFinalizer keeps a Module until no node has it loaded.
-func (k *kmmStandIn) syncFinalizer(ctx context.Context, module *kmm.Module) error {
+// syncFinalizer keeps a Module until no node has it loaded. The namespace loses its label only with a Module that is alone in it.
+func (k *kmmStandIn) syncFinalizer(ctx context.Context, module *kmm.Module, alone bool) error {
 	const finalizer = "kmm.node.kubernetes.io/module-finalizer"
 	object := foreign.Object(kmm.GVK(kmm.KindModule), client.ObjectKey{Namespace: Namespace, Name: module.Name})
 	object.SetResourceVersion(module.ResourceVersion)
@@ -128,6 +133,14 @@ func (k *kmmStandIn) syncFinalizer(ctx context.Context, module *kmm.Module) erro
 	}
 	if !changed {
 		return nil
+	}
+	guard := `""`
+	if alone && module.DeletionTimestamp != nil {
+		guard = "null"
+	}
+	label := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"labels": {%q: %s}}}`, LabelHasModules, guard))
+	if err := k.Client.Patch(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace}}, label); err != nil {
+		return err
 	}
 	return k.Client.Patch(ctx, object, patch)
 }

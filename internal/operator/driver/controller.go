@@ -10,6 +10,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -57,6 +58,8 @@ type controller struct {
 	builds     *openshift.Builds
 	// nodes and sweeps wake the two controllers.
 	nodes, sweeps fleet.Trigger
+	// sweeping keeps two sweeps from deleting Modules at once.
+	sweeping sync.Mutex
 }
 
 // Register adds to the manager a controller for each node's drivers, and one that deletes what no node uses.

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -50,6 +52,8 @@ func uses(object client.Object) (names []string) {
 
 // sweep deletes the DaemonSets and Modules that no node has a use for.
 func (c *controller) sweep(ctx context.Context) error {
+	c.sweeping.Lock()
+	defer c.sweeping.Unlock()
 	for _, installer := range c.installers {
 		objects, err := installer.Objects(ctx)
 		if err != nil {
@@ -80,7 +84,25 @@ func (c *controller) deleteIfUnused(ctx context.Context, object client.Object) e
 		return err
 	}
 	log.FromContext(ctx).Info("Deleting the DaemonSet or Module of a driver that no node uses", "name", object.GetName())
-	return client.IgnoreNotFound(c.local.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground)))
+	if err := c.local.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	if len(object.GetFinalizers()) > 0 {
+		c.awaitFinalized(ctx, object)
+	}
+	return nil
+}
+
+// awaitFinalized gives a Module some time to go before the next is deleted. KMM forbids the deletion of a
+// namespace that has Modules, and lifts that only when it finalizes one that has no other beside it.
+func (c *controller) awaitFinalized(ctx context.Context, object client.Object) {
+	const interval, timeout = 50 * time.Millisecond, 10 * time.Second
+	uid := object.GetUID()
+	// NotFound ends the wait. So does the timeout, since KMM may not be running.
+	_ = wait.PollUntilContextTimeout(ctx, interval, timeout, false, func(ctx context.Context) (bool, error) {
+		err := c.local.Get(ctx, client.ObjectKeyFromObject(object), object)
+		return object.GetUID() != uid, err
+	})
 }
 
 // stillRuns reports whether a node has a pod of the variant that its DaemonSet has yet to delete.
