@@ -42,7 +42,8 @@ func TestEachNodeIsJudgedByItsOwnConfiguration(t *testing.T) {
 	  spec: {machineConfigSelector: {matchLabels: {machineconfiguration.openshift.io/role: master}}, nodeSelector: {matchLabels: {node-role.kubernetes.io/master: ""}}}}`)
 	hardware := simhost.AMDServer(simhost.MI210(1)...)
 	hardware.KernelArguments = ""
-	master := s.StartNode(cluster.NodeOptions{Hardware: hardware, Labels: map[string]string{"node-role.kubernetes.io/master": ""}})
+	master := s.Node(hardware)
+	s.Patch(master.Object(), "{metadata: {labels: {node-role.kubernetes.io/master: ''}}}") // A kubelet may not give itself a role.
 	master.AwaitNotReady(v1alpha1.ReasonMachineConfigRequired, "its own, master,")
 }
 
@@ -53,7 +54,7 @@ func TestGIMIsBuiltButNotLoadedBeforeTheNodesReboot(t *testing.T) {
 	pause(s, true)
 	defer pause(s, false)
 	policy := s.Policy("gim", inWorker+`drivers: {amd: {source: KMM, module: GIM, version: 8.7.0.K, image: registry.example/gim}}
-pools: [{resourceName: amd.com/gpu_vf, match: {kind: GPU}, sriov: {numVFs: 2}, mode: VirtualMachine}]`)
+pools: [{resourceName: amd.com/gpu_vf, match: {kind: GPU}, sriov: {numVFs: 8}, mode: VirtualMachine}]`)
 	awaitDriver(s, n, "is ready, and waits")
 	modules, err := lab.Modules(t.Context())
 	require.NoError(t, err)
@@ -63,5 +64,5 @@ pools: [{resourceName: amd.com/gpu_vf, match: {kind: GPU}, sriov: {numVFs: 2}, m
 	n.AwaitOffered("amd.com/gpu_vf")
 	pause(s, false)
 	policy.AwaitReady()
-	n.AwaitAllocatable("amd.com/gpu_vf", 2)
+	n.AwaitAllocatable("amd.com/gpu_vf", 8)
 }
