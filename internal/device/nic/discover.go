@@ -39,50 +39,64 @@ func netDir(r host.Reader, f *device.Function) string {
 	return pci.Path(f.Address, "net")
 }
 
+// readInterfaces starts over if an interface is renamed meanwhile, as by udev, or moves into a pod.
 func readInterfaces(r host.Reader, f *device.Function) error {
-	dir := netDir(r, f)
-	names, err := r.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	dir, before := netDir(r, f), f.Net
+	for previous := ""; ; {
+		names, err := r.ReadDir(dir)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if len(names) == 0 {
+			// Sysfs hides another namespace's interfaces, but not the directory that they are in.
+			f.InOtherNetns = device.IsHostDriver(f.Driver)
+			return nil
+		}
+		if len(names) > 1 {
+			names = ownFirst(r, dir, names)
+		}
+		f.Net.Interfaces = names
+		first := dir + "/" + names[0]
+		whole, err := readInterface(r, first+"/", f)
+		// A capture may lack some attributes for good.
+		if whole || names[0] == previous || r.Exists(first) {
+			return err
+		}
+		f.Net, previous = before, names[0]
 	}
-	if len(names) == 0 {
-		// Sysfs hides another namespace's interfaces, but not the directory that they are in.
-		f.InOtherNetns = device.IsHostDriver(f.Driver)
-		return nil
-	}
-	if len(names) > 1 {
-		names = ownFirst(r, dir, names)
-	}
-	f.Net.Interfaces = names
+}
 
-	first := dir + "/" + names[0] + "/"
-	mtu, mtuErr := host.Attribute(r, first+"mtu")
-	flags, flagsErr := host.Attribute(r, first+"flags")
-	hardware, typeErr := host.Attribute(r, first+"type")
-
-	f.Net.MTU, _ = strconv.Atoi(mtu)
-	if bits, err := strconv.ParseUint(flags, 0, 32); err == nil {
+// readInterface reads the interface in dir, and reports whether each of its attributes was there.
+func readInterface(r host.Reader, dir string, f *device.Function) (whole bool, err error) {
+	whole = true
+	attribute := func(name string) string {
+		value, readErr := host.Attribute(r, dir+name)
+		whole, err = whole && value != "", errors.Join(err, readErr)
+		return value
+	}
+	f.Net.MTU, _ = strconv.Atoi(attribute("mtu"))
+	if bits, err := strconv.ParseUint(attribute("flags"), 0, 32); err == nil {
 		const iffUp = 1
 		f.Net.LinkUp = new(bits&iffUp != 0)
 	}
 	if f.Parent == nil && f.Net.LinkUp != nil && *f.Net.LinkUp {
-		state, _ := host.Attribute(r, first+"operstate") // Only a plain "down" counts against a port.
+		state, _ := host.Attribute(r, dir+"operstate") // Only a plain "down" counts against a port.
 		f.Net.NoCarrier = state == "down" || state == "lowerlayerdown"
 	}
-	switch hardware { // ARPHRD_* in linux/if_arp.h
+	switch attribute("type") { // ARPHRD_* in linux/if_arp.h
 	case "1":
-		f.Net.LinkType = v1alpha1.LinkEthernet
+		f.Net.LinkType, f.Net.MAC = v1alpha1.LinkEthernet, ""
+		const setByProgram = "3" // NET_ADDR_SET in linux/netdevice.h
+		if attribute("addr_assign_type") == setByProgram {
+			f.Net.MAC = attribute("address")
+		}
 	case "32":
 		// A kernel without connected mode lacks the attribute.
-		f.Net.LinkType, f.Net.Datagram = v1alpha1.LinkInfiniBand, host.Text(r, first+"mode") != "connected"
+		f.Net.LinkType, f.Net.Datagram = v1alpha1.LinkInfiniBand, host.Text(r, dir+"mode") != "connected"
 	}
-	var macErr error
-	if f.Net.LinkType == v1alpha1.LinkEthernet {
-		f.Net.MAC, macErr = handSetAddress(r, first)
-	}
-	return errors.Join(mtuErr, flagsErr, typeErr, macErr)
+	return whole, err
 }
 
 // MaxMTU returns the largest MTU that a function's interface takes, given the limit that netlink states, or 0 if that is
@@ -93,15 +107,6 @@ func MaxMTU(f *device.Function, stated int) int {
 		return min(stated, datagramLimit)
 	}
 	return stated
-}
-
-// handSetAddress returns the address of the interface in dir if a program has set it, and otherwise "".
-func handSetAddress(r host.Reader, dir string) (string, error) {
-	const set = "3" // NET_ADDR_SET in linux/netdevice.h
-	if origin, err := host.Attribute(r, dir+"addr_assign_type"); origin != set {
-		return "", err
-	}
-	return host.Attribute(r, dir+"address")
 }
 
 // ownFirst puts a card's own interfaces before those that represent its VFs in switchdev mode.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -127,7 +128,14 @@ func Access(f *device.Function, assignment device.PoolAssignment, machine v1alph
 
 // SetInterface sets the MTU, state or address of a function's interface.
 func SetInterface(m host.Machine, step device.Step) error {
-	// The name is read afresh, because udev renames an interface just after it appears.
+	// udev renames an interface some time after it appears, which may be between reading the name and using it.
+	if err := setInterface(m, step); !errors.Is(err, syscall.ENODEV) {
+		return err
+	}
+	return setInterface(m, step)
+}
+
+func setInterface(m host.Machine, step device.Step) error {
 	f := &device.Function{Address: step.Function.Address, Driver: step.Function.Driver}
 	if err := readInterfaces(m, f); err != nil {
 		return host.Cause(err)

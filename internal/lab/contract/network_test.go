@@ -36,8 +36,8 @@ func TestMTU(t *testing.T) {
 			}
 		}
 	}
-	if err := s.SetMTU("absent", 1500); err == nil {
-		t.Error("setting the MTU of an interface that does not exist succeeded")
+	if err := s.SetMTU("absent", 1500); !errors.Is(err, syscall.ENODEV) {
+		t.Errorf("setting the MTU of an interface that does not exist: got %v, want ENODEV", err)
 	}
 }
 

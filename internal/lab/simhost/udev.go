@@ -58,3 +58,15 @@ func (s systemCalls) ReloadUdev(_ Request, reply *Reply) error {
 	}))
 	return nil
 }
+
+// Rename gives an interface another name, as udev does some time after the interface has appeared.
+func (h *Host) Rename(name, to string) error {
+	return h.update(func(k *kernel) error {
+		return k.withLink(name, func(f *function) error {
+			renamed := *f.Interface
+			renamed.Name = to
+			f.Interface = &renamed
+			return nil
+		})
+	})
+}
