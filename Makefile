@@ -26,10 +26,10 @@ keep-nulls = crd=$(1)/riser.io_devicepolicies.yaml && sed \
 	-e '/^ *matchLabels:$$/{p;s/matchLabels:/  nullable: true/;n;p;s/additionalProperties:/  nullable: true/;}' \
 	"$$crd" >"$$crd.new" && mv "$$crd.new" "$$crd"
 
-.PHONY: help build image dist demo test test-unit test-cluster test-kernel test-nvidia soak test-guards bench bench-node programs lint vulncheck generate check-generated
+.PHONY: help build image dist demo test test-unit test-cluster test-kernel test-kernel-hosts test-nvidia soak test-guards bench bench-node programs lint vulncheck generate check-generated
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/riser and bin/riser-lab
 	go build -o bin/ ./cmd/riser ./cmd/riser-lab
@@ -54,7 +54,10 @@ test-cluster: programs ## Run the cluster tier
 	$(TEST) $(CLUSTER_TIER)
 
 test-kernel: ## Run the kernel tier in QEMU (Debian 12 on amd64)
-	go test -tags kernel -count 1 -timeout 60m -v ./test/kernel
+	go test -vet=off -tags kernel -count 1 -timeout 60m -v ./test/kernel -run '^TestKernel$$'
+
+test-kernel-hosts: ## Run the kernel tier's other hosts: a bond, no IOMMU, CDI off, containerd 2
+	go test -vet=off -tags kernel -count 1 -timeout 90m -v ./test/kernel -skip '^TestKernel$$'
 
 test-nvidia: ## Test with NVIDIA's own files, from Debian's non-free archive (Debian on amd64)
 	RISER_NVIDIA=1 go test ./internal/device/nvidia -run Debian -count 1 -v

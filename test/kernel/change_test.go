@@ -6,15 +6,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"riser.io/riser/internal/lab/guest"
 )
 
 // killAgent kills the agent's process, and then has its pod replaced.
@@ -22,8 +18,7 @@ func killAgent(l lab) {
 	before := l.hardware()
 	first := l.agent(anyPod)
 	// Only here does the image's own binary run as an agent, so docs/performance.md takes its memory from this.
-	l.Log(l.sh(`pid=$(ctr --namespace k8s.io tasks list | while read -r id pid _; do [ "$id" != "$1" ] || echo "$pid"; done)
-		grep -E 'VmRSS|RssAnon' /proc/"$pid"/status`, strings.TrimPrefix(first.Status.ContainerStatuses[0].ContainerID, "containerd://")))
+	l.Log(l.sh(`grep -E 'VmRSS|RssAnon' /proc/$1/status`, l.pid(&first)))
 	l.kill(first)
 	l.agent(func(pod corev1.Pod) bool { return pod.Status.ContainerStatuses[0].RestartCount > 0 })
 
@@ -66,22 +61,18 @@ func repairsBinding(l lab) {
 	l.waitReady(mainPolicy)
 }
 
+// survivesReboot keeps a holder over the reboot. The kubelet fails that pod, as it comes before any device plugin.
 func survivesReboot(l lab) {
 	l.equal("blocked unbinds", l.blockedUnbinds(), "") // The kernel's log is about to be lost.
-	previous, err := l.guest.BootID(l.Context())
-	l.ok(err)
+	kept := workload("kept", "example.com/dpdk")
+	kept.Spec.RestartPolicy = corev1.RestartPolicyAlways
+	l.start(kept)
+	l.reboot()
+	l.eventually(func() error {
+		return differ("why the kept pod failed", l.pod(kept.Name).Status.Reason, "UnexpectedAdmissionError")
+	})
 
-	// The agent reboots only for an IOMMU, which the guest has. So a pod with the agent's
-	// privileges makes the same call.
-	rebooter := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: release(l).Namespace, Name: "reboot"}, Spec: l.agent(anyPod).Spec}
-	rebooter.Spec.RestartPolicy = corev1.RestartPolicyNever
-	rebooter.Spec.Containers[0].Image, rebooter.Spec.Containers[0].Args = guest.Image("workload"), []string{"reboot"}
-	l.ok(l.client.Create(l.Context(), rebooter))
-	l.ok(l.guest.WaitForBoot(l.Context(), previous))
-	l.remove(rebooter)
-
-	current, err := l.guest.BootID(l.Context())
-	l.ok(err)
+	current := l.bootID()
 	l.eventually(func() error {
 		if status := l.deviceNode().Status; status.Agent.BootID != current || len(status.Problems) > 0 {
 			return fmt.Errorf("the agent has not settled in boot %s: %+v", current, status)
@@ -94,5 +85,5 @@ func survivesReboot(l lab) {
 	runsWithDisplay(l, "display-after-reboot")
 	l.eventually(func() error { return differ("allocatable", l.allocatable(), units(6)) })
 	hasPools(l, 6)
-	l.remove(l.pod("vf-after-reboot"), l.pod("display-after-reboot"))
+	l.remove(kept, l.pod("vf-after-reboot"), l.pod("display-after-reboot"))
 }

@@ -20,21 +20,14 @@ import (
 // TestKernel follows one node from bare to bare again. The steps share a guest, because booting one
 // and installing Riser takes a minute.
 func TestKernel(t *testing.T) {
-	l := boot(t)
+	l := boot(t, guest.Options{Tests: map[string]string{"contract": "riser.io/riser/internal/lab/contract"}})
 	var found state
 	l.step("the guest joins the cluster", func(l lab) {
-		l.ok(l.client.Create(l.Context(), workloads()))
-		l.eventually(func() error {
-			var nodes corev1.NodeList
-			if l.ok(l.client.List(l.Context(), &nodes)); len(nodes.Items) == 0 || len(nodes.Items[0].Spec.Taints) > 0 {
-				return fmt.Errorf("there is no schedulable Node: %+v", nodes.Items)
-			}
-			return nil
-		})
+		join(l)
 		found = l.state()
 	})
 	l.step("the chart installs and changes nothing", func(l lab) {
-		install(l)
+		install(l, release(l))
 		l.equal("the guest", l.state(), found)
 		l.equal("whether vfio-pci is loaded", l.vfioLoaded(), false)
 	})
@@ -42,9 +35,16 @@ func TestKernel(t *testing.T) {
 	l.step("the uplink and disks in use are refused", refusesWhatTheHostUses)
 	l.step("a policy makes VFs and binds some to VFIO", makesPools)
 
+	l.step("a pod's packets pass through its VF, which NetworkManager leaves alone", sendsThroughVF)
+
 	var holder, neighbour report
 	l.step("a pod reads its VF and sees no other group", func(l lab) { holder = runsWithVF(l, "holder") })
 	l.step("a pod gets the display with its audio function", func(l lab) { neighbour = runsWithDisplay(l, "neighbour") })
+	l.step("reloading systemd takes no device from a pod", func(l lab) {
+		l.reloadSystemd()
+		l.undisturbed("holder", holder)
+		l.undisturbed("neighbour", neighbour)
+	})
 	l.step("killing the agent disturbs no pod", func(l lab) {
 		killAgent(l)
 		l.undisturbed("holder", holder)
@@ -84,13 +84,26 @@ func TestKernel(t *testing.T) {
 		l.equal("the guest", l.state(), found)
 	})
 	l.step("the kernel keeps the simulated host's contract", func(l lab) {
-		l.sh(`/sbin/modprobe -r vfio-pci`)
+		// The suite is of the kernel alone, so nothing else may rename or raise interfaces.
+		l.sh(`systemctl stop kubelet NetworkManager; udevadm control --stop-exec-queue; modprobe -r vfio-pci`)
 		output := l.sh(`contract -test.v`)
 		l.Logf("%d tests passed in the guest", strings.Count(output, "--- PASS"))
 		// The suite blocks unbinds on purpose, so the check for them must now find some.
 		if l.blockedUnbinds() == "" {
 			l.Error("the kernel logged no blocked unbind: the suite did not reach it, or its wording has changed")
 		}
+	})
+}
+
+// join returns once pods can be scheduled, and makes the workloads' namespace.
+func join(l lab) {
+	l.ok(client.IgnoreAlreadyExists(l.client.Create(l.Context(), workloads())))
+	l.eventually(func() error {
+		var nodes corev1.NodeList
+		if l.ok(l.client.List(l.Context(), &nodes)); len(nodes.Items) == 0 || len(nodes.Items[0].Spec.Taints) > 0 {
+			return fmt.Errorf("there is no schedulable Node: %+v", nodes.Items)
+		}
+		return nil
 	})
 }
 
@@ -109,8 +122,8 @@ func release(l lab) controlplane.Release {
 }
 
 // install returns once the operator and the agent, both pods in the guest, have found each other.
-func install(l lab) {
-	_, err := l.guest.ControlPlane.Install(l.Context(), release(l))
+func install(l lab, release controlplane.Release) {
+	_, err := l.guest.ControlPlane.Install(l.Context(), release)
 	l.ok(err)
 	l.eventually(func() error {
 		var nodes v1alpha1.DeviceNodeList

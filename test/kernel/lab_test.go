@@ -31,8 +31,8 @@ type lab struct {
 	client client.WithWatch
 }
 
-// boot starts the guest. If the test fails, its logs are kept.
-func boot(t *testing.T) lab {
+// boot starts the guest with the images of Riser and the workload. If the test fails, its logs are kept.
+func boot(t *testing.T, options guest.Options) lab {
 	l := lab{T: t}
 	dir, err := os.MkdirTemp("", "riser-kernel-")
 	l.ok(err)
@@ -43,11 +43,8 @@ func boot(t *testing.T) lab {
 			l.ok(os.RemoveAll(dir))
 		}
 	})
-	l.guest, err = guest.Start(t.Context(), guest.Options{
-		Dir:    dir,
-		Images: []string{"riser.io/riser/cmd/riser", "riser.io/riser/test/kernel/workload"},
-		Tests:  map[string]string{"contract": "riser.io/riser/internal/lab/contract"},
-	})
+	options.Dir, options.Images = dir, []string{"riser.io/riser/cmd/riser", "riser.io/riser/test/kernel/workload"}
+	l.guest, err = guest.Start(t.Context(), options)
 	l.ok(err)
 	t.Cleanup(func() {
 		defer func() { l.ok(l.guest.Stop()) }()

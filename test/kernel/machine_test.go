@@ -42,7 +42,7 @@ func (l lab) hardware() []string {
 func (l lab) files() []string {
 	l.Helper()
 	return strings.Fields(l.sh(`
-		for dir in /var/lib/riser /run/cdi /etc/cdi /run/k8s.cni.cncf.io /var/lib/kubelet/device-plugins /var/lib/kubelet/plugins* /run/riser; do
+		for dir in /var/lib/riser /run/cdi /etc/cdi /run/k8s.cni.cncf.io /var/lib/kubelet/device-plugins /var/lib/kubelet/plugins* /run/riser /run/udev/rules.d; do
 			if [ -d $dir ]; then find $dir ! -type d ! -name 'kubelet*'; fi
 		done`))
 }
@@ -62,4 +62,27 @@ func (l lab) vfioLoaded() bool {
 func (l lab) addresses() []string {
 	l.Helper()
 	return []string{l.attribute(vf(0), "net/*/address"), l.attribute(vf(1), "net/*/address")}
+}
+
+// reloadSystemd has systemd write every container's rules for devices anew, from what the runtime told it.
+func (l lab) reloadSystemd() {
+	l.Helper()
+	l.sh(`systemctl daemon-reload; systemctl is-system-running --wait`)
+}
+
+// bootID returns the ID of the guest's current boot.
+func (l lab) bootID() string {
+	l.Helper()
+	id, err := l.guest.BootID(l.Context())
+	l.ok(err)
+	return id
+}
+
+// reboot reboots the guest as an administrator would, and waits until it is up again.
+func (l lab) reboot() {
+	l.Helper()
+	previous := l.bootID()
+	// The guest agent must be able to answer before it is stopped.
+	l.sh(`systemd-run --on-active=1 --timer-property=AccuracySec=1ms reboot`)
+	l.ok(l.guest.WaitForBoot(l.Context(), previous))
 }

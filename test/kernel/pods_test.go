@@ -20,7 +20,7 @@ import (
 // report is what the workload prints.
 type report struct {
 	Beat           int
-	Nodes          []string
+	Nodes, Denied  []string
 	IDs, Variables map[string]string
 }
 
@@ -35,10 +35,15 @@ func workloads() *corev1.Namespace {
 // run starts a workload with one unit of a resource, and returns its first report.
 func (l lab) run(name, resourceName string) report {
 	l.Helper()
-	pod := workload(name, resourceName)
+	return l.start(workload(name, resourceName))
+}
+
+// start starts a workload that a drain may evict, and returns its first report.
+func (l lab) start(pod *corev1.Pod) report {
+	l.Helper()
 	l.ok(cluster.GiveController(l.Context(), l.client, pod))
 	l.ok(l.client.Create(l.Context(), pod))
-	return l.report(name)
+	return l.report(pod.Name)
 }
 
 func workload(name, resourceName string) *corev1.Pod {
@@ -83,7 +88,7 @@ func (l lab) report(name string) (latest report) {
 			l.Fatalf("pod %s is ending or has ended: %+v", name, pod.Status)
 		}
 		// The runtime puts a time, a stream and a tag before each line.
-		line := l.sh(`tail -n 1 /var/log/pods/*_$1/workload/0.log | cut -d ' ' -f 4-`, string(pod.UID))
+		line := l.sh(`tail -n 1 /var/log/pods/*_$1/workload/$2.log | cut -d ' ' -f 4-`, string(pod.UID), fmt.Sprint(pod.Status.ContainerStatuses[0].RestartCount))
 		if err := json.Unmarshal([]byte(line), &latest); err != nil {
 			return fmt.Errorf("pod %s printed %q: %w", name, line, err)
 		}
@@ -98,7 +103,8 @@ func (l lab) undisturbed(name string, before report) {
 	since := l.report(name).Beat
 	l.eventually(func() error {
 		now := l.report(name)
-		if now.Beat == since {
+		// The next report may have been under way already.
+		if now.Beat < since+2 {
 			return fmt.Errorf("pod %s has stopped reporting", name)
 		}
 		now.Beat = before.Beat
@@ -130,5 +136,15 @@ func anyPod(corev1.Pod) bool { return true }
 // kill sends SIGKILL to a pod's only container.
 func (l lab) kill(pod corev1.Pod) {
 	l.Helper()
-	l.sh(`ctr --namespace k8s.io tasks kill --signal KILL $1`, strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://"))
+	l.sh(`ctr --namespace k8s.io tasks kill --signal KILL $1`, containerID(&pod))
+}
+
+func containerID(pod *corev1.Pod) string {
+	return strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+}
+
+// pid returns the guest's ID of the process of a pod's only container.
+func (l lab) pid(pod *corev1.Pod) string {
+	l.Helper()
+	return l.sh(`cat /run/containerd/io.containerd.runtime.v2.task/k8s.io/$1/init.pid`, containerID(pod))
 }

@@ -16,6 +16,7 @@ const mainPolicy = "main"
 // pools gives the igb card numVFs: two on their kernel driver, and the others on VFIO.
 func pools(numVFs int) string {
 	return fmt.Sprintf(`
+nodeSelector: {matchLabels: {kubernetes.io/os: linux}}
 pools:
 - resourceName: example.com/net
   match: {kind: NIC, addresses: [%[2]q]}
@@ -63,6 +64,7 @@ func runsWithVF(l lab, name string) report {
 	l.equal("the card of the pod's VF", l.links("physfn", address), []string{guest.IGB})
 	l.equal("config space", seen.IDs, map[string]string{address: "8086:10ca"})
 	l.equal("the pod's /dev/vfio", seen.Nodes, append(l.links("iommu_group", address), "vfio"))
+	l.equal("the files that the pod may not open", seen.Denied, []string{})
 	if all := strings.Fields(l.sh(`ls /dev/vfio`)); len(all) <= len(seen.Nodes) {
 		l.Errorf("the host has no other group that the pod could have seen: %q", all)
 	}

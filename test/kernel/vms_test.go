@@ -27,9 +27,7 @@ func runsAsLauncher(l lab) {
 	l.ok(l.client.Create(l.Context(), pod))
 	l.eventually(func() error { return differ("the pod's phase", l.pod(name).Status.Phase, corev1.PodRunning) })
 
-	id := strings.TrimPrefix(l.pod(name).Status.ContainerStatuses[0].ContainerID, "containerd://")
-	l.sh(`pid=$(ctr --namespace k8s.io tasks list | grep "^$1" | tr -s ' ' | cut -d ' ' -f 2)
-		chown $3:$3 /proc/$pid/root/dev/vfio/$2; chmod 666 /proc/$pid/root/dev/vfio/vfio`, id, group, fmt.Sprint(qemu))
+	l.sh(`chown $3:$3 /proc/$1/root/dev/vfio/$2; chmod 666 /proc/$1/root/dev/vfio/vfio`, l.pid(l.pod(name)), group, fmt.Sprint(qemu))
 	seen := l.report(name)
 	l.equal("the device that the launcher is told of", seen.Variables["PCI_RESOURCE_EXAMPLE_COM_DISPLAY"], guest.Display)
 	l.equal("config space", seen.IDs[guest.Display], "1002:5046")
@@ -42,15 +40,7 @@ func runsWithClaim(l lab) {
 	before := l.policy(mainPolicy).Spec.Pools[0].SRIOV.NumVFs
 	l.apply(mainPolicy, pools(int(*before))+"  api: DRA\n")
 	l.waitReady(mainPolicy)
-	request := resourcev1.DeviceRequest{Name: "display", Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: "display.example.com"}}
-	l.ok(l.client.Create(l.Context(), &resourcev1.ResourceClaim{
-		ObjectMeta: metav1.ObjectMeta{Namespace: workloads().Name, Name: name},
-		Spec:       resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{request}}},
-	}))
-	pod := workload(name, "example.com/display")
-	pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: name, ResourceClaimName: new(name)}}
-	pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{Claims: []corev1.ResourceClaim{{Name: name}}}
-	l.ok(l.client.Create(l.Context(), pod))
+	l.ok(l.client.Create(l.Context(), claimant(l, name)))
 	seen := l.report(name)
 	l.equal("config space", seen.IDs, map[string]string{guest.Display: "1002:5046", guest.Audio: "8086:293e"})
 	l.equal("the pod's /dev/vfio", seen.Nodes, append(l.links("iommu_group", guest.Display), "vfio"))
@@ -65,4 +55,17 @@ func runsWithClaim(l lab) {
 	l.remove(l.pod(name))
 	l.equal("whether it still does", named(), false)
 	hasPools(l, int(*before))
+}
+
+// claimant makes a claim on the display, and returns a workload that has it.
+func claimant(l lab, name string) *corev1.Pod {
+	request := resourcev1.DeviceRequest{Name: "display", Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: "display.example.com"}}
+	l.ok(l.client.Create(l.Context(), &resourcev1.ResourceClaim{
+		ObjectMeta: metav1.ObjectMeta{Namespace: workloads().Name, Name: name},
+		Spec:       resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{request}}},
+	}))
+	pod := workload(name, "example.com/display")
+	pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: name, ResourceClaimName: new(name)}}
+	pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{Claims: []corev1.ResourceClaim{{Name: name}}}
+	return pod
 }

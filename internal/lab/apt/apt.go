@@ -1,4 +1,4 @@
-// Package apt gets Debian 12's packages for amd64, without root.
+// Package apt gets Debian's packages for amd64, without root.
 package apt
 
 import (
@@ -17,9 +17,13 @@ import (
 
 const keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
-// Sources has backports, and they are preferred, because Debian 12's own QEMU has no igb card.
+// Sources is Debian 12 with its backports, which are preferred.
 const Sources = `deb [arch=amd64 signed-by=` + keyring + `] http://deb.debian.org/debian bookworm main
 deb [arch=amd64 signed-by=` + keyring + `] http://deb.debian.org/debian bookworm-backports main
+`
+
+// Trixie is Debian 13.
+const Trixie = `deb [arch=amd64 signed-by=` + keyring + `] http://deb.debian.org/debian trixie main
 `
 
 // config is read after the machine's own, so proxies still apply. Its hooks must not.
@@ -30,7 +34,7 @@ Dir::Etc::SourceList "%[1]s/sources.list";
 Dir::Etc::SourceParts "%[1]s/none";
 Dir::Etc::Preferences "%[1]s/status";
 Dir::Etc::PreferencesParts "%[1]s/none";
-APT::Default-Release "bookworm-backports";
+APT::Default-Release "%[2]s";
 APT::Install-Recommends "false";
 pkgCacheGen::Essential "none";
 Acquire::Languages "none";
@@ -49,8 +53,17 @@ func Available() bool {
 	return err == nil && runtime.GOOS == "linux" && runtime.GOARCH == "amd64"
 }
 
-// New returns a manager that keeps its files in dir.
+// New returns a manager of Debian 12's packages that keeps its files in dir.
 func New(ctx context.Context, dir string) (Manager, error) {
+	return open(ctx, dir, Sources, "bookworm-backports")
+}
+
+// NewTrixie is like New, for Debian 13.
+func NewTrixie(ctx context.Context, dir string) (Manager, error) {
+	return open(ctx, dir, Trixie, "trixie")
+}
+
+func open(ctx context.Context, dir, sources, preferred string) (Manager, error) {
 	if !Available() {
 		return Manager{}, errors.New("getting Debian's packages takes linux/amd64, with apt and debian-archive-keyring installed")
 	}
@@ -59,8 +72,8 @@ func New(ctx context.Context, dir string) (Manager, error) {
 		os.MkdirAll(filepath.Join(dir, "lists", "partial"), 0o755),
 		os.MkdirAll(filepath.Join(dir, "archives", "partial"), 0o755),
 		os.WriteFile(filepath.Join(dir, "status"), nil, 0o644),
-		os.WriteFile(filepath.Join(dir, "sources.list"), []byte(Sources), 0o644),
-		os.WriteFile(filepath.Join(dir, "apt.conf"), fmt.Appendf(nil, config, dir), 0o644),
+		os.WriteFile(filepath.Join(dir, "sources.list"), []byte(sources), 0o644),
+		os.WriteFile(filepath.Join(dir, "apt.conf"), fmt.Appendf(nil, config, dir, preferred), 0o644),
 	); err != nil {
 		return Manager{}, err
 	}

@@ -47,6 +47,7 @@ func start(t *testing.T) subject {
 	machine, err := host.Local("/")
 	s := subject{machine, kernel{}, t}
 	s.ok(err)
+	s.reset() // NetworkManager has raised the card's link.
 	t.Cleanup(s.reset)
 	return s
 }

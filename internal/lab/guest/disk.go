@@ -31,12 +31,15 @@ func (g *Guest) makeDisks(ctx context.Context, options Options) (err error) {
 	if err := g.addSystem(root); err != nil {
 		return err
 	}
-	for _, program := range []programs.Program{programs.Kubelet, programs.Containerd, programs.ContainerdShim, programs.Ctr} {
-		path, err := programs.Path(ctx, program)
-		if err != nil {
-			return err
-		}
-		if err := copyFile(path, filepath.Join(root, "usr/bin", string(program))); err != nil {
+	kubelet, err := programs.Path(ctx, programs.Kubelet)
+	if err != nil {
+		return err
+	}
+	if err := copyFile(kubelet, filepath.Join(root, "usr/bin/kubelet")); err != nil {
+		return err
+	}
+	for to, from := range options.Programs {
+		if err := copyFile(from, filepath.Join(root, to)); err != nil {
 			return err
 		}
 	}
@@ -50,7 +53,7 @@ func (g *Guest) makeDisks(ctx context.Context, options Options) (err error) {
 			return err
 		}
 	}
-	format := g.kit.command(ctx, "sbin/mke2fs", "mke2fs", "-q", "-F", "-t", "ext4", "-d", root, g.path(rootDisk), "2G")
+	format := g.kit.command(ctx, "usr/sbin/mke2fs", "mke2fs", "-q", "-F", "-t", "ext4", "-d", root, g.path(rootDisk), "2G")
 	format.Env = append(format.Environ(), "MKE2FS_CONFIG="+g.kit.path("tools/etc/mke2fs.conf"))
 	if _, err := process.Output(format); err != nil {
 		return err
@@ -72,6 +75,8 @@ func (g *Guest) addSystem(root string) error {
 	return errors.Join(
 		os.CopyFS(root, os.DirFS(g.kit.path("root"))),
 		os.CopyFS(root, files),
+		// NetworkManager ignores a profile that others can read.
+		os.Chmod(filepath.Join(root, "etc/NetworkManager/system-connections/uplink.nmconnection"), 0o600),
 		controlplane.WriteKubeconfig(kubelet, filepath.Join(root, "etc/kubernetes/kubeconfig")),
 	)
 }

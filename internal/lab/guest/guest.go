@@ -1,5 +1,5 @@
-// Package guest runs the lab's kernel tier: Linux with an IOMMU and SR-IOV under QEMU, as the only
-// Node of a real control plane, with the real kubelet and containerd.
+// Package guest runs the lab's kernel tier: Debian 13 with an IOMMU and SR-IOV under QEMU, as the only
+// Node of a real control plane. It has GRUB, systemd, udev, NetworkManager, containerd 1.7 and the kubelet.
 //
 // The processor is emulated and everything is unpacked into the user's cache, so it needs neither
 // KVM nor root. It does need apt.Manager, dpkg-deb and Debian's archive keyring, on linux/amd64.
@@ -29,6 +29,8 @@ type Options struct {
 	Images []string
 	// Tests maps a command in the guest to the package whose test binary it is.
 	Tests map[string]string
+	// Programs maps a path in the guest to the program on this machine that is copied there.
+	Programs map[string]string
 }
 
 // Guest is a running virtual machine.
@@ -86,15 +88,14 @@ func (g *Guest) boot(ctx context.Context, options Options) error {
 		return err
 	}
 	_, err := g.Run(ctx, `
-		timeout 300 sh -c 'until [ -S /run/containerd/containerd.sock ]; do sleep 1; done'
 		for image in /images/*.tar; do ctr --namespace k8s.io images import --local "$image"; done`)
 	return err
 }
 
-// SaveLogs copies the logs of the kernel, containerd, the kubelet and the pods to logs/guest.log.
+// SaveLogs copies the journal and the logs of containerd, the kubelet and the pods to logs/guest.log.
 // The API server cannot reach the kubelet, so "kubectl logs" does not work.
 func (g *Guest) SaveLogs(ctx context.Context) error {
-	logs, err := g.Run(ctx, `dmesg >/var/log/kernel.log; find /var/log -type f -exec tail -v -n 2000 {} +`)
+	logs, err := g.Run(ctx, `journalctl >/var/log/journal.log; find /var/log -type f -name '*.log' -exec tail -v -n 2000 {} +`)
 	return errors.Join(err, os.WriteFile(g.path("logs", "guest.log"), []byte(logs), 0o644))
 }
 

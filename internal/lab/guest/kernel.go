@@ -19,7 +19,8 @@ var initScript string
 
 // addKernel takes the kernel and the modules that the guest needs from an unpacked package.
 func (k kit) addKernel(ctx context.Context, from, release string) error {
-	if err := k.depmod(ctx, from, release); err != nil {
+	// kmod looks in /lib, which only the package base-files links to /usr/lib.
+	if err := errors.Join(os.Symlink("usr/lib", filepath.Join(from, "lib")), k.depmod(ctx, from, release)); err != nil {
 		return err
 	}
 	modules, err := k.resolveModules(ctx, from, release, guestModules)
@@ -39,7 +40,7 @@ func (k kit) addKernel(ctx context.Context, from, release string) error {
 	}
 	return errors.Join(
 		k.depmod(ctx, k.path("root"), release),
-		copyFile(filepath.Join(from, "boot", "vmlinuz-"+release), k.path("vmlinuz")),
+		copyFile(filepath.Join(from, "boot", "vmlinuz-"+release), k.path("root/boot/vmlinuz")),
 		k.addInitrd(ctx, from, release),
 	)
 }
@@ -64,14 +65,14 @@ func (k kit) addInitrd(ctx context.Context, from, release string) error {
 		}
 		names = append(names, name)
 	}
-	cpio := exec.CommandContext(ctx, k.busybox(), "cpio", "-o", "-H", "newc", "-F", k.path("initrd"))
+	cpio := exec.CommandContext(ctx, k.busybox(), "cpio", "-o", "-H", "newc", "-F", k.path("root/boot/initrd"))
 	cpio.Dir, cpio.Stdin = dir, strings.NewReader(strings.Join(names, "\n"))
 	_, err = process.Output(cpio)
 	return err
 }
 
 func (k kit) depmod(ctx context.Context, root, release string) error {
-	_, err := process.Output(k.command(ctx, "bin/kmod", "depmod", "--basedir", root, release))
+	_, err := process.Output(k.command(ctx, "usr/bin/kmod", "depmod", "--basedir", root, release))
 	return err
 }
 
@@ -79,7 +80,7 @@ func (k kit) depmod(ctx context.Context, root, release string) error {
 // need, in an order in which they can be loaded. It loads nothing.
 func (k kit) resolveModules(ctx context.Context, root, release, names string) ([]string, error) {
 	args := []string{"--show-depends", "--config", os.DevNull, "--dirname", root, "--set-version", release, "--all"}
-	steps, err := process.Output(k.command(ctx, "bin/kmod", "modprobe", append(args, strings.Fields(names)...)...))
+	steps, err := process.Output(k.command(ctx, "usr/bin/kmod", "modprobe", append(args, strings.Fields(names)...)...))
 	var files []string
 	for step := range strings.Lines(steps) {
 		file, ok := strings.CutPrefix(strings.TrimSpace(step), "insmod "+root)

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -15,7 +16,7 @@ const (
 	Uplink = "0000:00:02.0"
 	// RootDisk is the virtio controller of vda.
 	RootDisk = "0000:00:04.0"
-	// IGB is an Intel 82576, which can have seven VFs.
+	// IGB is an Intel 82576, which can have seven VFs. It is the only card on the second network.
 	IGB = "0000:01:00.0"
 	// NVMe is a controller with one blank namespace, nvme0n1.
 	NVMe = "0000:02:00.0"
@@ -31,11 +32,20 @@ const (
 	Slot = "0000:05:00.0"
 )
 
+// The second network, which exists only inside QEMU. A DHCP server answers there, and names no router.
+const (
+	// Subnet has the DHCP server's leases from .15 to .30. Higher addresses are free.
+	Subnet = "192.0.2.0/24"
+	// EchoHost returns all that it is sent on the TCP port EchoPort.
+	EchoHost, EchoPort = "192.0.2.7", "7"
+)
+
 // Files in the guest's directory.
 const (
 	rootDisk      = "root.img"
 	nvmeDisk      = "nvme.img"
 	consoleLog    = "console.log"
+	capture       = "igb.pcap"
 	monitorSocket = "qmp.sock"
 	agentSocket   = "agent.sock"
 )
@@ -51,13 +61,14 @@ const hardware = `
 	-device virtio-net-pci,netdev=uplink,addr=2,romfile=
 	-device virtio-serial-pci,addr=3
 	-chardev socket,id=agent,path=` + agentSocket + `,server=on,wait=off
-	-device virtserialport,chardev=agent
+	-device virtserialport,chardev=agent,name=org.qemu.guest_agent.0
 	-drive file=` + rootDisk + `,format=raw,if=none,id=root,cache=unsafe
 	-device virtio-blk-pci,drive=root,addr=4
 
 	-device pcie-root-port,id=nic,chassis=1,addr=5
-	-netdev hubport,id=nowhere,hubid=1
-	-device igb,bus=nic,netdev=nowhere
+	-netdev user,id=second,restrict=on,ipv6=off,net=` + Subnet + `,guestfwd=tcp:` + EchoHost + `:` + EchoPort + `-cmd:./cat
+	-object filter-dump,id=capture,netdev=second,file=logs/` + capture + `
+	-device igb,bus=nic,netdev=second
 
 	-device pcie-root-port,id=storage,chassis=2,addr=6
 	-device nvme-subsys,id=subsystem
@@ -77,9 +88,7 @@ const hardware = `
 
 	-device pcie-root-port,id=spare,chassis=4,addr=9`
 
-const kernelArguments = "console=ttyS0 quiet intel_iommu=on mitigations=off cryptomgr.notests tsc=reliable no_timer_check " + marker
-
-// marker is the kernel argument by which a program knows that it runs in the guest.
+// marker is the kernel argument in BootMenu by which a program knows that it runs in the guest.
 const marker = "riser-lab-guest"
 
 // Inside reports whether this process runs in the guest, and so may do as it likes with the machine.
@@ -90,8 +99,8 @@ func Inside() bool {
 
 func (g *Guest) startQEMU(ctx context.Context) error {
 	// The guest can reach nothing but the API server, through one nc for each connection. The
-	// link spares that command line from quoting the cache's path.
-	if err := os.Symlink(g.kit.busybox(), g.path("nc")); err != nil {
+	// links spare that command line, and the echo server's, from quoting the cache's path.
+	if err := errors.Join(os.Symlink(g.kit.busybox(), g.path("nc")), os.Symlink(g.kit.busybox(), g.path("cat"))); err != nil {
 		return err
 	}
 	api := g.ControlPlane.Address()
@@ -101,7 +110,7 @@ func (g *Guest) startQEMU(ctx context.Context) error {
 	qemu := g.kit.command(context.WithoutCancel(ctx), "usr/bin/qemu-system-x86_64", "qemu", append(strings.Fields(hardware),
 		"-netdev", network,
 		"-L", g.kit.path("tools/usr/share/qemu"), "-L", g.kit.path("tools/usr/share/seabios"),
-		"-kernel", g.kit.path("vmlinuz"), "-initrd", g.kit.path("initrd"), "-append", kernelArguments,
+		"-kernel", g.kit.path(bootLoader),
 	)...)
 	qemu.Dir = g.dir
 	qemu.Env = append(qemu.Environ(), "QEMU_MODULE_DIR="+g.kit.path("tools/usr/lib/x86_64-linux-gnu/qemu"))

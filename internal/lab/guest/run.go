@@ -24,7 +24,8 @@ func (g *Guest) Run(ctx context.Context, script string, args ...string) (string,
 		"arg":            append([]string{"-ec", "exec 2>&1; " + script, "sh"}, args...),
 		"capture-output": true,
 	}, &started)
-	for err == nil {
+	// Each question costs the guest a line in its journal, so a long script is asked about less often.
+	for pause := 100 * time.Millisecond; err == nil; pause = min(pause*3/2, time.Second) {
 		var status struct {
 			Exited           bool
 			ExitCode, Signal int
@@ -33,7 +34,7 @@ func (g *Guest) Run(ctx context.Context, script string, args ...string) (string,
 		err = session.call("guest-exec-status", started, &status)
 		switch {
 		case !status.Exited:
-			time.Sleep(100 * time.Millisecond)
+			time.Sleep(pause)
 		case status.ExitCode != 0 || status.Signal != 0:
 			return string(status.Output), fmt.Errorf("%q failed in the guest (status %d, signal %d): %s", script, status.ExitCode, status.Signal, status.Output)
 		default:
@@ -48,8 +49,8 @@ func (g *Guest) BootID(ctx context.Context) (string, error) {
 	return g.Run(ctx, `echo -n "$(cat /proc/sys/kernel/random/boot_id)"`)
 }
 
-// WaitForBoot waits until the guest is up with another boot ID than previous. A reboot keeps the
-// disk and any card that was plugged in.
+// WaitForBoot waits until the guest has started all its services, with another boot ID than previous.
+// A reboot keeps the disk and any card that was plugged in.
 func (g *Guest) WaitForBoot(ctx context.Context, previous string) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
@@ -66,5 +67,6 @@ func (g *Guest) WaitForBoot(ctx context.Context, previous string) error {
 	if err != nil {
 		return fmt.Errorf("%w\n%s", err, process.Tail(g.path("logs", consoleLog)))
 	}
-	return nil
+	_, err = g.Run(ctx, `systemctl is-system-running --wait || { systemctl --failed; false; }`)
+	return err
 }

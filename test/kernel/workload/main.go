@@ -1,7 +1,7 @@
 // Command workload is the kernel tier's pod. It opens the VFIO devices that it was given, and
 // prints what it can see and read, as a line of JSON, every second until it is told to end.
 //
-// With the argument "reboot" it reboots the host at /host instead, as the agent would.
+// With the argument "await-access" it waits until it may open them, and with "only-list" it does not hold them.
 package main
 
 import (
@@ -31,6 +31,8 @@ type report struct {
 	Beat int
 	// Nodes are the files in /dev/vfio.
 	Nodes []string
+	// Denied are those of Nodes that the container's cgroup does not let it open now.
+	Denied []string
 	// IDs has, by address, what config space says of each member of each device's IOMMU group.
 	IDs map[string]string
 	// Variables are those that name devices.
@@ -38,21 +40,9 @@ type report struct {
 }
 
 func main() {
-	run := hold
-	if slices.Contains(os.Args[1:], "reboot") {
-		run = reboot
-	}
-	if err := run(); err != nil {
+	if err := hold(); err != nil {
 		log.Fatal(err)
 	}
-}
-
-func reboot() error {
-	machine, err := host.Local("/host")
-	if err != nil {
-		return err
-	}
-	return machine.Reboot(context.Background())
 }
 
 func hold() error {
@@ -65,7 +55,7 @@ func hold() error {
 		if strings.HasPrefix(name, "PCI") {
 			seen.Variables[name] = value
 		}
-		if !strings.HasPrefix(name, "PCI_RESOURCE_") {
+		if !strings.HasPrefix(name, "PCI_RESOURCE_") || slices.Contains(os.Args[1:], "only-list") {
 			continue
 		}
 		for address := range strings.SplitSeq(value, ",") {
@@ -124,8 +114,18 @@ func (r *report) print(held map[string]*vfio.Device) (err error) {
 			return err
 		}
 	}
-	if r.Nodes, err = host.NewRoot("/").ReadDir("/dev/vfio"); err != nil {
+	if r.Nodes, err = host.NewRoot("/").ReadDir("/dev/vfio"); host.IgnoreAbsent(err) != nil {
 		return err
 	}
+	r.Denied = slices.DeleteFunc(slices.Clone(r.Nodes), func(node string) bool { return !denied("/dev/vfio/" + node) })
 	return json.NewEncoder(os.Stdout).Encode(r)
+}
+
+// denied opens a device anew, because a cgroup's rules do not affect a file that is open already.
+func denied(node string) bool {
+	fd, err := syscall.Open(node, syscall.O_RDWR, 0)
+	if err == nil {
+		_ = syscall.Close(fd) // Nothing was written.
+	}
+	return errors.Is(err, syscall.EPERM)
 }
