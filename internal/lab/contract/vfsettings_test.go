@@ -62,3 +62,16 @@ func TestAnAddressThatWasSetSaysSoAndGoesWithARebind(t *testing.T) {
 	s.write(driversProbe, guest.E1000A)
 	s.reads(linkFile(s.netdev(guest.E1000A), "addr_assign_type"), "0")
 }
+
+func TestOnlyATrustedVFSetsAnAddressOnceItsCardHasAssignedOne(t *testing.T) {
+	s := start(t)
+	s.setVFs(1)
+	card, address := s.netdev(guest.IGB), net.HardwareAddr{2, 0, 0, 0, 0, 7}
+	s.ok(s.SetVFAddress(card, 0, address))
+	if err := s.SetAddress(s.netdev(vf0), address); !errors.Is(err, syscall.EADDRNOTAVAIL) {
+		t.Errorf("setting the assigned address on an untrusted VF: got %v, want EADDRNOTAVAIL", err)
+	}
+	s.ok(s.SetVFSettings(card, map[int]host.VFSettings{0: {SpoofCheck: true, Trust: true}}))
+	s.ok(s.SetAddress(s.netdev(vf0), address))
+	s.reads(linkFile(s.netdev(vf0), "address"), address.String())
+}

@@ -40,6 +40,15 @@ func (f *function) rememberVF(index int, settings host.VFSettings) {
 // assigned is the address that a VF's card has given it. Its driver picks that up when it is next bound.
 func (f *function) assigned() string { return cmp.Or(f.settings.MAC, f.settings.PortGUID) }
 
+// setAddress sets an interface's own address. Once igb has assigned an untrusted VF an address, it refuses even that one.
+func (f *function) setAddress(value string) error {
+	if f.pf != nil && f.pf.Driver == "igb" && f.settings.MAC != "" && !f.settings.Trust {
+		return syscall.EADDRNOTAVAIL
+	}
+	f.link.address, f.link.addressSet = value, true
+	return nil
+}
+
 // setVFAddress takes a VF's index and address.
 func (f *function) setVFAddress(value string) error {
 	var index int

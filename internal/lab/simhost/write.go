@@ -181,10 +181,7 @@ func (h *Host) apply(w Write) error {
 	case OpVFSettings:
 		return k.withLink(w.Target, func(f *function) error { return f.setVFSettings(w.Value) })
 	case OpAddress:
-		return k.withLink(w.Target, func(f *function) error {
-			f.link.address, f.link.addressSet = w.Value, true
-			return nil
-		})
+		return k.withLink(w.Target, func(f *function) error { return f.setAddress(w.Value) })
 	case OpLink:
 		return k.withLink(w.Target, func(f *function) error {
 			f.link.up = w.Value == "up"
