@@ -27,8 +27,8 @@ func (a *agent) keepVFsUnmanaged(ctx context.Context, inv *device.Inventory, p *
 	if !a.disk.Exists(udevDir) {
 		return nil
 	}
-	rules := unmanagedRules(inv, p)
 	old, err := a.disk.ReadFile(udevRules)
+	rules := unmanagedRules(inv, p, string(old))
 	switch {
 	case host.IgnoreAbsent(err) == nil && string(old) == rules:
 		return nil
@@ -49,7 +49,10 @@ func (a *agent) keepVFsUnmanaged(ctx context.Context, inv *device.Inventory, p *
 
 // unmanagedRules has a rule for each VF that Riser makes, offers or sets up, and that the host does not use. A rule goes
 // by the card and the index, because a VF's name and address are not known before it exists.
-func unmanagedRules(inv *device.Inventory, p *plan.Plan) string {
+//
+// An old rule stays while its VF seems to be in use, or its card cannot be read. A scan often says so of VFs that have just
+// been made, when udev has yet to look at them.
+func unmanagedRules(inv *device.Inventory, p *plan.Plan, old string) string {
 	settingUp := sets.New[device.Ref]()
 	for _, step := range p.Active {
 		if !step.Restoring {
@@ -58,6 +61,14 @@ func unmanagedRules(inv *device.Inventory, p *plan.Plan) string {
 	}
 	var rules strings.Builder
 	for _, card := range inv.Devices {
+		if card.ReadError != "" {
+			for rule := range strings.Lines(old) {
+				if strings.Contains(rule, card.Address) {
+					rules.WriteString(rule)
+				}
+			}
+			continue
+		}
 		if card.Kind != v1alpha1.KindNIC {
 			continue
 		}
@@ -70,15 +81,19 @@ func unmanagedRules(inv *device.Inventory, p *plan.Plan) string {
 		for _, vf := range card.VFs {
 			if _, offered := p.State.Offers[vf.Address]; offered || settingUp.Has(vf.Ref()) {
 				indexes.Insert(vf.Index)
-			} else if vf.InUse != "" {
+			} else if vf.InUse != "" && !strings.Contains(old, unmanagedRule(card.Address, vf.Index)) {
 				indexes.Delete(vf.Index)
 			}
 		}
 		for _, index := range sets.List(indexes) {
-			// udev puts the interface's name in place of %k.
-			path := pci.Path(card.Address, fmt.Sprintf("virtfn%d/net/%%k", index))
-			fmt.Fprintf(&rules, `SUBSYSTEM=="net", ACTION!="remove", TEST=="%s", ENV{NM_UNMANAGED}="1"`+"\n", path)
+			rules.WriteString(unmanagedRule(card.Address, index))
 		}
 	}
 	return rules.String()
+}
+
+func unmanagedRule(card string, index int) string {
+	// udev puts the interface's name in place of %k.
+	path := pci.Path(card, fmt.Sprintf("virtfn%d/net/%%k", index))
+	return fmt.Sprintf(`SUBSYSTEM=="net", ACTION!="remove", TEST=="%s", ENV{NM_UNMANAGED}="1"`+"\n", path)
 }
