@@ -61,17 +61,9 @@ func repairsBinding(l lab) {
 	l.waitReady(mainPolicy)
 }
 
-// survivesReboot keeps a holder over the reboot. The kubelet fails that pod, as it comes before any device plugin.
 func survivesReboot(l lab) {
 	l.equal("blocked unbinds", l.blockedUnbinds(), "") // The kernel's log is about to be lost.
-	kept := workload("kept", "example.com/dpdk")
-	kept.Spec.RestartPolicy = corev1.RestartPolicyAlways
-	l.start(kept)
 	l.reboot()
-	l.eventually(func() error {
-		return differ("why the kept pod failed", l.pod(kept.Name).Status.Reason, "UnexpectedAdmissionError")
-	})
-
 	current := l.bootID()
 	l.eventually(func() error {
 		if status := l.deviceNode().Status; status.Agent.BootID != current || len(status.Problems) > 0 {
@@ -85,5 +77,5 @@ func survivesReboot(l lab) {
 	runsWithDisplay(l, "display-after-reboot")
 	l.eventually(func() error { return differ("allocatable", l.allocatable(), units(6)) })
 	hasPools(l, 6)
-	l.remove(kept, l.pod("vf-after-reboot"), l.pod("display-after-reboot"))
+	l.remove(l.pod("vf-after-reboot"), l.pod("display-after-reboot"))
 }

@@ -22,7 +22,7 @@ func TestHosts(t *testing.T) {
 	l.step("a bonded port", servesABondedPort)
 	l.step("autoprobe is off", servesWithoutAutoprobe)
 	l.step("CDI is off", reportsThatCDIIsOff)
-	l.step("a claim over a reload and a reboot", keepsAClaim)
+	l.step("holders over a reload and a reboot", keepsHolders)
 	l.step("no IOMMU", rebootsForTheIOMMU)
 }
 
@@ -79,8 +79,8 @@ func servesWithoutAutoprobe(l lab) {
 	l.sh(set, guest.IGB, "1")
 }
 
-// keepsAClaim also has the control for reloadSystemd.
-func keepsAClaim(l lab) {
+// keepsHolders has one pod with a claim, and one with a device plugin's unit. It ends with the control for reloadSystemd.
+func keepsHolders(l lab) {
 	const name = "kept-claimant"
 	l.apply(mainPolicy, pools(4)+"  api: DRA\n")
 	l.waitReady(mainPolicy)
@@ -90,7 +90,14 @@ func keepsAClaim(l lab) {
 	l.reloadSystemd()
 	l.undisturbed(name, before)
 
+	kept := workload("kept", "example.com/dpdk")
+	kept.Spec.RestartPolicy = corev1.RestartPolicyAlways
+	l.start(kept)
 	l.reboot()
+	// The kubelet admits its pods again before any device plugin runs.
+	l.eventually(func() error {
+		return differ("why the kept pod failed", l.pod(kept.Name).Status.Reason, "UnexpectedAdmissionError")
+	})
 	l.eventually(func() error {
 		container := l.pod(name).Status.ContainerStatuses[0]
 		return differ("whether the container runs again", container.RestartCount > 0 && container.State.Running != nil, true)
@@ -102,7 +109,7 @@ func keepsAClaim(l lab) {
 	l.sh(`rm /dev/char/$(cat /sys/class/vfio/$1/dev)`, group)
 	l.reloadSystemd()
 	l.eventually(func() error { return differ("the files that the pod has lost", l.report(name).Denied, []string{group}) })
-	l.remove(pod)
+	l.remove(pod, kept)
 	l.remove(l.policy(mainPolicy))
 }
 

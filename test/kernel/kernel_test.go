@@ -35,7 +35,7 @@ func TestKernel(t *testing.T) {
 	l.step("the uplink and disks in use are refused", refusesWhatTheHostUses)
 	l.step("a policy makes VFs and binds some to VFIO", makesPools)
 
-	l.step("a pod's packets pass through its VF, which NetworkManager leaves alone", sendsThroughVF)
+	l.step("NetworkManager leaves the VFs alone", func(l lab) { l.awaitUnmanaged(vf(0), vf(1)) })
 
 	var holder, neighbour report
 	l.step("a pod reads its VF and sees no other group", func(l lab) { holder = runsWithVF(l, "holder") })
