@@ -104,19 +104,20 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 	if opts.WebhookAddress != "" {
 		err = inject.Register(env, kinds, opts.WebhookAddress, opts.MultusNamespace)
 	}
-	openShift, openShiftErr := openshift.Register(env, kinds)
+	openShift, openShiftErr := openshift.NewCache(env, kinds)
+	machineConfigs, machineConfigsErr := openshift.Register(env, kinds)
 	allowList, allowListErr := kubevirt.Register(env, kinds)
 	classes, classesErr := deviceclass.Register(env)
 	assigner, assignErr := assign.Register(env, openShift)
 	return errors.Join(
-		err, openShiftErr, allowListErr, classesErr, assignErr,
+		err, openShiftErr, machineConfigsErr, allowListErr, classesErr, assignErr,
 		rollout.Register(env, kinds),
 		labels.Register(env),
 		health.Register(env),
 		driver.Register(ctx, env, kinds),
 		withdraw.Register(env),
 		readiness.Register(env),
-		policy.Register(env, assigner, openShift.Provider, allowList, classes),
+		policy.Register(env, assigner, machineConfigs, allowList, classes),
 		network.Register(ctx, env, kinds),
 		vmpool.Register(ctx, env, kinds),
 	)

@@ -25,17 +25,17 @@ import (
 	"riser.io/riser/internal/operator/withdraw"
 )
 
-// OpenShift is the openshift controller's part in a node's reconcile.
+// OpenShift judges a node by the cached MachineConfigPools.
 type OpenShift interface {
-	// Report writes the condition MachineConfigMissing of a node with these policies, and returns its DeviceNode afterwards.
-	Report(context.Context, checks.State, []v1alpha1.AssignedPolicy, fleet.Policies) (*v1alpha1.DeviceNode, error)
+	// Missing says what a node with these policies needs of a MachineConfig, and does not have yet.
+	Missing(checks.State, []v1alpha1.AssignedPolicy, fleet.Policies) *v1alpha1.Problem
 	// RebootFor returns those of a node's policies for whose MachineConfigs it has yet to reboot.
 	RebootFor(checks.State, []v1alpha1.AssignedPolicy, fleet.Policies) []string
 	// NodeChanges yields the nodes for which either may have changed.
 	NodeChanges() source.Source
 }
 
-// Controller writes spec.policies, spec.released and spec.openShift, and what the annotations say of single devices.
+// Controller writes spec.policies, spec.released and spec.openShift, the condition MachineConfigMissing, and what the annotations say of single devices.
 type Controller struct {
 	fleet.Env
 	openShift OpenShift
@@ -124,7 +124,8 @@ func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.
 	want.Spec.Drivers, want.Spec.Slot = s.DeviceNode.Spec.Drivers, s.DeviceNode.Spec.Slot // Other controllers write these.
 	c.last.Set(want.Name, s.DeviceNode)
 	// The condition comes before a policy and goes after it, so that the node is never Ready without its MachineConfig.
-	have, err := c.openShift.Report(ctx, s, slices.Concat(want.Spec.Policies, s.Spec().Policies), policies)
+	missing := c.openShift.Missing(s, slices.Concat(want.Spec.Policies, s.Spec().Policies), policies)
+	have, err := c.SetNodeCondition(ctx, s.DeviceNode, v1alpha1.ConditionMachineConfigMissing, missing)
 	if err != nil {
 		return err
 	}

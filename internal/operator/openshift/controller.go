@@ -6,15 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -26,70 +22,59 @@ import (
 	"riser.io/riser/internal/operator/foreign"
 )
 
-// Controller writes MachineConfigs, and says what each node still waits for.
-type Controller struct {
+// controller writes MachineConfigs.
+type controller struct {
 	*fleet.Provider
 	env   fleet.Env
 	kinds *foreign.Kinds
-	nodes fleet.Trigger
 
 	// backoff spaces out the passes while a MachineConfig waits for nodes, pods or a window.
 	backoff workqueue.TypedRateLimiter[struct{}]
 	// guardedNode is the last node on which a pod stood in the way. Only the running pass uses it.
 	guardedNode string
-
-	// mu is for the readers outside a pass.
-	mu sync.Mutex
-	// pools has every pool while a policy names one. A pool that is named and does not exist is nil.
-	pools map[string]*machineConfigPool
-	// unwritten has the names of the MachineConfigs that are asked for, and may not be created yet.
-	unwritten sets.Set[string]
 }
 
 // The pause before a waiting MachineConfig is looked at again doubles from the first to the last.
 const firstPause, lastPause = time.Second, 30 * time.Second
 
 // Register adds the controller to the manager.
-func Register(env fleet.Env, kinds *foreign.Kinds) (*Controller, error) {
-	c := &Controller{env: env, kinds: kinds, backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](firstPause, lastPause)}
+func Register(env fleet.Env, kinds *foreign.Kinds) (*fleet.Provider, error) {
+	c := &controller{env: env, kinds: kinds, backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](firstPause, lastPause)}
 	c.Provider = &fleet.Provider{Condition: v1alpha1.ConditionMachineConfigsReady, Provide: c.provide, Needs: func(p fleet.Policy) *v1alpha1.Problem {
 		if p.Spec.MachineConfigPool == "" {
 			return nil
 		}
 		return writing()
 	}}
-	changed := func(metav1.Object) { c.Wake() }
-	kinds.Watch(foreign.Watch{Kind: PoolKind.GroupKind(), Defined: c.Wake, Changed: changed})
-	kinds.Watch(foreign.Watch{Kind: MachineConfigKind.GroupKind(), Defined: c.Wake, Changed: changed, Selector: v1alpha1.LabelManagedBy + "=" + fleet.ManagedBy})
+	watch(kinds, c.Wake)
 	edited := fleet.Call(func() {
 		c.backoff.Forget(struct{}{}) // After an edit, nodes are soon likely to change.
 		c.Wake()
 	})
 	specOrApproval := predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{})
-	return c, c.Controller(env, "openshift").Watches(&v1alpha1.DevicePolicy{}, edited, builder.WithPredicates(specOrApproval)).Complete(fleet.Reconciler(c.Run))
+	return c.Provider, c.Controller(env, "openshift").Watches(&v1alpha1.DevicePolicy{}, edited, builder.WithPredicates(specOrApproval)).Complete(fleet.Reconciler(c.Run))
 }
 
 func writing() *v1alpha1.Problem {
 	return fleet.Problemf(v1alpha1.ReasonMachineConfigPending, "The MachineConfigs are being written. If this lasts, see the log of riser-operator.")
 }
 
-func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[string]*v1alpha1.Problem, error) {
-	if err := c.readPools(ctx, policies); err != nil {
-		return nil, err
-	}
-	existing, err := c.kinds.List(ctx, MachineConfigKind.GroupKind(), client.MatchingLabels{v1alpha1.LabelManagedBy: fleet.ManagedBy})
+func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[string]*v1alpha1.Problem, error) {
+	pools, existing, err := read(ctx, c.kinds)
 	if err != nil {
 		return nil, err
 	}
-	configs := configsOf(existing, c.pools, policies)
-	problems, unwritten, unsettled := map[string]*v1alpha1.Problem{}, sets.New[string](), false
+	configs := configsOf(existing, pools, policies)
+	problems, unsettled := map[string]*v1alpha1.Problem{}, false
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(configs)) {
-		m, act := configs[name], c.ensure
-		if m.want == nil {
-			act = c.retire
+		m := configs[name]
+		var result outcome
+		if m.want != nil {
+			result, err = c.ensure(ctx, m, pools, policies)
+		} else {
+			result, err = c.retire(ctx, m, pools, policies)
 		}
-		result, err := act(ctx, m, policies)
 		for _, owner := range m.owners {
 			if err != nil {
 				problems[owner.Name] = writing()
@@ -100,17 +85,13 @@ func (c *Controller) provide(ctx context.Context, policies fleet.Policies) (map[
 		if err != nil {
 			errs = append(errs, fmt.Errorf("writing MachineConfig %s: %w", name, err))
 		}
-		if result.unsettled && m.want != nil {
-			unwritten.Insert(name)
-		}
 		unsettled = unsettled || result.unsettled
 	}
 	for _, policy := range policies {
-		if name := policy.Spec.MachineConfigPool; name != "" && c.pools[name] == nil && !policy.Released {
+		if name := policy.Spec.MachineConfigPool; name != "" && pools[name] == nil && !policy.Released {
 			problems[policy.Name] = noSuchPool(name)
 		}
 	}
-	c.remember(ctx, c.pools, unwritten)
 	c.scheduleRecheck(unsettled)
 	return problems, errors.Join(errs...)
 }
@@ -140,7 +121,7 @@ func configsOf(existing []unstructured.Unstructured, pools map[string]*machineCo
 
 // scheduleRecheck polls while a MachineConfig waits, since the operator does not watch pods, and one
 // node's event must not cost a pass over all of them.
-func (c *Controller) scheduleRecheck(unsettled bool) {
+func (c *controller) scheduleRecheck(unsettled bool) {
 	if unsettled {
 		c.WakeAfter(c.backoff.When(struct{}{}))
 	} else {
@@ -152,39 +133,16 @@ func noSuchPool(name string) *v1alpha1.Problem {
 	return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired, "There is no MachineConfigPool %s. Create it, or correct spec.machineConfigPool.", name)
 }
 
-// readPools reads the MachineConfigPools, if a policy names any. Which pool a node has depends on all of them.
-func (c *Controller) readPools(ctx context.Context, policies fleet.Policies) error {
-	pools := map[string]*machineConfigPool{}
-	for _, policy := range policies {
-		if name := policy.Spec.MachineConfigPool; name != "" {
-			pools[name] = nil
-		}
+// read returns the cluster's MachineConfigPools, and Riser's MachineConfigs.
+func read(ctx context.Context, kinds *foreign.Kinds) (map[string]*machineConfigPool, []unstructured.Unstructured, error) {
+	objects, err := kinds.List(ctx, PoolKind.GroupKind())
+	if err != nil {
+		return nil, nil, err
 	}
-	if len(pools) > 0 {
-		objects, err := c.kinds.List(ctx, PoolKind.GroupKind())
-		if err != nil {
-			return err
-		}
-		existing, err := decodePools(objects)
-		if err != nil {
-			return err
-		}
-		for name, pool := range existing {
-			pool.ObjectMeta, pools[name] = metav1.ObjectMeta{Name: name}, pool
-		}
+	pools, err := decodePools(objects)
+	if err != nil {
+		return nil, nil, err
 	}
-	c.remember(ctx, pools, c.unwritten)
-	return nil
-}
-
-// remember stores what the nodes wait for, and wakes them if that has changed.
-func (c *Controller) remember(ctx context.Context, pools map[string]*machineConfigPool, unwritten sets.Set[string]) {
-	c.mu.Lock()
-	samePools := len(c.pools)+len(pools) == 0 || reflect.DeepEqual(c.pools, pools)
-	changed := !samePools || !c.unwritten.Equal(unwritten)
-	c.pools, c.unwritten = pools, unwritten
-	c.mu.Unlock()
-	if changed {
-		c.nodes.WakeAll(ctx, c.env.Manager.GetCache(), &v1alpha1.DeviceNodeList{}, 0)
-	}
+	configs, err := kinds.List(ctx, MachineConfigKind.GroupKind(), client.MatchingLabels{v1alpha1.LabelManagedBy: fleet.ManagedBy})
+	return pools, configs, err
 }

@@ -2,32 +2,21 @@ package openshift
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/equality"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// NodeChanges yields the nodes for which the outcome of Report may have changed.
-func (c *Controller) NodeChanges() source.Source { return &c.nodes }
-
-// Report writes the condition MachineConfigMissing of a node with these policies, and returns its DeviceNode afterwards.
-func (c *Controller) Report(ctx context.Context, s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (*v1alpha1.DeviceNode, error) {
-	return c.env.SetNodeCondition(ctx, s.DeviceNode, v1alpha1.ConditionMachineConfigMissing, c.missing(s, assigned, policies))
-}
-
-// missing says what a node with these policies needs of a MachineConfig, and does not have yet.
-func (c *Controller) missing(s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (problem *v1alpha1.Problem) {
+// Missing says what a node with these policies needs of a MachineConfig, and does not have yet.
+func (c *Cache) Missing(s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (problem *v1alpha1.Problem) {
 	if !checks.OnOpenShift(s.Node) || !s.Reported() {
 		return nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	cluster := c.latest.Load()
 	for _, n := range needs() {
 		var wanted bool
 		var pool string
@@ -36,26 +25,25 @@ func (c *Controller) missing(s checks.State, assigned []v1alpha1.AssignedPolicy,
 				wanted, pool = true, cmp.Or(pool, policy.Spec.MachineConfigPool)
 			}
 		}
-		if pool != "" && c.pools == nil {
+		if cluster == nil && wanted {
 			return s.Condition(v1alpha1.ConditionMachineConfigMissing) // The operator has only just started.
 		}
 		if wanted && n.concerns(&s.DeviceNode.Status) {
-			problem = cmp.Or(problem, c.pending(s, n, pool))
+			problem = cmp.Or(problem, cluster.pending(s, n, pool))
 		}
 	}
 	return problem
 }
 
 // RebootFor returns those of a node's policies for whose MachineConfigs it has yet to reboot.
-func (c *Controller) RebootFor(s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (names []string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (c *Cache) RebootFor(s checks.State, assigned []v1alpha1.AssignedPolicy, policies fleet.Policies) (names []string) {
+	cluster := c.latest.Load()
 	for _, assignment := range assigned {
 		policy, exists := policies.Named(assignment.Name)
 		if !exists || policy.Spec.MachineConfigPool == "" {
 			continue
 		}
-		if slices.ContainsFunc(needs(), func(n need) bool { return n.wantedBy(assignment) && c.rebootAhead(s, n, policy) }) {
+		if slices.ContainsFunc(needs(), func(n need) bool { return n.wantedBy(assignment) && cluster.rebootAhead(s, n, policy) }) {
 			names = append(names, policy.Name)
 		}
 	}
@@ -63,21 +51,21 @@ func (c *Controller) RebootFor(s checks.State, assigned []v1alpha1.AssignedPolic
 }
 
 // rebootAhead reports whether a node that may have the hardware is still to get the MachineConfig of a policy's need.
-func (c *Controller) rebootAhead(s checks.State, n need, policy fleet.Policy) bool {
+func (c *snapshot) rebootAhead(s checks.State, n need, policy fleet.Policy) bool {
 	name := policy.Spec.MachineConfigPool
-	switch named, read := c.pools[name]; {
+	switch {
 	case s.Reported() && !n.concerns(&s.DeviceNode.Status):
 		return false
-	case c.pools == nil:
+	case c == nil:
 		// The operator has only just started, so what it last said stands, unless the policy has changed since.
 		spec := s.Spec()
 		had, _ := fleet.Assigned(spec, policy.Name)
 		return spec.AwaitsReboot(policy.Name) || !equality.Semantic.DeepEqual(had, policy.Assignment())
-	case !read:
-		return true
+	case c.pools[name] == nil:
+		return true // The pool may have been created together with the policy.
 	default:
 		own := poolOf(s.Node, c.pools)
-		return n.reaches(own, named) && !own.applied(s.Node, n.configName(name))
+		return n.reaches(own, c.pools[name]) && !own.applied(s.Node, n.configName(name))
 	}
 }
 
@@ -88,10 +76,9 @@ func (n need) reaches(own, named *machineConfigPool) bool {
 }
 
 // pending says what a node waits for, until a need is met.
-func (c *Controller) pending(s checks.State, n need, name string) *v1alpha1.Problem {
+func (c *snapshot) pending(s checks.State, n need, name string) *v1alpha1.Problem {
 	lacks, config := n.lacks(&s.DeviceNode.Status), n.configName(name)
-	named, read := c.pools[name]
-	own := poolOf(s.Node, c.pools)
+	named, own := c.pools[name], poolOf(s.Node, c.pools)
 	reached := n.reaches(own, named)
 	applied, outside := reached && own.applied(s.Node, config), named != nil && own != named && !reached
 	switch {
@@ -100,7 +87,7 @@ func (c *Controller) pending(s checks.State, n need, name string) *v1alpha1.Prob
 			"The node needs %s. Set the policy's spec.machineConfigPool, which reboots that pool's nodes, or apply a MachineConfig of your own.", n.what)
 	case name == "", applied, outside && !lacks:
 		return nil
-	case read && named == nil:
+	case named == nil:
 		return noSuchPool(name)
 	case outside && own == nil:
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
@@ -108,23 +95,20 @@ func (c *Controller) pending(s checks.State, n need, name string) *v1alpha1.Prob
 	case outside:
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The node needs %s, but is not in the MachineConfigPool %s. Add it to that pool, or name its own, %s, in spec.machineConfigPool.", n.what, name, own.Name)
-	case named != nil && !reached:
+	case !reached:
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The MachineConfigPool %s does not select the MachineConfig %s. Add the role %[1]s to its machineConfigSelector.", name, config)
-	case c.unwritten.Has(config):
+	case !c.configs.Has(config):
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigPending,
 			"Riser has yet to create the MachineConfig %s, which reboots its pool. If this lasts, the policy's status says why.", config)
-	case reached && own.stalled():
+	case own.stalled():
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired,
 			"The MachineConfigPool %s is paused or degraded, and has yet to apply %s. See `oc describe machineconfigpool %[1]s`.", own.Name, config)
-	case reached && skipped(s.Node):
+	case skipped(s.Node):
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigRequired, "The node is cordoned, so OpenShift does not apply %s to it. Run `oc adm uncordon %s`.", config, s.Node.Name)
 	default:
-		if reached {
-			name = own.Name
-		}
 		return fleet.Problemf(v1alpha1.ReasonMachineConfigPending,
 			"The MachineConfigPool %s is applying %s, and reboots its nodes within its own maxUnavailable. "+
-				"If this lasts, look for a node of that pool that is cordoned or not Ready, since each counts against that.", name, config)
+				"If this lasts, look for a node of that pool that is cordoned or not Ready, since each counts against that.", own.Name, config)
 	}
 }

@@ -17,7 +17,7 @@ import (
 
 // guardedPod names the first pod that Riser would not evict from the nodes. The Machine Config
 // Operator's drain would, as it minds only PodDisruptionBudgets.
-func (c *Controller) guardedPod(ctx context.Context, r reboot, asking, all fleet.Policies) (*v1alpha1.Problem, error) {
+func (c *controller) guardedPod(ctx context.Context, r reboot, asking, all fleet.Policies) (*v1alpha1.Problem, error) {
 	// To begin where the last look ended makes a long wait cost one list of pods each time.
 	first := max(0, slices.IndexFunc(r.nodes, func(s checks.State) bool { return s.Node.Name == c.guardedNode }))
 	for _, s := range slices.Concat(r.nodes[first:], r.nodes[:first]) {
@@ -42,7 +42,7 @@ func (c *Controller) guardedPod(ctx context.Context, r reboot, asking, all fleet
 }
 
 // guardOf says why a reboot for the asking policies must wait for a pod, which has units from the pools of poolPolicies.
-func (c *Controller) guardOf(ctx context.Context, pod *corev1.Pod, asking, poolPolicies fleet.Policies) (*checks.Guard, error) {
+func (c *controller) guardOf(ctx context.Context, pod *corev1.Pod, asking, poolPolicies fleet.Policies) (*checks.Guard, error) {
 	// OpenShift's own pods and Riser's are made to be drained, and some would never go by themselves.
 	platform := strings.HasPrefix(pod.Namespace, "openshift-") || pod.Namespace == c.env.Namespace
 	// KubeVirt removes the pod that attaches a VM's disk together with the VM.

@@ -101,6 +101,7 @@ func decodePools(objects []unstructured.Unstructured) (map[string]*machineConfig
 		if err != nil {
 			return nil, err
 		}
+		pool.ObjectMeta = metav1.ObjectMeta{Name: pool.Name} // The rest changes with every write.
 		pools[pool.Name] = &pool
 	}
 	return pools, nil

@@ -32,15 +32,8 @@ func (r reboot) problem(reason v1alpha1.Reason, format string, args ...any) *v1a
 }
 
 // rebootedBy returns the nodes of every pool that selects a MachineConfig.
-func (c *Controller) rebootedBy(ctx context.Context, config *unstructured.Unstructured) (nodes []checks.State, err error) {
-	objects, err := c.kinds.List(ctx, PoolKind.GroupKind())
-	if err != nil {
-		return nil, err
-	}
-	pools, err := decodePools(objects)
-	if err == nil {
-		err = c.env.View.Each(ctx, func(s checks.State) { nodes = append(nodes, s) })
-	}
+func (c *controller) rebootedBy(ctx context.Context, config *unstructured.Unstructured, pools map[string]*machineConfigPool) (nodes []checks.State, err error) {
+	err = c.env.View.Each(ctx, func(s checks.State) { nodes = append(nodes, s) })
 	_, nodes = reach(config, pools, nodes)
 	return nodes, err
 }
@@ -84,7 +77,7 @@ func holdsEdit(s checks.State, policy string) bool {
 
 // obstacle says what keeps the nodes from being rebooted for some policies, or returns nil. The other
 // policies that have devices on those nodes have a say too.
-func (c *Controller) obstacle(ctx context.Context, r reboot, asking, all fleet.Policies) (*v1alpha1.Problem, error) {
+func (c *controller) obstacle(ctx context.Context, r reboot, asking, all fleet.Policies) (*v1alpha1.Problem, error) {
 	if len(r.nodes) == 0 {
 		return nil, nil
 	}

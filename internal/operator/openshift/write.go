@@ -48,7 +48,7 @@ type outcome struct {
 }
 
 // ensure creates a MachineConfig that policies ask for, as soon as one of them may reboot the pool.
-func (c *Controller) ensure(ctx context.Context, m *config, all fleet.Policies) (outcome, error) {
+func (c *controller) ensure(ctx context.Context, m *config, pools map[string]*machineConfigPool, all fleet.Policies) (outcome, error) {
 	m.want.SetAnnotations(record(m.owners))
 	have := m.have
 	if have == nil {
@@ -69,7 +69,7 @@ func (c *Controller) ensure(ctx context.Context, m *config, all fleet.Policies) 
 		return outcome{}, c.kinds.Client.Patch(ctx, m.want, client.Merge)
 	}
 
-	nodes, err := c.rebootedBy(ctx, m.want)
+	nodes, err := c.rebootedBy(ctx, m.want, pools)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -100,18 +100,18 @@ func (c *Controller) ensure(ctx context.Context, m *config, all fleet.Policies) 
 
 // retire deletes a MachineConfig that no policy asks for, once nothing relies on it and its pool may
 // be rebooted. A MachineConfig that is retained only loses Riser's label and annotations.
-func (c *Controller) retire(ctx context.Context, m *config, all fleet.Policies) (outcome, error) {
+func (c *controller) retire(ctx context.Context, m *config, pools map[string]*machineConfigPool, all fleet.Policies) (outcome, error) {
 	if m.retained() {
 		unmark := fmt.Appendf(nil, `{"metadata": {"labels": {%q: null}, "annotations": {%q: null, %q: null}}}`,
 			v1alpha1.LabelManagedBy, annotationDeletionPolicy, annotationPolicies)
 		return outcome{}, c.kinds.Client.Patch(ctx, m.have, client.RawPatch(types.MergePatchType, unmark))
 	}
 
-	nodes, err := c.rebootedBy(ctx, m.have)
+	nodes, err := c.rebootedBy(ctx, m.have, pools)
 	if err != nil {
 		return outcome{}, err
 	}
-	if users, used := m.users(nodes, c.pools); used {
+	if users, used := m.users(nodes, pools); used {
 		// Whoever relies on it from now on has a say in its deletion too.
 		owners := slices.DeleteFunc(slices.Clone(all), func(p fleet.Policy) bool {
 			_, owner := m.owners.Named(p.Name)
@@ -172,7 +172,7 @@ func (m *config) users(nodes []checks.State, pools map[string]*machineConfigPool
 }
 
 // annotate changes nothing that the Machine Config Operator renders, and so reboots nothing.
-func (c *Controller) annotate(ctx context.Context, have *unstructured.Unstructured, annotations map[string]string) error {
+func (c *controller) annotate(ctx context.Context, have *unstructured.Unstructured, annotations map[string]string) error {
 	changed := have.DeepCopy()
 	changed.SetAnnotations(labels.Merge(have.GetAnnotations(), annotations))
 	if maps.Equal(have.GetAnnotations(), changed.GetAnnotations()) {
