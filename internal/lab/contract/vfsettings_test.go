@@ -65,8 +65,9 @@ func TestAnAddressThatWasSetSaysSoAndGoesWithARebind(t *testing.T) {
 
 func TestOnlyATrustedVFSetsAnAddressOnceItsCardHasAssignedOne(t *testing.T) {
 	s := start(t)
-	s.setVFs(1)
 	card, address := s.netdev(guest.IGB), net.HardwareAddr{2, 0, 0, 0, 0, 7}
+	s.ok(s.SetLinkUp(card, true)) // A card that is down does not answer its VFs.
+	s.setVFs(1)
 	s.ok(s.SetVFAddress(card, 0, address))
 	if err := s.SetAddress(s.netdev(vf0), address); !errors.Is(err, syscall.EADDRNOTAVAIL) {
 		t.Errorf("setting the assigned address on an untrusted VF: got %v, want EADDRNOTAVAIL", err)
