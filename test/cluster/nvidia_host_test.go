@@ -11,8 +11,8 @@ import (
 	"riser.io/riser/internal/lab/simhost"
 )
 
-func firstGPUAs(name, mode string) string {
-	return fmt.Sprintf("pools: [{resourceName: example.com/%s, match: {kind: GPU, addresses: [%q]}, mode: %s}]\n", name, simhost.H100Address(0), mode)
+func firstGPUAs(mode string) string {
+	return fmt.Sprintf("pools: [{resourceName: example.com/first, match: {kind: GPU, addresses: [%q]}, mode: %s}]\n", simhost.H100Address(0), mode)
 }
 
 func installsDriver(s *clustertest.Scenario) string {
@@ -28,13 +28,13 @@ func TestAHostKeepsItsOwnDriverWhosePersistencedLetsAGPUGoToVFIO(t *testing.T) {
 		}
 		return err
 	})
-	policy := s.Policy("gpus", firstGPUAs("first", "Container")+installsDriver(s))
+	policy := s.Policy("gpus", firstGPUAs("Container")+installsDriver(s))
 	policy.AwaitReady()
 	require.True(t, n.DeviceNode().Status.Drivers[0].Preinstalled)
 	s.Check(checkNoDriver(n))
 	require.Empty(t, driverSets(t, s))
 
-	policy.Update(firstGPUAs("first", "VFIO"))
+	policy.Update(firstGPUAs("VFIO"))
 	policy.AwaitReady()
 	require.Equal(t, "vfio-pci", n.Device(simhost.H100Address(0)).Driver)
 	require.Equal(t, []*simhost.Process{daemon.Process}, n.Device(simhost.H100Address(1)).Holders)
@@ -54,13 +54,13 @@ func TestTheDriverPodStartsOnlyOnceAGPUIsForIt(t *testing.T) {
 		}
 	}
 	n := s.Node(hardware, func(h *simhost.Host) error { return h.Rebind(simhost.H100Address(0), "vfio-pci") })
-	policy := s.Policy("gpus", firstGPUAs("first", "VFIO")+installsDriver(s))
+	policy := s.Policy("gpus", firstGPUAs("VFIO")+installsDriver(s))
 	policy.AwaitReady()
 	require.Empty(t, n.Host.NVIDIAVersion())
 	require.Nil(t, n.DeviceNode().Spec.Slot)
 	require.True(t, n.DeviceNode().Status.Drivers[0].Idle)
 
-	policy.Update(firstGPUAs("first", "Container") + installsDriver(s))
+	policy.Update(firstGPUAs("Container") + installsDriver(s))
 	policy.AwaitReady()
 	require.Equal(t, driverB, n.Host.NVIDIAVersion())
 	n.AwaitOffered("example.com/first", simhost.H100UUID(0))
@@ -75,7 +75,7 @@ func TestSlicesThatAnUnbindDestroysComeBackWithTheirGPU(t *testing.T) {
 	n := s.Node(simhost.H100(2), func(h *simhost.Host) error {
 		return h.NVIDIA().Divide(simhost.H100Address(0), fakenvml.Instance{Profile: "2g.20gb", Start: 2})
 	})
-	policy := s.Policy("gpus", firstGPUAs("first", "VFIO"))
+	policy := s.Policy("gpus", firstGPUAs("VFIO"))
 	policy.AwaitReady()
 	divided, _ := n.Host.NVIDIA().MIG(simhost.H100Address(0))
 	require.False(t, divided)

@@ -123,12 +123,12 @@ func (r *rig) awaitNoChild() {
 }
 
 // startUnbind unbinds a GPU in the background, and returns once its driver link has gone.
-func (r *rig) startUnbind(index int) <-chan error {
+func (r *rig) startUnbind() <-chan error {
 	r.t.Helper()
 	result := make(chan error, 1)
 	go func() {
-		result <- r.machine.WriteAttribute("/sys/bus/pci/drivers/nvidia/unbind", simhost.H100Address(index))
+		result <- r.machine.WriteAttribute("/sys/bus/pci/drivers/nvidia/unbind", simhost.H100Address(0))
 	}()
-	require.Eventually(r.t, func() bool { return r.functions()[index].Driver == "" }, time.Minute, 10*time.Millisecond)
+	require.Eventually(r.t, func() bool { return r.functions()[0].Driver == "" }, time.Minute, 10*time.Millisecond)
 	return result
 }

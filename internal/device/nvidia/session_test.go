@@ -186,7 +186,7 @@ func TestTheDriverStaysClosedWhileAReleasedGPUIsBound(t *testing.T) {
 func TestAnUnbindWaitsForTheChildUntilTheGPUIsReleased(t *testing.T) {
 	r := newRig(t, 2, simhost.LayoutUbuntu)
 	r.ready()
-	unbound := r.startUnbind(0)
+	unbound := r.startUnbind()
 	require.True(t, r.NVIDIA().Holds(simhost.H100Address(0)))
 	require.Empty(t, unbound)
 	defer r.session.Release(simhost.H100Address(0))()
@@ -200,7 +200,7 @@ func TestTheOtherGPUsAreWatchedWhileAnUnbindBlocks(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, user.Open("/dev/nvidia0"))
 	defer r.session.Release(simhost.H100Address(0))()
-	unbound := r.startUnbind(0)
+	unbound := r.startUnbind()
 	require.Len(t, r.await(func(found device.Observation) bool { return !found.Stale }).GPUs, 2)
 
 	r.NVIDIA().InjectXID(simhost.H100Address(1), 79)

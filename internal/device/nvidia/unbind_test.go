@@ -39,7 +39,7 @@ func TestPersistenceIsOffOnlyWhileAGPUIsAway(t *testing.T) {
 			require.NoError(t, err)
 			r.survey()
 			require.Equal(t, []bool{false, true}, []bool{r.held(0), r.held(1)})
-			require.NoError(t, <-r.startUnbind(0))
+			require.NoError(t, <-r.startUnbind())
 			resume()
 			r.restart()
 			r.goal.Use = device.UseClean
@@ -87,7 +87,7 @@ func TestAnUnbindThatNVIDIADRMWouldHangIsRefused(t *testing.T) {
 				err = r.prepareReleased(0)
 			}
 			require.NoError(t, err)
-			require.NoError(t, <-r.startUnbind(0))
+			require.NoError(t, <-r.startUnbind())
 		})
 	}
 }

@@ -36,8 +36,10 @@ const (
 const (
 	// Subnet has the DHCP server's leases from .15 to .30. Higher addresses are free.
 	Subnet = "192.0.2.0/24"
-	// EchoHost returns all that it is sent on the TCP port EchoPort.
-	EchoHost, EchoPort = "192.0.2.7", "7"
+	// EchoHost returns all that it is sent.
+	EchoHost = "192.0.2.7"
+	// EchoPort is its TCP port.
+	EchoPort = "7"
 )
 
 // Files in the guest's directory.

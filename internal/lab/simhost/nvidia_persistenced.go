@@ -70,7 +70,7 @@ func (d *Persistenced) serve() {
 			return
 		}
 		_ = d.answer(connection) // A caller that has sent nonsense, or has gone, gets no answer.
-		connection.Close()
+		_ = connection.Close()
 	}
 }
 

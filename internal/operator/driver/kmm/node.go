@@ -19,8 +19,9 @@ const (
 	LabelModule = labelPrefix + "module.name"
 	// labelImageOwner names the Module on the pod with which KMM looks for an image.
 	labelImageOwner = labelPrefix + "image-owner"
-	// LabelAction is on a worker, and is ActionUnload if that unloads the module.
-	LabelAction  = labelPrefix + "worker-action"
+	// LabelAction is on a worker, and says what that does.
+	LabelAction = labelPrefix + "worker-action"
+	// ActionUnload is the action of a worker that unloads the module.
 	ActionUnload = "Unload"
 	// WorkerComponent is the component label of the pods with which KMM loads and unloads.
 	WorkerComponent = "worker"

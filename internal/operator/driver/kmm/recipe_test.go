@@ -22,7 +22,7 @@ func runStep(t *testing.T, recipe, phrase, functions string, env ...string) (str
 			// A POSIX shell takes no hyphen in a function's name, and the release must not be this machine's.
 			step := strings.NewReplacer("apt-get", "apt_get", ". /etc/os-release", "VERSION_ID=9.6").Replace(match[1])
 			shell := exec.CommandContext(t.Context(), "sh", "-c", functions+"\n"+step)
-			shell.Env = append(env, "PATH="+os.Getenv("PATH"), "KERNEL_FULL_VERSION=7.0.0-1-generic")
+			shell.Env = append([]string{"PATH=" + os.Getenv("PATH"), "KERNEL_FULL_VERSION=7.0.0-1-generic"}, env...)
 			output, err := shell.CombinedOutput()
 			return string(output), err
 		}

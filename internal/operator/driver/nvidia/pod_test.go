@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -52,7 +53,7 @@ func TestTheDriverWaitsForMOFEDWhereThereIsAMellanoxDevice(t *testing.T) {
 		waiting, sh := podFor(t, ubuntu, fields).Spec.InitContainers, newShell(t)
 		require.Len(t, waiting, 1)
 		require.Equal(t, corev1.MountPropagationHostToContainer, *waiting[0].VolumeMounts[0].MountPropagation)
-		command := append(waiting[0].Command, waiting[0].Args...)
+		command := slices.Concat(waiting[0].Command, waiting[0].Args)
 		sh.write("/sys/bus/pci/devices/0000:01:00.0/vendor", "0x10de\n")
 		require.True(t, sh.passes(command...))
 		sh.write("/sys/bus/pci/devices/0000:02:00.0/vendor", "0x15b3\n")

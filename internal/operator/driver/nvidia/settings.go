@@ -3,6 +3,7 @@ package nvidia
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -65,7 +66,7 @@ func addUsersFiles(pod *corev1.PodSpec, v variant.Variant) {
 	mount := func(volume, key, at string) {
 		driver.VolumeMounts = append(slices.Clip(driver.VolumeMounts), corev1.VolumeMount{Name: volume, SubPath: key, MountPath: at, ReadOnly: true})
 	}
-	var copying string
+	var copying []string
 	for _, volume := range v.Inputs {
 		switch volume.Name {
 		case secretEnvVolume:
@@ -76,16 +77,16 @@ func addUsersFiles(pod *corev1.PodSpec, v variant.Variant) {
 		default:
 			from, to := "/mnt/"+volume.Name, configDirs(v.OS)[volume.Name]
 			mount(volume.Name, "", from)
-			copying += fmt.Sprintf(`mkdir -p %[2]s; for file in %[1]s/*; do test ! -e "$file" || cp -fL "$file" %[2]s/; done; `, from, to)
+			copying = append(copying, fmt.Sprintf(`mkdir -p %[2]s; for file in %[1]s/*; do test ! -e "$file" || cp -fL "$file" %[2]s/; done`, from, to))
 		}
 		pod.Volumes = append(pod.Volumes, volume)
 	}
 	// Precompiled images and the vGPU Manager's do not look for new authorities by themselves.
 	if v.Config.NVIDIA.CertConfig != nil {
-		copying += "test ! -x /usr/sbin/update-ca-certificates || /usr/sbin/update-ca-certificates; "
+		copying = append(copying, "test ! -x /usr/sbin/update-ca-certificates || /usr/sbin/update-ca-certificates")
 	}
-	if copying != "" {
-		driver.Command = append([]string{"sh", "-c", "set -e; " + copying + `exec "$@"`, "sh"}, driver.Command...)
+	if len(copying) > 0 {
+		driver.Command = append([]string{"sh", "-c", "set -e; " + strings.Join(copying, "; ") + `; exec "$@"`, "sh"}, driver.Command...)
 	}
 }
 
