@@ -122,7 +122,7 @@ func (r *rig) awaitNoChild() {
 	require.Eventually(r.t, func() bool { return r.NVIDIA().Sessions() == 0 }, time.Minute, 10*time.Millisecond)
 }
 
-// startUnbind unbinds a GPU in the background, and returns once its driver link has gone.
+// startUnbind unbinds the first GPU in the background, and returns once its driver link has gone.
 func (r *rig) startUnbind() <-chan error {
 	r.t.Helper()
 	result := make(chan error, 1)

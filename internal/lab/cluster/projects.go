@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"riser.io/riser/internal/lab/controlplane"
 	"riser.io/riser/internal/operator/foreign"
 )
 
@@ -114,23 +115,10 @@ type kind struct {
 
 const namespaced, clusterScoped = "Namespaced", "Cluster"
 
-// anyFields is a CRD without a schema.
-const anyFields = `
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: %[4]s.%[1]s}
-spec:
-  group: %[1]s
-  scope: %[5]s
-  names: {kind: %[3]s, plural: %[4]s}
-  versions:
-  - {name: %[2]s, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-`
-
 // define installs CRDs, the real ones where $RISER_CORPUS has them, and waits until they are served.
 func (c *Cluster) define(ctx context.Context, kinds ...kind) error {
 	for _, k := range kinds {
-		text := fmt.Appendf(nil, anyFields, k.Group, k.Version, k.Kind, k.plural, k.scope)
+		text := controlplane.AnyFields(k.GroupVersionKind, k.plural, k.scope)
 		if corpus := os.Getenv("RISER_CORPUS"); corpus != "" && k.corpus != "" {
 			var err error
 			if text, err = os.ReadFile(filepath.Join(corpus, "crds", k.corpus)); err != nil {

@@ -6,40 +6,62 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/lab/controlplane/controlplanetest"
 	"riser.io/riser/internal/operator/driver/kmm"
 	"riser.io/riser/internal/operator/driver/variant"
 	"riser.io/riser/internal/operator/foreign"
 )
 
-// memoryCluster keeps KMM's objects in memory, and the test plays KMM.
-type memoryCluster struct {
+// TestInstaller shares one API server among its cases.
+func TestInstaller(t *testing.T) {
+	objects := controlplanetest.Start(t)
+	for kind, plural := range map[string]string{kmm.KindModule: "modules", kmm.KindImages: "moduleimagesconfigs"} {
+		controlplanetest.Define(t, objects, kmm.GVK(kind), plural)
+	}
+	for name, test := range map[string]func(*testing.T, client.Client){
+		"an old KMM gets no Module":                                          oldKMM,
+		"only a Module without an image is deleted for new inputs":           newInputs,
+		"a Module that a node has loaded is never deleted for new inputs":    newInputsWhileLoaded,
+		"a Module is made anew only once the record of its failure has gone": recordOfFailure,
+		"a build leaves the Module's nodes if KMM gives it no tolerations":   buildWithoutTolerations,
+		"a build on RHCOS that has no Driver Toolkit has failed":             buildWithoutToolkit,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, objects) })
+	}
+}
+
+// testCluster is one namespace, in which the test plays KMM.
+type testCluster struct {
 	client.Client
-	t     *testing.T
+	t         *testing.T
+	namespace string
+	// kinds are those that this version of KMM has.
 	kinds []string
 }
 
-func newCluster(t *testing.T, kinds ...string) *memoryCluster {
-	return &memoryCluster{fake.NewClientBuilder().WithScheme(runtime.NewScheme()).Build(), t, kinds}
+func newCluster(t *testing.T, objects client.Client, kinds ...string) *testCluster {
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "riser-"}}
+	require.NoError(t, objects.Create(t.Context(), namespace))
+	return &testCluster{objects, t, namespace.Name, kinds}
 }
 
-func (c *memoryCluster) Served(_ context.Context, kind schema.GroupVersionKind) (bool, error) {
+func (c *testCluster) Served(_ context.Context, kind schema.GroupVersionKind) (bool, error) {
 	return slices.Contains(c.kinds, kind.Kind), nil
 }
 
-func (*memoryCluster) Interrupted(context.Context, string, map[string]string) (bool, error) {
+func (*testCluster) Interrupted(context.Context, string, map[string]string) (bool, error) {
 	return false, nil
 }
 
-func (c *memoryCluster) ensure(host v1alpha1.HostStatus, fields string) variant.Progress {
-	installer := kmm.NewInstaller(c, c, c, metav1.NamespaceDefault)
+func (c *testCluster) ensure(host v1alpha1.HostStatus, fields string) variant.Progress {
+	installer := kmm.NewInstaller(c, c, c, c.namespace)
 	v, err := installer.Variant(parse(c.t, fields), host)
 	require.NoError(c.t, err)
 	progress, err := installer.Ensure(c.t.Context(), v)
@@ -47,20 +69,23 @@ func (c *memoryCluster) ensure(host v1alpha1.HostStatus, fields string) variant.
 	return progress
 }
 
-func (c *memoryCluster) modules() (modules []*kmm.Module) {
+// modules leaves out those that only wait for the garbage collector.
+func (c *testCluster) modules() (modules []*kmm.Module) {
 	var list unstructured.UnstructuredList
 	list.SetGroupVersionKind(kmm.GVK(kmm.KindModule + "List"))
-	require.NoError(c.t, c.List(c.t.Context(), &list))
+	require.NoError(c.t, c.List(c.t.Context(), &list, client.InNamespace(c.namespace)))
 	for i := range list.Items {
 		module, err := foreign.Decode[kmm.Module](&list.Items[i])
 		require.NoError(c.t, err)
-		modules = append(modules, &module)
+		if module.DeletionTimestamp == nil {
+			modules = append(modules, &module)
+		}
 	}
 	return modules
 }
 
 // report says how a Module's image stands, as KMM 2.6 does.
-func (c *memoryCluster) report(module *kmm.Module, state string) *unstructured.Unstructured {
+func (c *testCluster) report(module *kmm.Module, state string) *unstructured.Unstructured {
 	images := foreign.Object(kmm.GVK(kmm.KindImages), keyOf(module))
 	images.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(module, kmm.GVK(kmm.KindModule))})
 	images.Object["spec"] = map[string]any{"tolerations": []any{map[string]any{"operator": "Exists"}}}
@@ -73,9 +98,9 @@ func keyOf(module *kmm.Module) client.ObjectKey {
 	return client.ObjectKey{Namespace: module.Namespace, Name: module.Name}
 }
 
-func TestAnOldKMMGetsNoModule(t *testing.T) {
+func oldKMM(t *testing.T, objects client.Client) {
 	for _, fields := range []string{"", "precompiled: true"} {
-		c := newCluster(t, kmm.KindModule)
+		c := newCluster(t, objects, kmm.KindModule)
 		progress := c.ensure(ubuntu, fields)
 		require.Empty(t, c.modules(), fields)
 		require.True(t, progress.Failed)
@@ -83,9 +108,9 @@ func TestAnOldKMMGetsNoModule(t *testing.T) {
 	}
 }
 
-func TestOnlyAModuleWithoutAnImageIsDeletedForNewInputs(t *testing.T) {
+func newInputs(t *testing.T, objects client.Client) {
 	for state, stays := range map[string]bool{"": false, kmm.ImageExists: true, kmm.ImageNeedsBuilding: false, kmm.ImageDoesNotExist: false} {
-		c := newCluster(t, kmm.KindModule, kmm.KindImages)
+		c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
 		c.ensure(rhcos, "")
 		c.report(c.modules()[0], state)
 		c.ensure(rhcos, "")
@@ -95,8 +120,8 @@ func TestOnlyAModuleWithoutAnImageIsDeletedForNewInputs(t *testing.T) {
 	}
 }
 
-func TestAModuleThatANodeHasLoadedIsNeverDeletedForNewInputs(t *testing.T) {
-	c := newCluster(t, kmm.KindModule, kmm.KindImages)
+func newInputsWhileLoaded(t *testing.T, objects client.Client) {
+	c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
 	c.ensure(rhcos, "")
 	c.report(c.modules()[0], kmm.ImageNeedsBuilding)
 	module := foreign.Object(kmm.GVK(kmm.KindModule), keyOf(c.modules()[0]))
@@ -107,8 +132,8 @@ func TestAModuleThatANodeHasLoadedIsNeverDeletedForNewInputs(t *testing.T) {
 	require.Len(t, c.modules(), 1)
 }
 
-func TestAModuleIsMadeAnewOnlyOnceTheRecordOfItsFailureHasGone(t *testing.T) {
-	c := newCluster(t, kmm.KindModule, kmm.KindImages)
+func recordOfFailure(t *testing.T, objects client.Client) {
+	c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
 	c.ensure(ubuntu, "")
 	images := c.report(c.modules()[0], kmm.ImageDoesNotExist)
 	require.NoError(t, c.Delete(t.Context(), foreign.Object(kmm.GVK(kmm.KindModule), keyOf(c.modules()[0]))))
@@ -119,8 +144,8 @@ func TestAModuleIsMadeAnewOnlyOnceTheRecordOfItsFailureHasGone(t *testing.T) {
 	require.Len(t, c.modules(), 1)
 }
 
-func TestABuildLeavesTheModulesNodesIfKMMGivesItNoTolerations(t *testing.T) {
-	c := newCluster(t, kmm.KindModule, kmm.KindImages)
+func buildWithoutTolerations(t *testing.T, objects client.Client) {
+	c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
 	c.ensure(ubuntu, "")
 	images := c.report(c.modules()[0], kmm.ImageNeedsBuilding)
 	c.ensure(ubuntu, "")
@@ -132,8 +157,8 @@ func TestABuildLeavesTheModulesNodesIfKMMGivesItNoTolerations(t *testing.T) {
 	require.Equal(t, anyAMD64, c.modules()[0].Mapping().Build.Selector)
 }
 
-func TestABuildOnRHCOSThatHasNoDriverToolkitHasFailed(t *testing.T) {
-	c := newCluster(t, kmm.KindModule, kmm.KindImages)
+func buildWithoutToolkit(t *testing.T, objects client.Client) {
+	c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
 	c.ensure(rhcos, "")
 	c.report(c.modules()[0], kmm.ImageNeedsBuilding)
 	progress := c.ensure(rhcos, "")

@@ -12,9 +12,9 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/lab/controlplane/controlplanetest"
 )
 
 // shell runs a container's commands with their paths moved into a directory. Its sleep fails, which ends a wait.
@@ -93,7 +93,7 @@ func TestTheVGPUManagerHasTimeToStopAndNoPeermem(t *testing.T) {
 }
 
 func TestAnEarlierReleasesTemplateIsRenewedOnceAndReplacesNoPod(t *testing.T) {
-	i := &Installer{Client: fake.NewClientBuilder().Build(), Namespace: "riser-system"}
+	i := &Installer{Client: controlplanetest.Start(t), Namespace: corev1.NamespaceDefault}
 	config := &v1alpha1.NVIDIADriver{Source: v1alpha1.SourceContainer, Version: "595.91.07", RDMA: true}
 	v, err := i.Variant(&v1alpha1.Drivers{NVIDIA: config}, v1alpha1.HostStatus{OS: ubuntu})
 	require.NoError(t, err)
