@@ -72,6 +72,24 @@ func TestAPoolKeepsServingWhileItsVFsGetTheirNodeGUIDs(t *testing.T) {
 	}
 }
 
+func TestACardWhoseChangeWaitsKeepsItsVFsWithoutNodeGUIDsOnOffer(t *testing.T) {
+	for name, edited := range map[string]v1alpha1.AssignedPolicy{"more VFs": vfs(6), "another name": policy("p", onPort0("y", "sriov: {numVFs: 4}"))} {
+		t.Run(name, func(t *testing.T) {
+			n := start(t, simhost.Server(simhost.ConnectX5()...))
+			n.want(vfs(4)).settle()
+			n.remakeWithoutNodeGUIDs()
+			p := n.want(edited).settle()
+			require.NotNil(t, p.Change)
+			require.Len(t, offered(p)["x"], 4)
+
+			n.grant(p).settle()
+			for _, vf := range n.state(port0).VFs {
+				require.NotEqual(t, zeroGUID, n.state(vf).NodeGUID)
+			}
+		})
+	}
+}
+
 func TestAFreeVFThatWasLeftWithoutANodeGUIDGetsOneWithoutASlot(t *testing.T) {
 	n := start(t, simhost.Server(simhost.ConnectX5()...))
 	found := n.snapshot()

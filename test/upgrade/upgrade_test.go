@@ -102,10 +102,10 @@ func TestAnUpgradeInTheMiddleOfARolloutDisturbsNothing(t *testing.T) {
 }
 
 // vfsWithoutNodeGUID returns the VFs for containers that have no node GUID, or no driver as they get one.
-// It leaves out those that the node's slot is about to make anew.
+// It leaves out those that the node's change is about to make anew.
 func vfsWithoutNodeGUID(n *clustertest.Node) (free, held []string) {
 	ports := simhost.ConnectX5()[1:]
-	if n.DeviceNode().Spec.Slot != nil {
+	if n.DeviceNode().Status.Change != nil {
 		ports = ports[1:]
 	}
 	for _, port := range ports {

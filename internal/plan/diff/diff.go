@@ -45,16 +45,24 @@ func Cards(n *model.Node, w *model.Wanted) (diffs []*model.Diff, found model.Fin
 	return diffs, found
 }
 
-// putOffRepairs leaves a card one repair at a time, besides those that have failed. A repair takes
-// its unit off offer without a slot, and on every node at once after an upgrade.
+// putOffRepairs leaves a card one repair at a time, besides those that have failed. A repair takes its unit off offer
+// without a slot, and on every node at once after an upgrade. A card that is to change gets none, because only
+// the units on offer are in force, and the repaired one would stay off offer for as long as that change waits.
 func putOffRepairs(n *model.Node, d *model.Diff) {
 	due := slices.DeleteFunc(slices.Clone(d.ToInForce.Steps), func(step device.Step) bool {
 		return !step.Spec.Repairs || n.Attempts[step.Key()].Failure != ""
 	})
-	if len(due) < 2 {
+	if len(due) == 0 {
 		return
 	}
-	later := model.KeysOf(due[1:])
+	reassigned := func(f *device.Function) bool {
+		return d.ToInForce.Assignments[f.Ref()] != d.ToWanted.Assignments[f.Ref()]
+	}
+	changes := func(step device.Step) bool { return !step.Spec.Repairs }
+	if !slices.ContainsFunc(d.ToInForce.Units, reassigned) && !slices.ContainsFunc(d.ToWanted.Steps, changes) {
+		due = due[1:]
+	}
+	later := model.KeysOf(due)
 	for _, path := range []*model.Path{&d.ToInForce, &d.ToWanted} {
 		path.Steps = slices.DeleteFunc(path.Steps, func(step device.Step) bool { return later.Has(step.Key()) })
 	}
