@@ -82,7 +82,9 @@ func TestACardWhoseChangeWaitsKeepsItsVFsWithoutNodeGUIDsOnOffer(t *testing.T) {
 			require.NotNil(t, p.Change)
 			require.Len(t, offered(p)["x"], 4)
 
-			n.grant(p).settle()
+			if n.grant(p).settle().Poll {
+				n.settle()
+			}
 			for _, vf := range n.state(port0).VFs {
 				require.NotEqual(t, zeroGUID, n.state(vf).NodeGUID)
 			}

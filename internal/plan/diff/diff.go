@@ -21,7 +21,7 @@ func Cards(n *model.Node, w *model.Wanted) (diffs []*model.Diff, found model.Fin
 		if c.IsDriver() {
 			d.ToWanted.Steps = driverSteps(n, c)
 		}
-		putOffRepairs(n, d)
+		found.Poll = putOffRepairs(n, d) || found.Poll // No event says that a repair has come due.
 		for _, step := range d.ToInForce.Steps {
 			if !step.Restoring {
 				d.Rebuilds.Insert(step.Key())
@@ -48,12 +48,12 @@ func Cards(n *model.Node, w *model.Wanted) (diffs []*model.Diff, found model.Fin
 // putOffRepairs leaves a card one repair at a time, besides those that have failed. A repair takes its unit off offer
 // without a slot, and on every node at once after an upgrade. A card that is to change gets none, because only
 // the units on offer are in force, and the repaired one would stay off offer for as long as that change waits.
-func putOffRepairs(n *model.Node, d *model.Diff) {
+func putOffRepairs(n *model.Node, d *model.Diff) (putOff bool) {
 	due := slices.DeleteFunc(slices.Clone(d.ToInForce.Steps), func(step device.Step) bool {
 		return !step.Spec.Repairs || n.Attempts[step.Key()].Failure != ""
 	})
 	if len(due) == 0 {
-		return
+		return false
 	}
 	reassigned := func(f *device.Function) bool {
 		return d.ToInForce.Assignments[f.Ref()] != d.ToWanted.Assignments[f.Ref()]
@@ -66,6 +66,7 @@ func putOffRepairs(n *model.Node, d *model.Diff) {
 	for _, path := range []*model.Path{&d.ToInForce, &d.ToWanted} {
 		path.Steps = slices.DeleteFunc(path.Steps, func(step device.Step) bool { return later.Has(step.Key()) })
 	}
+	return len(due) > 0
 }
 
 func initiators(d *model.Diff) sets.Set[string] {
