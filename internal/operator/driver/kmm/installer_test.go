@@ -13,29 +13,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/lab/controlplane/controlplanetest"
 	"riser.io/riser/internal/operator/driver/kmm"
 	"riser.io/riser/internal/operator/driver/variant"
 	"riser.io/riser/internal/operator/foreign"
 )
-
-// TestInstaller shares one API server among its cases.
-func TestInstaller(t *testing.T) {
-	objects := controlplanetest.Start(t)
-	for kind, plural := range map[string]string{kmm.KindModule: "modules", kmm.KindImages: "moduleimagesconfigs"} {
-		controlplanetest.Define(t, objects, kmm.GVK(kind), plural)
-	}
-	for name, test := range map[string]func(*testing.T, client.Client){
-		"an old KMM gets no Module":                                          oldKMM,
-		"only a Module without an image is deleted for new inputs":           newInputs,
-		"a Module that a node has loaded is never deleted for new inputs":    newInputsWhileLoaded,
-		"a Module is made anew only once the record of its failure has gone": recordOfFailure,
-		"a build leaves the Module's nodes if KMM gives it no tolerations":   buildWithoutTolerations,
-		"a build on RHCOS that has no Driver Toolkit has failed":             buildWithoutToolkit,
-	} {
-		t.Run(name, func(t *testing.T) { test(t, objects) })
-	}
-}
 
 // testCluster is one namespace, in which the test plays KMM.
 type testCluster struct {
@@ -46,10 +27,10 @@ type testCluster struct {
 	kinds []string
 }
 
-func newCluster(t *testing.T, objects client.Client, kinds ...string) *testCluster {
+func newCluster(t *testing.T, kinds ...string) *testCluster {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "riser-"}}
-	require.NoError(t, objects.Create(t.Context(), namespace))
-	return &testCluster{objects, t, namespace.Name, kinds}
+	require.NoError(t, apiServer.Create(t.Context(), namespace))
+	return &testCluster{apiServer, t, namespace.Name, kinds}
 }
 
 func (c *testCluster) Served(_ context.Context, kind schema.GroupVersionKind) (bool, error) {
@@ -98,9 +79,9 @@ func keyOf(module *kmm.Module) client.ObjectKey {
 	return client.ObjectKey{Namespace: module.Namespace, Name: module.Name}
 }
 
-func oldKMM(t *testing.T, objects client.Client) {
+func TestAnOldKMMGetsNoModule(t *testing.T) {
 	for _, fields := range []string{"", "precompiled: true"} {
-		c := newCluster(t, objects, kmm.KindModule)
+		c := newCluster(t, kmm.KindModule)
 		progress := c.ensure(ubuntu, fields)
 		require.Empty(t, c.modules(), fields)
 		require.True(t, progress.Failed)
@@ -108,9 +89,9 @@ func oldKMM(t *testing.T, objects client.Client) {
 	}
 }
 
-func newInputs(t *testing.T, objects client.Client) {
+func TestOnlyAModuleWithoutAnImageIsDeletedForNewInputs(t *testing.T) {
 	for state, stays := range map[string]bool{"": false, kmm.ImageExists: true, kmm.ImageNeedsBuilding: false, kmm.ImageDoesNotExist: false} {
-		c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
+		c := newCluster(t, kmm.KindModule, kmm.KindImages)
 		c.ensure(rhcos, "")
 		c.report(c.modules()[0], state)
 		c.ensure(rhcos, "")
@@ -120,8 +101,8 @@ func newInputs(t *testing.T, objects client.Client) {
 	}
 }
 
-func newInputsWhileLoaded(t *testing.T, objects client.Client) {
-	c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
+func TestAModuleThatANodeHasLoadedIsNeverDeletedForNewInputs(t *testing.T) {
+	c := newCluster(t, kmm.KindModule, kmm.KindImages)
 	c.ensure(rhcos, "")
 	c.report(c.modules()[0], kmm.ImageNeedsBuilding)
 	module := foreign.Object(kmm.GVK(kmm.KindModule), keyOf(c.modules()[0]))
@@ -132,8 +113,8 @@ func newInputsWhileLoaded(t *testing.T, objects client.Client) {
 	require.Len(t, c.modules(), 1)
 }
 
-func recordOfFailure(t *testing.T, objects client.Client) {
-	c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
+func TestAModuleIsMadeAnewOnlyOnceTheRecordOfItsFailureHasGone(t *testing.T) {
+	c := newCluster(t, kmm.KindModule, kmm.KindImages)
 	c.ensure(ubuntu, "")
 	images := c.report(c.modules()[0], kmm.ImageDoesNotExist)
 	require.NoError(t, c.Delete(t.Context(), foreign.Object(kmm.GVK(kmm.KindModule), keyOf(c.modules()[0]))))
@@ -144,8 +125,8 @@ func recordOfFailure(t *testing.T, objects client.Client) {
 	require.Len(t, c.modules(), 1)
 }
 
-func buildWithoutTolerations(t *testing.T, objects client.Client) {
-	c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
+func TestABuildLeavesTheModulesNodesIfKMMGivesItNoTolerations(t *testing.T) {
+	c := newCluster(t, kmm.KindModule, kmm.KindImages)
 	c.ensure(ubuntu, "")
 	images := c.report(c.modules()[0], kmm.ImageNeedsBuilding)
 	c.ensure(ubuntu, "")
@@ -157,8 +138,8 @@ func buildWithoutTolerations(t *testing.T, objects client.Client) {
 	require.Equal(t, anyAMD64, c.modules()[0].Mapping().Build.Selector)
 }
 
-func buildWithoutToolkit(t *testing.T, objects client.Client) {
-	c := newCluster(t, objects, kmm.KindModule, kmm.KindImages)
+func TestABuildOnRHCOSThatHasNoDriverToolkitHasFailed(t *testing.T) {
+	c := newCluster(t, kmm.KindModule, kmm.KindImages)
 	c.ensure(rhcos, "")
 	c.report(c.modules()[0], kmm.ImageNeedsBuilding)
 	progress := c.ensure(rhcos, "")

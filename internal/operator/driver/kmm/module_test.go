@@ -158,7 +158,7 @@ func TestModulesPassKMMsOwnSchemaStrictly(t *testing.T) {
 
 	for _, example := range examples {
 		for _, written := range modulesFor(t, example.host, example.fields) {
-			written.ResourceVersion = ""
+			written.Namespace, written.ResourceVersion = metav1.NamespaceDefault, ""
 			fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(written)
 			require.NoError(t, err)
 			module := &unstructured.Unstructured{Object: fields}

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/lab/controlplane/controlplanetest"
+	"riser.io/riser/internal/lab/controlplane"
 )
 
 // shell runs a container's commands with their paths moved into a directory. Its sleep fails, which ends a wait.
@@ -93,7 +93,12 @@ func TestTheVGPUManagerHasTimeToStopAndNoPeermem(t *testing.T) {
 }
 
 func TestAnEarlierReleasesTemplateIsRenewedOnceAndReplacesNoPod(t *testing.T) {
-	i := &Installer{Client: controlplanetest.Start(t), Namespace: corev1.NamespaceDefault}
+	plane, err := controlplane.Start(t.Context(), controlplane.Options{Dir: t.TempDir()})
+	require.NoError(t, err)
+	t.Cleanup(plane.Stop)
+	objects, err := plane.ObjectClient()
+	require.NoError(t, err)
+	i := &Installer{Client: objects, Namespace: corev1.NamespaceDefault}
 	config := &v1alpha1.NVIDIADriver{Source: v1alpha1.SourceContainer, Version: "595.91.07", RDMA: true}
 	v, err := i.Variant(&v1alpha1.Drivers{NVIDIA: config}, v1alpha1.HostStatus{OS: ubuntu})
 	require.NoError(t, err)
