@@ -93,5 +93,8 @@ func TestAPolicySaysWhenOnlyClaimsCanHaveItsUnits(t *testing.T) {
 
 	policy.Update(vfPolicy(resource, port0, 1, "api: DevicePlugin"))
 	policy.AwaitReady()
-	require.Nil(t, meta.FindStatusCondition(policy.Object().Status.Conditions, v1alpha1.ConditionClaimsOnly))
+	// Ready does not wait for the controller that owns this condition, since the policy needs no DeviceClass now.
+	clustertest.AwaitEqual(s, false, func() (bool, error) {
+		return meta.IsStatusConditionTrue(policy.Object().Status.Conditions, v1alpha1.ConditionClaimsOnly), nil
+	})
 }
