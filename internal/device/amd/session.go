@@ -32,7 +32,7 @@ type session struct {
 	failure atomic.Pointer[string]
 	// sealed is the last goal's SealedEtc.
 	sealed atomic.Bool
-	// changing has the GPUs that this session's steps change, and released those that other steps do.
+	// changing has the GPUs that are being divided, and released those that a family's step is working on.
 	changing, released gpu.Busy
 	// leaving has as its keys the addresses of the GPUs whose steps lock KFD, and unlocking is true during the reload for that.
 	leaving   sync.Map
