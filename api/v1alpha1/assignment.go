@@ -43,6 +43,7 @@ func (p *DevicePolicy) Assignment() AssignedPolicy {
 		HostPaths:      p.Spec.HostPaths,
 		Drivers:        p.Spec.loadedDrivers(),
 		Health:         p.Spec.Health,
+		Repair:         p.Spec.Repair,
 		Drain:          cmp.Or(p.Spec.Rollout.Drain, DrainEvict),
 		Reboot:         cmp.Or(p.Spec.Rollout.Reboot, RebootNever),
 		DeletionPolicy: cmp.Or(p.Spec.DeletionPolicy, DeletionRestore),

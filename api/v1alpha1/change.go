@@ -54,7 +54,7 @@ type Change struct {
 func (c *Change) NeedsApproval() bool { return c.Drain == DrainManual || c.Held != "" }
 
 // ChangeReason is what a change is for.
-// +kubebuilder:validation:Enum=Pools;Driver;IOMMU
+// +kubebuilder:validation:Enum=Pools;Driver;IOMMU;Repair
 type ChangeReason string
 
 // The reasons for a change.
@@ -65,6 +65,8 @@ const (
 	ChangeForDriver ChangeReason = "Driver"
 	// ChangeForIOMMU reboots the node so that it has an IOMMU.
 	ChangeForIOMMU ChangeReason = "IOMMU"
+	// ChangeForRepair is a repair that evicts pods, or takes healthy units out.
+	ChangeForRepair ChangeReason = "Repair"
 )
 
 // ChangePhase is how far a change has come.

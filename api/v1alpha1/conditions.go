@@ -22,6 +22,8 @@ const (
 	ConditionMachineConfigMissing = "MachineConfigMissing"
 	// ConditionRolloutWaiting means that a node's rollout waits for something which status.change does not show.
 	ConditionRolloutWaiting = "RolloutWaiting"
+	// ConditionRepairsHalted means that too many of a policy's nodes have had a new fault, and that no repair starts until an admin approves.
+	ConditionRepairsHalted = "RepairsHalted"
 )
 
 // Condition types for what a policy needs outside its nodes. A policy has each only if it has that need. They
@@ -50,6 +52,7 @@ const (
 	ReasonApprovalRequired  Reason = "ApprovalRequired"
 	ReasonRolloutPaused     Reason = "RolloutPaused"
 	ReasonRolloutFailed     Reason = "RolloutFailed"
+	ReasonTooManyFaults     Reason = "TooManyFaults"
 
 	ReasonNodeNotReady          Reason = "NodeNotReady"
 	ReasonAgentPending          Reason = "AgentPending"
@@ -81,6 +84,7 @@ const (
 	ReasonConfiguring        Reason = "Configuring"
 	ReasonVFIOBindingPending Reason = "VFIOBindingPending"
 	ReasonRestoring          Reason = "Restoring"
+	ReasonChecking           Reason = "Checking"
 	ReasonDeviceHeld         Reason = "DeviceHeld"
 	ReasonKubeletUnreachable Reason = "KubeletUnreachable"
 )
@@ -120,7 +124,7 @@ func (r Reason) Progressing() bool {
 		ReasonDevicePluginPending, ReasonConfiguring, ReasonVFIOBindingPending, ReasonRestoring,
 		ReasonDriverPending, ReasonDeviceHeld, ReasonKubeletUnreachable, ReasonTooFewNodes,
 		ReasonResourceSlicePending, ReasonMachineConfigPending, ReasonAllowListPending, ReasonDeviceClassPending,
-		ReasonVMsPending, ReasonReplacing:
+		ReasonChecking, ReasonVMsPending, ReasonReplacing:
 		return true
 	default:
 		return false

@@ -83,6 +83,21 @@ type DeviceNodeSpec struct {
 	// +optional
 	Cleared []string `json:"cleared,omitempty"`
 
+	// Requests are what an admin has asked for with riser.io/repair and riser.io/check, until the agent has seen them.
+	// +listType=atomic
+	// +optional
+	Requests []DeviceRequest `json:"requests,omitempty"`
+
+	// AllowedRepairs are the attempts in status.repairs that the policies' repair.maxFaulty lets the agent start.
+	// +listType=atomic
+	// +optional
+	AllowedRepairs []string `json:"allowedRepairs,omitempty"`
+
+	// TestResults are those of the pods of health.test, until the agent has seen them.
+	// +listType=atomic
+	// +optional
+	TestResults []TestResult `json:"testResults,omitempty"`
+
 	// Slot is the node's permission to make one disruptive change.
 	// +optional
 	Slot *Slot `json:"slot,omitempty"`
@@ -135,6 +150,8 @@ type AssignedPolicy struct {
 	Drivers *Drivers `json:"drivers,omitempty"`
 	// +optional
 	Health *Health `json:"health,omitempty"`
+	// +optional
+	Repair *Repair `json:"repair,omitempty"`
 
 	Drain          DrainMode      `json:"drain"`
 	Reboot         RebootMode     `json:"reboot"`
@@ -198,11 +215,22 @@ type DeviceNodeStatus struct {
 	// +optional
 	Drivers []DriverStatus `json:"drivers,omitempty"`
 
-	// Faults says which devices in pools are unhealthy, and why. A device has an entry for each of its faults.
+	// Faults says which devices are unhealthy or degraded, and why. A device has an entry for each of its faults.
 	// +kubebuilder:validation:MaxItems=32
 	// +listType=atomic
 	// +optional
 	Faults []DeviceFault `json:"faults,omitempty"`
+
+	// Repairs has an entry for each device that is being repaired or checked, or has a history of faults.
+	// +kubebuilder:validation:MaxItems=64
+	// +listType=atomic
+	// +optional
+	Repairs []DeviceRepairs `json:"repairs,omitempty"`
+
+	// Holders are the pods that had units when the agent last asked the kubelet. Some may have ended since.
+	// +listType=atomic
+	// +optional
+	Holders []UnitHolder `json:"holders,omitempty"`
 
 	// Quarantined are the quarantines in the agent's journal, from which a new DeviceNode gets them back.
 	// +kubebuilder:validation:MaxItems=256
@@ -321,11 +349,13 @@ type PoolStatus struct {
 	Policies []string `json:"policies,omitempty"`
 }
 
-// DeviceFault is one reason why a device cannot be allocated.
+// DeviceFault is one thing that is wrong with a device.
 type DeviceFault struct {
 	// Device is the PCI address of the device.
-	Device       string `json:"device"`
-	ResourceName string `json:"resourceName"`
+	Device string `json:"device"`
+	// ResourceName is the device's pool. It is left out for a device that is in none.
+	// +optional
+	ResourceName string `json:"resourceName,omitempty"`
 	// Code names the kind of fault in CamelCase, such as XID, ECC, Lost, Fabric or Unresponsive.
 	// +optional
 	Code FaultCode `json:"code,omitempty"`
@@ -335,9 +365,18 @@ type DeviceFault struct {
 	// Recovery is what it takes to end the fault.
 	// +optional
 	Recovery Recovery `json:"recovery,omitempty"`
+	// Degraded is true if the device still works. It then stays on offer, and is allocated last.
+	// +optional
+	Degraded bool `json:"degraded,omitempty"`
+	// Serial is the number that is printed on the board of a device which must be replaced.
+	// +optional
+	Serial string `json:"serial,omitempty"`
 	// Message gives the cause and the way out, for people to read.
 	Message string `json:"message"`
 }
+
+// CostsUnits reports whether the fault keeps units of a pool from being allocated.
+func (f DeviceFault) CostsUnits() bool { return f.ResourceName != "" && !f.Degraded }
 
 // FaultCode names a kind of fault. Each vendor may have codes of its own.
 type FaultCode string

@@ -123,6 +123,10 @@ type DevicePolicySpec struct {
 	// +optional
 	Rollout Rollout `json:"rollout,omitzero"`
 
+	// Repair says how far Riser may go to bring a faulty GPU back. Omitted, Riser resets a GPU once no pod holds it.
+	// +optional
+	Repair *Repair `json:"repair,omitempty"`
+
 	// MinReady is how many of the selected nodes make the policy Ready: a count, or a
 	// percentage that is rounded up.
 	// +kubebuilder:default="100%"
@@ -268,7 +272,7 @@ type DevicePolicyStatus struct {
 	// +optional
 	LostNodes []LostNode `json:"lostNodes,omitempty"`
 
-	// Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden and ClaimsOnly.
+	// Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden, ClaimsOnly and RepairsHalted.
 	// A policy that needs those objects also has DeviceClassesReady, AllowListReady or MachineConfigsReady.
 	// +listType=map
 	// +listMapKey=type

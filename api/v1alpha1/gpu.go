@@ -89,13 +89,17 @@ type HostPaths struct {
 // Health says what counts as a fault.
 type Health struct {
 	// IgnoredXIDs are the NVIDIA error codes that leave a GPU healthy. Omitted, they are those
-	// that an application causes and that need no reset.
+	// for which NVIDIA's catalogue asks nothing, or only a restart of the application.
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:Minimum=0
 	// +kubebuilder:validation:items:Maximum=65535
 	// +listType=atomic
 	// +optional
 	IgnoredXIDs []int32 `json:"ignoredXIDs,omitzero"`
+
+	// Test is a pod of the admin's own, which each check of a GPU ends with.
+	// +optional
+	Test *HealthTest `json:"test,omitempty"`
 }
 
 // GPUStatus is what a vendor's driver says of a GPU, or of a slice of one.
@@ -112,6 +116,12 @@ type GPUStatus struct {
 	// Fabric is the same for GPUs that NVLink or XGMI joins.
 	// +optional
 	Fabric string `json:"fabric,omitempty"`
+	// Serial is the number that is printed on the board. The GPUs of one board may share it.
+	// +optional
+	Serial string `json:"serial,omitempty"`
+	// ResetGroup is the same for GPUs that can only be reset together. It is left out for a GPU that can be reset alone.
+	// +optional
+	ResetGroup string `json:"resetGroup,omitempty"`
 	// Profile is a slice's MIG profile, partition mode or vGPU type.
 	// +optional
 	Profile string `json:"profile,omitempty"`

@@ -35,6 +35,15 @@ const (
 	// The operator removes it once the agent has done so.
 	AnnotationClearFault = "riser.io/clear-fault"
 
+	// AnnotationRepair and AnnotationCheck on a DeviceNode list GPUs to repair or to check now. The operator
+	// removes each once the agent has taken the request on.
+	AnnotationRepair = "riser.io/repair"
+	AnnotationCheck  = "riser.io/check"
+
+	// AnnotationApproveRepairs on a DevicePolicy is the time, in RFC 3339, up to which an admin has seen its nodes'
+	// faults. Those faults no longer count towards repair.maxFaulty.
+	AnnotationApproveRepairs = "riser.io/approve-repairs"
+
 	// AnnotationLabels on a Node records, as a JSON object, the vendors' labels that Riser wrote there.
 	AnnotationLabels = "riser.io/labels"
 

@@ -41,6 +41,8 @@ type VMNodePoolList struct {
 }
 
 // VMNodePoolSpec says how many VMs there are, and what each is.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.autoRepair) || has(self.tenant)",fieldPath=".autoRepair",message="needs tenant, through which Riser watches the VMs' Nodes"
 type VMNodePoolSpec struct {
 	// Replicas is the number of VMs.
 	// +kubebuilder:default=1
@@ -64,6 +66,37 @@ type VMNodePoolSpec struct {
 	// +kubebuilder:default={}
 	// +optional
 	Rollout VMRollout `json:"rollout,omitzero"`
+
+	// AutoRepair replaces a VM whose Node has not joined, or is not Ready, for too long. It needs tenant.
+	// +optional
+	AutoRepair *VMAutoRepair `json:"autoRepair,omitempty"`
+}
+
+// VMAutoRepair says when a VM counts as broken. A broken VM is deleted with its disk, and another is made.
+type VMAutoRepair struct {
+	// JoinTimeout is how long a running VM may be without a Node.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$') && self.matches('[1-9]')`,message="must be a time above zero in hours, minutes and seconds, such as 20m"
+	// +kubebuilder:default="20m"
+	// +optional
+	JoinTimeout *metav1.Duration `json:"joinTimeout,omitempty"`
+
+	// NotReadyTimeout is how long a VM's Node may be not Ready.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule=`self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$') && self.matches('[1-9]')`,message="must be a time above zero in hours, minutes and seconds, such as 8m"
+	// +kubebuilder:default="8m"
+	// +optional
+	NotReadyTimeout *metav1.Duration `json:"notReadyTimeout,omitempty"`
+
+	// MaxUnhealthy is a count of VMs, or a percentage that is rounded down but gives at least 1. While more
+	// are unhealthy, none is replaced, as the cause is probably shared.
+	// +kubebuilder:default=2
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1000 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a count of VMs, or a percentage from 0% to 100%"
+	// +optional
+	MaxUnhealthy *intstr.IntOrString `json:"maxUnhealthy,omitempty"`
 }
 
 // VMTemplate is what each VM is made from. A change to it replaces the VMs that do not already meet it.

@@ -2,6 +2,7 @@ package device
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"riser.io/riser/api/v1alpha1"
@@ -18,23 +19,35 @@ const (
 	FaultDriverFiles    v1alpha1.FaultCode = "DriverFiles"
 )
 
-// The codes of faults that Riser finds by itself.
+// The codes of faults of a PCI Express link, and of a NIC's port. Each ends once the link is steady.
+const (
+	FaultPCIeErrors v1alpha1.FaultCode = "PCIeErrors"
+	FaultPCIeWidth  v1alpha1.FaultCode = "PCIeWidth"
+	FaultLinkFlap   v1alpha1.FaultCode = "LinkFlap"
+	FaultPortErrors v1alpha1.FaultCode = "PortErrors"
+)
+
+// The codes of the other faults that Riser finds by itself.
 const (
 	FaultUnresponsive v1alpha1.FaultCode = "Unresponsive"
 	FaultOffBus       v1alpha1.FaultCode = "OffBus"
 	FaultNoCarrier    v1alpha1.FaultCode = "NoCarrier"
 	FaultPortDown     v1alpha1.FaultCode = "PortDown"
 	FaultQuarantined  v1alpha1.FaultCode = "Quarantined"
+	FaultCheckFailed  v1alpha1.FaultCode = "CheckFailed"
 )
 
-// Fault is one reason not to allocate a device. The journal stores it.
+// Fault is one thing that is wrong with a device. The journal stores it.
 type Fault struct {
 	Code v1alpha1.FaultCode `json:"code"`
 	// Detail is text for the message, and is never compared or parsed.
 	Detail string `json:"detail,omitempty"`
 	// Since is when the fault began. A vendor sets it only for an event, and the planner for the rest.
-	Since    time.Time         `json:"since,omitzero"`
+	Since time.Time `json:"since,omitzero"`
+	// Recovery is None for a fault that ends when it is no longer seen. Any other fault counts until the device has passed a check.
 	Recovery v1alpha1.Recovery `json:"recovery"`
+	// Degraded is true if the device still works, and is only to be allocated last. Recovery is then None.
+	Degraded bool `json:"degraded,omitempty"`
 
 	// Number is the driver's number for an error event, and DriverVersion the version that reported the event.
 	Number        int    `json:"number,omitempty"`
@@ -54,37 +67,56 @@ func (f Fault) Continues(earlier Fault) bool {
 	return sameEvent && f.Code == earlier.Code && f.Number == earlier.Number && f.Count == earlier.Count && f.Action == earlier.Action
 }
 
-// FromDriver reports whether a vendor has reported the fault. An admin can clear only such a fault.
-func (f Fault) FromDriver() bool {
-	return f.Code != FaultUnresponsive && f.Code != FaultOffBus && f.Code != FaultNoCarrier && f.Code != FaultPortDown && f.Code != FaultQuarantined
+// NeedsRepair reports whether the fault counts until the device has passed a check.
+func (f Fault) NeedsRepair() bool {
+	return v1alpha1.CompareRecoveries(f.Recovery, v1alpha1.RecoveryNone) > 0
 }
 
-// String gives the cause and the way out, as a phrase about the device without a full stop.
+// Historic reports whether the fault tells of an event or a count. A driver may go on reporting such a
+// fault after the device has recovered, while any other fault describes the device as it is now.
+func (f Fault) Historic() bool { return f.Number > 0 || f.Count > 0 }
+
+// OfPort reports whether the fault is of a NIC's connection to its switch, which a pool can ignore.
+func (f Fault) OfPort() bool {
+	return slices.Contains([]v1alpha1.FaultCode{FaultNoCarrier, FaultPortDown, FaultLinkFlap, FaultPortErrors}, f.Code)
+}
+
+// OfLink reports whether the fault is of a port, or of a PCI Express link.
+func (f Fault) OfLink() bool {
+	return f.OfPort() || f.Code == FaultPCIeErrors || f.Code == FaultPCIeWidth
+}
+
+// FromDriver reports whether a vendor has reported the fault.
+func (f Fault) FromDriver() bool {
+	return !f.OfLink() && !slices.Contains([]v1alpha1.FaultCode{FaultUnresponsive, FaultOffBus, FaultQuarantined, FaultCheckFailed}, f.Code)
+}
+
+// String gives the cause, as a phrase about the device without a full stop. For a fault that needs no repair
+// it also gives the way out. The way out of any other depends on how its repair stands.
 func (f Fault) String() string {
-	const reset, reboot = "Reset it, or reboot the node", "Reboot the node, and if that does not help, check the hardware"
 	switch f.Code {
 	case FaultXID:
-		return fmt.Sprintf("it reported XID %d. %s", f.Number, reset)
+		return fmt.Sprintf("it reported XID %d", f.Number)
 	case FaultECC:
-		return fmt.Sprintf("its count of uncorrectable ECC errors is %d. %s", f.Count, reset)
+		return fmt.Sprintf("its count of uncorrectable ECC errors is %d", f.Count)
 	case FaultRAS:
-		return "it counted uncorrectable errors (" + f.Detail + "). Reboot the node, and if they come back, replace the GPU"
+		return "it counted uncorrectable errors (" + f.Detail + ")"
 	case FaultRecoveryAction:
-		return "its driver asks for the recovery action " + f.Action + ". " + reset
+		return "its driver asks for the recovery action " + f.Action
 	case FaultFabric:
 		return "it could not register with Fabric Manager (" + f.Detail + "). See that service's log"
-	case FaultLost:
-		return f.Detail + ". See the kernel's log. " + reboot
 	case FaultDriverFiles:
 		return "its files for containers cannot be listed (" + f.Detail + "). Check the driver's installation"
 	case FaultOffBus:
-		return "it is gone from the PCI bus. " + reboot
+		return "it is gone from the PCI bus"
+	case FaultCheckFailed:
+		return "it failed its check (" + f.Detail + ")"
 	case FaultNoCarrier:
 		return "its port " + f.Detail + " has no carrier. Check the cable and the switch, or set linkHealth: false in the pool"
 	case FaultPortDown:
 		return "its port " + f.Detail + " is set down. Set it up on the host, or set sriov.numVFs or linkHealth: false in the pool"
 	case FaultQuarantined:
-		return "it is quarantined. To put it back, annotate the DeviceNode with " + v1alpha1.AnnotationRelease + "=" + f.Detail
+		return "it is quarantined. To put it back, run riser release for " + f.Detail
 	default: // The Detail of any other code is the whole phrase.
 		return f.Detail
 	}

@@ -81,8 +81,9 @@ type Function struct {
 
 	// GPU is set while its vendor's driver can say what it is.
 	GPU *GPU
-	// Faults are what the function's vendor reports. A faulty function may be changed, but not allocated.
-	Faults []Fault
+	// Faults are what the function's vendor reports, and LinkFaults what its PCI Express link and its port show.
+	// A faulty function may be changed, but not allocated.
+	Faults, LinkFaults []Fault
 
 	// InUse says how the host itself depends on the function, such as "eth0 carries a route".
 	InUse string

@@ -2,10 +2,15 @@ package device
 
 import (
 	"context"
+	"errors"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/host"
 )
+
+// ErrCannotStart is part of the error of a reset or a check that has learned nothing about the device, as when a
+// program is missing or something has the GPU open.
+var ErrCannotStart = errors.New("it cannot start")
 
 // Site is where a session works.
 type Site struct {
@@ -33,6 +38,12 @@ type Session interface {
 	// Release lets go of some GPUs, so that they can be unbound, until resume is called. The other GPUs are
 	// still watched where the driver allows that. Without addresses, Release lets go of the whole driver.
 	Release(addresses ...string) (resume func())
+	// Reset resets the first of some GPUs, which no job holds. The others are the rest of its ResetGroup. The
+	// next observation reads them all anew. An error with ErrNeedsReboot says that these GPUs cannot be reset at all.
+	Reset(ctx context.Context, gpus []*Function) error
+	// Check returns an error unless a GPU, which no job holds, works. Check returns within CheckTimeout, and a
+	// GPU that takes longer has failed. The next observation reads the GPU anew, and its faults count too.
+	Check(ctx context.Context, gpu *Function) error
 	// Measure reads a GPU that the last observation found.
 	Measure(ctx context.Context, gpu *Function) (Readings, error)
 	// Close ends the session, and leaves the host as it is.

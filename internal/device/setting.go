@@ -102,6 +102,8 @@ const (
 	SysfsTimeout = 20 * time.Second
 	// ResetTimeout is for a step that can reset GPUs.
 	ResetTimeout = 3 * time.Minute
+	// CheckTimeout is for the check of one GPU, with all of its slices.
+	CheckTimeout = 2 * time.Minute
 )
 
 var linuxSettings = []SettingSpec{

@@ -57,6 +57,8 @@ type Unit struct {
 	Access Access
 	// Unhealthy says why the unit cannot be allocated now.
 	Unhealthy string
+	// Degraded says why the unit is to be allocated only after the others.
+	Degraded string
 
 	Hardware Hardware
 }

@@ -117,6 +117,14 @@ func (s *session) Apply(_ context.Context, step device.Step) error {
 	return s.site.Machine.Files().WriteFile(shapeFile(step.Function.Address), []byte(step.Value), 0o644)
 }
 
+func (s *session) Reset(_ context.Context, gpus []*device.Function) error {
+	files := s.site.Machine.Files()
+	return errors.Join(files.WriteFile(shapeFile(gpus[0].Address), []byte(whole), 0o644), files.Remove(alarmFile(gpus[0].Address)))
+}
+
+// Check has nothing to add to what Observe reads.
+func (*session) Check(context.Context, *device.Function) error { return nil }
+
 // Release has nothing to let go of.
 func (*session) Release(...string) (resume func()) { return func() {} }
 

@@ -62,6 +62,13 @@ spec:
               Spec is set by the operator, as a whole. While it is absent the agent keeps to the last
               spec that it saw; an empty spec releases every device.
             properties:
+              allowedRepairs:
+                description: AllowedRepairs are the attempts in status.repairs that
+                  the policies' repair.maxFaulty lets the agent start.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               cleared:
                 description: Cleared are the devices whose present fault an admin
                   has cleared with riser.io/clear-fault.
@@ -446,7 +453,7 @@ spec:
                         ignoredXIDs:
                           description: |-
                             IgnoredXIDs are the NVIDIA error codes that leave a GPU healthy. Omitted, they are those
-                            that an application causes and that need no reset.
+                            for which NVIDIA's catalogue asks nothing, or only a restart of the application.
                           items:
                             format: int32
                             maximum: 65535
@@ -455,6 +462,38 @@ spec:
                           maxItems: 256
                           type: array
                           x-kubernetes-list-type: atomic
+                        test:
+                          description: Test is a pod of the admin's own, which each
+                            check of a GPU ends with.
+                          properties:
+                            command:
+                              description: Command replaces the image's entry point.
+                              items:
+                                maxLength: 4096
+                                type: string
+                              maxItems: 64
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            image:
+                              description: Image is the container's image.
+                              maxLength: 512
+                              minLength: 1
+                              pattern: ^\S+$
+                              type: string
+                            timeout:
+                              default: 10m
+                              description: Timeout is how long the container may run.
+                                A test that takes longer has failed.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a time above zero in hours, minutes
+                                  and seconds, such as 10m or 1h30m
+                                rule: self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$')
+                                  && self.matches('[1-9]')
+                          required:
+                          - image
+                          type: object
                       type: object
                     heldSelector:
                       description: |-
@@ -783,6 +822,50 @@ spec:
                       - Never
                       - IfNeeded
                       type: string
+                    repair:
+                      description: Repair says how far Riser may go to bring a faulty
+                        GPU back.
+                      properties:
+                        drain:
+                          default: Wait
+                          description: Drain says whether a repair waits for the pods
+                            that hold the GPU, or evicts them.
+                          enum:
+                          - Evict
+                          - Wait
+                          - Manual
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be Wait or Evict; to start each repair
+                              by hand, set upTo: None'
+                            rule: self != 'Manual'
+                        maxFaulty:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          description: |-
+                            MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes: a count, or a percentage
+                            that is rounded down. It is never less than 3. Past it, no repair starts until an admin approves. Omitted, it is 20%.
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be a count of nodes, or a percentage from
+                              0% to 100%
+                            rule: 'type(self) == int ? self >= 0 && self <= 2147483647
+                              : self.matches(''^(100|[1-9]?[0-9])%$'')'
+                        upTo:
+                          default: Reset
+                          description: UpTo is the strongest remedy that Riser may
+                            use by itself. Reboot also drains the whole node.
+                          enum:
+                          - None
+                          - Reset
+                          - Reboot
+                          - Replace
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be None, Reset or Reboot
+                            rule: self != 'Replace'
+                      type: object
                     selector:
                       description: Selector is the policy's nodeSelector, by which
                         the operator tells an edit of it from a change of the Node's
@@ -837,6 +920,33 @@ spec:
                   type: object
                 type: array
                 x-kubernetes-list-type: atomic
+              requests:
+                description: Requests are what an admin has asked for with riser.io/repair
+                  and riser.io/check, until the agent has seen them.
+                items:
+                  description: DeviceRequest is an admin's request for work on one
+                    GPU.
+                  properties:
+                    action:
+                      description: RequestAction is what an admin can ask for.
+                      enum:
+                      - Repair
+                      - Check
+                      type: string
+                    device:
+                      description: Device is the address or ID that the admin gave.
+                      type: string
+                    id:
+                      description: ID tells the request from an earlier one for the
+                        same device, so that the agent acts on each only once.
+                      type: string
+                  required:
+                  - action
+                  - device
+                  - id
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               slot:
                 description: Slot is the node's permission to make one disruptive
                   change.
@@ -882,6 +992,33 @@ spec:
                 - change
                 - policies
                 type: object
+              testResults:
+                description: TestResults are those of the pods of health.test, until
+                  the agent has seen them.
+                items:
+                  description: TestResult is how a pod of health.test has ended.
+                  properties:
+                    attempt:
+                      description: Attempt is that of the repair which asked for the
+                        test.
+                      type: string
+                    message:
+                      description: Message says why the test has failed or could not
+                        start.
+                      type: string
+                    outcome:
+                      description: TestOutcome is the verdict of a test.
+                      enum:
+                      - Passed
+                      - Failed
+                      - NotStarted
+                      type: string
+                  required:
+                  - attempt
+                  - outcome
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               unquarantined:
                 description: |-
                   Unquarantined are the names that have left Quarantined, for as long as the agent has yet to
@@ -988,6 +1125,7 @@ spec:
                     - Pools
                     - Driver
                     - IOMMU
+                    - Repair
                     type: string
                   reboot:
                     description: Reboot is true while the change has a reboot ahead
@@ -1302,6 +1440,15 @@ spec:
                         profile:
                           description: Profile is a slice's MIG profile, partition
                             mode or vGPU type.
+                          type: string
+                        resetGroup:
+                          description: ResetGroup is the same for GPUs that can only
+                            be reset together. It is left out for a GPU that can be
+                            reset alone.
+                          type: string
+                        serial:
+                          description: Serial is the number that is printed on the
+                            board. The GPUs of one board may share it.
                           type: string
                         settings:
                           additionalProperties:
@@ -1695,6 +1842,15 @@ spec:
                               profile:
                                 description: Profile is a slice's MIG profile, partition
                                   mode or vGPU type.
+                                type: string
+                              resetGroup:
+                                description: ResetGroup is the same for GPUs that
+                                  can only be reset together. It is left out for a
+                                  GPU that can be reset alone.
+                                type: string
+                              serial:
+                                description: Serial is the number that is printed
+                                  on the board. The GPUs of one board may share it.
                                 type: string
                               settings:
                                 additionalProperties:
@@ -2100,6 +2256,15 @@ spec:
                                 description: Profile is a slice's MIG profile, partition
                                   mode or vGPU type.
                                 type: string
+                              resetGroup:
+                                description: ResetGroup is the same for GPUs that
+                                  can only be reset together. It is left out for a
+                                  GPU that can be reset alone.
+                                type: string
+                              serial:
+                                description: Serial is the number that is printed
+                                  on the board. The GPUs of one board may share it.
+                                type: string
                               settings:
                                 additionalProperties:
                                   type: string
@@ -2364,15 +2529,19 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               faults:
-                description: Faults says which devices in pools are unhealthy, and
-                  why. A device has an entry for each of its faults.
+                description: Faults says which devices are unhealthy or degraded,
+                  and why. A device has an entry for each of its faults.
                 items:
-                  description: DeviceFault is one reason why a device cannot be allocated.
+                  description: DeviceFault is one thing that is wrong with a device.
                   properties:
                     code:
                       description: Code names the kind of fault in CamelCase, such
                         as XID, ECC, Lost, Fabric or Unresponsive.
                       type: string
+                    degraded:
+                      description: Degraded is true if the device still works. It
+                        then stays on offer, and is allocated last.
+                      type: boolean
                     device:
                       description: Device is the PCI address of the device.
                       type: string
@@ -2389,6 +2558,12 @@ spec:
                       - Replace
                       type: string
                     resourceName:
+                      description: ResourceName is the device's pool. It is left out
+                        for a device that is in none.
+                      type: string
+                    serial:
+                      description: Serial is the number that is printed on the board
+                        of a device which must be replaced.
                       type: string
                     since:
                       description: Since is when the agent first saw the fault.
@@ -2397,9 +2572,30 @@ spec:
                   required:
                   - device
                   - message
-                  - resourceName
                   type: object
                 maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
+              holders:
+                description: Holders are the pods that had units when the agent last
+                  asked the kubelet. Some may have ended since.
+                items:
+                  description: UnitHolder is a pod that the kubelet has given a unit
+                    to.
+                  properties:
+                    namespace:
+                      type: string
+                    pod:
+                      type: string
+                    unit:
+                      description: Unit is the unit's ID, without the number of a
+                        replica.
+                      type: string
+                  required:
+                  - namespace
+                  - pod
+                  - unit
+                  type: object
                 type: array
                 x-kubernetes-list-type: atomic
               host:
@@ -2761,6 +2957,7 @@ spec:
                       - Pools
                       - Driver
                       - IOMMU
+                      - Repair
                       type: string
                     reboot:
                       description: Reboot is true while the change has a reboot ahead
@@ -2781,6 +2978,142 @@ spec:
                   - policies
                   type: object
                 maxItems: 16
+                type: array
+                x-kubernetes-list-type: atomic
+              repairs:
+                description: Repairs has an entry for each device that is being repaired
+                  or checked, or has a history of faults.
+                items:
+                  description: DeviceRepairs is one device's repair under way, and
+                    its past faults and repairs.
+                  properties:
+                    current:
+                      description: Current is the repair or check that has not ended.
+                      properties:
+                        attempt:
+                          description: Attempt names the present try at a remedy,
+                            a check or a test.
+                          type: string
+                        cause:
+                          description: RepairCause is why a device is being repaired
+                            or checked.
+                          enum:
+                          - Fault
+                          - Request
+                          - Driver
+                          type: string
+                        message:
+                          description: Message says what is being done or waited for.
+                          type: string
+                        phase:
+                          description: RepairPhase is how far a repair has come.
+                          enum:
+                          - Pending
+                          - Waiting
+                          - Resetting
+                          - Rebooting
+                          - Checking
+                          - Testing
+                          - Stopped
+                          type: string
+                        remedy:
+                          description: Remedy is what the device needs next. It is
+                            left out once only the check remains.
+                          enum:
+                          - None
+                          - Reset
+                          - Reboot
+                          - Replace
+                          type: string
+                        since:
+                          description: Since is when the fault was seen, or the work
+                            was asked for.
+                          format: date-time
+                          type: string
+                      required:
+                      - attempt
+                      - cause
+                      - phase
+                      - since
+                      type: object
+                    device:
+                      description: Device is the PCI address.
+                      type: string
+                    history:
+                      description: History has what has ended, with the latest last.
+                      items:
+                        description: PastRepair is a fault, a repair or a check that
+                          has ended.
+                        properties:
+                          cause:
+                            description: RepairCause is why a device is being repaired
+                              or checked.
+                            enum:
+                            - Fault
+                            - Request
+                            - Driver
+                            type: string
+                          codes:
+                            description: Codes are those of the faults.
+                            items:
+                              description: FaultCode names a kind of fault. Each vendor
+                                may have codes of its own.
+                              type: string
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          message:
+                            description: Message says what the fault was, or why a
+                              check was not made.
+                            type: string
+                          outcome:
+                            description: RepairOutcome is how a fault, a repair or
+                              a check has ended.
+                            enum:
+                            - Repaired
+                            - Passed
+                            - Unchecked
+                            - Cleared
+                            - Replaced
+                            - Ended
+                            type: string
+                          remedy:
+                            description: Remedy is the strongest one that Riser took.
+                            enum:
+                            - None
+                            - Reset
+                            - Reboot
+                            - Replace
+                            type: string
+                          since:
+                            format: date-time
+                            type: string
+                          until:
+                            format: date-time
+                            type: string
+                        required:
+                        - cause
+                        - outcome
+                        - since
+                        - until
+                        type: object
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    policies:
+                      description: Policies are those that have the device in a pool,
+                        or last did.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    serial:
+                      description: Serial is the number that is printed on the board,
+                        if the driver has told it.
+                      type: string
+                  required:
+                  - device
+                  type: object
+                maxItems: 64
                 type: array
                 x-kubernetes-list-type: atomic
               summary:

@@ -440,7 +440,7 @@ spec:
                   ignoredXIDs:
                     description: |-
                       IgnoredXIDs are the NVIDIA error codes that leave a GPU healthy. Omitted, they are those
-                      that an application causes and that need no reset.
+                      for which NVIDIA's catalogue asks nothing, or only a restart of the application.
                     items:
                       format: int32
                       maximum: 65535
@@ -449,6 +449,38 @@ spec:
                     maxItems: 256
                     type: array
                     x-kubernetes-list-type: atomic
+                  test:
+                    description: Test is a pod of the admin's own, which each check
+                      of a GPU ends with.
+                    properties:
+                      command:
+                        description: Command replaces the image's entry point.
+                        items:
+                          maxLength: 4096
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      image:
+                        description: Image is the container's image.
+                        maxLength: 512
+                        minLength: 1
+                        pattern: ^\S+$
+                        type: string
+                      timeout:
+                        default: 10m
+                        description: Timeout is how long the container may run. A
+                          test that takes longer has failed.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a time above zero in hours, minutes and
+                            seconds, such as 10m or 1h30m
+                          rule: self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$')
+                            && self.matches('[1-9]')
+                    required:
+                    - image
+                    type: object
                 type: object
               hostPaths:
                 description: |-
@@ -960,6 +992,50 @@ spec:
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
+              repair:
+                description: Repair says how far Riser may go to bring a faulty GPU
+                  back. Omitted, Riser resets a GPU once no pod holds it.
+                properties:
+                  drain:
+                    default: Wait
+                    description: Drain says whether a repair waits for the pods that
+                      hold the GPU, or evicts them.
+                    enum:
+                    - Evict
+                    - Wait
+                    - Manual
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be Wait or Evict; to start each repair by hand,
+                        set upTo: None'
+                      rule: self != 'Manual'
+                  maxFaulty:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: |-
+                      MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes: a count, or a percentage
+                      that is rounded down. It is never less than 3. Past it, no repair starts until an admin approves. Omitted, it is 20%.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count of nodes, or a percentage from 0% to
+                        100%
+                      rule: 'type(self) == int ? self >= 0 && self <= 2147483647 :
+                        self.matches(''^(100|[1-9]?[0-9])%$'')'
+                  upTo:
+                    default: Reset
+                    description: UpTo is the strongest remedy that Riser may use by
+                      itself. Reboot also drains the whole node.
+                    enum:
+                    - None
+                    - Reset
+                    - Reboot
+                    - Replace
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be None, Reset or Reboot
+                      rule: self != 'Replace'
+                type: object
               rollout:
                 default: {}
                 description: Rollout governs changes that disturb devices which are
@@ -1114,7 +1190,7 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden and ClaimsOnly.
+                  Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden, ClaimsOnly and RepairsHalted.
                   A policy that needs those objects also has DeviceClassesReady, AllowListReady or MachineConfigsReady.
                 items:
                   description: Condition contains details for one aspect of the current

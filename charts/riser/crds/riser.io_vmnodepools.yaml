@@ -66,6 +66,46 @@ spec:
             description: VMNodePoolSpec says how many VMs there are, and what each
               is.
             properties:
+              autoRepair:
+                description: AutoRepair replaces a VM whose Node has not joined, or
+                  is not Ready, for too long. It needs tenant.
+                properties:
+                  joinTimeout:
+                    default: 20m
+                    description: JoinTimeout is how long a running VM may be without
+                      a Node.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a time above zero in hours, minutes and seconds,
+                        such as 20m
+                      rule: self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$')
+                        && self.matches('[1-9]')
+                  maxUnhealthy:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 2
+                    description: |-
+                      MaxUnhealthy is a count of VMs, or a percentage that is rounded down but gives at least 1. While more
+                      are unhealthy, none is replaced, as the cause is probably shared.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count of VMs, or a percentage from 0% to
+                        100%
+                      rule: 'type(self) == int ? self >= 0 && self <= 1000 : self.matches(''^(100|[1-9]?[0-9])%$'')'
+                  notReadyTimeout:
+                    default: 8m
+                    description: NotReadyTimeout is how long a VM's Node may be not
+                      Ready.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a time above zero in hours, minutes and seconds,
+                        such as 8m
+                      rule: self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$')
+                        && self.matches('[1-9]')
+                type: object
               bootstrap:
                 description: Bootstrap is the data with which a VM joins its cluster.
                 properties:
@@ -286,6 +326,10 @@ spec:
             required:
             - rootVolume
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .autoRepair
+              message: needs tenant, through which Riser watches the VMs' Nodes
+              rule: '!has(self.autoRepair) || has(self.tenant)'
           status:
             default:
               observedGeneration: -1

@@ -40,12 +40,9 @@ func (c Config) wantsDriver(vendor v1alpha1.Vendor) bool {
 func (c Config) goalFor(vendor v1alpha1.Vendor, allowed string) device.HostGoal {
 	goal, changing := device.HostGoal{HostPaths: v1alpha1.DefaultHostPaths()}, false
 	if c.Spec != nil {
-		goal = device.HostGoal{Use: device.UseClean, SealedEtc: c.Spec.OpenShift != nil, HostPaths: c.Spec.HostPaths()}
+		goal = device.HostGoal{Use: device.UseClean, SealedEtc: c.Spec.OpenShift != nil, HostPaths: c.Spec.HostPaths(), Health: c.Spec.Health()}
 		if c.Serving[vendor] {
 			goal.Use = device.UseServe
-		}
-		if i := slices.IndexFunc(c.Spec.Policies, func(policy v1alpha1.AssignedPolicy) bool { return policy.Health != nil }); i >= 0 {
-			goal.Health = *c.Spec.Policies[i].Health
 		}
 		// A driver that was retained is no longer the operator's to vouch for.
 		installation := c.Spec.Installation(vendor)
