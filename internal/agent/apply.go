@@ -26,6 +26,10 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 	}
 	switch session := r.session(step.Vendor); {
 	case session == nil:
+	case step.Action == device.ActionReset:
+		return session.Reset(ctx, step.WholeGPUs())
+	case step.Action == device.ActionCheck:
+		return session.Check(ctx, step.Function)
 	case step.Spec.DividesGPU():
 		return session.Apply(ctx, step)
 	case step.Action == device.ActionSwitchDriver:

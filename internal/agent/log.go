@@ -25,6 +25,7 @@ func logChanges(before, now v1alpha1.DeviceNodeStatus, interim bool) {
 	for _, fault := range faultsOnlyIn(now.Faults, before.Faults) {
 		slog.Warn("Fault raised", "device", fault.Device, "resource", fault.ResourceName, "code", fault.Code, "recovery", fault.Recovery, "message", fault.Message)
 	}
+	logRepairs(before.Repairs, now.Repairs)
 	switch was, is := cmp.Or(before.Change, &v1alpha1.Change{}), cmp.Or(now.Change, &v1alpha1.Change{}); {
 	case was.Hash == is.Hash && was.Phase == is.Phase:
 	case now.Change == nil:
@@ -37,6 +38,22 @@ func logChanges(before, now v1alpha1.DeviceNodeStatus, interim bool) {
 			return was.Vendor == driver.Vendor && was.Ready == driver.Ready && was.Version == driver.Version
 		}) {
 			slog.Info("Driver changed", "vendor", driver.Vendor, "version", driver.Version, "ready", driver.Ready, "message", driver.Message)
+		}
+	}
+}
+
+func logRepairs(before, now []v1alpha1.DeviceRepairs) {
+	last := map[string]*v1alpha1.CurrentRepair{}
+	for _, repairs := range before {
+		last[repairs.Device] = repairs.Current
+	}
+	for _, repairs := range now {
+		switch was, is := last[repairs.Device], repairs.Current; {
+		case is != nil && (was == nil || was.Phase != is.Phase || was.Attempt != is.Attempt):
+			slog.Info("Repair", "device", repairs.Device, "cause", is.Cause, "phase", is.Phase, "message", is.Message)
+		case is == nil && was != nil && len(repairs.History) > 0:
+			past := repairs.History[len(repairs.History)-1]
+			slog.Info("Repair ended", "device", repairs.Device, "outcome", past.Outcome, "remedy", past.Remedy)
 		}
 	}
 }

@@ -94,7 +94,7 @@ func (r *runner) blockedVendors() map[v1alpha1.Vendor]bool {
 	defer r.mu.Unlock()
 	blocked := map[v1alpha1.Vendor]bool{}
 	for b := range r.batches {
-		if b.overdue != nil && !b.overdue.Spec.DividesGPU() {
+		if b.overdue != nil && !b.overdue.Spec.DividesGPU() && b.overdue.Action != device.ActionCheck {
 			blocked[b.overdue.Vendor] = true
 		}
 	}
@@ -173,9 +173,9 @@ func (r *runner) attempt(ctx context.Context, b *batch, step device.Step) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	key, backoff := step.Key(), r.backoff
-	b.overdue, r.failures[key] = nil, plan.Attempt{}
+	b.overdue, r.failures[key] = nil, plan.Attempt{Done: err == nil}
 	if err != nil && !errors.Is(err, errHeld) {
-		r.failures[key] = plan.Attempt{Failure: err.Error(), NeedsReboot: errors.Is(err, device.ErrNeedsReboot)}
+		r.failures[key] = plan.Attempt{Failure: err.Error(), NeedsReboot: errors.Is(err, device.ErrNeedsReboot), CannotStart: errors.Is(err, device.ErrCannotStart)}
 	} else if err == nil && step.Action == device.ActionReboot {
 		backoff = r.reboots
 	}

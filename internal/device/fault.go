@@ -86,6 +86,11 @@ func (f Fault) OfLink() bool {
 	return f.OfPort() || f.Code == FaultPCIeErrors || f.Code == FaultPCIeWidth
 }
 
+// Unsteady reports whether the fault is of a link that has had errors, or has gone up and down.
+func (f Fault) Unsteady() bool {
+	return f.OfLink() && !f.Degraded && f.Code != FaultNoCarrier && f.Code != FaultPortDown
+}
+
 // FromDriver reports whether a vendor has reported the fault.
 func (f Fault) FromDriver() bool {
 	return !f.OfLink() && !slices.Contains([]v1alpha1.FaultCode{FaultUnresponsive, FaultOffBus, FaultQuarantined, FaultCheckFailed}, f.Code)

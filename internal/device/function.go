@@ -84,6 +84,8 @@ type Function struct {
 	// Faults are what the function's vendor reports, and LinkFaults what its PCI Express link and its port show.
 	// A faulty function may be changed, but not allocated.
 	Faults, LinkFaults []Fault
+	// Stale is true if GPU and Faults are from an earlier scan, because a step on some GPU has the driver.
+	Stale bool
 
 	// InUse says how the host itself depends on the function, such as "eth0 carries a route".
 	InUse string

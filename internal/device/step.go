@@ -156,7 +156,17 @@ func (s Step) phrase(device string) string {
 			return fmt.Sprintf("remove the %s that Riser installed", driver)
 		}
 		return fmt.Sprintf("install the %s of policy %s", driver, s.Policy)
+	case ActionReset:
+		if others := len(s.WholeGPUs()) - 1; others > 0 {
+			return fmt.Sprintf("reset %s and the %d other GPUs that its reset takes in", device, others)
+		}
+		return "reset " + device
+	case ActionCheck:
+		return "check " + device
 	case ActionReboot:
+		if IsAddress(s.Value) {
+			return "reboot to repair " + s.Value
+		}
 		return "reboot so that " + s.Value + " takes effect"
 	default:
 		return fmt.Sprintf("set %s %s to %s", s.Spec.Title, device, tally(s.Value))

@@ -3,6 +3,7 @@ package plan_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -146,8 +147,12 @@ func (n *node) run(batch []device.Step) {
 		} else if step.Action == device.ActionReboot {
 			require.NoError(n.t, n.Reboot())
 		} else if err := n.apply(step); err != nil {
-			n.in.Attempts[step.Key()] = plan.Attempt{Failure: err.Error(), BackingOff: true}
+			n.in.Attempts[step.Key()] = plan.Attempt{
+				Failure: err.Error(), BackingOff: true, CannotStart: errors.Is(err, device.ErrCannotStart), NeedsReboot: step.ForRepair() && errors.Is(err, device.ErrNeedsReboot),
+			}
 			holdup.Add(step)
+		} else {
+			n.in.Attempts[step.Key()] = plan.Attempt{Done: true}
 		}
 	}
 }
@@ -156,6 +161,10 @@ func (n *node) apply(step device.Step) error {
 	switch {
 	case step.Action == device.ActionSwitchDriver:
 		return gpufamily.Allow(n.Files(), v1alpha1.Vendor(step.Device()), step.Value)
+	case step.Action == device.ActionReset:
+		return n.scanner.Session(step.Vendor).Reset(context.Background(), step.WholeGPUs())
+	case step.Action == device.ActionCheck:
+		return n.scanner.Session(step.Vendor).Check(context.Background(), step.Function)
 	case step.Spec.DividesGPU():
 		return n.scanner.Session(step.Vendor).Apply(context.Background(), step)
 	default:

@@ -18,6 +18,7 @@ import (
 	"riser.io/riser/internal/plan/model"
 	"riser.io/riser/internal/plan/progress"
 	"riser.io/riser/internal/plan/reboot"
+	"riser.io/riser/internal/plan/repair"
 	"riser.io/riser/internal/plan/restore"
 	"riser.io/riser/internal/plan/rollout"
 	"riser.io/riser/internal/plan/safety"
@@ -42,8 +43,10 @@ func Make(in Input) *Plan {
 }
 
 func runStages(in Input) *results {
+	drivers := driver.States(in)
+	in.State = repair.Track(in, drivers, health.Assess(in).Observed)
 	report := health.Assess(in)
-	n := model.NewNode(in, driver.States(in), report)
+	n := model.NewNode(in, drivers, report)
 
 	wanted, matching := match.Layout(n)
 	diffs, diffing := diff.Cards(n, wanted)
@@ -53,18 +56,22 @@ func runStages(in Input) *results {
 	if restart.Step != nil { // Riser reboots the node itself.
 		matching.Problems = slices.DeleteFunc(matching.Problems, func(p v1alpha1.Problem) bool { return p.Reason == v1alpha1.ReasonRebootRequired })
 	}
-	decision := rollout.Decide(n, wanted, verdicts, restart)
-	work, scheduling := schedule.Steps(n, wanted, verdicts, restart, decision)
+	repairs, repairing := repair.Consider(n, wanted, diffs)
+	decision := rollout.Decide(n, wanted, verdicts, restart, repairs)
+	work, scheduling := schedule.Steps(n, wanted, verdicts, restart, repairs, decision)
 	faults := report.Records(n, wanted)
-	offering, advertising := advertise.Pools(n, wanted, work, faults)
+	offering, advertising := advertise.Pools(n, wanted, repairs, work, faults)
 	originals, restoring := restore.Record(n, work)
-	found := model.Merged(matching, diffing, verifying, checking, scheduling, advertising, restoring)
-	current, tracking := progress.Current(n, wanted, decision, work, offering, found)
+	devices, shownRepairs := repair.Record(repairs, work)
+	found := model.Merged(matching, diffing, verifying, checking, repairing, scheduling, advertising, restoring)
+	current, tracking := progress.Current(n, wanted, decision, repairs, work, offering, found)
 
 	return &results{
 		node: n, wanted: wanted, decision: decision, work: work, offering: offering, found: model.Merged(found, tracking),
-		current: current, queued: progress.Queued(n, wanted, decision, restart),
-		state: State{Originals: originals, Drivers: restore.Drivers(n, work), Quarantines: report.Quarantines, Offers: offering.Offers, Faults: faults},
+		repairs: repairs, shownRepairs: shownRepairs, current: current, queued: progress.Queued(n, wanted, decision, restart, repairs),
+		state: State{
+			Originals: originals, Drivers: restore.Drivers(n, work), Quarantines: report.Quarantines, Offers: offering.Offers, Faults: faults, Devices: devices,
+		},
 	}
 }
 

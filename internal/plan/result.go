@@ -33,6 +33,8 @@ type (
 	Fault = model.Fault
 	// Quarantine is a name under which an admin took a device out of service.
 	Quarantine = model.Quarantine
+	// DeviceRecord is what the journal holds of one device's repairs.
+	DeviceRecord = model.DeviceRecord
 	// Operation is work that needs a slot.
 	Operation = model.Operation
 	// Pool is one resource name on one node.
@@ -54,6 +56,8 @@ type Plan struct {
 	Warnings []string
 	// Faults say which units are unhealthy.
 	Faults []v1alpha1.DeviceFault
+	// Repairs say how each device's repair stands, and what its history is.
+	Repairs []v1alpha1.DeviceRepairs
 	// Labels are what the Node should carry.
 	Labels map[string]string
 
@@ -83,6 +87,8 @@ type results struct {
 	decision        model.Decision
 	work            *model.Schedule
 	offering        *model.Offering
+	repairs         *model.Repairs
+	shownRepairs    []v1alpha1.DeviceRepairs
 	current, queued []progress.Reported
 	// state lacks the divisions and the operations.
 	state State
@@ -94,6 +100,7 @@ func (r *results) plan(assigned []v1alpha1.AssignedPolicy) *Plan {
 	p := &Plan{
 		Partial: r.found.Partial, Poll: r.found.Poll || len(r.queued) > 0, Overrides: r.wanted.Overrides, Batches: r.work.Batches,
 		Pools: r.offering.Pools, Faults: r.offering.Faults, Labels: r.offering.Labels, NewVFIOUnits: r.offering.NewVFIOUnits, State: r.state,
+		Repairs: r.shownRepairs,
 	}
 	p.State.Divisions = map[string]device.Division{}
 	for _, c := range r.work.Cards {
@@ -106,6 +113,14 @@ func (r *results) plan(assigned []v1alpha1.AssignedPolicy) *Plan {
 	}
 	if step := r.work.Reboot.Step; step != nil {
 		p.Steps = append(p.Steps, *step)
+	}
+	for _, job := range r.repairs.Jobs {
+		if job.Step != nil {
+			p.Active = append(p.Active, *job.Step)
+		}
+		if job.Step != nil && !job.Checking() {
+			p.Steps = append(p.Steps, *job.Step)
+		}
 	}
 	for i, reported := range slices.Concat(r.current, r.queued) {
 		if i == 0 {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 
@@ -26,7 +27,7 @@ const (
 
 // version goes up whenever an older agent would misread, or drop, something that is stored.
 // migrate.go reads the earlier versions.
-const version = 2
+const version = 3
 
 // Journal is the agent's durable state.
 type Journal struct {
@@ -93,7 +94,8 @@ func (j *Journal) write(root host.Files, path string) error {
 
 func (j *Journal) empty() bool {
 	s, hasPolicies := j.State, j.Spec != nil && len(j.Spec.Policies) > 0
-	return !hasPolicies && len(s.Originals)+len(s.Drivers)+len(s.Offers)+len(s.Quarantines)+len(s.Operations) == 0
+	faulty := slices.ContainsFunc(slices.Collect(maps.Values(s.Devices)), func(record plan.DeviceRecord) bool { return len(record.Faults()) > 0 })
+	return !hasPolicies && !faulty && len(s.Originals)+len(s.Drivers)+len(s.Offers)+len(s.Quarantines)+len(s.Operations) == 0
 }
 
 func remove(root host.Files, file string) error {

@@ -73,9 +73,9 @@ func state(f *device.Function, stored plan.State) v1alpha1.DeviceState {
 	if f.GPU != nil {
 		s.GPU = &f.GPU.GPUStatus
 	}
-	for _, fault := range f.Faults {
+	for _, fault := range slices.Concat(f.Faults, f.LinkFaults, stored.Devices[f.Address].Faults()) {
 		clears := func(record plan.Fault) bool { return record.Cleared && fault.Continues(record.Fault) }
-		if !slices.ContainsFunc(stored.Faults[f.Address], clears) {
+		if !fault.Degraded && !fault.OfPort() && !slices.ContainsFunc(stored.Faults[f.Address], clears) {
 			s.Unhealthy = cmp.Or(s.Unhealthy, fault.String())
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/plan"
+	"riser.io/riser/internal/plan/model"
 )
 
 // Input returns the inventory and planner state that a status describes. Usage is left to the
@@ -31,6 +32,7 @@ func Input(status *v1alpha1.DeviceNodeStatus, vendors device.Vendors) plan.Input
 	for _, q := range status.Quarantined {
 		in.State.Quarantines[q.Name] = plan.Quarantine{Device: q.Device, Unmatched: q.Unmatched}
 	}
+	in.State.Devices = recordsOf(status)
 	for _, dev := range status.Devices {
 		f := &device.Function{
 			Address: dev.Address, Kind: dev.Kind, Class: dev.Class, Vendor: dev.Vendor,
@@ -61,6 +63,28 @@ func Input(status *v1alpha1.DeviceNodeStatus, vendors device.Vendors) plan.Input
 		in.Inventory.Devices = append(in.Inventory.Devices, f)
 	}
 	return in
+}
+
+// recordsOf returns the repairs that have a remedy ahead, which an edit of a policy may start.
+func recordsOf(status *v1alpha1.DeviceNodeStatus) map[string]plan.DeviceRecord {
+	records := map[string]plan.DeviceRecord{}
+	for _, repairs := range status.Repairs {
+		current := repairs.Current
+		if current == nil || current.Remedy == "" {
+			continue
+		}
+		record := plan.DeviceRecord{Serial: repairs.Serial, History: repairs.History, Repair: &model.Repair{
+			Cause: current.Cause, Since: current.Since.Time, Remedy: current.Remedy,
+			Attempt: model.Try{Name: current.Attempt, Stage: model.StageRemedy, BootID: status.Agent.BootID},
+		}}
+		for _, fault := range status.Faults {
+			if fault.Device == repairs.Device && fault.ResourceName != "" && len(repairs.Policies) > 0 {
+				record.Pools = []model.PoolName{{Policy: repairs.Policies[0], Resource: fault.ResourceName}}
+			}
+		}
+		records[repairs.Device] = record
+	}
+	return records
 }
 
 func unfold(in *plan.Input, pf *device.Function, run v1alpha1.VFRange) {

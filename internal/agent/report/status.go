@@ -22,6 +22,7 @@ func Status(inv *device.Inventory, p *plan.Plan, own ...v1alpha1.Problem) v1alph
 
 	status.Warnings = p.Warnings[:min(len(p.Warnings), v1alpha1.MaxProblems)]
 	status.Faults = p.Faults[:min(len(p.Faults), v1alpha1.MaxProblems)]
+	status.Repairs = p.Repairs[:min(len(p.Repairs), v1alpha1.MaxRepairs)]
 
 	status.Quarantined = quarantines(p.State)
 
@@ -62,7 +63,7 @@ func count(pool plan.Pool, faults []v1alpha1.DeviceFault) v1alpha1.PoolStatus {
 			status.Unhealthy++
 		}
 	}
-	if i := slices.IndexFunc(faults, func(f v1alpha1.DeviceFault) bool { return f.ResourceName == pool.ResourceName }); i >= 0 {
+	if i := slices.IndexFunc(faults, func(f v1alpha1.DeviceFault) bool { return f.ResourceName == pool.ResourceName && !f.Degraded }); i >= 0 {
 		status.Message = faults[i].Device + " is unhealthy: " + faults[i].Message
 	}
 	return status

@@ -64,6 +64,8 @@ type Step struct {
 
 // planNode previews a node that has the present spec, and is to get the input's.
 func planNode(name string, in plan.Input, present v1alpha1.DeviceNodeSpec, policies fleet.Policies) *Node {
+	in.Spec.AllowedRepairs = attempts(in.State)
+	present.AllowedRepairs = in.Spec.AllowedRepairs
 	baseline := in
 	baseline.Spec = present
 	baseline.Spec.Drivers, in.Spec.Drivers = prepared(baseline), prepared(in)
@@ -120,6 +122,14 @@ func prepared(in plan.Input) []v1alpha1.DriverInstallation {
 		installations = append(installations, installation)
 	}
 	return installations
+}
+
+// attempts returns the repairs that are ahead of a node. A preview takes them to be allowed, and so names the pods that they could evict.
+func attempts(state plan.State) (names []string) {
+	for _, record := range state.Devices {
+		names = append(names, record.Repair.Attempt.Name)
+	}
+	return names
 }
 
 // keptDrivers names each driver of the host's own that stays in place of a policy's.

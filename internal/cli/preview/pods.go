@@ -45,6 +45,14 @@ func (n *Node) cannotSee(offer plan.Offer) bool {
 func (n *Node) changesFor(pod *corev1.Pod) []v1alpha1.Change {
 	planned, holder := changesOf(n.Plan), v1alpha1.Holder{Namespace: pod.Namespace, Pod: pod.Name}
 	changes := slices.Clone(planned)
+	if i := slices.IndexFunc(n.Plan.Steps, reboots); i >= 0 && !slices.ContainsFunc(planned, func(change v1alpha1.Change) bool { return change.Reboot }) {
+		// A repair asks for its reboot only once the holders have finished.
+		waited := v1alpha1.Change{Policies: []string{n.Plan.Steps[i].Policy}, Drain: v1alpha1.DrainWait, Reboot: true}
+		if slices.ContainsFunc(slices.Collect(maps.Values(n.input.State.Offers)), func(offer plan.Offer) bool { return mayHold(pod, offer.Assignment) }) {
+			waited.Holders = []v1alpha1.Holder{holder}
+		}
+		changes = append(changes, waited)
+	}
 	for _, offer := range n.input.State.Offers {
 		policy, _ := fleet.Assigned(n.input.Spec, offer.Assignment.Policy)
 		maySplit := n.hasEarlierWork && slices.ContainsFunc(planned, func(change v1alpha1.Change) bool {
@@ -65,13 +73,15 @@ func (r Report) AddPod(pod *corev1.Pod) bool {
 		return false
 	}
 	node := r.Nodes[i]
-	reboots := slices.ContainsFunc(changesOf(node.Plan), func(change v1alpha1.Change) bool { return change.Reboot })
+	drains := slices.ContainsFunc(node.Plan.Steps, reboots)
 	holds := slices.ContainsFunc(slices.Collect(maps.Values(node.input.State.Offers)), func(offer plan.Offer) bool { return mayHold(pod, offer.Assignment) })
-	if reboots || holds {
+	if drains || holds {
 		node.pods = append(node.pods, pod.DeepCopy())
 	}
-	return reboots || holds
+	return drains || holds
 }
+
+func reboots(step device.Step) bool { return step.Action == device.ActionReboot }
 
 // mayHold reports whether a pod asks for units of the kind that an assignment describes. The API does not
 // say which units a pod has, so the pod counts as the holder of them all.

@@ -117,7 +117,7 @@ func (s *Scanner) addVendor(ctx context.Context, inv *device.Inventory, vendor d
 	}
 	inv.Drivers, inv.Awaited = append(inv.Drivers, found.Driver), append(inv.Awaited, found.Awaited...)
 	for _, f := range gpus {
-		if f.Faults = found.Faults[f.Address]; found.GPUs[f.Address] == nil || !f.OnHostDriver() {
+		if f.Faults, f.Stale = found.Faults[f.Address], found.Stale; found.GPUs[f.Address] == nil || !f.OnHostDriver() {
 			continue
 		}
 		if !answered {

@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -14,8 +14,8 @@ import (
 )
 
 // Pools returns what the node offers. faults are the records that the health stage keeps.
-func Pools(n *model.Node, w *model.Wanted, s *model.Schedule, faults map[string][]model.Fault) (*model.Offering, model.Findings) {
-	a := advertiser{node: n, wanted: w, schedule: s, out: &model.Offering{
+func Pools(n *model.Node, w *model.Wanted, repairs *model.Repairs, s *model.Schedule, faults map[string][]model.Fault) (*model.Offering, model.Findings) {
+	a := advertiser{node: n, wanted: w, repairs: repairs, schedule: s, faulted: sets.New[string](), out: &model.Offering{
 		Offers: map[string]model.Offer{}, Labels: map[string]string{},
 		Predicted: map[string][]device.PoolAssignment{}, Served: map[string]int{}, Awaited: map[*model.Card][]v1alpha1.Holder{},
 	}}
@@ -36,12 +36,8 @@ func Pools(n *model.Node, w *model.Wanted, s *model.Schedule, faults map[string]
 		a.count(c)
 		a.describe(c)
 	}
-	for _, address := range slices.Sorted(maps.Keys(faults)) {
-		if fault := faults[address][0]; fault.VanishedFrom != "" {
-			a.pool(fault.VanishedFrom).Lost++
-			a.reportFaults(&device.Function{Address: address}, fault.VanishedFrom, fault.Fault)
-		}
-	}
+	a.reportOtherFaults(faults)
+	a.offerForTests()
 	a.retireOffers()
 	a.labelGPUs()
 	// A pool that has just been withdrawn is listed for what it had, and leaves with the next plan.
@@ -52,9 +48,12 @@ func Pools(n *model.Node, w *model.Wanted, s *model.Schedule, faults map[string]
 type advertiser struct {
 	node     *model.Node
 	wanted   *model.Wanted
+	repairs  *model.Repairs
 	schedule *model.Schedule
-	out      *model.Offering
-	found    model.Findings
+	// faulted has the address of each device of which a fault is reported.
+	faulted sets.Set[string]
+	out     *model.Offering
+	found   model.Findings
 }
 
 // pool returns the pool with a name, which it adds if need be. The pointer is good until the next call.
@@ -78,17 +77,4 @@ func withSorted(list []string, value string) []string {
 		return slices.Insert(list, i, value)
 	}
 	return list
-}
-
-// reportFaults lists each fault once for a card and a pool.
-func (a *advertiser) reportFaults(f *device.Function, resource string, faults ...device.Fault) {
-	for _, fault := range faults {
-		reported := v1alpha1.DeviceFault{
-			Device: f.Whole().String(), ResourceName: resource,
-			Code: fault.Code, Since: metav1.NewTime(fault.Since), Recovery: fault.Recovery, Message: fault.String() + ".",
-		}
-		if !slices.Contains(a.out.Faults, reported) {
-			a.out.Faults = append(a.out.Faults, reported)
-		}
-	}
 }

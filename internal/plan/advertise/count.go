@@ -59,6 +59,7 @@ func (a *advertiser) counts(c *model.CardSchedule, f *device.Function, to device
 		return a.missingGPU(c, f, to.Policy, to.Resource)
 	}
 	unit, err := a.unit(f, to)
+	a.reportFaults(f, to.Resource, a.node.Health.Degradations(f)...)
 	switch _, offered := a.out.Offers[f.Address]; {
 	case f.ReadError != "" && !offered:
 		if len(c.Running) == 0 {
@@ -76,7 +77,7 @@ func (a *advertiser) counts(c *model.CardSchedule, f *device.Function, to device
 
 // missingGPU says why a GPU's driver does not show it, and reports whether that is likely to pass.
 func (a *advertiser) missingGPU(c *model.CardSchedule, f *device.Function, policy, resource string) (likely bool) {
-	if len(f.Faults) > 0 { // Clearing its faults does not bring such a GPU back.
+	if slices.ContainsFunc(f.Faults, func(fault device.Fault) bool { return !fault.Degraded }) { // Clearing its faults does not bring such a GPU back.
 		a.pool(resource).Lost++
 		a.reportFaults(f, resource, a.node.Health.DriverFaults(f)...)
 		return false

@@ -18,7 +18,8 @@ func (a *advertiser) offer(c *model.CardSchedule) {
 		to := c.Path.Assignments[f.Ref()]
 		// A GPU's VF may vanish while the driver that made it is coming or going.
 		mayVanish := f.Parent != nil && a.node.DriverOf(f).State == model.DriverSwitching
-		if !f.Predicted && !unsettled.Has(f.Ref()) && !a.schedule.Withdrawn.Has(f.Ref()) && usable(f, to) && !mayVanish && a.free(c, f, to) {
+		takenOut := a.schedule.Withdrawn.Has(f.Ref()) || a.schedule.Suspended.Has(f.Ref())
+		if !f.Predicted && !unsettled.Has(f.Ref()) && !takenOut && usable(f, to) && !mayVanish && a.free(c, f, to) {
 			a.serve(c, f, to)
 		}
 	}
@@ -143,6 +144,9 @@ func (a *advertiser) unit(f *device.Function, to device.PoolAssignment) (device.
 	if faults := a.faults(f, to); len(faults) > 0 {
 		unit.Unhealthy = faults[0].String()
 	}
+	if degradations := a.node.Health.Degradations(f); len(degradations) > 0 {
+		unit.Degraded = degradations[0].String()
+	}
 	if f.GPU != nil {
 		unit.Hardware.MemoryMiB, unit.Hardware.Product = f.GPU.MemoryMiB, cmp.Or(f.Product, f.GPU.Name)
 	}
@@ -197,7 +201,7 @@ func (a *advertiser) retireOffers() {
 	}
 }
 
-// returning reports whether a unit is off offer only because of a reboot, or of its driver's absence.
+// returning reports whether a unit is off offer only because of a reboot, a repair, or its driver's absence.
 func (a *advertiser) returning(offer model.Offer) bool {
 	n, dev := a.node, a.node.ByAddress[offer.Ref.Device()]
 	if !n.IsInForce(offer) || dev == nil {
@@ -208,5 +212,9 @@ func (a *advertiser) returning(offer model.Offer) bool {
 		givenUp := c.FollowsWanted() && slices.ContainsFunc(c.Losses, func(loss model.Loss) bool { return loss.Ref == offer.Ref })
 		return !givenUp && !a.schedule.Withdrawn.Has(dev.Ref())
 	}
-	return n.AwaitsRebuild(offer) && c.Path.Assignments[offer.Ref] == offer.Assignment
+	repairing := a.schedule.Suspended.Has(offer.Ref) || offer.Vendor != "" && a.schedule.Suspended.Has(dev.Ref())
+	if hidden := offer.Vendor != "" && dev.GPU == nil; repairing && hidden {
+		return true
+	}
+	return (repairing || n.AwaitsRebuild(offer)) && c.Path.Assignments[offer.Ref] == offer.Assignment
 }

@@ -35,7 +35,7 @@ func (r *Report) Records(n *model.Node, w *model.Wanted) map[string][]model.Faul
 		}
 	}
 	// A GPU that was on offer and is gone from the PCI bus counts against its pool. That ends when the
-	// GPU is back or cleared, when its pool goes, or with a reboot.
+	// GPU is back or cleared, or when its pool goes.
 	for address, resource := range lastPools(n) {
 		gone := &device.Function{Address: address}
 		wanted := slices.ContainsFunc(w.Entries, func(e *model.Entry) bool { return e.ResourceName == resource })
@@ -48,9 +48,14 @@ func (r *Report) Records(n *model.Node, w *model.Wanted) map[string][]model.Faul
 	return records
 }
 
-// lastPools returns, by address, the pool that each GPU was last offered in during this boot.
+// lastPools returns, by address, the pool that each GPU was last offered in during this boot, or had when it failed.
 func lastPools(n *model.Node) map[string]string {
 	pools := map[string]string{}
+	for address, record := range n.State.Devices {
+		if len(record.Faults()) > 0 && len(record.Pools) > 0 {
+			pools[address] = record.Pools[0].Resource
+		}
+	}
 	for _, key := range slices.Sorted(maps.Keys(n.State.Offers)) {
 		if offer := n.State.Offers[key]; offer.Vendor != "" && !offer.Withdrawn && offer.BootID == n.Inventory.BootID {
 			pools[offer.Ref.Device()] = offer.Assignment.Resource
@@ -75,26 +80,19 @@ func (r *Report) record(f *device.Function, fault device.Fault) model.Fault {
 	}
 	fault.Since = cmp.Or(fault.Since, before.Since, r.in.Now)
 	wasCleared := before.Cleared && before.BootID == boot
-	clearing := fault.FromDriver() && slices.ContainsFunc(f.WithParts(), func(part *device.Function) bool { return listed(r.in.Spec.Cleared, part) })
+	clearing := fault.FromDriver() && slices.ContainsFunc(r.in.Spec.Cleared, f.OrPartIsNamed)
 	return model.Fault{Fault: fault, BootID: boot, Cleared: wasCleared || clearing}
 }
 
 // listed reports whether an admin's list names f, by address or by ID.
-func listed(names []string, f *device.Function) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return isNamed(f, name) })
-}
-
-func isNamed(f *device.Function, name string) bool {
-	byID := f.GPU != nil && name == f.GPU.ID
-	return byID || device.NormalAddress(name) == f.Address
-}
+func listed(names []string, f *device.Function) bool { return slices.ContainsFunc(names, f.IsNamed) }
 
 // ownFaults returns the faults of f itself, cleared or not, but for a missing carrier.
 func (r *Report) ownFaults(f *device.Function) (faults []device.Fault) {
-	if i := slices.IndexFunc(r.quarantined, func(name string) bool { return isNamed(f, name) }); i >= 0 {
+	if i := slices.IndexFunc(r.quarantined, f.IsNamed); i >= 0 {
 		faults = append(faults, device.Fault{Code: device.FaultQuarantined, Detail: r.quarantined[i], Recovery: v1alpha1.RecoveryNone})
 	}
-	faults = append(faults, f.Faults...)
+	faults = slices.Concat(faults, f.Faults, f.LinkFaults)
 	if f.ReadError != "" && !f.IsSlice() { // A slice's read error is its GPU's.
 		faults = append(faults, device.Fault{Code: device.FaultUnresponsive, Detail: f.ReadError, Recovery: v1alpha1.RecoveryNone})
 	}
@@ -115,30 +113,49 @@ func carrierFault(port *device.Function) []device.Fault {
 	return []device.Fault{{Code: code, Detail: port.Net.Interfaces[0], Recovery: v1alpha1.RecoveryNone}}
 }
 
-// Faults implements model.Health.
-func (r *Report) Faults(f *device.Function) (faults []device.Fault) {
+// Observed returns the faults that f itself shows now, but for those that are cleared.
+func (r *Report) Observed(f *device.Function) (faults []device.Fault) {
 	for _, fault := range r.ownFaults(f) {
 		if record := r.record(f, fault); !record.Cleared {
 			faults = append(faults, record.Fault)
 		}
 	}
+	return faults
+}
+
+// all returns what f shows, what its repair has kept, and the same of its card.
+func (r *Report) all(f *device.Function) []device.Fault {
+	faults := r.Observed(f)
+	for _, kept := range r.in.State.Devices[f.Address].Faults() {
+		if !slices.ContainsFunc(faults, func(shown device.Fault) bool { return shown.Code == kept.Code && shown.Number == kept.Number }) {
+			faults = append(faults, kept)
+		}
+	}
 	// A VF that can be read keeps working while its card cannot be.
 	sharesCardsFaults := f.Parent != nil && f.Parent.ReadError == ""
 	if sharesCardsFaults || f.IsSlice() {
-		faults = append(faults, r.Faults(f.Parent)...)
+		faults = append(faults, r.all(f.Parent)...)
 	}
 	return faults
 }
 
-// UnitFaults implements model.Health. A missing carrier counts unless the unit's pool ignores the link.
+// Faults implements model.Health.
+func (r *Report) Faults(f *device.Function) []device.Fault {
+	return slices.DeleteFunc(r.all(f), func(fault device.Fault) bool { return fault.Degraded })
+}
+
+// Degradations implements model.Health.
+func (r *Report) Degradations(f *device.Function) []device.Fault {
+	return slices.DeleteFunc(r.all(f), func(fault device.Fault) bool { return !fault.Degraded })
+}
+
+// UnitFaults implements model.Health. A port's faults count unless the unit's pool ignores the link.
 func (r *Report) UnitFaults(f *device.Function, to device.PoolAssignment) []device.Fault {
 	faults, port := r.Faults(f), cmp.Or(f.Parent, f)
 	for _, fault := range carrierFault(port) {
-		if !to.IgnoreLink {
-			faults = append(faults, r.record(port, fault).Fault)
-		}
+		faults = append(faults, r.record(port, fault).Fault)
 	}
-	return faults
+	return slices.DeleteFunc(faults, func(fault device.Fault) bool { return to.IgnoreLink && fault.OfPort() })
 }
 
 // DriverFaults implements model.Health.

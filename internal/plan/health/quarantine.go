@@ -18,7 +18,7 @@ func quarantines(in model.Input) (records map[string]model.Quarantine, inForce [
 	records = map[string]model.Quarantine{}
 	for _, name := range sets.List(sets.KeySet(in.State.Quarantines).Delete(in.Spec.Unquarantined...).Insert(in.Spec.Quarantined...)) {
 		address, effective, functions := in.State.Quarantines[name].Device, name, in.Inventory.Functions()
-		i := slices.IndexFunc(functions, func(f *device.Function) bool { return isNamed(f, name) })
+		i := slices.IndexFunc(functions, func(f *device.Function) bool { return f.IsNamed(name) })
 		_, faulty := in.State.Faults[device.NormalAddress(name)]
 		switch {
 		case i >= 0:

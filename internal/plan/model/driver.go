@@ -44,6 +44,9 @@ type Driver struct {
 // Changing reports whether the driver is to be replaced, or is coming or going.
 func (d Driver) Changing() bool { return d.State == DriverOutdated || d.State == DriverSwitching }
 
+// Identity is the same for as long as the node has the same driver, with the same settings.
+func (d Driver) Identity() string { return d.Version + "/" + d.Allowed }
+
 // Awaited says what the node waits for from the operator, which adds any cause from its own condition.
 func (d Driver) Awaited(doing string) v1alpha1.Problem {
 	reason := v1alpha1.ReasonDriverPending

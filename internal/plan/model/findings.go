@@ -82,6 +82,11 @@ func (f *Findings) Fail(c *Card) {
 	f.cardStates = append(f.cardStates, cardState{card: c, progress: Failed})
 }
 
+// Await notes that a card has work left which is nobody's problem.
+func (f *Findings) Await(c *Card) {
+	f.cardStates = append(f.cardStates, cardState{card: c, progress: Waiting})
+}
+
 // Merge adds another stage's findings.
 func (f *Findings) Merge(more Findings) {
 	f.Warnings = append(f.Warnings, more.Warnings...)

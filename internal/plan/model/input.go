@@ -60,16 +60,24 @@ type Holder struct {
 
 // Obstructs reports whether the holder stands in the way of a step.
 func (h Holder) Obstructs(step device.Step) bool {
-	blocksUnbind := step.Setting == device.SettingDriver && !h.Yields
-	return !h.Service || blocksUnbind
+	needsGPUClosed := step.Setting == device.SettingDriver || step.Action == device.ActionReset
+	return !h.Service || needsGPUClosed && !h.Yields
+}
+
+// Same reports whether both are one holder. A pod can be found by name through the kubelet, and by UID through an open file.
+func (h Holder) Same(other v1alpha1.Holder) bool {
+	return h.String() == other.String() || h.PodUID != "" && h.PodUID == other.PodUID
 }
 
 // Attempt is the outcome of an earlier try at a step.
 type Attempt struct {
-	// Failure says why the step failed, if it did.
+	// Done is true if the step succeeded, and Failure says why it failed, if it did.
+	Done    bool
 	Failure string
 	// NeedsReboot is true if that failure lasts until the node reboots.
 	NeedsReboot bool
+	// CannotStart is true if that failure says nothing about the device.
+	CannotStart bool
 	// BackingOff is true until it is time to try again.
 	BackingOff bool
 }

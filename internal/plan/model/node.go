@@ -31,6 +31,8 @@ type Health interface {
 	Faults(f *device.Function) []device.Fault
 	// UnitFaults adds those that count only in a pool.
 	UnitFaults(f *device.Function, to device.PoolAssignment) []device.Fault
+	// Degradations are the faults of f, or of its card, with which it still works. No other method returns them.
+	Degradations(f *device.Function) []device.Fault
 	// DriverFaults are those that the vendor's driver reports, whether or not an admin has cleared them.
 	DriverFaults(f *device.Function) []device.Fault
 }

@@ -26,6 +26,9 @@ type Operation struct {
 	Working []string `json:"working,omitempty"`
 	// Served are the pools that had units before the operation began.
 	Served []PoolName `json:"served,omitempty"`
+	// Device is the address of the GPU that a repair is for, and Attempt names the remedy. A repair has no Targets.
+	Device  string `json:"device,omitempty"`
+	Attempt string `json:"attempt,omitempty"`
 	// Held says why the operation looks like a mistake, if it does.
 	Held string `json:"held,omitempty"`
 
@@ -83,7 +86,7 @@ func ReasonFor(targets map[string]string) v1alpha1.ChangeReason {
 	return v1alpha1.ChangeForPools
 }
 
-// Reboots reports whether the operation includes a reboot.
+// Reboots reports whether the operation reboots the node for its IOMMU.
 func (o *Operation) Reboots() bool { return o.Reason == v1alpha1.ChangeForIOMMU }
 
 // Includes reports whether a card is one of the operation's own.

@@ -154,6 +154,9 @@ type Schedule struct {
 	Batches      [][]device.Step
 	// Withdrawn are the functions that a step which is under way, or due, takes off offer.
 	Withdrawn sets.Set[device.Ref]
+	// Repairs are the jobs that go on. Suspended are the functions that those take off offer, and that are to come back as they were.
+	Repairs   []*RepairJob
+	Suspended sets.Set[device.Ref]
 }
 
 // BringsDriverForVMs reports whether a driver is to be replaced by one under which containers cannot use the GPUs.

@@ -23,6 +23,8 @@ type State struct {
 	Offers map[string]Offer `json:"offers,omitempty"`
 	// Faults are by address.
 	Faults map[string][]Fault `json:"deviceFaults,omitempty"`
+	// Devices has the repairs and their history, by address.
+	Devices map[string]DeviceRecord `json:"devices,omitempty"`
 	// Operations start with the one that has begun, if any has. The others wait for slots.
 	Operations []Operation `json:"operations,omitempty"`
 }
@@ -121,7 +123,7 @@ func (s State) Recall(inv *device.Inventory) {
 	}
 }
 
-// FaultsByBoot returns the vendors' faults in the form that a scan takes them.
+// FaultsByBoot returns the vendors' and the links' faults in the form that a scan takes them.
 func (s State) FaultsByBoot() map[string]map[string][]device.Fault {
 	byBoot := map[string]map[string][]device.Fault{}
 	for address, faults := range s.Faults {
@@ -129,7 +131,7 @@ func (s State) FaultsByBoot() map[string]map[string][]device.Fault {
 			if byBoot[fault.BootID] == nil {
 				byBoot[fault.BootID] = map[string][]device.Fault{}
 			}
-			if fault.FromDriver() {
+			if fault.FromDriver() || fault.OfLink() && fault.Code != device.FaultNoCarrier && fault.Code != device.FaultPortDown {
 				byBoot[fault.BootID][address] = append(byBoot[fault.BootID][address], fault.Fault)
 			}
 		}

@@ -18,9 +18,12 @@ type Reported struct {
 
 // Current returns the operation under way, unless it is done or the spec exceeds its grant.
 // before is what the earlier stages found.
-func Current(n *model.Node, w *model.Wanted, d model.Decision, s *model.Schedule, o *model.Offering, before model.Findings) ([]Reported, model.Findings) {
+func Current(n *model.Node, w *model.Wanted, d model.Decision, repairs *model.Repairs, s *model.Schedule, o *model.Offering, before model.Findings) ([]Reported, model.Findings) {
 	if d.Operation == nil || d.ExceedsGrant {
 		return nil, model.Findings{}
+	}
+	if d.Operation.Reason == v1alpha1.ChangeForRepair {
+		return currentRepair(n, d, repairs, s)
 	}
 	t := tracker{node: n, wanted: w, schedule: s, offering: o, before: before, op: new(*d.Operation)}
 	t.recordExpectations()
@@ -49,7 +52,7 @@ func Current(n *model.Node, w *model.Wanted, d model.Decision, s *model.Schedule
 }
 
 // Queued returns the operations that have not begun.
-func Queued(n *model.Node, w *model.Wanted, d model.Decision, reboot model.Reboot) (all []Reported) {
+func Queued(n *model.Node, w *model.Wanted, d model.Decision, reboot model.Reboot, repairs *model.Repairs) (all []Reported) {
 	for _, queued := range d.Queue {
 		var now remainder
 		if queued.Reboot {
@@ -66,6 +69,9 @@ func Queued(n *model.Node, w *model.Wanted, d model.Decision, reboot model.Reboo
 			}
 		}
 		change := describe(n, w, &queued.Operation, now)
+		if queued.Reason == v1alpha1.ChangeForRepair {
+			change = describeRepair(n, &queued.Operation, repairs.Job(queued.Device))
+		}
 		change.Phase, change.Intact = v1alpha1.ChangeWaiting, true
 		if queued.TakesOver {
 			change.Replaces = d.Operation.Hash

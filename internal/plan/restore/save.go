@@ -29,6 +29,9 @@ func (r *recorder) saveFor(c *model.CardSchedule) {
 			r.saveAtStart(step)
 		}
 	}
+	if len(c.Batch) > 0 && c.Batch[0].Action == device.ActionReset {
+		r.saveAtStart(c.Batch[0])
+	}
 }
 
 // saveBefore records what a step changes, and what it destroys on the way.
@@ -74,8 +77,8 @@ func (r *recorder) saveBefore(step device.Step) {
 // is still its maker's to change, and a VF may have the VLAN of its pod.
 func (r *recorder) saveAtStart(step device.Step) {
 	switch {
-	case step.OnDriver():
-		// A driver that comes or goes makes every GPU whole, also a GPU that someone else has divided.
+	case step.OnDriver(), step.Action == device.ActionReset:
+		// A reset, or a driver that comes or goes, makes every GPU whole, also a GPU that someone else has divided.
 		for _, gpu := range step.Affects {
 			for _, s := range r.node.Vendors.TraitsOf(gpu).Settings {
 				if gpu.Parent == nil && gpu.GPU != nil && gpu.GPU.Divided && !s.ForVMs {

@@ -15,9 +15,10 @@ import (
 )
 
 // Decide returns the operation that runs, and those that wait.
-func Decide(n *model.Node, w *model.Wanted, cards []*model.Verdict, reboot model.Reboot) model.Decision {
+func Decide(n *model.Node, w *model.Wanted, cards []*model.Verdict, reboot model.Reboot, repairs *model.Repairs) model.Decision {
 	d, asked := model.Decision{Operation: n.State.Begun()}, requests(n, cards, reboot)
 	switch {
+	case d.Operation != nil && d.Operation.Reason == v1alpha1.ChangeForRepair: // A repair's slot is good for nothing else.
 	case d.Operation != nil:
 		d, asked = extend(n, w, d.Operation, asked)
 	case n.Usage.Unknown != "":
@@ -26,6 +27,11 @@ func Decide(n *model.Node, w *model.Wanted, cards []*model.Verdict, reboot model
 			d.Queue = append(d.Queue, model.Queued{Operation: op})
 		}
 		return d
+	}
+	for _, job := range repairs.Jobs {
+		if job.Due() && job.NeedsSlot && !d.Operation.Covers(job) {
+			d.Queue = append(d.Queue, queueRepair(n, job))
+		}
 	}
 	for _, r := range grouped(asked) {
 		d.Queue = append(d.Queue, queue(n, r, nil))
@@ -121,6 +127,18 @@ func queue(n *model.Node, r *request, begun *model.Operation) model.Queued {
 	}
 	op.Reason = model.ReasonFor(op.Targets)
 	return model.Queued{Operation: op, Cards: r.cards, Reboot: r.reboots(), TakesOver: begun != nil}
+}
+
+// queueRepair returns the operation for a repair: the journalled one that covers it, or a new one.
+func queueRepair(n *model.Node, job *model.RepairJob) model.Queued {
+	op := model.Operation{Reason: v1alpha1.ChangeForRepair, Device: job.Address, Attempt: job.Attempt.Name, Policies: sets.List(job.Budgets)}
+	op.Hash = digest(n.Generation, op.Attempt, op.Policies)
+	for _, asked := range n.State.Operations {
+		if asked.Phase == "" && asked.Attempt == op.Attempt && slices.Equal(asked.Policies, op.Policies) {
+			op.Hash = asked.Hash
+		}
+	}
+	return model.Queued{Operation: op}
 }
 
 func workingGPUs(n *model.Node) (addresses []string) {

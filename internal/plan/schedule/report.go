@@ -13,7 +13,8 @@ import (
 
 // report says which of a card's steps have failed, and what the card is doing or waiting for.
 func (s *scheduler) report(c *model.CardSchedule) {
-	for _, step := range slices.Concat(c.Running, c.Active) {
+	running := slices.DeleteFunc(slices.Clone(c.Running), device.Step.ForRepair) // A repair has a status of its own.
+	for _, step := range slices.Concat(running, c.Active) {
 		// A step that has a holder is not tried again, so its last failure must not stop the drain.
 		if len(s.node.HoldersOf(c.Path.Layout, step)) == 0 && s.reportFailure(step) {
 			s.found.Fail(c.Card)
@@ -21,7 +22,7 @@ func (s *scheduler) report(c *model.CardSchedule) {
 	}
 	steps := c.Active
 	if len(steps) == 0 {
-		steps = c.Running
+		steps = running
 	}
 	reason := v1alpha1.ReasonConfiguring
 	switch {

@@ -11,8 +11,8 @@ import (
 )
 
 // Steps returns what the node does now.
-func Steps(n *model.Node, w *model.Wanted, cards []*model.Verdict, reboot model.Reboot, d model.Decision) (*model.Schedule, model.Findings) {
-	s := scheduler{node: n, wanted: w, decision: d, out: &model.Schedule{Reboot: reboot, Withdrawn: sets.New[device.Ref]()}}
+func Steps(n *model.Node, w *model.Wanted, cards []*model.Verdict, reboot model.Reboot, repairs *model.Repairs, d model.Decision) (*model.Schedule, model.Findings) {
+	s := scheduler{node: n, wanted: w, decision: d, out: &model.Schedule{Reboot: reboot, Withdrawn: sets.New[device.Ref](), Suspended: sets.New[device.Ref]()}}
 	for _, v := range cards {
 		c := &model.CardSchedule{Verdict: v, Path: &v.ToWanted, Active: v.Steps, AwaitsSlot: v.NeedsSlot && !d.Grants(v)}
 		if c.Gate != model.Open || c.AwaitsSlot {
@@ -20,14 +20,17 @@ func Steps(n *model.Node, w *model.Wanted, cards []*model.Verdict, reboot model.
 		}
 		s.out.Cards = append(s.out.Cards, c)
 	}
-	withdrawing := slices.Clone(n.Running)
+	s.admit(repairs)
+	withdrawing, resetting := slices.Clone(n.Running), s.startResets()
 	for _, c := range s.out.Cards {
 		s.report(c)
 		withdrawing = append(withdrawing, c.Active...)
-		if c.Batch = s.batch(c); len(c.Batch) > 0 {
-			s.out.Batches = append(s.out.Batches, c.Batch)
+		if batch := s.batch(c); len(batch) > 0 && !slices.Contains(resetting, c) {
+			c.Batch, s.out.Batches = batch, append(s.out.Batches, batch)
 		}
 	}
+	s.startChecks()
+	s.startRepairReboot()
 	if reboot.Step != nil {
 		s.out.RebootFailed = s.reportFailure(*reboot.Step)
 	}
