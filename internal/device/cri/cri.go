@@ -97,7 +97,9 @@ type config struct {
 	enabled CDISupport
 	// unset is the default runtime if no section names another.
 	unset DefaultRuntime
-	err   error
+	// hookDirs hold the definitions of OCI hooks.
+	hookDirs []string
+	err      error
 }
 
 // section is the part of one file that is about pods.

@@ -45,27 +45,45 @@ func aliases(r host.Reader, address string) (names []string) {
 	return names
 }
 
-// gpusExposed looks for a default runtime that is NVIDIA's, and obeys a container's own list of GPUs.
+// gpusExposed looks for a default runtime or a hook that is NVIDIA's, and obeys a container's own list of GPUs.
 func gpusExposed(r host.Reader) string {
+	const (
+		effect    = "so a pod that asks for no GPU gets all of them if it sets NVIDIA_VISIBLE_DEVICES=all, as CUDA images do"
+		otherCure = "Or set accept-nvidia-visible-devices-envvar-when-unprivileged = false in"
+	)
 	for _, runtime := range cri.DefaultRuntimes(r) {
 		byNameAlone := runtime.Program == "" && strings.HasPrefix(runtime.Name, "nvidia")
 		if !byNameAlone && !strings.HasPrefix(path.Base(runtime.Program), "nvidia-container-runtime") {
 			continue
 		}
-		// The GPU Operator's toolkit has its configuration beside its programs.
-		config := path.Dir(runtime.Program) + "/.config/nvidia-container-runtime/config.toml"
-		if !path.IsAbs(config) || !r.Exists(config) {
-			config = "/etc/nvidia-container-runtime/config.toml"
+		if config, obeys := obeysVariable(r, runtime.Program); obeys {
+			return fmt.Sprintf("%s makes NVIDIA's runtime the default, %s. "+
+				"Riser does not need that runtime: set %s to one that runs plain %s, and restart the container runtime. %s %s.",
+				runtime.File, effect, runtime.Setting, runtime.Usual, otherCure, config)
 		}
-		var toolkit struct {
-			ObeysVariable *bool `toml:"accept-nvidia-visible-devices-envvar-when-unprivileged"`
-		}
-		if cri.ReadTOML(r, config, &toolkit) == nil && toolkit.ObeysVariable != nil && !*toolkit.ObeysVariable {
+	}
+	for _, hook := range cri.Hooks(r) {
+		// The hook is nvidia-container-runtime-hook, which older toolkits call nvidia-container-toolkit.
+		if !strings.HasPrefix(path.Base(hook.Program), "nvidia-container-") {
 			continue
 		}
-		return fmt.Sprintf("%s makes NVIDIA's runtime the default, so a pod that asks for no GPU gets all of them if it sets NVIDIA_VISIBLE_DEVICES=all, as CUDA images do. "+
-			"Riser does not need that runtime: set %s to one that runs plain %s, and restart the container runtime. "+
-			"Or set accept-nvidia-visible-devices-envvar-when-unprivileged = false in %s.", runtime.File, runtime.Setting, runtime.Usual, config)
+		if config, obeys := obeysVariable(r, hook.Program); obeys {
+			return fmt.Sprintf("%s has CRI-O run NVIDIA's hook for every container, %s. Riser does not need that hook: delete the file. %s %s.",
+				hook.File, effect, otherCure, config)
+		}
 	}
 	return ""
+}
+
+// obeysVariable reports whether a program of NVIDIA's toolkit gives any container the GPUs that it lists, and which file decides that.
+func obeysVariable(r host.Reader, program string) (config string, obeys bool) {
+	// The GPU Operator's toolkit has its configuration beside its programs.
+	config = path.Dir(program) + "/.config/nvidia-container-runtime/config.toml"
+	if !path.IsAbs(config) || !r.Exists(config) {
+		config = "/etc/nvidia-container-runtime/config.toml"
+	}
+	var toolkit struct {
+		ObeysVariable *bool `toml:"accept-nvidia-visible-devices-envvar-when-unprivileged"`
+	}
+	return config, cri.ReadTOML(r, config, &toolkit) != nil || toolkit.ObeysVariable == nil || *toolkit.ObeysVariable
 }
