@@ -4,17 +4,22 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/utils/ptr"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/fleet"
 )
 
 const cniVersion = "1.0.0"
 
 // rdmaPlugin is the type of rdma-cni.
 const rdmaPlugin = "rdma"
+
+// maxDatagramMTU is the most that a new IPoIB interface takes.
+const maxDatagramMTU = 4092
 
 // plugin is the configuration of sriov-cni or ib-sriov-cni. Multus adds the device's ID.
 type plugin struct {
@@ -48,9 +53,9 @@ type chain struct {
 
 // Config returns spec.config of a network's NetworkAttachmentDefinition. On nodes whose RDMA mode is
 // exclusive, a pod can open its RDMA device only if a plugin has moved that into the pod's namespace.
-func Config(network *v1alpha1.DeviceNetwork, exclusiveRDMA bool) (string, error) {
+func Config(network *v1alpha1.DeviceNetwork, policies fleet.Policies) (string, error) {
 	spec, plugins := &network.Spec, network.Spec.Plugins
-	movesRDMA := exclusiveRDMA && !slices.ContainsFunc(plugins, func(p v1alpha1.CNIPlugin) bool { return p.Type == rdmaPlugin })
+	movesRDMA := exclusiveRDMA(spec.ResourceName, policies) && !slices.ContainsFunc(plugins, func(p v1alpha1.CNIPlugin) bool { return p.Type == rdmaPlugin })
 	first := plugin{
 		Type: "ib-sriov", VLANQoS: spec.VLANQoS, VLANProto: spec.VLANProto, LinkState: strings.ToLower(string(spec.LinkState)),
 		MinTxRate: spec.MinTxRate, MaxTxRate: spec.MaxTxRate, PKey: spec.PKey, IBKubernetesEnabled: spec.PKey != "",
@@ -60,6 +65,7 @@ func Config(network *v1alpha1.DeviceNetwork, exclusiveRDMA bool) (string, error)
 		// A VF's link is down until it is told to follow its port. Its RDMA device must move before
 		// its interface does, which no later plugin could do.
 		first.LinkState, first.RDMAIsolation = cmp.Or(first.LinkState, "auto"), movesRDMA
+		plugins = append(restoreMTU(spec, policies), plugins...)
 	} else {
 		if movesRDMA {
 			plugins = append([]v1alpha1.CNIPlugin{{Type: rdmaPlugin}}, plugins...)
@@ -81,6 +87,31 @@ func Config(network *v1alpha1.DeviceNetwork, exclusiveRDMA bool) (string, error)
 		text, err = json.Marshal(all)
 	}
 	return string(text), err
+}
+
+// restoreMTU returns the plugin that gives a pod its pool's MTU, if ib-sriov-cni may lose that. To set
+// a GUID, ib-sriov-cni rebinds the VF, and so the pod gets a new interface.
+func restoreMTU(spec *v1alpha1.DeviceNetworkSpec, policies fleet.Policies) []v1alpha1.CNIPlugin {
+	setsGUID := spec.PKey != "" || spec.Capabilities["infinibandGUID"]
+	mtu := commonMTU(spec.ResourceName, policies)
+	if !setsGUID || mtu == 0 || mtu > maxDatagramMTU {
+		return nil
+	}
+	return []v1alpha1.CNIPlugin{{Type: "tuning", Settings: map[string]json.RawMessage{"mtu": json.RawMessage(strconv.Itoa(mtu))}}}
+}
+
+// commonMTU returns the MTU that a pool has on all nodes, or 0.
+func commonMTU(resource string, policies fleet.Policies) int {
+	var mtus []int
+	for _, pool := range policies.Pools() {
+		if pool.ResourceName == resource {
+			mtus = append(mtus, int(ptr.Deref(ptr.Deref(pool.SRIOV, v1alpha1.SRIOV{}).MTU, 0)))
+		}
+	}
+	if len(slices.Compact(mtus)) != 1 {
+		return 0
+	}
+	return mtus[0]
 }
 
 func onOff(on bool) string {

@@ -8,7 +8,18 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/fleet"
 )
+
+// policiesWith returns a policy for each pool. A pool without a name is that of a network without one.
+func policiesWith(t *testing.T, pools ...string) (policies fleet.Policies) {
+	for _, pool := range pools {
+		policy := &v1alpha1.DevicePolicy{}
+		require.NoError(t, yaml.UnmarshalStrict([]byte("pools: ["+pool+"]"), &policy.Spec))
+		policies = append(policies, fleet.NewPolicy(policy))
+	}
+	return policies
+}
 
 // The keys are those of sriov-cni's docs/configuration-reference.md, and of ib-sriov-cni's README.
 func TestEachFieldHasItsPluginsOwnKey(t *testing.T) {
@@ -22,14 +33,14 @@ func TestEachFieldHasItsPluginsOwnKey(t *testing.T) {
 	} {
 		network := &v1alpha1.DeviceNetwork{ObjectMeta: metav1.ObjectMeta{Name: "n"}}
 		require.NoError(t, yaml.UnmarshalStrict([]byte(spec), &network.Spec))
-		config, err := Config(network, false)
+		config, err := Config(network, nil)
 		require.NoError(t, err)
 		require.JSONEq(t, want, config)
 	}
 }
 
 func TestAnOmittedSettingUndoesTheLastHolders(t *testing.T) {
-	config, err := Config(&v1alpha1.DeviceNetwork{ObjectMeta: metav1.ObjectMeta{Name: "n"}}, false)
+	config, err := Config(&v1alpha1.DeviceNetwork{ObjectMeta: metav1.ObjectMeta{Name: "n"}}, nil)
 	require.NoError(t, err)
 	require.JSONEq(t, `{"cniVersion": "1.0.0", "name": "n", "type": "sriov", "vlan": 0, "spoofchk": "on", "trust": "off"}`, config)
 }
@@ -44,8 +55,36 @@ func TestAnExclusiveRDMADeviceIsMovedIntoThePodOnce(t *testing.T) {
 	} {
 		network := &v1alpha1.DeviceNetwork{ObjectMeta: metav1.ObjectMeta{Name: "n"}}
 		require.NoError(t, yaml.UnmarshalStrict([]byte(spec), &network.Spec))
-		config, err := Config(network, true)
+		config, err := Config(network, policiesWith(t, "{rdmaMode: Exclusive}"))
 		require.NoError(t, err)
 		require.JSONEq(t, `{"cniVersion": "1.0.0", "name": "n", `+want+`}`, config)
+	}
+}
+
+func TestAPodKeepsItsPoolsMTUThoughItsVFIsReboundForAGUID(t *testing.T) {
+	const keyed, pool, tuning = `{type: InfiniBand, pkey: "0x10"}`, "{sriov: {mtu: 2044}}", `{"mtu":2044,"type":"tuning"}`
+	for name, test := range map[string]struct {
+		spec  string
+		pools []string
+		want  string
+	}{
+		"a partition key":          {keyed, []string{pool, pool, "{resourceName: example.com/other}"}, tuning},
+		"a GUID of the pod's own":  {"{type: InfiniBand, capabilities: {infinibandGUID: true}}", []string{pool}, tuning},
+		"the network's MTU wins":   {`{type: InfiniBand, pkey: "0x10", plugins: [{type: tuning, mtu: 1500}]}`, []string{pool}, tuning + `,{"mtu":1500,`},
+		"no rebind":                {"{type: InfiniBand}", []string{pool}, ""},
+		"no MTU":                   {keyed, []string{"{}"}, ""},
+		"another MTU on some node": {keyed, []string{pool, "{sriov: {mtu: 4092}}"}, ""},
+		"connected mode":           {keyed, []string{"{sriov: {mtu: 65520}}"}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			network := &v1alpha1.DeviceNetwork{}
+			require.NoError(t, yaml.UnmarshalStrict([]byte(test.spec), &network.Spec))
+			config, err := Config(network, policiesWith(t, test.pools...))
+			require.NoError(t, err)
+			require.Contains(t, config, test.want)
+			if test.want == "" {
+				require.NotContains(t, config, "tuning")
+			}
+		})
 	}
 }

@@ -73,7 +73,7 @@ func (c *controller) reconcile(ctx context.Context, req client.ObjectKey) (time.
 	if err != nil {
 		return 0, err
 	}
-	problem, err := c.define(ctx, network, exclusiveRDMA(network.Spec.ResourceName, policies))
+	problem, err := c.define(ctx, network, policies)
 	if fleet.Refused(err) {
 		problem = fleet.Problemf(v1alpha1.ReasonDefinitionRefused, "The API server refuses the NetworkAttachmentDefinition: %s", checks.Sentence(err.Error()))
 	} else if err != nil {
@@ -85,12 +85,12 @@ func (c *controller) reconcile(ctx context.Context, req client.ObjectKey) (time.
 }
 
 // define writes the definition, unless Multus is missing or someone else has one of that name.
-func (c *controller) define(ctx context.Context, network *v1alpha1.DeviceNetwork, exclusiveRDMA bool) (*v1alpha1.Problem, error) {
+func (c *controller) define(ctx context.Context, network *v1alpha1.DeviceNetwork, policies fleet.Policies) (*v1alpha1.Problem, error) {
 	if served, err := c.kinds.Served(ctx, foreign.AttachmentKind.GroupKind()); err != nil || !served {
 		return fleet.Problemf(v1alpha1.ReasonMultusMissing, "The cluster has no kind NetworkAttachmentDefinition. Install Multus."), err
 	}
 	key := client.ObjectKeyFromObject(network)
-	config, err := Config(network, exclusiveRDMA)
+	config, err := Config(network, policies)
 	if err != nil {
 		return nil, fmt.Errorf("encoding the configuration of %s: %w", key, err)
 	}
