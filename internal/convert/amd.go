@@ -112,8 +112,13 @@ func secrets(names []string) (references []v1alpha1.SecretReference) {
 
 func amdOperands(spec field) {
 	plugin := spec.get("devicePlugin")
+	if labels := plugin.get("nodeLabellerArguments"); plugin.get("enableNodeLabeller").flag(true) && slices.Contains(labels.texts(), "firmware") {
+		labels.lose("Riser does not write the labels beta.amd.com/gpu.firmware.*, so a selector on those stops matching")
+	} else {
+		plugin.needless("Riser's agent does this work", "nodeLabellerArguments")
+	}
 	plugin.needless("Riser's agent does this work", "devicePluginImage", "devicePluginImagePullPolicy", "devicePluginTolerations", "imageRegistrySecret", "upgradePolicy",
-		"enableNodeLabeller", "nodeLabellerImage", "nodeLabellerImagePullPolicy", "nodeLabellerTolerations", "nodeLabellerArguments")
+		"enableNodeLabeller", "nodeLabellerImage", "nodeLabellerImagePullPolicy", "nodeLabellerTolerations")
 	plugin.needless("see the chart's agent.kubeletDir", "kubeletSocketPath")
 	spec.needless("Riser runs no such pod", "commonConfig")
 	for name, why := range map[string]string{
