@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 const (
@@ -30,6 +31,9 @@ type AMDGPU struct {
 	ComputeUnits int
 	GFXVersion   int
 	MemoryGiB    int
+
+	// faults are those that nothing has cured yet. A new driver cures none.
+	faults []Fault
 }
 
 // AMDDriver describes the amdgpu that a machine has installed.
@@ -94,6 +98,10 @@ type amdState struct {
 	spares []spareDRM
 	// uncorrectable counts errors by RAS block.
 	uncorrectable map[string]int
+	// reservedPages are the bad pages that a reset has taken out of use.
+	reservedPages int
+	// hot is how long heat has throttled it.
+	hot time.Duration
 }
 
 type spareDRM struct{ number, minor int }
@@ -142,7 +150,8 @@ func (k *kernel) attachAMD(f *function) {
 	if !f.onAMDGPU() {
 		return
 	}
-	f.amd = amdState{memory: cmp.Or(f.amd.pending, f.amd.memory, "NPS1"), uncorrectable: map[string]int{}}
+	f.amd = amdState{memory: cmp.Or(f.amd.pending, f.amd.memory, "NPS1"), uncorrectable: map[string]int{}, reservedPages: f.amd.reservedPages}
+	f.countErrors(f.AMDGPU.faults...)
 	f.amd.compute = f.computeModes()[0]
 	k.amd.generation++
 	numbers := k.spareNumbers()

@@ -56,7 +56,7 @@ func (f *function) partition() string {
 	return f.amd.compute + "/" + f.amd.memory
 }
 
-// RaiseRASError counts an uncorrectable error in an AMD GPU's umc, gfx or sdma block. The count
+// RaiseRASError counts an uncorrectable error in an AMD GPU's umc, gfx, sdma or xgmi_wafl block. The count
 // stays until the GPU is bound anew, as by Rebind.
 func (h *Host) RaiseRASError(address, block string) error {
 	return h.editDevice(address, func(k *kernel, f *function) error {

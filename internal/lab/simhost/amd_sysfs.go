@@ -13,8 +13,6 @@ const (
 	kfdGeneration = kfdDir + "/topology/generation_id"
 )
 
-func rasBlocks() []string { return []string{"gfx", "sdma", "umc"} }
-
 // renderAMD adds what amdgpu shows: KFD's topology without its caches and links, and the GPUs' attributes.
 func (k *kernel) renderAMD(t tree, functions []*function) {
 	if !k.modules[amdgpuDriver] {
@@ -48,10 +46,14 @@ func (k *kernel) renderAMD(t tree, functions []*function) {
 			continue
 		}
 		renderAMDAttributes(t, f)
+		k.renderAMDHealth(t, f)
 		minors := []int{f.minors["drm"]}
 		for _, spare := range f.amd.spares {
 			k.renderSpare(t, spare)
 			minors = append(minors, spare.minor)
+		}
+		if f.hasAMDFault(FaultLost) {
+			continue
 		}
 		for index, minor := range minors[:min(len(minors), f.partitions())] {
 			renderKFDNode(t, fmt.Sprint(kfdDir, "/topology/nodes/", node), f, index, minor)
@@ -69,9 +71,6 @@ func renderAMDAttributes(t tree, f *function) {
 	t.attribute(f.path+"/gpu_busy_percent", 50)
 	t.attribute(f.path+"/hwmon/hwmon0/temp2_input", 44_000)
 	t.attribute(f.path+"/hwmon/hwmon0/power1_input", 136_000_000)
-	for _, block := range rasBlocks() {
-		t.file(f.path+"/ras/"+block+"_err_count", fmt.Sprintf("ue: %d\nce: 0\n", f.amd.uncorrectable[block]))
-	}
 	if f.AMDGPU.XCCs > 1 {
 		t.attribute(f.path+"/current_compute_partition", f.amd.compute)
 		t.attribute(f.path+"/current_memory_partition", f.amd.memory)

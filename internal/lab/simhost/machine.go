@@ -67,6 +67,9 @@ func (m *machine) ReadFile(path string) ([]byte, error) {
 			return nil, err
 		}
 	}
+	if filepath.Base(path) == string(OpRecoverGPU) {
+		return m.recoverGPU(path)
+	}
 	return m.Root.ReadFile(path)
 }
 

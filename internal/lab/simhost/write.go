@@ -211,6 +211,8 @@ func (k *kernel) writeDevice(f *function, w Write) error {
 		return k.setNumVFs(f, w.Value)
 	case OpComputePartition, OpMemoryPartition:
 		return k.setPartition(f, w.Op, w.Value)
+	case OpRecoverGPU:
+		return k.recoverHive(f)
 	case OpCreateVGPU, OpRemoveVGPU, OpVGPUType:
 		return k.writeVGPU(f, w)
 	case OpAutoprobe:
@@ -231,6 +233,8 @@ func (k *kernel) disturbedBy(w Write) []*Process {
 	case f == nil:
 	case w.Op == OpReset, w.Op == OpUnbind && f.bound == w.Target:
 		affected = append(slices.Clip(f.vfs), f)
+	case w.Op == OpRecoverGPU:
+		return k.disturbedByRecovery(f)
 	case w.Op == OpComputePartition && strings.TrimSpace(w.Value) != f.amd.compute:
 		affected = []*function{f}
 	case w.Op == OpNumVFs && strings.TrimSpace(w.Value) == "0":
