@@ -76,5 +76,8 @@ func (Vendor) Fits(request device.DivisionRequest, f *device.Function) bool {
 func (Vendor) Open(site device.Site) device.Session {
 	poll := time.AfterFunc(pollInterval, site.Changed)
 	poll.Stop()
-	return &session{site: site, poll: poll, driverLock: make(chan struct{}, 1), backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff)}
+	return &session{
+		site: site, poll: poll, driverLock: make(chan struct{}, 1), backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff),
+		heat: map[string]*heat{},
+	}
 }

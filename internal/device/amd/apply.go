@@ -15,12 +15,10 @@ import (
 // Apply implements device.Session.
 func (s *session) Apply(ctx context.Context, step device.Step) error {
 	m := s.site.Machine
-	select {
-	case s.driverLock <- struct{}{}:
-		defer func() { <-s.driverLock }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := s.lockDriver(ctx); err != nil {
+		return err
 	}
+	defer s.unlockDriver()
 	switch step.Action {
 	case ActionSetCompute:
 		defer s.changing.Add(step.Function.Address)()
@@ -121,13 +119,9 @@ func (s *session) switchMemory(ctx context.Context, m host.Machine, address stri
 
 // drainedHive returns the cards that a reload takes down, which must all be among those that the step affects.
 func drainedHive(r host.Reader, step device.Step) ([]*card, error) {
-	bound, err := boundAddresses(r)
+	cards, err := readBoundCards(r)
 	if err != nil {
 		return nil, err
-	}
-	cards, err := readCardsWithNodes(r, bound)
-	if err != nil {
-		return nil, fmt.Errorf("reading KFD's topology: %w", err)
 	}
 
 	own := slices.IndexFunc(cards, func(c *card) bool { return c.address == step.Function.Address && len(c.nodes) > 0 })

@@ -23,9 +23,9 @@ const (
 
 // card is a PCI function on amdgpu.
 type card struct {
-	address, name string
-	drm           []string
-	memoryBytes   uint64
+	address, name, serial string
+	drm                   []string
+	memoryBytes           uint64
 	// modes are empty where it cannot be partitioned.
 	modes
 	computeModes, memoryModes []string
@@ -33,6 +33,8 @@ type card struct {
 	err error
 
 	nodes []node
+	// metrics are read only by a scan and a check.
+	metrics metrics
 }
 
 func readCard(r host.Reader, address string) *card {
@@ -40,6 +42,7 @@ func readCard(r host.Reader, address string) *card {
 	// Some GPUs have these files and refuse to read them.
 	optional := func(name string) string { return host.Text(r, pci.Path(address, name)) }
 	c.name = strings.ToValidUTF8(optional("product_name"), "")
+	c.serial = strings.ToValidUTF8(optional("serial_number"), "")
 	c.memoryBytes, _ = strconv.ParseUint(optional("mem_info_vram_total"), 10, 64)
 	if c.modes, c.err = readModes(r, address); c.compute != "" {
 		list := func(name string) []string { return strings.Fields(strings.ReplaceAll(optional(name), ",", " ")) }
@@ -56,6 +59,26 @@ func readCardsWithNodes(r host.Reader, addresses []string) (cards []*card, err e
 	t := readTopology(r)
 	assignNodes(t.nodes, cards)
 	return cards, t.err
+}
+
+// readBoundCards reads all the cards that are on amdgpu afresh, with their nodes.
+func readBoundCards(r host.Reader) ([]*card, error) {
+	bound, err := boundAddresses(r)
+	if err != nil {
+		return nil, err
+	}
+	cards, err := readCardsWithNodes(r, bound)
+	if err != nil {
+		return nil, fmt.Errorf("reading KFD's topology: %w", err)
+	}
+	return cards, nil
+}
+
+func findCard(cards []*card, address string) *card {
+	if i := slices.IndexFunc(cards, func(c *card) bool { return c.address == address }); i >= 0 {
+		return cards[i]
+	}
+	return nil
 }
 
 // boundAddresses lists the functions that are on amdgpu.
@@ -128,7 +151,7 @@ func (c *card) describe(wanted int, spares map[string]spare) *device.GPU {
 	first := c.nodes[0]
 	total := func(each int32) int32 { return clamp(uint64(each) * uint64(wanted)) }
 	gpu := &device.GPU{GPUStatus: v1alpha1.GPUStatus{
-		ID: c.address, Name: c.name, Divided: c.profile() != spx,
+		ID: c.address, Name: c.name, Serial: c.serial, Divided: c.profile() != spx,
 		MemoryMiB: cmp.Or(clamp(c.memoryBytes>>20), total(clamp(first.memoryBytes>>20))),
 		AMD: &v1alpha1.AMDGPU{
 			ComputeUnits: total(first.computeUnits), SIMDs: total(first.simds), XCCs: min(total(first.xccs), maxXCCs),

@@ -63,15 +63,15 @@ func (s *session) reloadObstacle(c *card, cards []*card, busy []string) string {
 			hive = append(hive, other.address)
 		}
 	}
-	if !s.age.cannotRebind(s.site.Reader, len(hive)) {
+	if !s.driverAge().cannotRebind(s.site.Reader, len(hive)) {
 		return ""
 	}
 	return moduleObstacle(s.site.Reader, append(hive, busy...))
 }
 
 // sparesRunOut reports whether binding so many GPUs again would fail.
-func sparesRunOut(r host.Reader, gpus int) bool {
-	return tooFewSpares(r, gpus) && readAge(r).keepsSpares
+func (s *session) sparesRunOut(gpus int) bool {
+	return tooFewSpares(s.site.Reader, gpus) && s.driverAge().keepsSpares
 }
 
 func tooFewSpares(r host.Reader, gpus int) bool { return takenSpares(r)+gpus*sparesPerGPU > maxSpares }
@@ -85,6 +85,14 @@ func takenSpares(r host.Reader) int {
 type age struct {
 	// keepsSpares is true if it gives no spare back, and locksKFD if no process can open /dev/kfd once it has let go of a GPU.
 	keepsSpares, locksKFD bool
+}
+
+// driverAge returns the age that the last scan read, or reads it if that scan found no driver ready.
+func (s *session) driverAge() age {
+	if known := s.age.Load(); known != nil {
+		return *known
+	}
+	return readAge(s.site.Reader)
 }
 
 // readAge knows an older amdgpu by its lack of the functions that came with each cure.

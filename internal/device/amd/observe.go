@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/pci"
@@ -20,6 +21,14 @@ type findings struct {
 	described map[string]*device.GPU
 	// journalled are the faults from before the agent started.
 	journalled map[string][]device.Fault
+	// formerSuspicions are those of the last scan.
+	formerSuspicions map[suspicion]time.Time
+}
+
+func (found *findings) addFaults(address string, faults ...device.Fault) {
+	if len(faults) > 0 {
+		found.Faults[address] = append(found.Faults[address], faults...)
+	}
 }
 
 func (found *findings) note(address, remark string) {
@@ -46,14 +55,16 @@ func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journal
 		found.Driver.Ready, found.Driver.Message = false, why
 	}
 	if !found.Driver.Ready {
-		s.stamp = ""
+		s.forgetDriver()
 		return found.Observation
 	}
 
 	if s.site.Reader.Exists(gimDir) {
-		s.stamp, found.Driver.Message = "", "gim is loaded in place of amdgpu, so the GPUs serve only VMs, through their VFs"
+		s.forgetDriver()
+		found.Driver.Message = "gim is loaded in place of amdgpu, so the GPUs serve only VMs, through their VFs"
 		return found.Observation
 	}
+	found.formerSuspicions, s.suspicions = s.suspicions, map[suspicion]time.Time{}
 	changing, begun := s.activity()
 	reloaded := slices.Concat(reloading(s.site.Reader)...)
 	cards := s.readCards(found, gpus, changing, reloaded)
@@ -67,6 +78,9 @@ func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journal
 		s.addCard(found, c, cards, unsettled)
 		if gpu := found.described[c.address]; gpu != nil {
 			gpu.UnbindObstacle = unbindObstacle
+			if slices.ContainsFunc(gpus, func(f *device.Function) bool { return f.Address != c.address && f.Driver == driverName }) {
+				gpu.ResetGroup = resetGroup
+			}
 			gpu.AMD.AbsentPeers = absentPeers(c, gpus, slices.Concat(reloaded, changing))
 			gpu.AMD.ReloadObstacle = s.reloadObstacle(c, cards, slices.Concat(reloaded, changing))
 			if requestPending(s.site.Reader, c.address, c.memory) {
@@ -86,8 +100,8 @@ func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journal
 
 // activity says which GPUs steps are working on, and how many steps have begun.
 func (s *session) activity() (addresses []string, begun int) {
-	changing, released := s.changing.Now(), s.released.Now()
-	return slices.Concat(changing.Addresses, released.Addresses), changing.Begun + released.Begun
+	changing, released, resets := s.changing.Now(), s.released.Now(), s.resets.Now()
+	return slices.Concat(changing.Addresses, released.Addresses, resets.Addresses), changing.Begun + released.Begun + resets.Begun
 }
 
 // readCards reads the GPUs that are on amdgpu and can be read now.
@@ -98,13 +112,15 @@ func (s *session) readCards(found *findings, gpus []*device.Function, changing, 
 		switch {
 		case f.ReadError != "" || slices.Contains(changing, f.Address):
 			s.keepLast(found, f.Address)
-			if f.ReadError == "" && s.last.GPUs[f.Address] == nil {
+			if f.ReadError == "" && s.last.GPUs[f.Address] == nil && !s.recovering.Load() {
 				found.note(f.Address, unbound)
 			}
 		case f.Driver == driverName && slices.Contains(reloaded, f.Address):
 			found.note(f.Address, "not served until the rest of its XGMI hive is bound, which may reset it")
 		case f.Driver == driverName:
-			cards = append(cards, readCard(s.site.Reader, f.Address))
+			c := readCard(s.site.Reader, f.Address)
+			c.metrics = readMetrics(s.site.Reader, f.Address)
+			cards = append(cards, c)
 		case f.Driver != "":
 			found.note(f.Address, "on the driver "+f.Driver+", so not for containers")
 		default:
@@ -124,7 +140,7 @@ func (s *session) refreshTopology(cards []*card) {
 	}
 	if string(stamp) != s.stamp || s.topology.err != nil {
 		s.stamp, s.topology = string(stamp), readTopology(s.site.Reader)
-		s.age = readAge(s.site.Reader)
+		s.age.Store(new(readAge(s.site.Reader)))
 	}
 }
 
@@ -132,33 +148,40 @@ func (s *session) refreshTopology(cards []*card) {
 func (s *session) addCard(found *findings, c *card, cards []*card, unsettled bool) {
 	last, earlier := s.last.GPUs[c.address], s.earlierFaults(found, c.address)
 	missing := len(c.nodes) == 0 || len(c.nodes) < c.wantedNodes(cards)
+	incomplete := missing || c.err != nil
+	// DRM's nodes come late in a bind, and go early in an unbind.
+	bound := len(c.drm) > 0
 	switch {
+	case bound && resetting(c.err) && s.confirmed(found, suspicion{c.address, device.FaultLost, device.ResetTimeout}):
+		found.addFaults(c.address, lost("a reset that its driver began has not ended"))
 	case resetting(c.err):
 		if s.keepLast(found, c.address); last == nil {
 			found.note(c.address, "being reset by the driver")
 		}
-	case last != nil && missing && unsettled:
+	case last != nil && unsettled && incomplete:
 		s.keepLast(found, c.address)
+	case bound && c.metrics.err != nil && s.confirmed(found, suspicion{c.address, device.FaultLost, lostAfter}):
+		found.addFaults(c.address, silentFirmware(c.metrics))
 	case c.err == nil && len(c.nodes) > 0:
 		wanted := c.wantedNodes(cards)
 		found.described[c.address] = c.describe(wanted, s.topology.spares)
 		found.GPUs[c.address] = found.described[c.address]
-		if faults := readRAS(s.site.Reader, c.address, earlier); faults != nil {
-			found.Faults[c.address] = faults
-		}
+		s.addHealth(found, c, cards)
 		if missing {
 			found.note(c.address, fmt.Sprintf("KFD lists only %d of %d partitions. Linux before 6.12 has 64 DRM minors, and other displays take some: "+
 				"use a newer kernel, or blacklist the console's driver", len(c.nodes), wanted))
 		}
 	case s.site.Machine != nil && !onDriver(s.site.Reader, c.address):
 		// The GPU was unbound after the inventory was taken, and the next scan says so.
+	case s.site.Machine != nil && !bound:
+		found.note(c.address, "amdgpu is binding or unbinding it")
 	case c.err != nil:
-		found.Faults[c.address] = lost("reading its partition modes fails with " + c.err.Error())
+		s.addSuspect(found, c.address, lost("reading its partition modes fails with "+c.err.Error()), lostAfter)
 	case s.topology.err != nil:
 		s.keepLast(found, c.address)
 		found.note(c.address, "reading KFD's topology failed: "+s.topology.err.Error()+". It shows a GPU only to those who may open it")
 	case last != nil || hasCode(earlier, device.FaultLost):
-		found.Faults[c.address] = lost("KFD no longer lists it")
+		s.addSuspect(found, c.address, lost("KFD no longer lists it"), lostAfter)
 	default:
 		found.note(c.address, "on amdgpu, but not listed by KFD, which leaves out a GPU that it cannot compute on. "+pci.SeeKernelLog)
 	}

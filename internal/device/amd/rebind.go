@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/host"
@@ -13,6 +14,33 @@ import (
 // lockedFile exists from when an amdgpu that locks KFD is made to let go of a GPU until the module is unloaded.
 const lockedFile = "/var/run/riser/amdgpu-kfd-locked"
 
+// addressSet is a set of GPUs that is safe for concurrent use.
+type addressSet struct {
+	mu        sync.Mutex
+	addresses []string
+}
+
+func (s *addressSet) add(address string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.addresses = append(s.addresses, address)
+}
+
+// remove reports whether any of some GPUs was in the set.
+func (s *addressSet) remove(addresses []string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := len(s.addresses)
+	s.addresses = slices.DeleteFunc(s.addresses, func(address string) bool { return slices.Contains(addresses, address) })
+	return len(s.addresses) < before
+}
+
+func (s *addressSet) any() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.addresses) > 0
+}
+
 // Prepare implements device.Preparer. It gets around what an older amdgpu cannot do when a GPU leaves it or comes back.
 func (s *session) Prepare(ctx context.Context, step device.Step) error {
 	m, address := s.site.Machine, step.Function.Address
@@ -20,27 +48,25 @@ func (s *session) Prepare(ctx context.Context, step device.Step) error {
 		return nil
 	}
 	toDriver := step.Value == driverName || step.Value == device.DriverDefault
-	locks := !toDriver && onDriver(m, address) && readAge(m).locksKFD
+	locks := !toDriver && onDriver(m, address) && s.driverAge().locksKFD
 	needsReload := func() bool {
-		return m.Exists(lockedFile) || takenSpares(m) > 0 && sparesRunOut(m, absentOfModel(m, step.Function))
+		return m.Exists(lockedFile) || takenSpares(m) > 0 && s.sparesRunOut(absentOfModel(m, step.Function))
 	}
 	// The mark goes in the middle of a reload, which a bind must wait for all the same.
 	if awaitsReload := toDriver && (needsReload() || s.unlocking.Load()); !locks && !awaitsReload {
 		return nil
 	}
-	select {
-	case s.driverLock <- struct{}{}:
-		defer func() { <-s.driverLock }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := s.lockDriver(ctx); err != nil {
+		return err
 	}
+	defer s.unlockDriver()
 	switch {
 	case locks:
-		s.leaving.Store(address, true)
+		s.leaving.add(address)
 		return m.Files().WriteFile(lockedFile, nil, 0o644)
 	case needsReload() && s.mayReload():
 		return s.unlock(ctx)
-	case sparesRunOut(m, 1) && !onDriver(m, address):
+	case s.sparesRunOut(1) && !onDriver(m, address):
 		return fmt.Errorf("%w: this amdgpu can bind only %d GPUs each time that it is loaded, and Riser cannot reload it now. "+
 			"Reboot the node. A newer amdgpu has no such limit", device.ErrNeedsReboot, maxSpares/sparesPerGPU)
 	default:
@@ -57,7 +83,7 @@ func absentOfModel(r host.Reader, gpu *device.Function) int {
 // KFD is locked. A GPU that is just leaving would lock the new module too.
 func (s *session) mayReload() bool {
 	m := s.site.Machine
-	for range s.leaving.Range {
+	if s.leaving.any() {
 		return false
 	}
 	bound, err := boundAddresses(m)
@@ -122,7 +148,7 @@ func (s *session) lockMessage() string {
 
 // unbindObstacle is for the planner to know, before it drains the GPUs, that those which stay would be locked out for good.
 func (s *session) unbindObstacle() string {
-	if !s.age.locksKFD || isHostModule(s.site.Reader) {
+	if !s.driverAge().locksKFD || isHostModule(s.site.Reader) {
 		return ""
 	}
 	return "they would be of no use until the module is reloaded, and the node's modprobe would not load the same one. " +

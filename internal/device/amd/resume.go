@@ -30,12 +30,12 @@ func (s *session) resume(ctx context.Context, gpus []*device.Function, goal devi
 	case !s.backoff.IsInBackOffSinceUpdate(driverName, time.Now()):
 		go func() {
 			s.finish(ctx, gpus, goal)
-			<-s.driverLock
+			s.unlockDriver()
 			s.site.Changed()
 		}()
 		return
 	}
-	<-s.driverLock
+	s.unlockDriver()
 }
 
 // finish makes one try at what is left to do, and arranges for the next if that was not enough. The caller holds driverLock.

@@ -3,7 +3,6 @@ package amd
 import (
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,8 +14,8 @@ import (
 	"riser.io/riser/internal/device/pci"
 )
 
-// pollInterval is how often the RAS counters are read when nothing else asks for a scan. The
-// kernel announces no change in them.
+// pollInterval is how often the GPUs' health is read when nothing else asks for a scan. The kernel
+// announces no error, though a newer one sends a uevent after the reset that a fatal error brings.
 const pollInterval = 30 * time.Second
 
 // session implements device.Session. It keeps nothing of the driver's open.
@@ -34,8 +33,13 @@ type session struct {
 	sealed atomic.Bool
 	// changing has the GPUs that are being divided, and released those that a family's step is working on.
 	changing, released gpu.Busy
-	// leaving has as its keys the addresses of the GPUs whose steps lock KFD, and unlocking is true during the reload for that.
-	leaving   sync.Map
+	// resets has the GPUs that Reset is waiting for, and recovering is true until the kernel has let go of that call.
+	resets     gpu.Busy
+	recovering atomic.Bool
+	// age is read once for each topology, since the kernel's list of symbols takes megabytes.
+	age atomic.Pointer[age]
+	// leaving has the GPUs whose steps lock KFD, and unlocking is true during the reload for that.
+	leaving   addressSet
 	unlocking atomic.Bool
 
 	// The fields below belong to the running scan.
@@ -43,8 +47,27 @@ type session struct {
 	topology topology
 	stamp    string
 	ids      partitionIDs
-	// age is read once for each topology, since the kernel's list of symbols takes megabytes.
-	age age
+	// suspicions has the time since which every scan has seen each, and heat is by address.
+	suspicions map[suspicion]time.Time
+	heat       map[string]*heat
+}
+
+// lockDriver takes driverLock, unless ctx ends first.
+func (s *session) lockDriver(ctx context.Context) error {
+	select {
+	case s.driverLock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s *session) unlockDriver() { <-s.driverLock }
+
+// forgetDriver drops what was read once for a driver that may be replaced.
+func (s *session) forgetDriver() {
+	s.stamp, s.suspicions = "", nil
+	s.age.Store(nil)
 }
 
 // EnsureHost implements device.Session.
@@ -62,7 +85,7 @@ func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal 
 func (s *session) Observe(_ context.Context, gpus []*device.Function, goal device.HostGoal, journalled map[string][]device.Fault) device.Observation {
 	serving := goal.Use == device.UseServe && !goal.Driver.Changing()
 	if s.poll.Stop(); serving && slices.ContainsFunc(gpus, func(f *device.Function) bool { return f.Driver == driverName }) {
-		defer s.poll.Reset(pollInterval)
+		defer func() { s.poll.Reset(s.nextPoll()) }()
 	}
 	switch {
 	case s.released.Now().WholeDriver:
@@ -70,7 +93,8 @@ func (s *session) Observe(_ context.Context, gpus []*device.Function, goal devic
 		stale.Stale, stale.Rescan = true, false
 		return stale
 	case goal.Driver.Changing():
-		s.last, s.stamp = device.Observation{Driver: s.readDriver(), Faults: journalled}, ""
+		s.forgetDriver()
+		s.last = device.Observation{Driver: s.readDriver(), Faults: journalled}
 	default:
 		found := s.observe(gpus, goal, journalled)
 		if found.Driver.Ready && s.boundSinceInventory(gpus) {
@@ -97,10 +121,8 @@ func (s *session) boundSinceInventory(gpus []*device.Function) bool {
 func (s *session) Release(addresses ...string) (resume func()) {
 	done := s.released.Add(addresses...)
 	return func() {
-		for _, address := range addresses {
-			if _, left := s.leaving.LoadAndDelete(address); left {
-				s.retrySoon() // The reload waits a moment, as the next GPU may be about to leave.
-			}
+		if s.leaving.remove(addresses) {
+			s.retrySoon() // The reload waits a moment, as the next GPU may be about to leave.
 		}
 		done()
 	}
