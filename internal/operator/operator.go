@@ -37,6 +37,7 @@ import (
 	"riser.io/riser/internal/operator/openshift"
 	"riser.io/riser/internal/operator/policy"
 	"riser.io/riser/internal/operator/readiness"
+	"riser.io/riser/internal/operator/repair"
 	"riser.io/riser/internal/operator/rollout"
 	"riser.io/riser/internal/operator/vmpool"
 	"riser.io/riser/internal/operator/withdraw"
@@ -114,6 +115,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 		rollout.Register(env, kinds),
 		labels.Register(env),
 		health.Register(env),
+		repair.Register(env),
 		driver.Register(ctx, env, kinds),
 		withdraw.Register(env),
 		readiness.Register(env),

@@ -98,7 +98,8 @@ func (c *Controller) withLastDeviceNode(s checks.State) checks.State {
 }
 
 // create writes a whole spec where there is none. A spec that lacks a policy releases that
-// policy's devices, so it waits until all of the node's policies can be assigned.
+// policy's devices, so it waits until all of the node's policies can be assigned. Requests for a repair or
+// a check go with the spec that had them, since the agent may have met them already.
 func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.Policies) error {
 	past := c.withLastDeviceNode(s)
 	if awaitsFinalizer(past, policies) {
@@ -121,7 +122,10 @@ func (c *Controller) create(ctx context.Context, s checks.State, policies fleet.
 func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.Policies) error {
 	want := c.desired(s, policies)
 	copyDeviceRequests(want, s.DeviceNode)
-	want.Spec.Drivers, want.Spec.Slot = s.DeviceNode.Spec.Drivers, s.DeviceNode.Spec.Slot // Other controllers write these.
+	copyRequests(want, s.DeviceNode)
+	// Other controllers write these.
+	spec := s.DeviceNode.Spec
+	want.Spec.Drivers, want.Spec.Slot, want.Spec.AllowedRepairs, want.Spec.TestResults = spec.Drivers, spec.Slot, spec.AllowedRepairs, spec.TestResults
 	c.last.Set(want.Name, s.DeviceNode)
 	// The condition comes before a policy and goes after it, so that the node is never Ready without its MachineConfig.
 	missing := c.openShift.Missing(s, slices.Concat(want.Spec.Policies, s.Spec().Policies), policies)
@@ -139,7 +143,10 @@ func (c *Controller) update(ctx context.Context, s checks.State, policies fleet.
 // withOwnAnnotations returns a copy of annotations in which the keys that this controller keeps or consumes are as in want.
 func withOwnAnnotations(annotations map[string]string, want *v1alpha1.DeviceNode) map[string]string {
 	merged := labels.Merge(annotations, nil)
-	for _, key := range []string{v1alpha1.AnnotationWithdrawn, v1alpha1.AnnotationQuarantine, v1alpha1.AnnotationRelease, v1alpha1.AnnotationClearFault} {
+	for _, key := range []string{
+		v1alpha1.AnnotationWithdrawn, v1alpha1.AnnotationQuarantine, v1alpha1.AnnotationRelease, v1alpha1.AnnotationClearFault,
+		v1alpha1.AnnotationRepair, v1alpha1.AnnotationCheck,
+	} {
 		fleet.SetOrDelete(merged, key, want.Annotations[key])
 	}
 	return merged

@@ -90,7 +90,24 @@ func withSafestRollout(kept, latest v1alpha1.AssignedPolicy) v1alpha1.AssignedPo
 	if latest.Reboot == v1alpha1.RebootNever {
 		kept.Reboot = latest.Reboot
 	}
+	kept.Repair = safestRepair(kept.Repair, latest.Repair)
 	return kept
+}
+
+// safestRepair returns the settings that a node keeps, made as cautious as the latest. Either may be nil.
+func safestRepair(kept, latest *v1alpha1.Repair) *v1alpha1.Repair {
+	was, asked := kept.WithDefaults(), latest.WithDefaults()
+	safest := was
+	if v1alpha1.CompareRecoveries(asked.UpTo, was.UpTo) < 0 {
+		safest.UpTo = asked.UpTo
+	}
+	if asked.Drain == v1alpha1.DrainWait {
+		safest.Drain = asked.Drain
+	}
+	if safest == was {
+		return kept
+	}
+	return &safest
 }
 
 // Released returns what belongs in spec.released, given the new spec.policies.

@@ -28,7 +28,7 @@ func Trim(object any) (any, error) {
 	case *v1alpha1.DevicePolicy:
 		o.ManagedFields = nil
 		maps.DeleteFunc(o.Annotations, func(key, _ string) bool {
-			return key != v1alpha1.AnnotationApprove && key != v1alpha1.AnnotationWriteOff
+			return key != v1alpha1.AnnotationApprove && key != v1alpha1.AnnotationWriteOff && key != v1alpha1.AnnotationApproveRepairs
 		})
 	case *v1alpha1.DeviceNetwork, *v1alpha1.VMNodePool, *metav1.PartialObjectMetadata:
 		o.(metav1.Object).SetManagedFields(nil)

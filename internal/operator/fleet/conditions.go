@@ -75,7 +75,7 @@ func (s Summary) Conditions(old []metav1.Condition, generation int64, now time.T
 // warningTypes are the conditions that an admin is warned of. The others are progress, or reach Ready anyway.
 var warningTypes = []string{
 	v1alpha1.ConditionStalled, v1alpha1.ConditionDegraded, v1alpha1.ConditionOverridden,
-	v1alpha1.ConditionUnlabelled, v1alpha1.ConditionClaimsOnly, v1alpha1.ConditionMMIOWindowTooSmall,
+	v1alpha1.ConditionUnlabelled, v1alpha1.ConditionClaimsOnly, v1alpha1.ConditionMMIOWindowTooSmall, v1alpha1.ConditionRepairsHalted,
 }
 
 // Warn records a Warning Event for each condition that means trouble and is new, or has a new reason.
@@ -92,6 +92,7 @@ func (e Env) Warn(object runtime.Object, old, current []metav1.Condition) {
 var ownedTypes = []string{
 	v1alpha1.ConditionUnlabelled, v1alpha1.ConditionDriverNotReady, v1alpha1.ConditionMachineConfigMissing, v1alpha1.ConditionRolloutWaiting,
 	v1alpha1.ConditionClaimsOnly, v1alpha1.ConditionDeviceClassesReady, v1alpha1.ConditionAllowListReady, v1alpha1.ConditionMachineConfigsReady,
+	v1alpha1.ConditionRepairsHalted,
 }
 
 // SetNodeCondition gives a DeviceNode a controller's own condition while there is a problem, and returns the DeviceNode
