@@ -21,6 +21,7 @@ func Cards(n *model.Node, w *model.Wanted) (diffs []*model.Diff, found model.Fin
 		if c.IsDriver() {
 			d.ToWanted.Steps = driverSteps(n, c)
 		}
+		keepForProtectedVFs(w, &d.ToWanted)
 		found.Poll = putOffRepairs(n, d) || found.Poll // No event says that a repair has come due.
 		for _, step := range d.ToInForce.Steps {
 			if !step.Restoring {
@@ -43,6 +44,29 @@ func Cards(n *model.Node, w *model.Wanted) (diffs []*model.Diff, found model.Fin
 		diffs = append(diffs, d)
 	}
 	return diffs, found
+}
+
+// keepForProtectedVFs leaves a card's MTU and autoprobe as they are while a pool that needs them has to
+// do without a VF. That is also so whenever a read times out, since an unknown use counts as the host's.
+func keepForProtectedVFs(w *model.Wanted, path *model.Path) {
+	path.Steps = slices.DeleteFunc(path.Steps, func(step device.Step) bool {
+		if !step.Restoring || step.OnDriver() {
+			return false
+		}
+		for _, vf := range step.Function.VFs {
+			pool := w.Owners[vf.Ref()]
+			if _, assigned := w.Assignments[vf.Ref()]; assigned || pool == nil || vf.InUse == "" {
+				continue
+			}
+			needsMTU := step.Setting == device.SettingMTU && pool.SRIOV != nil && pool.SRIOV.MTU != nil
+			needsAutoprobe := step.Setting == device.SettingAutoprobe && !pool.Mode.Passthrough()
+			if needsMTU || needsAutoprobe {
+				path.Governed[model.SettingOf{Ref: step.Ref(), Setting: step.Setting}] = pool.Policy
+				return true
+			}
+		}
+		return false
+	})
 }
 
 // putOffRepairs leaves a card one repair at a time, besides those that have failed. A repair takes its unit off offer

@@ -49,8 +49,9 @@ func maxMTU(f *device.Function, mode v1alpha1.Mode) int {
 func (a assigner) vfioObstacle(e *entry, f *device.Function) *v1alpha1.Problem {
 	hasGroup := f.IOMMUGroup != nil && !f.NoIOMMU
 	getsGroup := f.Predicted && f.Parent.IOMMUGroup != nil
+	mayHaveGroup := f.ReadError != "" && a.node.Inventory.Host.IOMMU.Enabled
 	switch {
-	case hasGroup, getsGroup, f.ReadError != "":
+	case hasGroup, getsGroup, mayHaveGroup:
 	case e.UnsafeNoIOMMU && !a.node.Inventory.Host.IOMMU.Enabled:
 		return a.noIOMMUModeObstacle(e)
 	default:

@@ -100,6 +100,8 @@ type Reboot struct {
 	Budgets sets.Set[string]
 	// From is the boot that Riser has asked to end, for as long as that matters.
 	From string
+	// Undecided is true while a device that may need the IOMMU cannot be identified.
+	Undecided bool
 }
 
 // Decision says which operation runs and which wait. The rollout stage returns it.

@@ -100,6 +100,8 @@ func (t *tracker) remainder() (now remainder) {
 	switch {
 	case op.Reboots() && reboot.Step != nil:
 		now = remainder{steps: []device.Step{*reboot.Step}, open: true, reboots: true, needsSlot: true, failed: t.schedule.RebootFailed}
+	case op.Reboots() && reboot.Undecided:
+		now = remainder{open: true, running: true}
 	case op.Reboots() && reboot.From != "" && n.RebootedAlready():
 		// A reboot that did not bring the IOMMU is a failed operation, which keeps its slot.
 		now = remainder{open: true, failed: true}

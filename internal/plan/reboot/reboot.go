@@ -16,7 +16,10 @@ func Consider(n *model.Node, w *model.Wanted) model.Reboot {
 	if len(w.NeedIOMMU) == 0 {
 		// The devices that the reboot was for may only be late, and must not bring a second one.
 		wantsVFIO := slices.ContainsFunc(w.Entries, func(e *model.Entry) bool { return e.Mode.Passthrough() })
-		if wantsVFIO && n.RebootedAlready() && !iommu.Enabled {
+		unidentified := slices.ContainsFunc(n.Inventory.Devices, func(f *device.Function) bool { return f.ReadError != "" && f.Vendor == "" })
+		mayStillMatter := n.RebootedAlready() || unidentified
+		if wantsVFIO && mayStillMatter && !iommu.Enabled {
+			none.Undecided = unidentified
 			return none
 		}
 		return model.Reboot{}
