@@ -2,7 +2,10 @@ package pci
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
+	"time"
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/host"
@@ -29,7 +32,7 @@ func Bind(m host.Machine, address, driver string) error {
 	if err := unbind(m, address); err != nil {
 		return err
 	}
-	err := m.WriteAttribute(driversDir+driver+"/bind", address)
+	err := writeToDriver(m, driver, "bind", address)
 	return confirm(m, address, err, func(bound string) bool { return bound == driver })
 }
 
@@ -108,8 +111,21 @@ func unbind(m host.Machine, address string) error {
 	if err != nil || driver == "" {
 		return err
 	}
-	err = m.WriteAttribute(driversDir+driver+"/unbind", address)
+	err = writeToDriver(m, driver, "unbind", address)
 	return confirm(m, address, err, func(bound string) bool { return bound == "" })
+}
+
+// writeToDriver waits for a driver that is being loaded, as udev loads one for a boot's first VFs.
+// The kernel gives it the files bind and unbind only after it has probed all of its devices.
+func writeToDriver(m host.Machine, driver, file, address string) error {
+	const attempts, interval = 150, 100 * time.Millisecond
+	for attempt := 1; ; attempt++ {
+		err := m.WriteAttribute(driversDir+driver+"/"+file, address)
+		if loading := errors.Is(err, fs.ErrNotExist) && m.Exists(driversDir+driver); !loading || attempt == attempts {
+			return err
+		}
+		time.Sleep(interval)
+	}
 }
 
 // SetOverride names the only driver that may bind a function, or with "" lets any driver bind it.
