@@ -100,7 +100,9 @@ func (h *history) round(t *rapid.T) {
 		}
 		h.run(batch[:rapid.IntRange(1, len(batch)).Draw(t, "steps")])
 	}
-	require.Empty(t, h.in.Attempts, "a step failed on a host that refuses nothing reasonable")
+	for key, attempt := range h.in.Attempts {
+		require.Empty(t, attempt.Failure, "%s failed on a host that refuses nothing reasonable", key)
+	}
 }
 
 // requireNoLossWithoutASlot checks that a unit which was on offer in this boot stays so, unless the change has its slot.

@@ -2,6 +2,7 @@ package journal_test
 
 import (
 	"encoding/json"
+	"regexp"
 	"testing"
 	"time"
 
@@ -61,8 +62,8 @@ func TestEachKindOfFaultInVersion1Migrates(t *testing.T) {
 			j, err := journal.Load(withJournal(t, []byte(`{"version": 1, "memory": {"faults": {"`+address+`": `+string(stored)+`}}}`)))
 			require.NoError(t, err)
 			require.Equal(t, []plan.Fault{{Fault: test.want, BootID: "b", Cleared: true, VanishedFrom: test.vanishedFrom}}, j.State.Faults[address])
-			if test.message != "" && test.want.Code != device.FaultLost { // Lost GPUs of all vendors now get the same advice.
-				require.Equal(t, test.message, test.want.String())
+			if test.message != "" { // The advice now comes from the repair.
+				require.Regexp(t, "^"+regexp.QuoteMeta(test.want.String()), test.message)
 			}
 		})
 	}

@@ -69,6 +69,7 @@ func (n *node) grant() *node {
 }
 
 func (n *node) settle() *node {
+	n.in.Attempts = map[string]plan.Attempt{}
 	for range 10 {
 		var err error
 		n.in.Inventory, err = n.scanner.Scan(n.t.Context(), inventory.Config{Spec: &n.in.Spec, Serving: plan.Serving(family.Vendors(), &n.in.Spec, n.in.State, n.in.Usage)})
@@ -80,6 +81,7 @@ func (n *node) settle() *node {
 		for _, batch := range n.plan.Batches {
 			for _, step := range batch {
 				require.NoError(n.t, n.take(step))
+				n.in.Attempts[step.Key()] = plan.Attempt{Done: true}
 			}
 		}
 	}
@@ -91,6 +93,8 @@ func (n *node) take(step device.Step) error {
 	switch {
 	case step.Action == device.ActionSwitchDriver:
 		return gpu.Allow(n.Files(), v1alpha1.Vendor(step.Device()), step.Value)
+	case step.Action == device.ActionCheck:
+		return n.scanner.Session(step.Vendor).Check(n.t.Context(), step.Function)
 	case step.Spec.DividesGPU():
 		return n.scanner.Session(step.Vendor).Apply(n.t.Context(), step)
 	default:
