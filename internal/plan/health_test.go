@@ -59,7 +59,6 @@ func TestEachKindOfFaultKeepsItsTimeUntilItEnds(t *testing.T) {
 		device.FaultUnresponsive: func(_ *node, f *device.Function) { f.ReadError = "it does not answer" },
 		device.FaultNoCarrier:    func(_ *node, f *device.Function) { f.Net = device.Net{Interfaces: []string{"eth0"}, NoCarrier: true} },
 		device.FaultQuarantined:  func(n *node, f *device.Function) { n.in.Spec.Quarantined = []string{f.Address} },
-		device.FaultOffBus:       func(_ *node, f *device.Function) { *f = device.Function{Address: "0000:ff:00.0"} },
 	} {
 		t.Run(string(code), func(t *testing.T) {
 			n := instincts(t).want(policy("p", gpus("x", "")))
@@ -73,4 +72,13 @@ func TestEachKindOfFaultKeepsItsTimeUntilItEnds(t *testing.T) {
 			require.Equal(t, map[v1alpha1.FaultCode]int{code: 4}, n.faultsAt(4, instinct0, damaged))
 		})
 	}
+}
+
+func TestAGPUThatLeftTheBusIsCheckedWhenItIsBack(t *testing.T) {
+	n := instincts(t).want(policy("p", gpus("x", "")))
+	n.settle()
+	gone, left := func(f *device.Function) { *f = device.Function{Address: "0000:ff:00.0"} }, map[v1alpha1.FaultCode]int{device.FaultOffBus: 1}
+	require.Equal(t, left, n.faultsAt(1, instinct0, gone))
+	require.Equal(t, left, n.faultsAt(2, instinct0, func(*device.Function) {}))
+	requireOutcome(t, n.settle(), v1alpha1.OutcomeRepaired)
 }

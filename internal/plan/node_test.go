@@ -39,7 +39,7 @@ type node struct {
 func newNode(t require.TestingT, h *simhost.Host, machine host.Machine) *node {
 	return &node{
 		Host: h, t: t, machine: machine, scanner: inventory.NewScanner(machine, family.Vendors(), inventory.DefaultTimeout, func() {}),
-		in: plan.Input{Usage: plan.Usage{Holders: map[string][]plan.Holder{}}},
+		in: plan.Input{Usage: plan.Usage{Holders: map[string][]plan.Holder{}}, Attempts: map[string]plan.Attempt{}},
 	}
 }
 

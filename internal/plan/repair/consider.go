@@ -71,6 +71,9 @@ func containerPools(n *model.Node, w *model.Wanted, diffs []*model.Diff) map[str
 // keeps reports whether a record still matters. A fault outlasts every policy, unless its device is gone too.
 func (c *considerer) keeps(w *model.Wanted, address string, record model.DeviceRecord) bool {
 	if c.node.ByAddress[address] == nil {
+		// Track opens the repair of a GPU that has just left the bus only in the next plan, and no event may follow.
+		justLeft := slices.ContainsFunc(slices.Collect(maps.Values(c.node.State.Offers)), func(offer model.Offer) bool { return offer.Ref.Device() == address })
+		c.found.Poll = c.found.Poll || justLeft && record.Repair == nil
 		return slices.ContainsFunc(w.Entries, func(e *model.Entry) bool { return slices.Contains(record.Pools, e.Name()) })
 	}
 	if record.Repair != nil && len(record.Faults()) == 0 && len(c.pools[address]) == 0 {

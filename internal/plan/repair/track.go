@@ -95,7 +95,7 @@ type tracker struct {
 	spent []device.Fault
 }
 
-// absence returns the fault of a GPU that is gone, and is missed.
+// absence returns the fault of a GPU that the last plan missed.
 func (t *tracker) absence() []device.Fault {
 	for _, fault := range t.in.State.Faults[t.address] {
 		if fault.Code == device.FaultOffBus {
@@ -125,17 +125,19 @@ func (t *tracker) advance() {
 		return
 	}
 	faults := only(t.observed, device.Fault.NeedsRepair)
-	if t.Repair == nil && len(faults) > 0 && len(t.Pools) > 0 {
+	// A GPU that has left the bus needs its check even if it is back already.
+	if first := slices.Concat(faults, t.absence()); t.Repair == nil && len(first) > 0 && len(t.Pools) > 0 {
 		t.open("", model.StageRemedy)
-		t.fail(faults...)
+		t.fail(first...)
 	}
 	if t.Repair != nil {
 		t.followRestart()
-		if t.Repair.Checking() {
-			t.followCheck(faults)
-		} else {
-			t.followRemedy(faults)
-		}
+	}
+	if t.Repair != nil && !t.Repair.Checking() {
+		t.followRemedy(faults)
+	}
+	if t.Repair.Checking() {
+		t.followCheck(faults)
 	}
 	for _, request := range t.in.Spec.Requests {
 		if named(request.Device) && t.Requests[request.Action] != request.ID && len(t.Pools) > 0 {
