@@ -36,7 +36,7 @@ func Track(in model.Input, drivers map[v1alpha1.Vendor]model.Driver, observed fu
 		}
 		t.advance()
 		state.Devices[address] = t.DeviceRecord
-		if len(t.spent) > 0 {
+		if len(t.spent) > 0 && len(state.Faults[address]) > 0 {
 			state.Faults[address] = cleared(state.Faults[address], t.spent)
 		}
 	}
