@@ -76,6 +76,9 @@ type Device struct {
 	Display   bool
 	Sound     bool
 	Disks     []Disk
+
+	// linkFaults are the faults of its link that go on, with what ends each. Copies share the map, so it is replaced and never edited.
+	linkFaults map[FaultKind]Cure
 }
 
 // SRIOV describes a card's virtual functions. They get an interface and an RDMA device if the card has them.

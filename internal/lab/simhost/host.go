@@ -51,6 +51,9 @@ type Host struct {
 	readBlocks   []*string
 	onReboot     func()
 
+	// repeatingLinkFaults is true while the next errors and flaps of broken links are scheduled.
+	repeatingLinkFaults bool
+
 	connections map[net.Conn]bool
 	closed      bool
 }
@@ -139,6 +142,7 @@ func (h *Host) publish() error {
 	if h.closed {
 		return nil
 	}
+	h.kernel.countCarrierLosses()
 	next := h.kernel.render()
 	if err := h.behindGate(func() error { return h.shown.morph(h.dir, next) }); err != nil {
 		return fmt.Errorf("updating the simulated host in %s: %w", h.dir, err)

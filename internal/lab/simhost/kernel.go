@@ -67,6 +67,10 @@ type function struct {
 	// leavingVFIO is true while its unbind from VFIO waits for a process.
 	leavingVFIO bool
 
+	pcie pcieState
+	// portCounters are those of its InfiniBand port, by name.
+	portCounters map[string]int
+
 	pf        *function
 	vfs       []*function
 	autoprobe bool

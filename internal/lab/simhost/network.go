@@ -17,6 +17,9 @@ type link struct {
 	mtu       int
 	up        bool
 	noCarrier bool
+	// carrier is true if it was last seen up and with its cable, and carrierLosses is how often that has ended.
+	carrier       bool
+	carrierLosses int
 	// address is the MAC address or GUID, once the VF's card or a program has set one.
 	address string
 	// addressSet is true if it was a program.
@@ -64,6 +67,9 @@ func (f *function) setMTU(value string) error {
 	mtu, err := strconv.Atoi(value)
 	if _, limit := f.Interface.maxMTU(); err != nil || mtu < 68 || mtu > limit {
 		return syscall.EINVAL
+	}
+	if mtu != f.link.mtu {
+		f.link.dropCarrier()
 	}
 	f.link.mtu = mtu
 	return nil
@@ -123,13 +129,23 @@ func (h *Host) AddUpper(name, upper string) error {
 // FreeInterface takes away an interface's addresses, routes, master and upper devices.
 func (h *Host) FreeInterface(name string) error {
 	return h.editLink(name, func(l *link) {
-		*l = link{mtu: l.mtu, up: l.up, noCarrier: l.noCarrier, address: l.address, addressSet: l.addressSet}
+		*l = link{
+			mtu: l.mtu, up: l.up, noCarrier: l.noCarrier, carrier: l.carrier, carrierLosses: l.carrierLosses, address: l.address, addressSet: l.addressSet,
+		}
 	})
 }
 
 // SetCarrier plugs in a port's cable, or pulls it.
 func (h *Host) SetCarrier(name string, present bool) error {
-	return h.editLink(name, func(l *link) { l.noCarrier = !present })
+	return h.update(func(k *kernel) error {
+		return k.withLink(name, func(f *function) error {
+			if pulled := !present && !f.link.noCarrier; pulled && f.Interface.InfiniBand {
+				f.countPort("link_downed", 1)
+			}
+			f.link.noCarrier = !present
+			return nil
+		})
+	})
 }
 
 // permanentAddress differs between any two ports of any two machines.

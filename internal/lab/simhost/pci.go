@@ -144,6 +144,7 @@ func (k *kernel) setNumVFs(f *function, value string) error {
 }
 
 func (k *kernel) addVFs(f *function, count int) error {
+	f.link.dropCarrier()
 	for index := range count {
 		vf := k.add(f.vf(index), f)
 		f.vfs, vf.settings = append(f.vfs, vf), newVFSettings(f, index)
@@ -156,6 +157,7 @@ func (k *kernel) addVFs(f *function, count int) error {
 
 func (k *kernel) removeVFs(f *function) error {
 	for index, vf := range f.vfs {
+		f.link.dropCarrier()
 		f.rememberVF(index, vf.settings)
 		if err := k.withDevice(vf.Address, k.remove); err != nil {
 			return err

@@ -104,7 +104,8 @@ func (p *Process) TakeInterface(address string) error {
 		if f == nil || !f.visible() {
 			return fmt.Errorf("%s has no interface in the host's namespace: %w", address, syscall.ENODEV)
 		}
-		f.link, k.announce = &link{mtu: f.link.mtu, address: f.link.address, addressSet: f.link.addressSet, owner: p}, true
+		f.link.dropCarrier()
+		f.link, k.announce = &link{mtu: f.link.mtu, address: f.link.address, addressSet: f.link.addressSet, carrierLosses: f.link.carrierLosses, owner: p}, true
 		return nil
 	})
 }

@@ -82,4 +82,7 @@ func (k *kernel) renderRDMA(t tree, f *function, name string, hidden bool) {
 	t.link(dir+"/device", f.path)
 	t.attribute(dir+"/node_guid", f.nodeGUID)
 	t.attribute(dir+"/ports/1/link_layer", layer)
+	if layer == "InfiniBand" && f.pf == nil {
+		f.renderPort(t, dir+"/ports/1")
+	}
 }

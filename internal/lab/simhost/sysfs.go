@@ -21,6 +21,7 @@ func (k *kernel) render() tree {
 	functions := k.sortedFunctions()
 	for _, f := range functions {
 		k.renderFunction(t, f)
+		k.renderPCIe(t, f)
 		renderSRIOV(t, f)
 		renderInterface(t, f)
 		k.renderClasses(t, f)
@@ -192,6 +193,7 @@ func renderLink(t tree, dir string, linkType int, l *link) {
 	t.attribute(dir+"/mtu", l.mtu)
 	t.attribute(dir+"/flags", flags)
 	t.attribute(dir+"/operstate", state)
+	t.attribute(dir+"/carrier_down_count", l.carrierLosses)
 	const permanent, set = 0, 3 // NET_ADDR_* in linux/netdevice.h
 	t.attribute(dir+"/addr_assign_type", map[bool]int{false: permanent, true: set}[l.addressSet])
 	if l.address != "" {

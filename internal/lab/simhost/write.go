@@ -220,7 +220,8 @@ func (k *kernel) writeDevice(f *function, w Write) error {
 	case OpOverride:
 		f.setOverride(w.Value)
 		return nil
-	case OpReset: // It changes nothing that sysfs shows.
+	case OpReset:
+		f.resetLink()
 		return nil
 	default:
 		return errors.ErrUnsupported
