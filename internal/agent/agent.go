@@ -142,6 +142,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 
 	group, ctx := errgroup.WithContext(ctx)
 	go a.fileWatcher.run(ctx)
+	go a.scanner.Links().Watch(ctx, a.wake)
 	group.Go(func() error { a.link.Run(ctx); return nil })
 	group.Go(func() error { return a.watcher.run(ctx, a.wake) })
 	group.Go(func() error {

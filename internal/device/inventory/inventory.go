@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/clock"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/cri"
 	"riser.io/riser/internal/device/family"
+	"riser.io/riser/internal/device/linkhealth"
 	"riser.io/riser/internal/device/nic"
 	"riser.io/riser/internal/device/pci"
 	"riser.io/riser/internal/device/vfio"
@@ -36,6 +38,7 @@ type Scanner struct {
 	// limited is the host for the reads that run under neither.
 	limited  host.Reader
 	products productNames
+	links    *linkhealth.Monitor
 	// addressBits reads the processor once, which is slow on a machine with hundreds of cores.
 	addressBits func() int32
 
@@ -51,6 +54,7 @@ func NewScanner(r host.Reader, vendors device.Vendors, timeout time.Duration, ch
 	s := &Scanner{
 		host: r, vendors: vendors, states: map[v1alpha1.Vendor]*vendorState{}, products: productNames{},
 		limit: timelimit.New(timeout), slowLimit: timelimit.New(4 * timeout), limited: host.LimitReader(r, timeout),
+		links:       linkhealth.New(r, clock.RealClock{}, timeout),
 		addressBits: sync.OnceValue(func() int32 { return readAddressBits(r) }), network: network{err: errors.New("netlink does not answer")},
 	}
 	machine, _ := r.(host.Machine)
@@ -105,11 +109,15 @@ func (s *Scanner) scan(ctx context.Context, config Config) (*device.Inventory, e
 	if inv.BootID, err = host.BootID(s.limited); err != nil {
 		return nil, fmt.Errorf("reading the boot ID: %w", host.Cause(err))
 	}
+	s.links.Scan(ctx, inv.Devices, config.Faults[inv.BootID])
 	for _, vendor := range s.vendors {
 		err = errors.Join(err, s.addVendor(ctx, inv, vendor, config))
 	}
 	return inv, err
 }
+
+// Links returns the monitor that gives each scan its link faults. Unlike the scanner, it may be used from any goroutine.
+func (s *Scanner) Links() *linkhealth.Monitor { return s.links }
 
 // latestHost falls back on the last answer while one of the host's files cannot be read, as on a disk that hangs.
 func (s *Scanner) latestHost(functions []*device.Function) (v1alpha1.HostStatus, error) {

@@ -101,7 +101,7 @@ func (s *Scanner) addVendor(ctx context.Context, inv *device.Inventory, vendor d
 	if skip := absent || err != nil; skip && neverAsked {
 		return err
 	}
-	goal, journalled := config.goalFor(name, state.allowed), config.Faults[inv.BootID]
+	goal, journalled := config.goalFor(name, state.allowed), withoutLinks(config.Faults[inv.BootID])
 	found, answered := s.observe(ctx, name, gpus, goal, journalled)
 	if absent {
 		state.last = device.Observation{} // The session was asked only so that it lets go.
@@ -126,6 +126,17 @@ func (s *Scanner) addVendor(ctx context.Context, inv *device.Inventory, vendor d
 		f.SetGPU(found.GPUs[f.Address])
 	}
 	return err
+}
+
+// withoutLinks leaves out the faults of links, which are no vendor's.
+func withoutLinks(journalled map[string][]device.Fault) map[string][]device.Fault {
+	rest := map[string][]device.Fault{}
+	for address, faults := range journalled {
+		if faults = slices.DeleteFunc(slices.Clone(faults), device.Fault.OfLink); len(faults) > 0 {
+			rest[address] = faults
+		}
+	}
+	return rest
 }
 
 // observe brings the host to a goal and returns a vendor's observation, or its last observation if the vendor does not answer in time.
