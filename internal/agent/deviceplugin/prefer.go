@@ -17,9 +17,19 @@ var localities = []func(device.Unit) string{
 	func(unit device.Unit) string { return strconv.Itoa(int(numaNode(unit))) },
 }
 
-// prefer picks size units, the required ones among them, that lie as close together as they can.
-// Of the places that have room it takes the fullest, to keep the emptier ones for larger requests.
+// prefer picks size units, the required ones among them. It takes degraded units only for what the others cannot fill.
 func prefer(units map[string]device.Unit, available, required []string, size int) []string {
+	sound := slices.DeleteFunc(slices.Clone(available), func(id string) bool { return units[id].Degraded != "" })
+	chosen := closest(units, sound, required, size)
+	if len(chosen) < size {
+		return closest(units, available, chosen, size)
+	}
+	return chosen
+}
+
+// closest picks up to size units, the required ones among them, that lie as close together as they can.
+// Of the places that have room it takes the fullest, to keep the emptier ones for larger requests.
+func closest(units map[string]device.Unit, available, required []string, size int) []string {
 	chosen := slices.Clone(required)
 	free := slices.DeleteFunc(slices.Sorted(slices.Values(available)), func(id string) bool {
 		unit, offered := units[id]

@@ -84,3 +84,33 @@ func TestAPreferenceIsAlwaysOneThatTheKubeletCanUse(t *testing.T) {
 		require.Subset(t, chosen, required)
 	})
 }
+
+func TestADegradedUnitIsTakenOnlyWhenNothingElseWillDo(t *testing.T) {
+	property.Check(t, func(t *rapid.T) {
+		units := cards()
+		available := rapid.Permutation(slices.Sorted(maps.Keys(units))).Draw(t, "order")
+		size := rapid.IntRange(1, len(available)).Draw(t, "size")
+		required := available[:rapid.IntRange(0, size).Draw(t, "required")]
+		shared := rapid.Bool().Draw(t, "replicas")
+		var sound []string
+		for _, id := range available {
+			unit := units[id]
+			if shared {
+				unit.Device = unit.Parent
+			}
+			if unit.Degraded = rapid.SampledFrom([]string{"", "narrow"}).Draw(t, id); unit.Degraded == "" || slices.Contains(required, id) {
+				sound = append(sound, id)
+			}
+			units[id] = unit
+		}
+
+		chosen := prefer(units, available, required, size)
+		require.Len(t, slices.Compact(slices.Sorted(slices.Values(chosen))), size)
+		require.Subset(t, chosen, required)
+		if len(sound) >= size {
+			require.Subset(t, sound, chosen)
+		} else {
+			require.Subset(t, chosen, sound)
+		}
+	})
+}
