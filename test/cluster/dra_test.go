@@ -33,6 +33,9 @@ func texts(device resourcev1.Device) map[string]string {
 	found := map[string]string{}
 	for name, value := range device.Attributes {
 		found[string(name)] = ptr.Deref(value.StringValue, fmt.Sprint(ptr.Deref(value.IntValue, -1)))
+		if value.BoolValue != nil {
+			found[string(name)] = fmt.Sprint(*value.BoolValue)
+		}
 	}
 	return found
 }
@@ -50,7 +53,7 @@ func TestTheExampleGivesEightPodsAlignedPairsAndANinthNone(t *testing.T) {
 
 	first := n.AwaitPublished(gpu, 8)[0]
 	require.Equal(t, map[string]string{
-		"resourceName": gpu, "kind": "GPU", "vendor": "10de", "deviceID": "2330", "product": "GH100 [H100 SXM5 80GB]",
+		"resourceName": gpu, "kind": "GPU", "vendor": "10de", "deviceID": "2330", "product": "GH100 [H100 SXM5 80GB]", "degraded": "false",
 		"resource.kubernetes.io/pciBusID": simhost.H100Address(0), "resource.kubernetes.io/pcieRoot": "pci0000:10", "resource.kubernetes.io/numaNode": "0",
 	}, texts(first))
 	memory := first.Capacity["memory"].Value

@@ -21,11 +21,15 @@ const (
 	attributeMediated = "mdevUUID"
 )
 
+// attributeDegraded is on every device, so that a selector need not test for its presence.
+const attributeDegraded = "degraded"
+
 func describe(u unit) resourcev1.Device {
 	described := resourcev1.Device{Name: u.name(), Attributes: map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{}}
 	for name, value := range attributesOf(u) {
 		described.Attributes[resourcev1.QualifiedName(name)] = value
 	}
+	described.Attributes[attributeDegraded] = resourcev1.DeviceAttribute{BoolValue: new(u.Degraded != "")}
 	if size := int64(u.Hardware.MemoryMiB) << 20; size > 0 {
 		described.Capacity = map[resourcev1.QualifiedName]resourcev1.DeviceCapacity{"memory": {Value: *resource.NewQuantity(size, resource.BinarySI)}}
 	}

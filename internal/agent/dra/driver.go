@@ -15,6 +15,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,6 +24,7 @@ import (
 	metadatav1alpha1 "k8s.io/dynamic-resource-allocation/api/metadata/v1alpha1"
 	metadatav1beta1 "k8s.io/dynamic-resource-allocation/api/metadata/v1beta1"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/cdi"
@@ -39,7 +41,7 @@ type Options struct {
 	NodeName string
 	// KubeletDir is the kubelet's root directory on the host.
 	KubeletDir string
-	// Changed is called, from any goroutine, when a claim has been released or is in the way.
+	// Changed is called, from any goroutine, when a claim has been released or is in the way, or the slices need another look.
 	Changed func()
 	// Preparing runs, on any goroutine, before units go to a claim that did not have them, and can refuse.
 	Preparing func(ids []string) error
@@ -56,6 +58,8 @@ type Driver struct {
 	// owner is the Node that the helper gives its slices to.
 	owner  types.UID
 	slices publication
+	// taintDropped is set when the API server has stored a device without its taint, until the next publication.
+	taintDropped atomic.Bool
 	// limit is for the helper, which ignores a context.
 	limit *timelimit.Limit
 
@@ -63,6 +67,9 @@ type Driver struct {
 	mu sync.Mutex
 	// offered has the units that a claim can be given, and retired those that only their holders keep. Both are by device name.
 	offered, retired map[string]unit
+	// health is what the kubelet is told, by device name. healthChanged is closed, and replaced, when that changes.
+	health        map[string]kubeletplugin.DeviceHealth
+	healthChanged chan struct{}
 	// claims is nil until it has been read.
 	claims map[types.UID]Claim
 	// started is true if there is a record of claims, which a driver that has ever run leaves until it has cleaned up.
@@ -83,7 +90,10 @@ func (u unit) name() string {
 
 // New returns a driver, not yet running, for the machine at root.
 func New(root host.Files, options Options) *Driver {
-	return &Driver{Options: options, root: root, limit: timelimit.New(requestTimeout)}
+	return &Driver{
+		Options: options, root: root, limit: timelimit.New(requestTimeout),
+		health: map[string]kubeletplugin.DeviceHealth{}, healthChanged: make(chan struct{}),
+	}
 }
 
 func unitsOf(pools []plan.Pool, list func(plan.Pool) []device.Unit) map[string]unit {
@@ -124,10 +134,12 @@ func (d *Driver) Withdraw(pools []plan.Pool, known map[types.UID]Claim) bool {
 func (d *Driver) MarkUnhealthy(why func(resource, id string) string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	health := maps.Clone(d.health)
 	for name, u := range d.offered {
 		u.Unhealthy = cmp.Or(why(u.resource, u.ID), u.Unhealthy)
-		d.offered[name] = u
+		d.offered[name], health[name] = u, d.healthOf(u)
 	}
+	d.setHealth(health)
 }
 
 // Republish brings the slices in line with what Withdraw and MarkUnhealthy have left.
@@ -147,6 +159,7 @@ func (d *Driver) Serve(ctx context.Context, node types.UID, pools []plan.Pool) e
 		clear(offered) // Any of them may be held.
 	}
 	d.offered, d.retired = maps.Clone(offered), unitsOf(pools, func(pool plan.Pool) []device.Unit { return pool.Retired })
+	d.setHealth(d.healthIn(pools))
 	wanted, started := len(offered)+len(d.claims) > 0, d.started
 	d.mu.Unlock()
 	wanted = wanted || unreadable || d.expected()
@@ -201,7 +214,6 @@ func (d *Driver) start(ctx context.Context, node types.UID) (err error) {
 		kubeletplugin.DriverName(v1alpha1.DRADriver), kubeletplugin.KubeClient(d.client), kubeletplugin.NodeName(d.NodeName), kubeletplugin.NodeUID(node),
 		kubeletplugin.RegistrarDirectoryPath(d.registryDir()), kubeletplugin.RegistrarSocketFilename(registrationSocket), kubeletplugin.RegistrarListener(listen),
 		kubeletplugin.PluginDataDirectoryPath(d.pluginDir()), kubeletplugin.PluginSocket(pluginSocket), kubeletplugin.PluginListener(listen),
-		kubeletplugin.HealthService(false),
 		// KubeVirt finds a claim's device in these files, in the older version.
 		kubeletplugin.EnableDeviceMetadata(true, []schema.GroupVersion{metadatav1alpha1.SchemeGroupVersion, metadatav1beta1.SchemeGroupVersion}),
 		kubeletplugin.CDIDirectory(cdi.Dir), kubeletplugin.MetadataFileOps(filesOf(d.root)),
@@ -232,13 +244,13 @@ func (d *Driver) Close() {
 }
 
 // HandleError implements kubeletplugin.DRAPlugin. The helper tries again what can be.
-func (*Driver) HandleError(_ context.Context, err error, doing string) {
+func (d *Driver) HandleError(_ context.Context, err error, doing string) {
 	slog.Warn("The DRA driver has met an error", "while", doing, "error", err)
-}
-
-// WatchHealthStatus implements kubeletplugin.DRAPlugin. Health goes into the slices instead.
-func (*Driver) WatchHealthStatus(context.Context, chan<- kubeletplugin.DeviceHealthReport) error {
-	return kubeletplugin.ErrHealthNotSupported
+	// Taints are the only optional field in Riser's slices. API servers can differ on them during an upgrade.
+	if _, dropped := errors.AsType[*resourceslice.DroppedFieldsError](err); dropped {
+		d.taintDropped.Store(true)
+		d.Changed()
+	}
 }
 
 // filesOf lets the helper, which knows only the host's paths, reach the host's files.

@@ -35,8 +35,9 @@ type publication struct {
 	unconfirmed bool
 	// stillPublished holds the PCI addresses of the devices that are withdrawn, and may still be in a slice.
 	stillPublished map[string]bool
-	// taints says whether the API server keeps a device's taints, once that is known.
-	taints *bool
+	// taints says whether the API server keeps a device's taints, once that is known. askedFor names the units that were unhealthy then.
+	taints   *bool
+	askedFor []string
 }
 
 // StillPublished reports whether a unit may still be offered through DRA, so that no device plugin may offer it yet.
@@ -49,14 +50,7 @@ func (d *Driver) StillPublished(u device.Unit) bool {
 func (d *Driver) publish(ctx context.Context, units map[string]unit) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	devices := []resourcev1.Device{}
-	for _, name := range slices.Sorted(maps.Keys(units)) {
-		if u := units[name]; u.Unhealthy == "" || d.keepsTaints(ctx, u) {
-			devices = append(devices, describe(u))
-		}
-	}
-
-	p := &d.slices
+	devices, p := d.listed(ctx, units), &d.slices
 	if p.devices == nil || !reflect.DeepEqual(p.devices, devices) {
 		p.unconfirmed = p.unconfirmed || p.devices == nil
 		for _, was := range p.devices {
@@ -76,6 +70,22 @@ func (d *Driver) publish(ctx context.Context, units map[string]unit) error {
 		p.devices = devices
 	}
 	return d.confirm(ctx, units)
+}
+
+// listed returns the devices for the slices. Degraded ones come last, since the scheduler takes the first that fits.
+func (d *Driver) listed(ctx context.Context, units map[string]unit) []resourcev1.Device {
+	sound, degraded := []resourcev1.Device{}, []resourcev1.Device{}
+	tainting := d.keepsTaints(ctx, units)
+	for _, name := range slices.Sorted(maps.Keys(units)) {
+		switch u := units[name]; {
+		case u.Unhealthy != "" && !tainting:
+		case u.Degraded != "":
+			degraded = append(degraded, describe(u))
+		default:
+			sound = append(sound, describe(u))
+		}
+	}
+	return append(sound, degraded...)
 }
 
 // handOver makes sure of the API server before the helper's first call, which waits for it without end.
@@ -134,14 +144,21 @@ func (d *Driver) listSlices(ctx context.Context) ([]resourcev1.ResourceSlice, er
 }
 
 // keepsTaints asks the API server with a dry run. A server without the feature drops a taint silently,
-// and the device would then pass for healthy.
-func (d *Driver) keepsTaints(ctx context.Context, unhealthy unit) bool {
+// and the device would then pass for healthy. An answer holds until other units are unhealthy, as the feature may be turned on or off.
+func (d *Driver) keepsTaints(ctx context.Context, units map[string]unit) bool {
+	unhealthy := slices.DeleteFunc(slices.Sorted(maps.Keys(units)), func(name string) bool { return units[name].Unhealthy == "" })
+	if !slices.Equal(unhealthy, d.slices.askedFor) {
+		d.slices.askedFor, d.slices.taints = unhealthy, nil
+	}
+	if d.taintDropped.Swap(false) || len(unhealthy) == 0 {
+		d.slices.taints = new(false)
+	}
 	if d.slices.taints == nil {
 		trial, err := d.client.ResourceV1().ResourceSlices().Create(ctx, &resourcev1.ResourceSlice{
 			ObjectMeta: metav1.ObjectMeta{GenerateName: "trial-"},
 			Spec: resourcev1.ResourceSliceSpec{
 				Driver: v1alpha1.DRADriver, NodeName: &d.NodeName, Pool: resourcev1.ResourcePool{Name: d.NodeName, ResourceSliceCount: 1},
-				Devices: []resourcev1.Device{describe(unhealthy)},
+				Devices: []resourcev1.Device{describe(units[unhealthy[0]])},
 			},
 		}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if err != nil {

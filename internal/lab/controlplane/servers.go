@@ -57,6 +57,8 @@ func (c *ControlPlane) apiServerArgs() []string {
 		"--authorization-mode=Node,RBAC",
 		"--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
 		"--allow-privileged",
+		// Without this gate, which is on by default from 1.36, a pod's status cannot hold the health of its devices.
+		"--feature-gates=ResourceHealthStatus=true",
 		// A webhook is then called at its Service's endpoints, and never at an address outside the lab.
 		"--enable-aggregator-routing",
 	}, c.options.APIServerArgs...)

@@ -56,14 +56,15 @@ func (k *Kubelet) runRegistry(ctx context.Context, run *instance) {
 }
 
 func (k *Kubelet) registerDriver(ctx context.Context, run *instance, socket string) error {
-	return k.call(ctx, socket, func(ctx context.Context, conn *grpc.ClientConn) error {
+	return k.call(ctx, socket, func(callCtx context.Context, conn *grpc.ClientConn) error {
 		registration := registerapi.NewRegistrationClient(conn)
-		info, err := registration.GetInfo(ctx, &registerapi.InfoRequest{})
+		info, err := registration.GetInfo(callCtx, &registerapi.InfoRequest{})
 		if err != nil || info.GetType() != registerapi.DRAPlugin {
 			return err
 		}
 		k.edit(func() { run.drivers[info.GetName()] = info.GetEndpoint() })
-		_, err = registration.NotifyRegistrationStatus(ctx, &registerapi.RegistrationStatus{PluginRegistered: true})
+		k.watchHealth(ctx, run, info.GetName(), info.GetEndpoint())
+		_, err = registration.NotifyRegistrationStatus(callCtx, &registerapi.RegistrationStatus{PluginRegistered: true})
 		return err
 	})
 }

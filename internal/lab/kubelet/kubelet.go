@@ -72,8 +72,10 @@ type instance struct {
 	knowsPods bool
 	// drivers has the socket of each registered DRA driver.
 	drivers map[string]string
-	cancel  context.CancelFunc
-	tasks   sync.WaitGroup
+	// health has the stream from each of them.
+	health map[string]*healthWatch
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
 }
 
 // Counts says how often the kubelet has dealt with a resource's plugins, in all its runs.
@@ -105,7 +107,7 @@ func (k *Kubelet) start() error {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	run := &instance{cancel: cancel, knowsPods: k.options.Node == nil, drivers: map[string]string{}}
+	run := &instance{cancel: cancel, knowsPods: k.options.Node == nil, drivers: map[string]string{}, health: map[string]*healthWatch{}}
 	run.devices = newDeviceManager(ctx, k)
 	k.mu.Lock()
 	k.running = run

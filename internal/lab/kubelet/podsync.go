@@ -35,7 +35,7 @@ func (k *Kubelet) runPods(ctx context.Context, run *instance) {
 			return cmp.Or(cmp.Compare(turn(a), turn(b)), a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 		})
 		for _, pod := range pods {
-			if err := k.syncPod(ctx, pod); !apierrors.IsNotFound(err) && ctx.Err() == nil {
+			if err := k.syncPod(ctx, run, pod); !apierrors.IsNotFound(err) && ctx.Err() == nil {
 				k.logged("update pod "+pod.Name, err)
 			}
 		}
@@ -49,7 +49,7 @@ func turn(pod *corev1.Pod) int {
 	return 1
 }
 
-func (k *Kubelet) syncPod(ctx context.Context, pod *corev1.Pod) error {
+func (k *Kubelet) syncPod(ctx context.Context, run *instance, pod *corev1.Pod) error {
 	k.work.Lock()
 	p := k.track(pod)
 	_, stubborn := pod.Annotations[AnnotationIgnoreSIGTERM]
@@ -79,7 +79,10 @@ func (k *Kubelet) syncPod(ctx context.Context, pod *corev1.Pod) error {
 		return nil
 	}
 	updated := pod.DeepCopy()
-	k.edit(func() { err = p.report(updated) })
+	k.edit(func() {
+		err = p.report(updated)
+		p.reportHealth(run, updated)
+	})
 	if err != nil || equality.Semantic.DeepEqual(updated, pod) {
 		return err
 	}
