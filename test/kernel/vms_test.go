@@ -49,6 +49,7 @@ func runsWithClaim(l lab) {
 		return strings.Contains(l.sh("cat /var/lib/kubelet/dra_manager_state"), v1alpha1.DRADriver)
 	}
 	l.equal("whether the kubelet's record names the driver", named(), true)
+	followsHealth(l, name)
 
 	l.apply(mainPolicy, pools(int(*before)))
 	l.equal("whether the claim's pod is named", strings.Contains(l.waitNotReady(mainPolicy, v1alpha1.ReasonDeviceHeld), name), true)

@@ -70,7 +70,7 @@ const hardware = `
 	-device pcie-root-port,id=nic,chassis=1,addr=5
 	-netdev user,id=second,restrict=on,ipv6=off,net=` + Subnet + `,guestfwd=tcp:` + EchoHost + `:` + EchoPort + `-cmd:./cat
 	-object filter-dump,id=capture,netdev=second,file=logs/` + capture + `
-	-device igb,bus=nic,netdev=second
+	-device igb,id=igb,bus=nic,netdev=second
 
 	-device pcie-root-port,id=storage,chassis=2,addr=6
 	-device nvme-subsys,id=subsystem
@@ -132,6 +132,11 @@ func (g *Guest) UnplugIGB(ctx context.Context) error {
 }
 
 func (g *Guest) monitor(ctx context.Context, command string, arguments map[string]string) error {
+	return g.ask(ctx, command, arguments, nil)
+}
+
+// ask runs a command of QEMU's monitor, and decodes what it returns into result unless that is nil.
+func (g *Guest) ask(ctx context.Context, command string, arguments, result any) error {
 	session, err := dial(ctx, g.path(monitorSocket))
 	if err != nil {
 		return err
@@ -140,5 +145,5 @@ func (g *Guest) monitor(ctx context.Context, command string, arguments map[strin
 	if err := session.call("qmp_capabilities", nil, nil); err != nil {
 		return err
 	}
-	return session.call(command, arguments, nil)
+	return session.call(command, arguments, result)
 }

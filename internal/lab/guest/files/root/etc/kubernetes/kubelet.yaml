@@ -12,3 +12,4 @@ failSwapOn: false
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 50Mi}
 nodeStatusUpdateFrequency: 3s
+featureGates: {ResourceHealthStatus: true}
