@@ -58,6 +58,7 @@ func (k *kernel) recoverHive(f *function) (err error) {
 		wasPending, cured := member.hasAMDFault(FaultRemapPending), *member.AMDGPU
 		cured.faults = slices.DeleteFunc(slices.Clone(cured.faults), func(fault Fault) bool { return fault.Until == UntilReset })
 		member.AMDGPU = &cured
+		member.resetLink()
 		if wasPending && !member.hasAMDFault(FaultRemapPending) {
 			member.amd.reservedPages++
 		}
