@@ -113,7 +113,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	a.files = cdi.NewWriter(a.disk)
 	a.served.Store(&served{inventory: &device.Inventory{}})
 	a.scanner = inventory.NewScanner(machine, options.Vendors, inventory.DefaultTimeout, a.wake)
-	a.runner = newRunner(machine, a.processes, a.scanner.Session, a.wake)
+	a.runner = newRunner(machine, a.processes, a.scanner, a.wake)
 	a.vfs = vfreset.New(machine, a.disk, a.processes)
 	a.plugins = deviceplugin.NewServer(a.disk, deviceplugin.Hooks{Allocating: a.allocating, Disconnected: a.wake})
 	config = rest.CopyConfig(config)

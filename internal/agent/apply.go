@@ -24,6 +24,7 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 	if step.Action == device.ActionReboot {
 		return r.machine.Reboot(ctx)
 	}
+	defer r.links.Disturb(step)()
 	switch session := r.session(step.Vendor); {
 	case session == nil:
 	case step.Action == device.ActionReset:

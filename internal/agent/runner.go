@@ -14,6 +14,8 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/inventory"
+	"riser.io/riser/internal/device/linkhealth"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
 	"riser.io/riser/internal/plan/model"
@@ -36,6 +38,7 @@ type runner struct {
 	processes *holders.ProcessFinder
 	// session returns the session with a vendor, or nil.
 	session func(v1alpha1.Vendor) device.Session
+	links   *linkhealth.Monitor
 	wake    func()
 
 	mu         sync.Mutex
@@ -55,9 +58,10 @@ type batch struct {
 	overdue *device.Step
 }
 
-func newRunner(machine host.Machine, processes *holders.ProcessFinder, session func(v1alpha1.Vendor) device.Session, wake func()) *runner {
+func newRunner(machine host.Machine, processes *holders.ProcessFinder, scanner *inventory.Scanner, wake func()) *runner {
 	return &runner{
-		machine: machine, processes: processes, session: session, wake: wake, batches: map[*batch]bool{}, failures: map[string]plan.Attempt{},
+		machine: machine, processes: processes, session: scanner.Session, links: scanner.Links(), wake: wake,
+		batches: map[*batch]bool{}, failures: map[string]plan.Attempt{},
 		backoff: flowcontrol.NewBackOff(minBackoff, maxBackoff), reboots: flowcontrol.NewBackOff(rebootWait, rebootWait),
 	}
 }

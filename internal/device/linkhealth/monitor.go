@@ -136,14 +136,16 @@ func (m *Monitor) poll(changed func()) time.Duration {
 	return next.Sub(m.clock.Now())
 }
 
-// Disturb says that Riser is about to reset or reconfigure the functions at some addresses. What their links
-// count from now until the first look after done is no fault.
-func (m *Monitor) Disturb(addresses ...string) (done func()) {
+// Disturb says that Riser is about to take a step, which may reset or reconfigure a card. What that card's
+// links count from now until the first look after done is no fault. A check only loads a link, and excuses nothing.
+func (m *Monitor) Disturb(step device.Step) (done func()) {
 	var links []*link
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, address := range addresses {
-		links = append(links, m.byAddress[address]...)
+	for _, f := range append(slices.Clip(step.Affects), step.Function) {
+		if f != nil && step.Action != device.ActionCheck {
+			links = append(links, m.byAddress[f.Address]...)
+		}
 	}
 	for _, l := range links {
 		l.disturbances.Add(+1)

@@ -154,13 +154,16 @@ func TestWhatAProgramOrAResetCausesIsNoError(t *testing.T) {
 		r.ReportAER(ethernet, simhost.AERCorrectable, "NonFatalErr", 500))
 	r.shows()
 
-	done := r.monitor.Disturb(gpu)
+	step := device.Step{Action: device.ActionReset, Function: &device.Function{Address: gpu}}
+	done := r.monitor.Disturb(step)
 	r.ok(r.ReportAER(gpuPort, simhost.AERFatal, "SDES", 1), r.SetPCIeLink(gpu, 1, 32))
 	r.shows()
 	r.ok(r.ReportAER(gpuPort, simhost.AERCorrectable, "RxErr", 500), r.SetPCIeLink(gpu, 16, 32))
 	done()
 	r.shows()
 
+	step.Action = device.ActionCheck
+	defer r.monitor.Disturb(step)()
 	r.ok(r.ReportAER(gpuPort, simhost.AERFatal, "SDES", 1))
 	r.lasts(30*time.Second, gpu+" PCIeErrors")
 }
@@ -386,4 +389,15 @@ func TestPollingWakesTheAgentOnlyWhenAFaultBeginsOrEnds(t *testing.T) {
 	require.Zero(t, after(27*time.Second))
 	require.Equal(t, 1, after(3*time.Second), "the fault ends when it is due, and not at the next poll")
 	r.shows()
+}
+
+// BenchmarkLook measures what a scan and a poll spend on the links of eight GPUs and eight NICs.
+func BenchmarkLook(b *testing.B) {
+	_, machine := simhost.Start(b, simhost.BareH100(8))
+	inv, err := inventory.Discover(b.Context(), machine, nil)
+	require.NoError(b, err)
+	monitor := linkhealth.New(machine, clocktesting.NewFakeClock(time.Now()), time.Minute)
+	for b.Loop() {
+		monitor.Scan(b.Context(), inv.Devices, nil)
+	}
 }
