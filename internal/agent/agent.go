@@ -118,7 +118,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	a.plugins = deviceplugin.NewServer(a.disk, deviceplugin.Hooks{Allocating: a.allocating, Disconnected: a.wake})
 	config = rest.CopyConfig(config)
 	config.UserAgent = "riser-agent"
-	a.dra = dra.New(a.disk, dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake, Preparing: a.vfs.Reset})
+	a.dra = dra.New(a.disk, dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake, Preparing: a.preparing})
 	defer a.dra.Close()
 	a.finder = holders.NewFinder(machine, options.Vendors, options.KubeletDir, options.PodUID, a.plugins)
 
@@ -170,7 +170,8 @@ func (a *agent) loop(ctx context.Context) {
 	for ctx.Err() == nil {
 		a.liveness.beginPass()
 		longest := resyncInterval
-		if a.pass(ctx) {
+		// The kubelet's checkpoint wakes the agent after an allocation, but the kubelet may name the pod only later.
+		if a.pass(ctx) || len(a.plugins.Allocations()) > 0 {
 			longest = poll.Step()
 		} else {
 			poll = firstPoll
@@ -191,6 +192,15 @@ func (a *agent) allocating(resource string, ids []string) error {
 		return err
 	}
 	return a.files.Allocating(resource, ids)
+}
+
+// preparing readies the units of a claim, and asks for the pass that reports the claim's pods.
+func (a *agent) preparing(ids []string) error {
+	if err := a.vfs.Reset(ids); err != nil {
+		return err
+	}
+	a.wake()
+	return nil
 }
 
 // wake asks for another pass, and never blocks.

@@ -6,6 +6,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/link"
+	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/host"
 )
 
@@ -16,7 +17,11 @@ func (a *agent) report(node *v1alpha1.DeviceNode, status v1alpha1.DeviceNodeStat
 	if node == nil {
 		return
 	}
-	status.Agent.PodUID = a.PodUID
+	status.Agent.PodUID, status.Holders = a.PodUID, node.Status.Holders
+	// An agent that has yet to see both the devices and the kubelet leaves the holders as they are.
+	if inv := a.served.Load().inventory; len(inv.Devices) > 0 && a.usage.Holders != nil {
+		status.Holders = report.Holders(inv, a.usage)
+	}
 	if node.Spec != nil {
 		status.ObservedGeneration = node.Generation
 	}

@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/agent/deviceplugin"
 	"riser.io/riser/internal/lab/bench"
 	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/cluster/clustertest"
@@ -72,5 +74,22 @@ func TestTheRequestsOfAFleet(t *testing.T) {
 		n.AwaitNotReady(v1alpha1.ReasonInsufficientDevices)
 		requireSame("break")
 		requireSame("broken")
+
+		t.Log("a pod costs one write when it comes, and one at the first pass after it has gone")
+		awaitHolders := func(count int) {
+			clustertest.AwaitEqual(s, count, func() (int, error) { return len(n.DeviceNode().Status.Holders), nil })
+		}
+		pod := n.Pod(clustertest.Limits{"nvidia.com/gpu": 1}, func(pod *corev1.Pod) {
+			pod.Spec.Containers = append(pod.Spec.Containers, clustertest.Limits{"nvidia.com/gpu": 1}.Container("second"))
+		})
+		awaitHolders(2)
+		pod.Delete()
+		pod.AwaitGone()
+		s.Check(n.Host.Files().WriteFile(deviceplugin.Dir+"/cause-a-pass", nil, 0o600))
+		awaitHolders(0)
+		requests, err := audit.UntilQuiet(t.Context(), 3*time.Second)
+		require.NoError(t, err)
+		require.Len(t, requests, 2)
+		require.Len(t, agentsOnly(requests), 2)
 	})
 }

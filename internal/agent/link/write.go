@@ -1,10 +1,12 @@
 package link
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -46,7 +48,8 @@ func (l *Link) write(ctx context.Context) {
 	if node == nil || report == nil || report.UID != node.UID {
 		return
 	}
-	if !report.Interim {
+	// A pod gets its devices one container and one resource at a time, and all of those are to share a write.
+	if !report.Interim && !onlyHoldersDiffer(node.Status, report.Status) {
 		l.interimSince = time.Time{}
 	} else if l.interimSince.IsZero() {
 		l.interimSince = time.Now()
@@ -59,6 +62,16 @@ func (l *Link) write(ctx context.Context) {
 	} else {
 		l.writes.Forget(l.name)
 	}
+}
+
+func onlyHoldersDiffer(have, want v1alpha1.DeviceNodeStatus) bool {
+	if slices.Equal(have.Holders, want.Holders) {
+		return false
+	}
+	want.Holders, want.Conditions = have.Holders, have.Conditions
+	haveJSON, _ := json.Marshal(have) // Plain data always encodes.
+	wantJSON, _ := json.Marshal(want)
+	return bytes.Equal(haveJSON, wantJSON)
 }
 
 // patch writes what differs, if anything does. The conditions are the operator's.
