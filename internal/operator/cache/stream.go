@@ -51,6 +51,7 @@ func (d eventDecoder) Decode() (watch.EventType, runtime.Object, error) {
 				v1alpha1.DeviceNodeStatus
 
 				Devices skipped `json:"devices"`
+				Holders skipped `json:"holders"`
 			}
 			// These are an error's, whose status is a word and so fails to decode.
 			Code    int32

@@ -22,7 +22,7 @@ func Trim(object any) (any, error) {
 	case *corev1.Pod:
 		return trimPod(o), nil
 	case *v1alpha1.DeviceNode:
-		o.ManagedFields, o.Status.Devices = nil, nil
+		o.ManagedFields, o.Status.Devices, o.Status.Holders = nil, nil, nil
 	case *resourcev1.ResourceSlice:
 		trimSlice(o)
 	case *v1alpha1.DevicePolicy:

@@ -131,10 +131,13 @@ func (p Parts) nodeChanged(e event.UpdateEvent) bool {
 
 func (p Parts) deviceNodeChanged(e event.UpdateEvent) bool {
 	was, is := e.ObjectOld.(*v1alpha1.DeviceNode), e.ObjectNew.(*v1alpha1.DeviceNode)
-	if p&Conditions != 0 || was.ResourceVersion == is.ResourceVersion || was.Status.ObservedGeneration != is.Status.ObservedGeneration {
+	if was.ResourceVersion == is.ResourceVersion || was.Status.ObservedGeneration != is.Status.ObservedGeneration {
 		return true
 	}
+	// A write of only what the cache trims, such as the holders, changes nothing but the version.
 	other := *is
-	other.ResourceVersion, other.Status.Conditions = was.ResourceVersion, was.Status.Conditions
+	if other.ResourceVersion = was.ResourceVersion; p&Conditions == 0 {
+		other.Status.Conditions = was.Status.Conditions
+	}
 	return !reflect.DeepEqual(was, &other) || lostCondition(was.Status.Conditions, is.Status.Conditions)
 }
