@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
 )
 
 // No pattern finds every password, so a bundle leaves out each value in which one can be typed or quoted.
@@ -28,10 +29,17 @@ var safeReasons = sets.New(
 	v1alpha1.ReasonRebootRequired, v1alpha1.ReasonPartitionFailed, v1alpha1.ReasonVFCreationFailed, v1alpha1.ReasonVFIOBindFailed,
 	v1alpha1.ReasonDeviceNodeMissing, v1alpha1.ReasonRDMAModeMismatch, v1alpha1.ReasonCDIDisabled, v1alpha1.ReasonInsufficientDevices,
 	v1alpha1.ReasonPoolNotFound, v1alpha1.ReasonPoolMismatch, v1alpha1.ReasonPolicyConflict, v1alpha1.ReasonEditHeld,
+	v1alpha1.ReasonTooManyFaults, v1alpha1.ReasonChecking,
 )
 
-// safeAnnotations hold only hashes, devices and resource names.
-var safeAnnotations = sets.New(v1alpha1.AnnotationApprove, v1alpha1.AnnotationWithdrawn, v1alpha1.AnnotationQuarantine, v1alpha1.AnnotationClearFault)
+// safeAnnotations hold only hashes, times, devices and resource names.
+var safeAnnotations = sets.New(
+	v1alpha1.AnnotationApprove, v1alpha1.AnnotationWithdrawn, v1alpha1.AnnotationQuarantine, v1alpha1.AnnotationClearFault,
+	v1alpha1.AnnotationRelease, v1alpha1.AnnotationRepair, v1alpha1.AnnotationCheck, v1alpha1.AnnotationApproveRepairs,
+)
+
+// checkFailure starts the one part of a fault's message that can quote the command or the output of health.test.
+var checkFailure = strings.TrimSuffix(device.Fault{Code: device.FaultCheckFailed}.String(), ")")
 
 // redact returns an object's fields without their free-form values.
 func redact(object client.Object) (map[string]any, error) {
@@ -69,7 +77,8 @@ func podOutline(pod *corev1.Pod) *corev1.Pod {
 func redactField(name string, value any) {
 	switch value := value.(type) {
 	case []any:
-		for _, entry := range value {
+		for i, entry := range value {
+			value[i] = withoutCheckFailure(entry)
 			redactField(name, entry)
 		}
 	case map[string]any:
@@ -80,10 +89,20 @@ func redactField(name string, value any) {
 			case key == "moduleParameters":
 				redactParameters(inner)
 			default:
+				value[key] = withoutCheckFailure(inner)
 				redactField(key, inner)
 			}
 		}
 	}
+}
+
+// withoutCheckFailure cuts a text short where it starts to say why a check failed. Pools and conditions repeat a fault's message.
+func withoutCheckFailure(value any) any {
+	text, _ := value.(string)
+	if before, _, found := strings.Cut(text, checkFailure); found {
+		return before + checkFailure + redacted + ")"
+	}
+	return value
 }
 
 // freeForm reports whether a password could be in the field key of an object, which is itself the field parent.
@@ -95,6 +114,8 @@ func freeForm(parent, key string, object map[string]any) bool {
 		return key != "type"
 	case parent == "env":
 		return key != "name"
+	case parent == "test":
+		return key == "command"
 	case parent == "build":
 		return key != "baseImage" // A mirror can take its token in the path.
 	case key == "message":
@@ -129,7 +150,7 @@ var (
 	safeAttributes = sets.New("time", "level", "msg", "logger", "controller", "controllerKind", "namespace", "name",
 		"node", "policy", "pod", "claim", "device", "step", "reason", "while", "retryIn",
 		"devices", "resource", "code", "recovery", "vendor", "version", "ready", "module", "took", "timeout",
-		"vm", "change", "policies", "taint", "effect")
+		"vm", "change", "policies", "taint", "effect", "attempt", "cause", "phase", "remedy", "outcome")
 )
 
 // redactLog keeps of the agent's or the operator's log what happened to what, and where a panic was.

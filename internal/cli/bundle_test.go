@@ -62,7 +62,9 @@ func TestABundleHoldsNoPasswordWhereverItWasTyped(t *testing.T) {
 		riserKind = "apiVersion: riser.io/v1alpha1, kind: "
 		annotated = `annotations: {kubectl.kubernetes.io/last-applied-configuration: hunter-applied, riser.io/note: hunter-note}`
 		drivers   = `drivers: {nvidia: {source: Container, version: "580.65.06", moduleParameters: {nvidia: [key=hunter-nvidia]}, env: [{name: HTTPS_PROXY, value: hunter-proxy}]},
-			amd: {source: KMM, version: "7.0", image: registry.example/amdgpu, moduleParameters: [key=hunter-amd], build: {mirror: "https://mirror.example/hunter-mirror"}}}`
+			amd: {source: KMM, version: "7.0", image: registry.example/amdgpu, moduleParameters: [key=hunter-amd], build: {mirror: "https://mirror.example/hunter-mirror"}}},
+			health: {test: {image: registry.example/diag, command: [diag, --token=hunter-test]}}`
+		checkFailed = `"it failed its check (exec: diag --token=hunter-check)."`
 	)
 	failed := func(reason string) string {
 		return `conditions: [{type: Ready, status: "False", lastTransitionTime: "2026-01-01T00:00:00Z", reason: ` + reason + `, message: hunter-` + reason + `}]`
@@ -80,10 +82,13 @@ func TestABundleHoldsNoPasswordWhereverItWasTyped(t *testing.T) {
 		`{apiVersion: v1, kind: Node, metadata: {name: worker, ` + annotated + `}, status: {` + failed("KubeletNotReady") + `}}`,
 		`{` + riserKind + `DevicePolicy, metadata: {name: p, ` + annotated + `}, spec: {` + drivers + `}, status: {` + failed("RolloutFailed") + `}}`,
 		`{` + riserKind + `DevicePolicy, metadata: {name: q}, spec: {` + drivers + `}, status: {` + failed("Ready") + `}}`,
-		`{` + riserKind + `DeviceNode, metadata: {name: worker, annotations: {riser.io/approve: f2529d131ecd}},
-			spec: {policies: [{name: p, drain: Evict, reboot: Never, deletionPolicy: Restore, ` + drivers + `}], drivers: [{vendor: nvidia, message: hunter-installation}]},
+		`{` + riserKind + `DeviceNode, metadata: {name: worker, annotations: {riser.io/approve: f2529d131ecd, riser.io/repair: GPU-asked, quarantine.riser.io/GPU-a: hunter-reason}},
+			spec: {policies: [{name: p, drain: Evict, reboot: Never, deletionPolicy: Restore, ` + drivers + `}], drivers: [{vendor: nvidia, message: hunter-installation}],
+			testResults: [{attempt: a, outcome: Failed, message: hunter-result}]},
 			status: {drivers: [{vendor: nvidia, ready: false, message: hunter-driver}],
-			problems: [{reason: DriverFailed, message: hunter-problem}, {reason: VFCreationFailed, message: it allows 8}]}}`,
+			faults: [{device: a, message: ` + checkFailed + `}], pools: [{resourceName: a, count: 0, message: ` + checkFailed + `}], warnings: [` + checkFailed + `],
+			repairs: [{device: a, current: {attempt: a, cause: Fault, phase: Stopped, since: "2026-01-01T00:00:00Z", message: hunter-repair}}],
+			problems: [{reason: Checking, message: it checks 8}, {reason: InsufficientDevices, message: ` + checkFailed + `}, {reason: DriverFailed, message: hunter-problem}, {reason: VFCreationFailed, message: it allows 8}]}}`,
 		`{` + riserKind + `DeviceNetwork, metadata: {name: net, namespace: default}, spec: {resourceName: example.com/vf, vlan: 100,
 			ipam: {type: whereabouts, etcd_password: hunter-ipam}, plugins: [{type: tuning, deep: [{url: "me:hunter-plugin@host"}]}]}, status: {` + failed("DefinitionRefused") + `}}`,
 		`{` + riserKind + `VMNodePool, metadata: {name: vms, namespace: default}, spec: {rootVolume: {image: registry.example/node}}, status: {` + failed("TenantUnreachable") + `}}`,
@@ -111,6 +116,7 @@ func TestABundleHoldsNoPasswordWhereverItWasTyped(t *testing.T) {
 		"version: 580.65.06", "key=", "riser.io/approve: f2529d131ecd", "reason: DriverFailed", "it allows 8", "vlan: 100", "type: whereabouts", "type: tuning",
 		"reason: SecretInvalid", "image: registry.example/image", "name: HTTPS_PROXY", "exitCode: 7",
 		`msg="Step not taken" step="set the MTU"`, "agent/pass.go:12", "log of pod operator",
+		"image: registry.example/diag", "riser.io/repair: GPU-asked", "it failed its check (REDACTED)", "phase: Stopped", "it checks 8",
 	} {
 		assert.True(t, strings.Contains(all, kept), "the bundle lacks %q", kept)
 	}

@@ -11,9 +11,9 @@ import (
 
 // highlights are the phrases that a terminal shows in colour, by the colour's code.
 var highlights = map[int]*regexp.Regexp{
-	31: regexp.MustCompile(`(?m)^ +NO\b|\bunhealthy: `),
+	31: regexp.MustCompile(`(?m)^ +NO\b|\bunhealthy: |  (?:Faulty|Quarantined)\b`),
 	32: regexp.MustCompile(`(?m)^ +ok\b|\bin pool [^ ;)\n]+`),
-	33: regexp.MustCompile(`(?m)^ +\?\?|\bin use\b`),
+	33: regexp.MustCompile(`(?m)^ +\?\?|\bin use\b|\bdegraded: `),
 }
 
 func isTerminal(w io.Writer) bool {

@@ -27,6 +27,7 @@ func inspectCommand() *cobra.Command {
 			ObjectMeta: metav1.ObjectMeta{Name: m.name},
 			Status:     report.Hardware(m.inventory, m.journal.State),
 		}
+		node.Status.Faults = m.linkFaults()
 		return output.print(cmd.OutOrStdout(), result{data: node, draw: func(p *page) {
 			drawTree(p, node, m.reader)
 			p.gap()

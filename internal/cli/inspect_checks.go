@@ -31,6 +31,7 @@ func drawHostChecks(p *page, node *v1alpha1.DeviceNode, r host.Reader) {
 	}
 	rows = append(rows, checkDrivers(node.Status.Devices)...)
 	rows = append(rows, checkGPUs(&node.Status)...)
+	rows = append(rows, checkLinks(node.Status.Faults)...)
 	p.line("Host checks")
 	p.table("  ", rows)
 }

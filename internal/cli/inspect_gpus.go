@@ -12,6 +12,9 @@ import (
 // gpuNotes says what the vendor's driver knows of a GPU, beyond its name in the PCI ID table.
 func gpuNotes(gpu *v1alpha1.GPUStatus) []string {
 	notes := []string{gpu.Name, memory(gpu)}
+	if gpu.Serial != "" {
+		notes = append(notes, "serial "+gpu.Serial)
+	}
 	for _, setting := range slices.Sorted(maps.Keys(gpu.Settings)) {
 		notes = append(notes, setting+" "+gpu.Settings[setting])
 	}

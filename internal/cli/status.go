@@ -57,7 +57,7 @@ func statusCommand() *cobra.Command {
 func slim(object client.Object) client.Object {
 	object.SetManagedFields(nil)
 	if node, ok := object.(*v1alpha1.DeviceNode); ok {
-		node.Status.Devices, node.Status.Labels = nil, nil
+		node.Status.Devices, node.Status.Labels, node.Status.Holders = nil, nil, nil
 	}
 	return object
 }

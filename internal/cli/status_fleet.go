@@ -21,6 +21,8 @@ type fleetStatus struct {
 	Pools       []poolTotal    `json:"pools"`
 	Drivers     []driverTotal  `json:"drivers"`
 	Faults      []nodeFault    `json:"faults"`
+	Repairs     []repair       `json:"repairs"`
+	Quarantines []quarantine   `json:"quarantines"`
 	Nodes       []nodeGroup    `json:"nodes"`
 	GPUsExposed *exposure      `json:"gpusExposed,omitempty"`
 }
@@ -34,7 +36,7 @@ type policyStatus struct {
 	ReadyNodes    int32  `json:"readyNodes"`
 	ChangingNodes int32  `json:"changingNodes"`
 	WaitingNodes  int32  `json:"waitingNodes"`
-	// Warnings are the messages of the Degraded, Overridden and ClaimsOnly conditions.
+	// Warnings are the messages of the RepairsHalted, Degraded, Overridden and ClaimsOnly conditions.
 	Warnings []string `json:"warnings"`
 }
 
@@ -60,7 +62,7 @@ func fleetView() view {
 		slices.SortFunc(policies, v1alpha1.ComparePrecedence)
 		status := fleetStatus{
 			Policies: []policyStatus{}, Pools: totalPools(nodes), Drivers: totalDrivers(nodes), Faults: listFaults(nodes), Nodes: groupByReason(nodes),
-			GPUsExposed: findExposure(nodes),
+			Repairs: listRepairs(nodes...), Quarantines: listQuarantines(nodes...), GPUsExposed: findExposure(nodes),
 		}
 		for _, policy := range policies {
 			status.Policies = append(status.Policies, summarisePolicy(policy))
@@ -95,8 +97,9 @@ func summarisePolicy(policy *v1alpha1.DevicePolicy) policyStatus {
 		Name: policy.Name, Ready: ready.Status == metav1.ConditionTrue, Reason: ready.Reason, Message: ready.Message,
 		Nodes: s.Nodes, ReadyNodes: s.ReadyNodes, ChangingNodes: s.ChangingNodes, WaitingNodes: s.WaitingNodes, Warnings: []string{},
 	}
+	warnings := []string{v1alpha1.ConditionRepairsHalted, v1alpha1.ConditionDegraded, v1alpha1.ConditionOverridden, v1alpha1.ConditionClaimsOnly}
 	for _, c := range s.Conditions {
-		if c.Status == metav1.ConditionTrue && slices.Contains([]string{v1alpha1.ConditionDegraded, v1alpha1.ConditionOverridden, v1alpha1.ConditionClaimsOnly}, c.Type) {
+		if c.Status == metav1.ConditionTrue && slices.Contains(warnings, c.Type) {
 			status.Warnings = append(status.Warnings, c.Type+": "+c.Message)
 		}
 	}

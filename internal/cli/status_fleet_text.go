@@ -19,7 +19,7 @@ func (s fleetStatus) draw(p *page) {
 		p.gap()
 		p.table("", rows)
 	}
-	drawFaults(p, s.Faults)
+	s.drawHealth(p)
 	drawDrivers(p, s.Drivers)
 	s.GPUsExposed.draw(p)
 	p.gap()

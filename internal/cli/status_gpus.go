@@ -6,11 +6,7 @@ import (
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/operator/checks"
 )
-
-// maxFaultLines bounds the faults that the fleet's view shows.
-const maxFaultLines = 5
 
 // driverTotal counts the nodes that have one version of a vendor's driver.
 type driverTotal struct {
@@ -19,11 +15,6 @@ type driverTotal struct {
 	Version    string `json:"version"`
 	Nodes      int    `json:"nodes"`
 	ReadyNodes int    `json:"readyNodes"`
-}
-
-type nodeFault struct {
-	Node string `json:"node"`
-	v1alpha1.DeviceFault
 }
 
 func totalDrivers(nodes []*v1alpha1.DeviceNode) []driverTotal {
@@ -46,16 +37,6 @@ func totalDrivers(nodes []*v1alpha1.DeviceNode) []driverTotal {
 	return totals
 }
 
-func listFaults(nodes []*v1alpha1.DeviceNode) []nodeFault {
-	faults := []nodeFault{}
-	for _, node := range nodes {
-		for _, fault := range node.Status.Faults {
-			faults = append(faults, nodeFault{node.Name, fault})
-		}
-	}
-	return faults
-}
-
 func drawDrivers(p *page, drivers []driverTotal) {
 	if len(drivers) == 0 {
 		return
@@ -66,13 +47,4 @@ func drawDrivers(p *page, drivers []driverTotal) {
 	}
 	p.gap()
 	p.table("", rows)
-}
-
-func drawFaults(p *page, faults []nodeFault) {
-	for _, fault := range faults[:min(len(faults), maxFaultLines)] {
-		p.line("  %s: %s", fault.Node, checks.Fault(fault.DeviceFault))
-	}
-	if len(faults) > maxFaultLines {
-		p.line("  and %s", checks.Count(len(faults)-maxFaultLines, "more fault"))
-	}
 }

@@ -20,12 +20,14 @@ type nodeStatus struct {
 	Reason  v1alpha1.Reason `json:"reason"`
 	Message string          `json:"message"`
 	// Checks are the links in the chain that makes the node Ready, the most fundamental first.
-	Checks    []checks.Check          `json:"checks"`
-	Policies  []string                `json:"policies"`
-	Pools     []v1alpha1.PoolStatus   `json:"pools"`
-	Overrides []v1alpha1.Override     `json:"overrides"`
-	Drivers   []v1alpha1.DriverStatus `json:"drivers"`
-	Faults    []v1alpha1.DeviceFault  `json:"faults"`
+	Checks      []checks.Check          `json:"checks"`
+	Policies    []string                `json:"policies"`
+	Pools       []v1alpha1.PoolStatus   `json:"pools"`
+	Overrides   []v1alpha1.Override     `json:"overrides"`
+	Drivers     []v1alpha1.DriverStatus `json:"drivers"`
+	Faults      []v1alpha1.DeviceFault  `json:"faults"`
+	Repairs     []repair                `json:"repairs"`
+	Quarantines []quarantine            `json:"quarantines"`
 	// Warnings keep no node from being Ready.
 	Warnings []string `json:"warnings,omitempty"`
 	// GPUsExposed says why pods can take GPUs without asking for them.
@@ -72,7 +74,7 @@ func summariseNode(state checks.State) nodeStatus {
 		Name: state.Node.Name, Ready: verdict.OK, Reason: verdict.Reason, Message: verdict.Message,
 		Checks: state.Chain(), Change: state.Change(),
 		Policies: []string{}, Pools: []v1alpha1.PoolStatus{}, Overrides: []v1alpha1.Override{},
-		Drivers: []v1alpha1.DriverStatus{}, Faults: []v1alpha1.DeviceFault{},
+		Drivers: []v1alpha1.DriverStatus{}, Faults: []v1alpha1.DeviceFault{}, Repairs: []repair{}, Quarantines: []quarantine{},
 	}
 	for _, policy := range state.Spec().Policies {
 		status.Policies = append(status.Policies, policy.Name)
@@ -85,6 +87,7 @@ func summariseNode(state checks.State) nodeStatus {
 		status.Drivers = append(status.Drivers, state.DeviceNode.Status.Drivers...)
 		status.GPUsExposed = state.DeviceNode.Status.Host.GPUsExposed
 		status.Faults = append(status.Faults, state.DeviceNode.Status.Faults...)
+		status.Repairs, status.Quarantines = listRepairs(state.DeviceNode), listQuarantines(state.DeviceNode)
 		if c := state.Condition(v1alpha1.ConditionUnlabelled); c != nil {
 			status.Unlabelled = c.Message
 		}
@@ -151,6 +154,12 @@ func (s nodeStatus) draw(p *page) {
 		p.table("", rows)
 	}
 	for _, fault := range s.Faults {
-		p.line("  %s", checks.Fault(fault))
+		p.line("  %s", describeFault(fault))
+	}
+	for _, r := range s.Repairs {
+		p.line("  %s", describeRepair(r.Device, &r.CurrentRepair))
+	}
+	for _, q := range s.Quarantines {
+		p.line("  %s", q)
 	}
 }

@@ -159,6 +159,8 @@ func TestWatchAppendsOnChangeAndOutlivesAnOutage(t *testing.T) {
 type running struct {
 	t         *testing.T
 	interrupt func() outcome
+	// wait returns once the command has ended.
+	wait func() outcome
 
 	mu     sync.Mutex
 	output strings.Builder
@@ -168,10 +170,14 @@ func startWatch(t *testing.T, args ...string) *running {
 	ctx, cancel := context.WithCancel(t.Context())
 	r, status := &running{t: t}, make(chan int)
 	go func() { status <- cli.Run(ctx, append([]string{"riser"}, args...), nil, r, r) }()
-	r.interrupt = sync.OnceValue(func() outcome {
-		cancel()
-		return outcome{status: <-status, stdout: r.text()}
+	r.wait = sync.OnceValue(func() outcome {
+		ended := <-status
+		return outcome{status: ended, stdout: r.text()}
 	})
+	r.interrupt = func() outcome {
+		cancel()
+		return r.wait()
+	}
 	t.Cleanup(func() { r.interrupt() })
 	return r
 }
