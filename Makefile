@@ -41,7 +41,7 @@ image: ## Build dist/riser.tar without Docker (IMAGE=reference, ARCH=arm64, PUSH
 dist: image ## Also build the command line for Linux and macOS, the chart, install.yaml and checksums
 	$(LAB) dist dist/riser.tar '$(IMAGE)'
 
-demo: ## Show a policy taking a simulated node from bare to a running pod
+demo: ## Show a policy taking a simulated node from bare to a running pod, and a GPU failing and returning
 	$(LAB) demo
 
 test: test-unit test-cluster ## Run the unit and cluster tiers
@@ -72,7 +72,7 @@ bench: programs ## Measure the operator and its API traffic (NODES=5000)
 	$(LAB) bench --nodes $(NODES) --window 1m
 
 bench-node: programs ## Time one node's agent
-	go test ./test/performance -run '^$$' -bench 'Kubelet|Slow' -benchtime 9x -timeout 0
+	go test ./test/performance -run '^$$' -bench 'Kubelet|Slow|Repair' -benchtime 9x -timeout 0
 	go test ./test/performance -run '^$$' -bench 'Discover|Allocate|Idle' -benchtime 3s -timeout 0
 
 # Ahead of the tests, which would hide the progress and count the time against their timeout.

@@ -29,7 +29,7 @@ import (
 func demoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
-		Short: "Take simulated nodes from bare to pods that hold their devices, and stop",
+		Short: "Take simulated nodes from bare to pods that hold their devices, repair a GPU, and stop",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			nodes, err := parseNodes([]string{"nvidia=h100x8", "amd=mi300x8", "nic=connectx5"})
@@ -70,6 +70,7 @@ func (d demo) run(ctx context.Context) error {
 		func() error { return d.apply(ctx, "gpus/pods.yaml") },
 		func() error { return d.showPod(ctx, "cuda") },
 		func() error { return d.showPod(ctx, "rocm") },
+		func() error { return d.showRepair(ctx) },
 	} {
 		if err := step(); err != nil {
 			return err
@@ -125,15 +126,19 @@ func (d demo) followNodes(ctx context.Context) error {
 	})
 }
 
-func (d demo) showPod(ctx context.Context, name string) error {
+func (d demo) awaitRunning(ctx context.Context, name string) (*corev1.Pod, error) {
 	var pod corev1.Pod
-	err := cluster.Await(ctx, func() error {
+	return &pod, cluster.Await(ctx, func() error {
 		err := d.cluster.Client.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceDefault, Name: name}, &pod)
 		if err == nil && pod.Status.Phase != corev1.PodRunning {
 			return fmt.Errorf("pod %s is %s", pod.Name, pod.Status.Phase)
 		}
 		return err
 	})
+}
+
+func (d demo) showPod(ctx context.Context, name string) error {
+	pod, err := d.awaitRunning(ctx, name)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 
 func main() {
 	root := &cobra.Command{Use: "riser-lab", Short: "Run Riser without hardware", SilenceUsage: true}
-	root.AddCommand(upCommand(), agentCommand(), demoCommand(), benchCommand(), programCommand(), imageCommand(), distCommand(), referenceCommand())
+	root.AddCommand(upCommand(), agentCommand(), faultCommand(), demoCommand(), benchCommand(), programCommand(), imageCommand(), distCommand(), referenceCommand())
 	root.AddCommand(cluster.Commands()...)
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

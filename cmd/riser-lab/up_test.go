@@ -107,6 +107,19 @@ func TestUpServesAClusterUntilSIGTERM(t *testing.T) {
 	require.NoError(t, agent("b", "start"))
 	kubectl("wait", `--for=jsonpath={.status.allocatable.nvidia\.com/gpu}=8`, "--timeout="+cluster.Patience.String(), "node/b")
 
+	t.Log("a GPU gets a fault")
+	fault := func(args ...string) error {
+		_, err := process.Output(riserLab(t, append([]string{"fault", "--dir", dir}, args...)...))
+		return err
+	}
+	require.ErrorContains(t, fault("b", "13:00.0", "fire"), "choose one of xid=N, ecc")
+	require.ErrorContains(t, fault("b", "13:00.0", "xid=x"), "must have a number")
+	require.ErrorContains(t, fault("b", "13:00.0", "ecc", "--until=noon"), "must be reset, reboot or never")
+	require.ErrorContains(t, fault("b", "gpu0", "ecc"), "must be a PCI address")
+	require.ErrorContains(t, fault("a", "04:00.0", "ecc"), "needs a GPU")
+	require.NoError(t, fault("b", "13:00.0", "xid=119", "--until=never"))
+	kubectl("wait", `--for=jsonpath={.status.repairs[?(@.device=="0000:13:00.0")].current.phase}=Stopped`, "--timeout="+cluster.Patience.String(), "devicenode/b")
+
 	_, err = process.Output(riserLab(t, "up", "--dir", dir, "--node", "a=cpu-only"))
 	require.ErrorContains(t, err, "another lab is running")
 
@@ -145,6 +158,7 @@ func TestTheDemoEndsWithPodsThatHaveTheirDevices(t *testing.T) {
 		"nic    Ready", "example.com/rdma=4", "The pod workload is Running", "/dev/infiniband/uverbs", "PCIDEVICE_EXAMPLE_COM_DPDK=",
 		"nvidia.com/mig-1g.10gb=7", "nvidia.com/gpu.shared=4", "nvidia.com/gpu=6", "/dev/nvidiactl",
 		"amd.com/cpx_nps1=8", "amd.com/gpu=7", "/dev/kfd",
+		"Faulty (XID, Waiting)", "Repaired", "is back with its 7 slices", "never stopped",
 	} {
 		require.Contains(t, output, want)
 	}
