@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/device"
 )
 
 // No pattern finds every password, so a bundle leaves out each value in which one can be typed or quoted.
@@ -38,8 +37,8 @@ var safeAnnotations = sets.New(
 	v1alpha1.AnnotationRelease, v1alpha1.AnnotationRepair, v1alpha1.AnnotationCheck, v1alpha1.AnnotationApproveRepairs,
 )
 
-// checkFailure starts the one part of a fault's message that can quote the command or the output of health.test.
-var checkFailure = strings.TrimSuffix(device.Fault{Code: device.FaultCheckFailed}.String(), ")")
+// checkFailure matches the end of a fault's message or a warning that can quote the command or the output of health.test.
+var checkFailure = regexp.MustCompile(`(?s)(failed its check|could not be checked|health\.test:).*`)
 
 // redact returns an object's fields without their free-form values.
 func redact(object client.Object) (map[string]any, error) {
@@ -98,9 +97,8 @@ func redactField(name string, value any) {
 
 // withoutCheckFailure cuts a text short where it starts to say why a check failed. Pools and conditions repeat a fault's message.
 func withoutCheckFailure(value any) any {
-	text, _ := value.(string)
-	if before, _, found := strings.Cut(text, checkFailure); found {
-		return before + checkFailure + redacted + ")"
+	if text, isText := value.(string); isText {
+		return checkFailure.ReplaceAllString(text, "$1 "+redacted)
 	}
 	return value
 }
@@ -150,7 +148,7 @@ var (
 	safeAttributes = sets.New("time", "level", "msg", "logger", "controller", "controllerKind", "namespace", "name",
 		"node", "policy", "pod", "claim", "device", "step", "reason", "while", "retryIn",
 		"devices", "resource", "code", "recovery", "vendor", "version", "ready", "module", "took", "timeout",
-		"vm", "change", "policies", "taint", "effect", "attempt", "cause", "phase", "remedy", "outcome")
+		"vm", "change", "policies", "taint", "effect", "cause", "phase", "remedy", "outcome")
 )
 
 // redactLog keeps of the agent's or the operator's log what happened to what, and where a panic was.

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -16,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/lab/controlplane"
 	"riser.io/riser/internal/lab/process"
 )
@@ -64,8 +66,8 @@ func TestABundleHoldsNoPasswordWhereverItWasTyped(t *testing.T) {
 		drivers   = `drivers: {nvidia: {source: Container, version: "580.65.06", moduleParameters: {nvidia: [key=hunter-nvidia]}, env: [{name: HTTPS_PROXY, value: hunter-proxy}]},
 			amd: {source: KMM, version: "7.0", image: registry.example/amdgpu, moduleParameters: [key=hunter-amd], build: {mirror: "https://mirror.example/hunter-mirror"}}},
 			health: {test: {image: registry.example/diag, command: [diag, --token=hunter-test]}}`
-		checkFailed = `"it failed its check (exec: diag --token=hunter-check)."`
 	)
+	checkFailed := strconv.Quote(device.Fault{Code: device.FaultCheckFailed, Detail: "exec: diag\n--token=hunter-check"}.String())
 	failed := func(reason string) string {
 		return `conditions: [{type: Ready, status: "False", lastTransitionTime: "2026-01-01T00:00:00Z", reason: ` + reason + `, message: hunter-` + reason + `}]`
 	}
@@ -86,7 +88,8 @@ func TestABundleHoldsNoPasswordWhereverItWasTyped(t *testing.T) {
 			spec: {policies: [{name: p, drain: Evict, reboot: Never, deletionPolicy: Restore, ` + drivers + `}], drivers: [{vendor: nvidia, message: hunter-installation}],
 			testResults: [{attempt: a, outcome: Failed, message: hunter-result}]},
 			status: {drivers: [{vendor: nvidia, ready: false, message: hunter-driver}],
-			faults: [{device: a, message: ` + checkFailed + `}], pools: [{resourceName: a, count: 0, message: ` + checkFailed + `}], warnings: [` + checkFailed + `],
+			faults: [{device: a, message: ` + checkFailed + `}], pools: [{resourceName: a, count: 0, message: ` + checkFailed + `}],
+			warnings: ["a could not be checked: health.test: exec: hunter-warning"],
 			repairs: [{device: a, current: {attempt: a, cause: Fault, phase: Stopped, since: "2026-01-01T00:00:00Z", message: hunter-repair}}],
 			problems: [{reason: Checking, message: it checks 8}, {reason: InsufficientDevices, message: ` + checkFailed + `}, {reason: DriverFailed, message: hunter-problem}, {reason: VFCreationFailed, message: it allows 8}]}}`,
 		`{` + riserKind + `DeviceNetwork, metadata: {name: net, namespace: default}, spec: {resourceName: example.com/vf, vlan: 100,
@@ -116,7 +119,7 @@ func TestABundleHoldsNoPasswordWhereverItWasTyped(t *testing.T) {
 		"version: 580.65.06", "key=", "riser.io/approve: f2529d131ecd", "reason: DriverFailed", "it allows 8", "vlan: 100", "type: whereabouts", "type: tuning",
 		"reason: SecretInvalid", "image: registry.example/image", "name: HTTPS_PROXY", "exitCode: 7",
 		`msg="Step not taken" step="set the MTU"`, "agent/pass.go:12", "log of pod operator",
-		"image: registry.example/diag", "riser.io/repair: GPU-asked", "it failed its check (REDACTED)", "phase: Stopped", "it checks 8",
+		"image: registry.example/diag", "riser.io/repair: GPU-asked", "it failed its check REDACTED", "phase: Stopped", "it checks 8",
 	} {
 		assert.True(t, strings.Contains(all, kept), "the bundle lacks %q", kept)
 	}

@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -172,4 +173,8 @@ func testStates(t *testing.T, n playedNode) {
 	}}
 	n.updateStatus(halted)
 	riser(t, "", "status", n.reader).expect(t, 0, notes...).expect(t, 0, "halted: RepairsHalted: 4 nodes have a new fault.")
+
+	t.Log("a full list of faults has had room for only one of a port's VFs")
+	n.report("faults: [" + strings.Repeat(xidFault+", ", v1alpha1.MaxProblems-1) + `{device: "0000:04:00.2", code: LinkFlap, message: it flaps.}]`)
+	require.Contains(t, states(t, n.reader), "0000:04:00.3 0000:04:00.3 example.com/vf Faulty []")
 }

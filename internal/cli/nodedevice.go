@@ -122,15 +122,19 @@ func (d *nodeDevice) servesContainers() bool {
 
 // faults returns those of the device and its card, without quarantines.
 func (d *nodeDevice) faults(status *v1alpha1.DeviceNodeStatus) (faults []v1alpha1.DeviceFault) {
+	card, cutShort := d.whole(), len(status.Faults) >= v1alpha1.MaxProblems
 	for _, fault := range status.Faults {
-		concerned := fault.Device == d.address || fault.Device == d.whole().address
-		ignored := d.Terms.IgnoreLink && device.Fault{Code: fault.Code}.OfPort()
+		ofPort := device.Fault{Code: fault.Code}.OfPort()
+		// Each VF has an entry for a fault of its port, and the list may have had room for only some of them.
+		ofSibling := cutShort && ofPort && slices.ContainsFunc(card.parts, func(part *nodeDevice) bool { return part.address == fault.Device })
+		concerned := fault.Device == d.address || fault.Device == card.address || ofSibling
+		ignored := d.Terms.IgnoreLink && ofPort
 		repeated := slices.ContainsFunc(faults, func(f v1alpha1.DeviceFault) bool { return f.Message == fault.Message })
 		if concerned && !ignored && !repeated && fault.Code != device.FaultQuarantined {
 			faults = append(faults, fault)
 		}
 	}
-	if cutShort := len(status.Faults) >= v1alpha1.MaxProblems; cutShort && !anyTakesOut(faults) {
+	if cutShort && !anyTakesOut(faults) {
 		if why := d.unlistedFault(); why != "" {
 			faults = append(faults, v1alpha1.DeviceFault{Device: d.address, ResourceName: d.Pool, Message: why})
 		}

@@ -121,6 +121,9 @@ func repairProgress(node *v1alpha1.DeviceNode, action v1alpha1.RequestAction, an
 		return nil
 	}
 	waits := []string{describeRepair(address, current)}
+	if current.Phase == v1alpha1.RepairPending {
+		waits = append(waits, "  If this lasts, `riser status` says whether repair.maxFaulty has halted the policy's repairs.")
+	}
 	// Only the operator knows why a change has no slot, or why its drain is stuck.
 	hasChange := slices.ContainsFunc(node.Status.Changes(), func(c v1alpha1.Change) bool { return c.Reason == v1alpha1.ChangeForRepair })
 	silent := observed(node) && whySilent(node) != ""
