@@ -63,7 +63,7 @@ test-nvidia: ## Test with NVIDIA's own files, from Debian's non-free archive (De
 	RISER_NVIDIA=1 go test ./internal/device/nvidia -run Debian -count 1 -v
 
 soak: programs ## Run the long fault test
-	RISER_SOAK=1 go test ./test/fault -run TestRandomHistories -count 1 -v -timeout 0
+	RISER_SOAK=1 go test ./test/fault -run TestRandom -count 1 -v -timeout 0
 
 test-guards: programs ## Show that the fault test notices each guard's removal
 	RISER_GUARDS=1 go test ./test/fault -run Guard -count 1 -v -timeout 0

@@ -23,7 +23,7 @@ func TestAFaultShowsEverywhereUntilItIsCleared(t *testing.T) {
 	broken, suspect := simhost.AMDAddress(0), simhost.AMDAddress(1)
 	n := s.Node(simhost.AMDServer(simhost.MI210(3)...))
 	found := n.Object()
-	p := s.Policy("gpus", "pools: [{resourceName: "+resource+", match: {kind: GPU}}]")
+	p := s.Policy("gpus", "repair: {upTo: None}\npools: [{resourceName: "+resource+", match: {kind: GPU}}]")
 	p.AwaitReady()
 	awaitInstinctLabels(s, n, map[string]string{"amd.com/gpu.device-id": "740f"}) // Ready does not wait for labels.
 

@@ -49,7 +49,7 @@ func converge() event {
 			return err
 		}
 		r.makeWay(n, want, &devices.Status)
-		return errors.Join(approve(ctx, devices), n.checkHost(r.machine, want), n.checkPools(want, &object), checkAtRest(ctx, &object, devices))
+		return errors.Join(approve(ctx, devices), r.nurse(ctx, n, devices), n.checkHost(r.machine, want), n.checkPools(want, &object), checkAtRest(ctx, &object, devices))
 	})
 	return event{text: e.text, do: func(ctx context.Context, r *run) error {
 		if err := e.do(ctx, r); err != nil {
@@ -141,6 +141,8 @@ func checkAtRest(ctx context.Context, object *corev1.Node, devices *v1alpha1.Dev
 	switch {
 	case devices.Spec == nil || devices.Spec.Slot != nil || devices.Status.Change != nil:
 		return fmt.Errorf("a slot or a change is left: %+v", devices.Status.Change)
+	case slices.ContainsFunc(devices.Status.Repairs, func(r v1alpha1.DeviceRepairs) bool { return r.Current != nil }):
+		return fmt.Errorf("a repair is left: %s", summarise(devices.Status))
 	case len(object.Spec.Taints) > 0:
 		return fmt.Errorf("taints are left: %v", object.Spec.Taints)
 	default:

@@ -2,6 +2,7 @@ package fault_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -105,7 +106,7 @@ func unblock(index int) event {
 		if change := devices.Status.Change; change == nil || change.Phase != v1alpha1.ChangeWaiting {
 			r.makeWay(r.nodes[index], r.policies.layout(index), &devices.Status)
 		}
-		return approve(ctx, &devices)
+		return errors.Join(approve(ctx, &devices), r.nurse(ctx, r.nodes[index], &devices))
 	})
 }
 

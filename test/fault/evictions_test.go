@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/kubelet"
@@ -17,6 +18,7 @@ type podRecord struct {
 	// deleted is true if the history has asked for that.
 	deleted bool
 	fragile fragility
+	uid     types.UID
 
 	holding kubelet.Holding
 	// unit is the function that it holds, or holds a part of.
@@ -43,6 +45,9 @@ type eviction struct {
 	reloading bool
 	// ended is true if the pod had stopped for good, and so had no work to lose.
 	ended bool
+	// repair is the repair that had the slot, if one did. injured is true if the pod's GPU had a fault.
+	repair  *v1alpha1.Change
+	injured bool
 	// consenting are the policies whose alsoEvict covers the pod.
 	consenting []string
 }
@@ -82,6 +87,18 @@ func (o *observer) spares(name string, policies []string) bool {
 	})
 }
 
+// fragilePods returns the pods that may block a drain.
+func (o *observer) fragilePods() (uids []types.UID) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, p := range o.pods {
+		if p.fragile != "" {
+			uids = append(uids, p.uid)
+		}
+	}
+	return uids
+}
+
 // unitOf returns the unit that a pod holds, or "" if it is only just getting one.
 func (o *observer) unitOf(name string) string {
 	o.mu.Lock()
@@ -100,6 +117,7 @@ func (p *podRecord) received(n *nodeRecord, h kubelet.Holding, unit string) {
 // storedPod takes any deletion that the history did not ask for as an eviction.
 func (o *observer) storedPod(pod *corev1.Pod, gone bool) {
 	p, n := o.pod(pod.Name), o.nodes[pod.Spec.NodeName]
+	p.uid = pod.UID
 	targeted := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
 	removed := (gone || pod.DeletionTimestamp != nil) && !p.deleted
 	if p.eviction != nil || !targeted && !removed {
@@ -117,6 +135,7 @@ func (o *observer) storedPod(pod *corev1.Pod, gone bool) {
 	o.charge(n, pod.Name+" is evicted")
 	p.eviction = &eviction{
 		node: n, specs: n.specs, bootID: n.Host.BootID(), licences: maps.Clone(n.licences), plans: n.plans,
+		repair: n.repair, injured: n.injuries[p.unit] != nil,
 		reloading: o.slip != nil && o.slip.reloads,
 		ended:     pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
 	}
@@ -145,15 +164,22 @@ func judgeEvictions() event {
 
 func (o *observer) judgeEviction(name string, p *podRecord) error {
 	n := p.eviction.node
-	if why := p.bystander(); why != "" {
+	why, resource := p.bystander(), p.holding.Resource
+	forRepair := p.gaveWayToRepair(o.machine)
+	if why != "" && !forRepair {
 		return sparesBystander.violated("%s was evicted from %s, although %s", name, n.Name, why)
 	}
-	o.checkLicence(n, p.eviction.licences, p.holding.Resource, name+" was evicted")
+	owners := n.owners[resource]
+	if resource == "" {
+		owners = p.eviction.repair.Policies
+	} else {
+		o.checkLicence(n, p.eviction.licences, resource, name+" was evicted")
+	}
 	consents := func(owner string) bool { return slices.Contains(p.eviction.consenting, owner) }
-	if p.fragile != "" && !slices.ContainsFunc(n.owners[p.holding.Resource], consents) {
+	if p.fragile != "" && !slices.ContainsFunc(owners, consents) {
 		return sparesFragile.violated("%s was evicted from %s, although alsoEvict does not cover %s", name, n.Name, p.fragile)
 	}
-	if p.eviction.ended {
+	if p.eviction.ended || forRepair {
 		return nil
 	}
 	return o.checkEvictionWasPlanned(name, p)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -167,10 +168,15 @@ func (r *run) springTraps(faults context.Context, n *node) simhost.Interceptor {
 			return apply() // It is not the agent's.
 		}
 		start, t := n.Agent.Starts(), n.traps.spring()
-		if t.kind == "" || faults.Err() != nil {
+		// A kernel that fails to run is a fault of the GPU, and only an injury may be that.
+		spoilsCheck := w.Op == simhost.OpNVIDIACheck && slices.Contains([]trapKind{refuse, failAfter, ignore}, t.kind)
+		if t.kind == "" || spoilsCheck || faults.Err() != nil {
 			return apply()
 		}
 		r.fired(string(t.kind), fmt.Sprintf("%s, at %s", n.Name, w))
+		if slices.Contains([]simhost.Op{simhost.OpNVIDIAReset, simhost.OpNVIDIACheck, simhost.OpRecoverGPU}, w.Op) {
+			r.activity.add("at a reset or a check: " + string(t.kind))
+		}
 		switch t.kind {
 		case killBefore:
 			n.kill()

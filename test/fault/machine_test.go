@@ -163,7 +163,7 @@ func (m machine) reach(h *simhost.Host, w simhost.Write) []string {
 	switch {
 	case w.Op == simhost.OpOverride, w.Op == simhost.OpModule, w.Op == simhost.OpLink && w.Value == "up":
 		return nil
-	case w.Op == simhost.OpRemoveDriver, w.Op == simhost.OpUnload, w.Op == simhost.OpUnmount, w.Op == simhost.OpMemoryPartition:
+	case w.Op == simhost.OpRemoveDriver, w.Op == simhost.OpUnload, w.Op == simhost.OpUnmount, w.Op == simhost.OpMemoryPartition, w.Op == simhost.OpRecoverGPU:
 		return m.functions()
 	case w.Device == gpu, w.Device == audio:
 		return []string{gpu, audio}

@@ -4,9 +4,10 @@
 //   - history_test.go turns a seed into events, which events_test.go and faults_test.go define, for
 //     one of the machines in machine_test.go;
 //   - history_slips_test.go opens each history with an admin's slips, among them those of slips_test.go;
+//   - history_repairs_test.go writes histories of another kind, in which GPUs fail and are repaired;
 //   - run_test.go plays them, and ending_test.go checks what is left afterwards;
 //   - observer_test.go checks the invariants, against model_test.go and the record in store_test.go,
-//     with the help of budget_test.go, offers_test.go, evictions_test.go and plans_test.go;
+//     with the help of budget_test.go, offers_test.go, evictions_test.go, plans_test.go and injuries_test.go;
 //   - removal_test.go removes each of those in guards_test.go in turn, to show that the checks notice.
 package fault_test
 
@@ -33,8 +34,8 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	// soakFaults is how many faults must have fired before the soak ends.
-	soakFaults = 1000
+	// soakFaults and soakRepairFaults are how many faults must have fired before the soak of each kind of history ends.
+	soakFaults, soakRepairFaults = 1000, 2000
 	// sideBySide is how many histories are played at once. They mostly wait.
 	sideBySide = 4
 	// patience is how long a cluster may stand still. After an outage, clients back off for up to a minute.
@@ -44,44 +45,56 @@ const (
 // TestRandomHistories plays a few fixed seeds, or only RISER_SEED. With RISER_SOAK it goes on from
 // that seed until enough faults have fired, and each slip has been made.
 func TestRandomHistories(t *testing.T) {
-	next, count := uint64(1), uint64(sideBySide)
-	soak := os.Getenv("RISER_SOAK") != ""
+	w := playSeeds(t, sideBySide, machineOf, randomHistory, func(w *world, seed uint64, turns int) bool {
+		return w.faults.total() < soakFaults || turns < turnsOn(machineOf(seed))
+	})
+	if soaking() && !t.Failed() {
+		assert.Equal(t, slipCount(), w.slips.kinds(), "the soak must make each slip")
+	}
+	t.Logf("%d slips were made:\n%s", w.slips.total(), &w.slips)
+}
+
+// TestRandomRepairs does the same with histories of repairs.
+func TestRandomRepairs(t *testing.T) {
+	playSeeds(t, 3, repairMachineOf, repairHistory, func(w *world, _ uint64, _ int) bool { return w.faults.total() < soakRepairFaults })
+}
+
+func soaking() bool { return os.Getenv("RISER_SOAK") != "" }
+
+// playSeeds plays histories in lanes. In a soak, each lane takes its next seed for as long as more says.
+func playSeeds(t *testing.T, width uint64, machineOf func(uint64) machine, history func(uint64) []event, more func(w *world, seed uint64, turns int) bool) *world {
+	next, count := uint64(1), width
 	if text := os.Getenv("RISER_SEED"); text != "" {
 		var err error
 		next, err = strconv.ParseUint(text, 10, 64)
 		require.NoError(t, err, "RISER_SEED must be a whole number")
-		if !soak {
+		if !soaking() {
 			count = 1
 		}
 	}
 
 	// Each lane keeps to one machine, and waits for no other.
-	w := newWorld(t, patience)
+	w, test := newWorld(t, patience), t.Name()
 	var lanes sync.WaitGroup
 	var played atomic.Int64
 	for first := next; first < next+count; first++ {
 		lanes.Go(func() {
-			for seed, turns, more := first, 1, true; more; seed, turns = seed+sideBySide, turns+1 {
-				t.Run(fmt.Sprintf("seed %d on %s", seed, machineOf(seed)), func(t *testing.T) { playSeed(t, w, seed) })
+			for seed, turns, goOn := first, 1, true; goOn; seed, turns = seed+width, turns+1 {
+				t.Run(fmt.Sprintf("seed %d on %s", seed, machineOf(seed)), func(t *testing.T) {
+					if err := play(t, w, machineOf(seed), history(seed)); err != nil {
+						t.Errorf("%v\n\nThe seed fixes the events, though not Riser's timing. To play them again:\n\n"+
+							"\tRISER_SEED=%d go test ./test/fault -run %s -count 1", err, seed, test)
+					}
+				})
 				played.Add(1)
-				more = soak && !t.Failed() && (w.faults.total() < soakFaults || turns < turnsOn(machineOf(seed)))
+				goOn = soaking() && !t.Failed() && more(w, seed, turns)
 			}
 		})
 	}
 	lanes.Wait()
-	if soak && !t.Failed() {
-		assert.Equal(t, slipCount(), w.slips.kinds(), "the soak must make each slip")
-	}
 	t.Logf("%d faults fired in %d histories:\n%s", w.faults.total(), played.Load(), &w.faults)
-	t.Logf("%d slips were made:\n%s", w.slips.total(), &w.slips)
 	t.Logf("Besides:\n%s", &w.activity)
-}
-
-func playSeed(t *testing.T, w *world, seed uint64) {
-	if err := play(t, w, machineOf(seed), randomHistory(seed)); err != nil {
-		t.Errorf("%v\n\nThe seed fixes the events, though not Riser's timing. To play them again:\n\n"+
-			"\tRISER_SEED=%d go test ./test/fault -run TestRandomHistories -count 1", err, seed)
-	}
+	return w
 }
 
 func TestASeedFixesItsHistory(t *testing.T) {

@@ -32,6 +32,7 @@ const (
 	sparesFragile   invariant = "no fragile pod is evicted"
 	slipContained   invariant = "a slip that cannot work is contained"
 	planIsTrue      invariant = "the plan names every loss"
+	provedHealthy   invariant = "no faulty GPU returns unchecked"
 	converges       invariant = "the cluster converges"
 	leavesNoTrace   invariant = "hosts and Nodes return to their first state"
 )
@@ -75,6 +76,10 @@ type nodeRecord struct {
 	driverRestarting bool
 	firstBoot        string
 
+	// injuries are by address, and repair is the change of a repair whose slot licenses something.
+	injuries map[string]*injury
+	repair   *v1alpha1.Change
+
 	// plans are those that the node may be acting on, of which so many are for edits that have arrived in its spec.
 	plans    []*planRecord
 	arrived  int
@@ -97,7 +102,7 @@ func newObserver(r *run, s *store) *observer {
 func (o *observer) watch(ctx context.Context, node *cluster.Node) {
 	n := &nodeRecord{
 		Node: node, specs: []v1alpha1.DeviceNodeSpec{{}}, owners: map[string][]string{}, approved: map[string]bool{}, licences: map[string]bool{},
-		offers: map[listing]*offer{}, slices: map[string][]resourcev1.Device{}, firstBoot: node.Host.BootID(),
+		offers: map[listing]*offer{}, slices: map[string][]resourcev1.Device{}, firstBoot: node.Host.BootID(), injuries: map[string]*injury{},
 	}
 	o.nodes[n.Name] = n
 	n.Kubelet.OnAllocate(func(h kubelet.Holding) { o.allocated(n, h) })
@@ -142,11 +147,13 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 	defer o.mu.Unlock()
 	o.trace.note("%s: %s", n.Name, w)
 	o.activity.add("writes to hosts")
-	if slices.Contains([]simhost.Op{simhost.OpMIG, simhost.OpComputePartition, simhost.OpMemoryPartition, simhost.OpRemoveDriver}, w.Op) {
+	if slices.Contains([]simhost.Op{simhost.OpMIG, simhost.OpComputePartition, simhost.OpMemoryPartition, simhost.OpRemoveDriver,
+		simhost.OpNVIDIAReset, simhost.OpNVIDIACheck, simhost.OpRecoverGPU}, w.Op) {
 		o.activity.add(strings.TrimSpace(fmt.Sprintf("writes to hosts: %s %s", w.Op, w.Target)))
 	}
 	holdings := n.Kubelet.Holdings()
 	n.forgetEarlierBoots()
+	o.treating(n, w)
 	for _, unit := range o.machine.reach(n.Host, w) {
 		for _, h := range holdings {
 			// A pod that a reboot has stopped waits for just such writes.
@@ -155,12 +162,14 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 			}
 		}
 		state, _ := n.Host.Device(unit)
-		bearsChange := func(p *simhost.Process) bool { return p.Daemon && w.Op == simhost.OpMIG }
+		bearsChange := func(p *simhost.Process) bool {
+			return p.Daemon && slices.Contains([]simhost.Op{simhost.OpMIG, simhost.OpNVIDIACheck, simhost.OpNVIDIAReset}, w.Op)
+		}
 		if holders := slices.DeleteFunc(state.Holders, bearsChange); len(holders) > 0 {
 			o.fail(heldUnchanged.violated("%s on %s, while process %d uses %s", w, n.Name, holders[0].PID, unit))
 		}
 		for _, offer := range n.offers {
-			if offer.unit == unit {
+			if offer.unit == unit && n.injuries[unit] == nil {
 				o.checkLicence(n, n.licences, offer.resource, fmt.Sprintf("%s disturbs %s of %s", w, unit, offer.resource))
 			}
 		}
@@ -233,12 +242,18 @@ func (o *observer) storedDeviceNode(n *nodeRecord, devices *v1alpha1.DeviceNode)
 	o.compareWithReport(n)
 	o.updateLicences(n)
 	n.followDriver(earlier)
+	o.followRepairs(n)
 }
 
 func summarise(status v1alpha1.DeviceNodeStatus) string {
 	parts := []string{"[" + status.Summary + "]"}
 	for _, c := range status.Changes() {
 		parts = append(parts, fmt.Sprintf("change %s of %v is %s (%s, holders %v) %s", c.Hash, c.Policies, c.Phase, c.Drain, c.Holders, c.Held))
+	}
+	for _, repairs := range status.Repairs {
+		if c := repairs.Current; c != nil {
+			parts = append(parts, fmt.Sprintf("repair %s of %s is %s (%s, %s): %s", c.Attempt, repairs.Device, c.Phase, c.Cause, c.Remedy, c.Message))
+		}
 	}
 	for _, problem := range status.Problems {
 		if !problem.Reason.Progressing() {

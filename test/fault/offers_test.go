@@ -67,6 +67,7 @@ func (o *observer) replaceOffers(n *nodeRecord, bootID string, now []listing, co
 	for _, l := range now {
 		if n.offers[l] == nil {
 			n.offers[l] = &offer{listing: l, unit: o.machine.unitOn(n.Host, l.id), bootID: bootID}
+			o.returning(n, n.offers[l].unit)
 		}
 	}
 	o.compareWithReport(n)
@@ -103,8 +104,14 @@ func (o *observer) withdrawn(n *nodeRecord, lost *offer) {
 		o.activity.add("units withdrawn while their driver restarts after a reboot")
 		return
 	}
+	if n.injuries[lost.unit] != nil {
+		o.activity.add("units withdrawn for their fault")
+		return
+	}
 	o.activity.add("units withdrawn")
-	o.checkLicence(n, n.licences, lost.resource, what)
+	if o.checkLicence(n, n.licences, lost.resource, what); n.repair != nil {
+		return // No edit has caused it, so no plan was made for it.
+	}
 	o.charge(n, what)
 	o.checkLossWasPlanned(n, lost, what)
 }

@@ -31,6 +31,7 @@ type policy struct {
 	drain     v1alpha1.DrainMode
 	alsoEvict []v1alpha1.FragilePods
 	pools     []pool
+	repair    *v1alpha1.Repair
 	// machine says whose driver it installs, if it has the version of one.
 	machine machine
 	driver  string
@@ -57,6 +58,9 @@ func (p policy) String() string {
 	}
 	if len(p.alsoEvict) > 0 {
 		text += fmt.Sprint(", also evicts ", p.alsoEvict)
+	}
+	if p.repair != nil {
+		text += fmt.Sprintf(", repairs up to %s with %s", p.repair.UpTo, p.repair.Drain)
 	}
 	if p.typo != nil {
 		text += fmt.Sprint(", mistyped ", p.typo)
@@ -113,6 +117,7 @@ func (p policy) spec(scenario string) v1alpha1.DevicePolicySpec {
 		Priority: p.priority,
 		Pools:    p.apiPools(),
 		Drivers:  p.apiDrivers(scenario),
+		Repair:   p.repair,
 		Rollout:  v1alpha1.Rollout{MaxUnavailable: new(intstr.FromInt32(p.budget)), Drain: p.drain, AlsoEvict: p.alsoEvict},
 	}
 }

@@ -44,6 +44,8 @@ type node struct {
 	kubeletDown, linkDown sync.Mutex
 	// ended is the last start of the agent that a fault has ended.
 	ended atomic.Int64
+	// nursed has, by address, the last attempt after which the admin asked for a repair.
+	nursed map[string]string
 }
 
 // play plays a history and its ending. It returns the first thing that went wrong, and when the test
@@ -109,7 +111,7 @@ func (r *run) setUp(ctx context.Context, t *testing.T) {
 	for index := range nodeCount {
 		n := r.StartNode(cluster.NodeOptions{Hardware: r.machine.hardware(), Labels: map[string]string{indexLabel: fmt.Sprint(index)}, Grace: time.Second})
 		n.Kubelet.AwaitDevicesAfterReboot() // A holder that outlives a reboot is the harder case for the promises.
-		r.nodes = append(r.nodes, &node{Node: n})
+		r.nodes = append(r.nodes, &node{Node: n, nursed: map[string]string{}})
 		r.observer.watch(ctx, n.Node)
 	}
 	go func() {

@@ -53,6 +53,7 @@ func typos() []*typo {
 		return fields{"drivers.amd.sign.keySecret.name": key, "drivers.amd.sign.certSecret.name": cert}
 	}
 	vgpu := fields{"pools.mig": nil, "pools.mode": "VFIO", "pools.vgpu.type": "H100-80X"}
+	diagnosis := fields{"health.test.image": "registry.example/diag:1"}
 	window := fields{"rollout.windows.start": "0 2 * * sat", "rollout.windows.duration": "4h"}
 	return []*typo{
 		{nics, "nodeSelector.matchLabels", fields{"lab.riser.io/scenari": "typo"}, costsNothing, nil},
@@ -96,6 +97,12 @@ func typos() []*typo {
 		{h100s, "rollout.maxUnavailable", 11, costsNothing, nil},
 		{h100s, "rollout.drain", "Wait", costsNothing, nil},
 		{h100s, "rollout.alsoEvict", list{"BarePods"}, costsNothing, nil},
+		{h100s, "repair.upTo", "Replace", rejected, nil},
+		{h100s, "repair.drain", "Evict", costsNothing, nil},
+		{h100s, "repair.maxFaulty", "200%", rejected, nil},
+		{h100s, "health.test.image", "registry.example/diag :1", rejected, nil},
+		{h100s, "health.test.command", list{"rnu"}, costsNothing, diagnosis},
+		{h100s, "health.test.timeout", "0s", rejected, diagnosis},
 		{h100s, "minReady", 30, costsNothing, nil},
 
 		{bareH100s, "nodeSelector.matchExpressions.key", "lab.riser.io/indx", costsNothing, nil},

@@ -102,7 +102,7 @@ func (s *session) Observe(_ context.Context, gpus []*device.Function, _ device.H
 		}
 		found.GPUs[f.Address], found.Awaited = gpu, append(found.Awaited, alarmFile(f.Address))
 		if alarm != "" {
-			found.Faults[f.Address] = []device.Fault{{Code: faultOverheated, Detail: "it has overheated. Check the fans", Recovery: v1alpha1.RecoveryReset}}
+			found.Faults[f.Address] = []device.Fault{{Code: faultOverheated, Detail: "it has overheated", Recovery: v1alpha1.RecoveryReset}}
 		}
 	}
 	if found.Driver.Ready = err == nil; err != nil {

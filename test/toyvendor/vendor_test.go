@@ -39,7 +39,8 @@ func TestAToyVendorIsDiscoveredDividedServedFaultedAndRestored(t *testing.T) {
 	require.False(t, files.Exists(readyFile))
 
 	t.Log("divided")
-	policy := s.Policy("toys", "pools: [{resourceName: "+resource+", match: {kind: GPU, vendors: ['70f0']}, partition: {compute: DPX}}]")
+	pools := "pools: [{resourceName: " + resource + ", match: {kind: GPU, vendors: ['70f0']}, partition: {compute: DPX}}]"
+	policy := s.Policy("toys", "repair: {upTo: None}\n"+pools)
 	policy.AwaitReady()
 	n.AwaitOffered(resource, halfID(first, 0), halfID(first, 1), halfID(second, 0), halfID(second, 1))
 	shape, err := files.ReadFile(shapeFile(first))
@@ -65,9 +66,11 @@ func TestAToyVendorIsDiscoveredDividedServedFaultedAndRestored(t *testing.T) {
 	require.NotZero(t, fault.Since)
 	require.Equal(t, v1alpha1.DeviceFault{
 		Device: second, ResourceName: resource, Code: faultOverheated, Since: fault.Since, Recovery: v1alpha1.RecoveryReset,
-		Message: "it has overheated. Check the fans.",
+		Message: "it has overheated. It needs a reset. Run riser repair, or set repair.upTo: Reset in its policy.",
 	}, fault)
-	s.Check(files.Remove(alarmFile(second)))
+
+	t.Log("repaired")
+	policy.Update(pools)
 	n.AwaitAllocatable(resource, 4)
 
 	t.Log("restored")
