@@ -145,7 +145,7 @@ func TestADriverThatComputesWronglyStopsAtTheFirstNode(t *testing.T) {
 	bare.NVIDIA = nil
 	nodes := []*clustertest.Node{s.Node(bare), s.Node(bare)}
 	for _, n := range nodes {
-		n.Host.NVIDIA().SetComputingUnder(bad, fakenvml.WrongWord)
+		n.Host.NVIDIA().SetComputingUnder(bad, fakenvml.ComputesWrong)
 	}
 	p := s.Policy("gpus", spec(good))
 	p.AwaitReady()
