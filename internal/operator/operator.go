@@ -30,6 +30,7 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 	"riser.io/riser/internal/operator/foreign"
 	"riser.io/riser/internal/operator/health"
+	"riser.io/riser/internal/operator/healthtest"
 	"riser.io/riser/internal/operator/inject"
 	"riser.io/riser/internal/operator/kubevirt"
 	"riser.io/riser/internal/operator/labels"
@@ -90,7 +91,7 @@ func Run(ctx context.Context, config *rest.Config, opts Options) error {
 	if err != nil {
 		return fmt.Errorf("indexing the cache: %w", err)
 	}
-	if err := errors.Join(addControllers(ctx, mgr, view, opts), addProbes(mgr), mgr.Add(metricsServer{mgr, opts.Metrics})); err != nil {
+	if err := errors.Join(addControllers(ctx, mgr, view, opts), addProbes(mgr), mgr.Add(metricsServer{mgr, opts.Metrics, opts.Clock})); err != nil {
 		return fmt.Errorf("setting up the operator: %w", err)
 	}
 	return mgr.Start(ctx)
@@ -116,6 +117,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 		labels.Register(env),
 		health.Register(env),
 		repair.Register(env),
+		healthtest.Register(ctx, env),
 		driver.Register(ctx, env, kinds),
 		withdraw.Register(env),
 		readiness.Register(env),

@@ -105,10 +105,10 @@ metadata:
   labels:
     {{- include "riser.labels" . | nindent 4 }}
 rules:
-  # The agents' pods.
+  # The agents' pods are watched. Those of health.test are also made and removed.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [watch]
+    verbs: [watch, create, delete]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [riser-webhook]

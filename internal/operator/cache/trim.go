@@ -23,6 +23,7 @@ func Trim(object any) (any, error) {
 		return trimPod(o), nil
 	case *v1alpha1.DeviceNode:
 		o.ManagedFields, o.Status.Devices, o.Status.Holders = nil, nil, nil
+		o.Status.Repairs = trimRepairs(o.Status.Repairs)
 	case *resourcev1.ResourceSlice:
 		trimSlice(o)
 	case *v1alpha1.DevicePolicy:
@@ -56,6 +57,23 @@ func PreparePatchBase(object metav1.Object) {
 	}
 }
 
+// trimRepairs drops the checks that found nothing, which every GPU of a healthy fleet has after a change of driver.
+func trimRepairs(devices []v1alpha1.DeviceRepairs) (kept []v1alpha1.DeviceRepairs) {
+	for _, device := range devices {
+		history := device.History
+		device.History = nil
+		for _, past := range history {
+			if past.Cause == v1alpha1.CauseFault || past.Outcome == v1alpha1.OutcomeRepaired {
+				device.History = append(device.History, past)
+			}
+		}
+		if device.Current != nil || device.History != nil {
+			kept = append(kept, device)
+		}
+	}
+	return kept
+}
+
 // trimSlice leaves each device its pool's name and its taints.
 func trimSlice(slice *resourcev1.ResourceSlice) {
 	slice.ObjectMeta = identity(&slice.ObjectMeta)
@@ -80,7 +98,7 @@ func trimNode(node *corev1.Node) *corev1.Node {
 			NodeInfo:    corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, ContainerRuntimeVersion: node.Status.NodeInfo.ContainerRuntimeVersion},
 		},
 	}
-	for _, key := range []string{v1alpha1.AnnotationLabels, v1alpha1.AnnotationUnhealthy, checks.AnnotationCurrentConfig, checks.AnnotationDesiredConfig} {
+	for _, key := range []string{v1alpha1.AnnotationLabels, v1alpha1.AnnotationUnhealthy, checks.AnnotationDegraded, checks.AnnotationCurrentConfig, checks.AnnotationDesiredConfig} {
 		if value, ok := node.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
 		}

@@ -128,7 +128,7 @@ func (s State) checkKubelet() Check {
 	for _, pool := range s.DeviceNode.Status.Pools {
 		if count := fmt.Sprintf("%d of %s", pool.Count, pool.ResourceName); pool.API == v1alpha1.APIDRA {
 			published = append(published, count)
-		} else {
+		} else if !IsTestResource(pool.ResourceName) {
 			allocatable = append(allocatable, count)
 		}
 	}
@@ -141,7 +141,8 @@ func (s State) checkKubelet() Check {
 	return pass("Kubelet", cmp.Or(strings.Join(sentences, " "), "The node has no pools."))
 }
 
-// Unhealthy describes the node's unhealthy units, or returns "" if there are none.
+// Unhealthy describes the node's unhealthy units, and then the faults that cost none, or returns "" if all is
+// well. For a device that is in no pool, include is asked about the zero pool.
 func (s State) Unhealthy(include func(v1alpha1.PoolStatus) bool) string {
 	if s.DeviceNode == nil {
 		return ""
@@ -153,7 +154,21 @@ func (s State) Unhealthy(include func(v1alpha1.PoolStatus) bool) string {
 				pool.ResourceName, pool.Unhealthy, cmp.Or(pool.Message, "the agent gives no cause.")))
 		}
 	}
+	for _, fault := range s.DeviceNode.Status.Faults {
+		if !fault.CostsUnits() && include(s.pool(fault.ResourceName)) {
+			parts = append(parts, Fault(fault))
+		}
+	}
 	return Clip(strings.Join(parts, " "))
+}
+
+func (s State) pool(resource string) v1alpha1.PoolStatus {
+	for _, pool := range s.DeviceNode.Status.Pools {
+		if pool.ResourceName == resource {
+			return pool
+		}
+	}
+	return v1alpha1.PoolStatus{}
 }
 
 func (s State) allocatable(resource string) int64 {

@@ -151,6 +151,9 @@ func (s State) agentPending() string {
 
 func (s State) unadvertised() (v1alpha1.PoolStatus, bool) {
 	for _, pool := range s.DeviceNode.Status.Pools {
+		if IsTestResource(pool.ResourceName) {
+			continue // Only the test waits for it.
+		}
 		shown, elsewhere := s.allocatable(pool.ResourceName), s.published(pool.ResourceName)
 		if pool.API == v1alpha1.APIDRA {
 			shown, elsewhere = elsewhere, shown

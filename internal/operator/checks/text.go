@@ -1,6 +1,7 @@
 package checks
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -32,7 +33,7 @@ func List(items []string) string {
 
 // Fault words a device's fault as a sentence or two.
 func Fault(fault v1alpha1.DeviceFault) string {
-	return Sentence(fmt.Sprintf("%s (%s): %s", fault.Device, fault.ResourceName, fault.Message))
+	return Sentence(fmt.Sprintf("%s (%s): %s", fault.Device, cmp.Or(fault.ResourceName, "in no pool"), fault.Message))
 }
 
 // Sentence ends the text with one full stop.

@@ -15,11 +15,14 @@ import (
 const (
 	reasonFault   = "DeviceFault"
 	reasonCleared = "DeviceFaultCleared"
+	// reasonDegraded is for a fault that costs no units.
+	reasonDegraded = "DeviceDegraded"
 )
 
-// Leftover reports whether the Node has a condition that is due to be removed.
+// Leftover reports whether the Node has a condition or an annotation that is due to be removed.
 func Leftover(s checks.State) bool {
-	return s.StatusTrusted() && len(Faults(s.DeviceNode)) == 0 && condition(s.Node).Message != ""
+	marked := condition(s.Node).Message != "" || s.Node.Annotations[checks.AnnotationDegraded] != ""
+	return marked && s.StatusTrusted() && len(Faults(s.DeviceNode)) == 0
 }
 
 // Faults returns a node's faults. Without a policy it has none, whatever its agent last said.
@@ -28,6 +31,18 @@ func Faults(node *v1alpha1.DeviceNode) []v1alpha1.DeviceFault {
 		return nil
 	}
 	return node.Status.Faults
+}
+
+// byCost returns the faults that cost units, and the others.
+func byCost(faults []v1alpha1.DeviceFault) (costly, others []v1alpha1.DeviceFault) {
+	for _, fault := range faults {
+		if fault.CostsUnits() {
+			costly = append(costly, fault)
+		} else {
+			others = append(others, fault)
+		}
+	}
+	return costly, others
 }
 
 // condition returns Riser's condition, which is zero if the Node has none.
@@ -46,11 +61,11 @@ func devicesOf(faults []v1alpha1.DeviceFault) (devices []string) {
 }
 
 // describe names the devices and then, as far as there is room, each kind of fault that they have. Without faults, the text is empty.
-func describe(faults []v1alpha1.DeviceFault) string {
+func describe(heading string, faults []v1alpha1.DeviceFault) string {
 	if len(faults) == 0 {
 		return ""
 	}
-	sentences := []string{"Unhealthy: " + strings.Join(devicesOf(faults), ", ") + "."}
+	sentences := []string{heading + ": " + strings.Join(devicesOf(faults), ", ") + "."}
 	for i, fault := range faults {
 		if !slices.ContainsFunc(faults[:i], func(f v1alpha1.DeviceFault) bool { return f.Device == fault.Device && f.Code == fault.Code }) {
 			sentences = append(sentences, checks.Fault(fault))

@@ -31,18 +31,21 @@ func (c controller) reconcile(ctx context.Context, s checks.State) (time.Duratio
 	if !s.StatusTrusted() {
 		return 0, nil
 	}
-	old, faults := condition(s.Node), Faults(s.DeviceNode)
-	message, devices := describe(faults), devicesOf(faults)
-	// The annotation is the controller's only memory, so a new leader neither repeats an Event nor misses one.
-	announced := checks.Listed(s.Node, v1alpha1.AnnotationUnhealthy)
-	if old.Message == message && slices.Equal(announced, devices) {
+	faults, others := byCost(Faults(s.DeviceNode))
+	old, message, devices, degraded := condition(s.Node), describe("Unhealthy", faults), devicesOf(faults), devicesOf(others)
+	// The annotations are the controller's only memory, so a new leader neither repeats an Event nor misses one.
+	announced, announcedDegraded := checks.Listed(s.Node, v1alpha1.AnnotationUnhealthy), checks.Listed(s.Node, checks.AnnotationDegraded)
+	if old.Message == message && slices.Equal(announced, devices) && slices.Equal(announcedDegraded, degraded) {
 		return 0, nil
 	}
-	if err := c.write(ctx, s.Node, old, message, devices); err != nil {
+	if err := c.write(ctx, s.Node, old, message, devices, degraded); err != nil {
 		return 0, fmt.Errorf("writing the condition %s of Node %s: %w", v1alpha1.NodeConditionUnhealthy, s.Node.Name, err)
 	}
 	if old.Message != message {
 		c.announce(s.Node, announced, faults)
+	}
+	if fresh := without(others, announcedDegraded); len(fresh) > 0 {
+		c.Events.Eventf(s.Node, nil, corev1.EventTypeWarning, reasonDegraded, "Check", "%s", describe("Degraded", fresh))
 	}
 	return 0, nil
 }
@@ -61,18 +64,18 @@ type conditionPatch struct {
 	} `json:"status"`
 }
 
-// write sets the condition and the annotation in one request or, given no message, removes both.
-func (c controller) write(ctx context.Context, node *corev1.Node, old corev1.NodeCondition, message string, devices []string) error {
+// write sets the condition and the annotations in one request. Whichever is empty is removed.
+func (c controller) write(ctx context.Context, node *corev1.Node, old corev1.NodeCondition, message string, devices, degraded []string) error {
 	var patch conditionPatch
 	patch.Metadata.ResourceVersion = node.ResourceVersion
-	patch.Metadata.Annotations = map[string]*string{v1alpha1.AnnotationUnhealthy: new(strings.Join(devices, ","))}
+	patch.Metadata.Annotations = map[string]*string{v1alpha1.AnnotationUnhealthy: listOrNull(devices), checks.AnnotationDegraded: listOrNull(degraded)}
 	entry, now := &patch.Status.Conditions[0], metav1.NewTime(c.Clock.Now())
 	entry.NodeCondition = corev1.NodeCondition{
 		Type: v1alpha1.NodeConditionUnhealthy, Status: corev1.ConditionTrue, Reason: reasonFault, Message: message,
 		LastHeartbeatTime: now, LastTransitionTime: now,
 	}
 	if message == "" {
-		entry.Directive, patch.Metadata.Annotations[v1alpha1.AnnotationUnhealthy] = "delete", nil
+		entry.Directive = "delete"
 	} else if old.Status == corev1.ConditionTrue {
 		entry.LastTransitionTime = old.LastTransitionTime
 	}
@@ -81,11 +84,22 @@ func (c controller) write(ctx context.Context, node *corev1.Node, old corev1.Nod
 	return c.Client.Status().Patch(ctx, target, client.RawPatch(types.StrategicMergePatchType, body))
 }
 
+func listOrNull(devices []string) *string {
+	if len(devices) == 0 {
+		return nil
+	}
+	return new(strings.Join(devices, ","))
+}
+
+// without returns the faults of all but these devices.
+func without(faults []v1alpha1.DeviceFault, devices []string) []v1alpha1.DeviceFault {
+	return slices.DeleteFunc(slices.Clone(faults), func(f v1alpha1.DeviceFault) bool { return slices.Contains(devices, f.Device) })
+}
+
 // announce records one Event for the faults that are new, and one for the devices that had one before.
 func (c controller) announce(node *corev1.Node, before []string, faults []v1alpha1.DeviceFault) {
-	fresh := slices.DeleteFunc(slices.Clone(faults), func(f v1alpha1.DeviceFault) bool { return slices.Contains(before, f.Device) })
-	if len(fresh) > 0 {
-		c.Events.Eventf(node, nil, corev1.EventTypeWarning, reasonFault, "Check", "%s", describe(fresh))
+	if fresh := without(faults, before); len(fresh) > 0 {
+		c.Events.Eventf(node, nil, corev1.EventTypeWarning, reasonFault, "Check", "%s", describe("Unhealthy", fresh))
 	}
 	cleared := slices.DeleteFunc(before, func(device string) bool { return slices.Contains(devicesOf(faults), device) })
 	if len(cleared) > 0 {

@@ -45,30 +45,33 @@ func steady(s checks.State, vendor v1alpha1.Vendor) bool {
 		loaded := d.Allowed == "" || installation.Ready
 		return d.Vendor == vendor && d.Ready && d.Allowed == installation.Installed && loaded
 	})
-	stepping := s.HasProblem(v1alpha1.ReasonConfiguring, v1alpha1.ReasonVFIOBindingPending, v1alpha1.ReasonRestoring, v1alpha1.ReasonDeviceHeld)
+	stepping := s.HasProblem(v1alpha1.ReasonConfiguring, v1alpha1.ReasonVFIOBindingPending, v1alpha1.ReasonRestoring, v1alpha1.ReasonDeviceHeld) ||
+		s.HasRepair(v1alpha1.RepairResetting)
 	return up && !stepping && !spec.Slot.InUse()
 }
 
-// keep adds to labels those that a vendor's GPUs had, while the agent cannot describe any of them.
-// Without the label that it selects, a DaemonSet's pod is deleted at once, and any other fails when
-// its kubelet restarts.
+// keep adds to labels those that a vendor's GPUs had, while the agent cannot describe any of them, or
+// a repair has taken some out of their pools. Without the label that it selects, a DaemonSet's pod is
+// deleted at once, and any other fails when its kubelet restarts.
 func keep(s checks.State, labels map[string]string) {
+	repairing := s.HasRepair(v1alpha1.RepairResetting, v1alpha1.RepairRebooting, v1alpha1.RepairChecking, v1alpha1.RepairTesting)
 	for _, driver := range s.DeviceNode.Status.Drivers {
 		ofVendor := func(key string) bool { return strings.Contains(key, string(driver.Vendor)+".com/") }
-		if !interrupted(s, driver) || slices.ContainsFunc(slices.Collect(maps.Keys(labels)), ofVendor) {
+		undescribed := interrupted(s, driver) && !slices.ContainsFunc(slices.Collect(maps.Keys(labels)), ofVendor)
+		if !undescribed && !repairing {
 			continue
 		}
 		for key, value := range recorded(s.Node) {
-			if ofVendor(key) {
+			if _, given := labels[key]; !given && ofVendor(key) {
 				labels[key] = value
 			}
 		}
 	}
 }
 
-// interrupted reports whether a vendor's GPUs may be out of their pools only for a change, until
+// interrupted reports whether a vendor's GPUs may be out of their pools only for a change or a repair, until
 // their holders under another name have finished, or for want of a driver that a policy waits for.
 func interrupted(s checks.State, driver v1alpha1.DriverStatus) bool {
 	awaitsDriver := !driver.Ready && s.HasProblem(v1alpha1.ReasonDriverPending, v1alpha1.ReasonDriverFailed)
-	return s.Spec().Slot.InUse() || s.HasProblem(v1alpha1.ReasonDeviceHeld) || awaitsDriver
+	return s.Spec().Slot.InUse() || s.HasProblem(v1alpha1.ReasonDeviceHeld) || awaitsDriver || s.HasRepair(v1alpha1.RepairPending, v1alpha1.RepairWaiting)
 }

@@ -45,7 +45,7 @@ func (t *tally) entryOf(s checks.State) entry {
 	e.changing = slot != nil && slices.Contains(slot.Policies, p.Name)
 	if change != nil && slices.Contains(change.Policies, p.Name) {
 		e.waiting = !e.changing && change.Phase == v1alpha1.ChangeWaiting
-		e.failed = change.Phase == v1alpha1.ChangeFailed
+		e.failed = change.Phase == v1alpha1.ChangeFailed && change.Reason != v1alpha1.ChangeForRepair
 	}
 	if e.changing && s.SoakFailure() != "" {
 		e.failed = true

@@ -123,6 +123,8 @@ func (t *tally) explainNode(worst notReadyNode) (v1alpha1.Reason, string) {
 	e := t.entries[worst.node]
 	message := fmt.Sprintf("Node %s (%s): %s", worst.node, e.reason, checks.Sentence(e.message))
 	switch {
+	case e.failed && e.reason == v1alpha1.ReasonSoakFailed:
+		return v1alpha1.ReasonRolloutFailed, message
 	case e.failed:
 		return v1alpha1.ReasonRolloutFailed, "The change failed on a node, which keeps its slot until the node is repaired or the policy reverted. " + message
 	case worst.urgency == urgencyWaiting && t.waiting > 0 && t.policy.Paused():
