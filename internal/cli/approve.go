@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,6 +21,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
+	"riser.io/riser/internal/operator/repair"
 )
 
 func approveCommand() *cobra.Command {
@@ -27,7 +29,7 @@ func approveCommand() *cobra.Command {
 		Use:   "approve (NODE... | --policy NAME)",
 		Short: "Show the changes that wait for approval, and approve them",
 	}
-	policy := cmd.Flags().String("policy", "", "approve this DevicePolicy as it is now, and the changes that its nodes wait with")
+	policy := cmd.Flags().String("policy", "", "approve this DevicePolicy as it is now, and the changes and repairs that its nodes wait with")
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
 	cmd.Flags().SortFlags = false
 
@@ -58,14 +60,40 @@ func (c *cluster) approveNodes(ctx context.Context, out io.Writer, names []strin
 		nodes = append(nodes, node)
 	}
 	for _, node := range nodes {
-		changes := unapproved(node)
-		if len(changes) == 0 {
+		changes, soakFailure := unapproved(node), checks.State{DeviceNode: node}.SoakFailure()
+		var err error
+		switch {
+		case len(changes) > 0:
+			// The change may be the revert, or the repair. Neither means that the rollout is to go on.
+			err = c.approveChanges(ctx, out, node, changes)
+		case soakFailure != "":
+			err = c.approveSoak(ctx, out, node, soakFailure)
+		default:
 			printLine(out, "%s has no change that waits for approval.", node.Name)
-		} else if err := c.approveChanges(ctx, out, node, changes); err != nil {
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// approveSoak shows what has stopped a node's soak, and lets the soak start again in spite of it.
+func (c *cluster) approveSoak(ctx context.Context, out io.Writer, node *v1alpha1.DeviceNode, failure string) error {
+	slot := node.Spec.Slot
+	printLine(out, "%s: the soak of change %s, for policy %s", node.Name, slot.Change, strings.Join(slot.Policies, ", "))
+	printLine(out, "  Stopped: %s", failure)
+	if err := c.addApprovals(ctx, node, checks.SoakApproval(slot)); err != nil {
+		return fmt.Errorf("approving the soak of %s: %w", node.Name, err)
+	}
+	printLine(out, "Approved the faults that %s has had. Its soak starts again, and then the rollout goes on.", node.Name)
+	return nil
+}
+
+func (c *cluster) addApprovals(ctx context.Context, node *v1alpha1.DeviceNode, words ...string) error {
+	return annotate(ctx, c.client, node, func(now *v1alpha1.DeviceNode) (map[string]string, error) {
+		return map[string]string{v1alpha1.AnnotationApprove: strings.Join(append(checks.Listed(now, v1alpha1.AnnotationApprove), words...), ",")}, nil
+	})
 }
 
 func unapproved(node *v1alpha1.DeviceNode) []v1alpha1.Change {
@@ -96,10 +124,7 @@ func (c *cluster) approveChanges(ctx context.Context, out io.Writer, node *v1alp
 			printLine(out, "  %s %s, which holds %s.", verb, holder, holder.Device)
 		}
 	}
-	err := annotate(ctx, c.client, node, func(now *v1alpha1.DeviceNode) (map[string]string, error) {
-		return map[string]string{v1alpha1.AnnotationApprove: strings.Join(append(checks.Listed(now, v1alpha1.AnnotationApprove), hashes...), ",")}, nil
-	})
-	if err != nil {
+	if err := c.addApprovals(ctx, node, hashes...); err != nil {
 		return fmt.Errorf("approving the changes of %s: %w", node.Name, err)
 	}
 	printLine(out, "Approved %s on %s.", checks.Count(len(hashes), "change"), node.Name)
@@ -117,6 +142,7 @@ func (c *cluster) approvePolicy(ctx context.Context, out io.Writer, name string)
 	// The nodes are read first, since what the policy's approval sets off has not been shown.
 	var (
 		waiting          = map[string]*v1alpha1.DeviceNode{}
+		faults           = map[string][]repair.Fault{}
 		held, unreported []string
 	)
 	concerns := func(change v1alpha1.Change) bool { return slices.Contains(change.Policies, name) }
@@ -132,11 +158,17 @@ func (c *cluster) approvePolicy(ctx context.Context, out io.Writer, name string)
 		if slices.ContainsFunc(unapproved(node), concerns) {
 			waiting[node.Name] = node
 		}
+		if found := repair.Unapproved(node, policy); len(found) > 0 {
+			faults[node.Name] = found
+		}
 	}); err != nil {
 		return err
 	}
 
 	if err := c.approveGeneration(ctx, out, policy, held); err != nil {
+		return err
+	}
+	if err := c.approveRepairs(ctx, out, policy, faults); err != nil {
 		return err
 	}
 	for _, nodeName := range slices.Sorted(maps.Keys(waiting)) {
@@ -179,6 +211,29 @@ func (c *cluster) approveGeneration(ctx context.Context, out io.Writer, policy *
 		return fmt.Errorf("approving policy %s: %w", policy.Name, err)
 	}
 	printLine(out, "Approved generation %d of policy %s.", policy.Generation, policy.Name)
+	return nil
+}
+
+// approveRepairs shows the faults, by node, that have halted a policy's repairs, and lets the repairs go on.
+func (c *cluster) approveRepairs(ctx context.Context, out io.Writer, policy *v1alpha1.DevicePolicy, faults map[string][]repair.Fault) error {
+	if repair.HaltedSince(policy).IsZero() {
+		return nil
+	}
+	printLine(out, "Repairs are halted. New faults are on %s:", checks.Count(len(faults), "node"))
+	var shown []repair.Fault
+	for _, node := range slices.Sorted(maps.Keys(faults)) {
+		for _, fault := range faults[node] {
+			printLine(out, "  %s %s, seen at %s: %s", node, fault.Device, fault.Seen.UTC().Format(time.RFC3339), fault.Message)
+		}
+		shown = append(shown, faults[node]...)
+	}
+	err := annotate(ctx, c.client, policy, func(*v1alpha1.DevicePolicy) (map[string]string, error) {
+		return map[string]string{v1alpha1.AnnotationApproveRepairs: repair.Approval(policy, shown)}, nil
+	})
+	if err != nil {
+		return fmt.Errorf("approving the repairs of policy %s: %w", policy.Name, err)
+	}
+	printLine(out, "Approved the repairs of policy %s. These faults no longer count towards repair.maxFaulty.", policy.Name)
 	return nil
 }
 

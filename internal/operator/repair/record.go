@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/fleet"
 )
 
 // AnnotationRecord on a DeviceNode holds, as JSON, when the operator saw each device's latest fault, and which
@@ -77,12 +78,18 @@ func latestFault(device v1alpha1.DeviceRepairs) (since time.Time, found bool) {
 	if device.Current != nil && device.Current.Cause == v1alpha1.CauseFault {
 		return device.Current.Since.Time, true
 	}
+	past, found := lastEnded(device)
+	return past.Since.Time, found
+}
+
+// lastEnded returns the latest such fault in the device's history.
+func lastEnded(device v1alpha1.DeviceRepairs) (v1alpha1.PastRepair, bool) {
 	for _, past := range slices.Backward(device.History) {
 		if past.Cause == v1alpha1.CauseFault && past.Outcome != v1alpha1.OutcomeEnded {
-			return past.Since.Time, true
+			return past, true
 		}
 	}
-	return since, false
+	return v1alpha1.PastRepair{}, false
 }
 
 // asks reports whether a repair, which may be nil, has yet to start and may not do so without being allowed.
@@ -96,9 +103,8 @@ func asks(current *v1alpha1.CurrentRepair) bool {
 
 // Fault is a device's latest fault, with the time at which the operator first saw it.
 type Fault struct {
-	v1alpha1.DeviceRepairs
-
-	Seen time.Time
+	Device, Message string
+	Seen            time.Time
 }
 
 // Unapproved returns the faults of a node that the operator has recorded, and that have a part in a policy's halt or came after it.
@@ -107,8 +113,19 @@ func Unapproved(node *v1alpha1.DeviceNode, policy *v1alpha1.DevicePolicy) (fault
 	for _, device := range node.Status.Repairs {
 		seen := stored[device.Device].Seen
 		if slices.Contains(device.Policies, policy.Name) && counts(seen, approvedUpTo(policy, halted), halted) {
-			faults = append(faults, Fault{device, seen})
+			faults = append(faults, Fault{device.Device, describeFault(node, device), seen})
 		}
 	}
 	return faults
+}
+
+// describeFault says what is wrong with a device or, if its fault has ended, what was.
+func describeFault(node *v1alpha1.DeviceNode, device v1alpha1.DeviceRepairs) string {
+	if fault, present := fleet.First(node.Status.Faults, func(f v1alpha1.DeviceFault) bool { return f.Device == device.Device && f.CostsUnits() }); present {
+		return fault.Message
+	}
+	if past, ended := lastEnded(device); ended && device.Current == nil {
+		return followedBy(string(past.Outcome)+".", past.Message)
+	}
+	return "It needs repair."
 }

@@ -113,13 +113,16 @@ func (c *controller) advance(ctx context.Context, name string, policies fleet.Po
 func (c *controller) use(ctx context.Context, s checks.State, granted, was *grant, reported bool, policies fleet.Policies) (time.Duration, error) {
 	g, now := *granted, c.Clock.Now()
 	var soaking time.Duration
+	if g.SoakFailure != "" {
+		g.Troubles = accepted(s, granted, reported, policies)
+	}
 	// Another operator may have taken the slot out of the spec, on which the agent has then yet to report.
 	givenBack := s.Spec().Slot == nil && s.Reported() && !hasUseFor(s, granted)
 	switch {
 	case fleet.Retained(s.Spec(), g.Policies), givenBack && g.Soak == nil:
 		return 0, c.release(ctx, s, granted)
 	case givenBack, finished(s, granted):
-		if g.Soak, g.SoakFailure = soakOf(s, granted, policies, now); g.Soak == nil {
+		if g.Soak, g.SoakFailure = soakOf(s, &g, policies, now); g.Soak == nil {
 			return 0, c.release(ctx, s, granted)
 		}
 		soaking = max(0, g.Soak.Until.Sub(now))

@@ -34,6 +34,12 @@ func (c *controller) evictAll(ctx context.Context, s checks.State, w *drainPlan)
 	if s.Change().Reboot {
 		purpose = "to reboot its node"
 	}
+	if isRepair(*s.Change()) {
+		purpose = "to repair a device that it holds"
+		if s.Change().Reboot {
+			purpose = "to reboot its node for the repair of a device"
+		}
+	}
 	for _, t := range targets {
 		if err := c.confirmSpec(ctx, s.DeviceNode); err != nil {
 			return err

@@ -58,12 +58,18 @@ func (a account) candidates() []want {
 	switch {
 	case a.lost():
 		return nil
-	case a.granted == nil, a.begun:
+	case a.granted == nil:
 		return a.wants
 	}
 	return slices.DeleteFunc(slices.Clone(a.wants), func(w want) bool {
+		if w.slot.Change == a.granted.Change {
+			return false
+		}
+		if w.repair && !a.granted.Repair {
+			return true // Taking the slot over would hide the other change's failure, or end its soak.
+		}
 		corrects := a.granted.SoakFailure != "" && len(a.needs(w)) < len(w.slot.Policies)
-		return w.slot.Change != a.granted.Change && !corrects
+		return !a.begun && !corrects
 	})
 }
 
@@ -182,7 +188,7 @@ func (l *ledger) ask(node string, policies fleet.Policies) *grant {
 				continue
 			}
 		}
-		l.assign(node, a.granted.renewed(w.slot, a.nodeState))
+		l.assign(node, a.granted.renewed(w, a.nodeState))
 		break
 	}
 	return l.grants[node]

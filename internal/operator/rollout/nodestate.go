@@ -52,8 +52,9 @@ type nodeState struct {
 
 // want is a node's request for a slot.
 type want struct {
-	slot v1alpha1.Slot
-	rank rank
+	slot   v1alpha1.Slot
+	rank   rank
+	repair bool
 }
 
 func nodeStateOf(s checks.State, policies fleet.Policies) nodeState {
@@ -101,7 +102,7 @@ func wantsOf(s checks.State) []want {
 		if s.AwaitsApproval(&change) || fleet.Retained(s.Spec(), change.Policies) {
 			continue
 		}
-		w := want{v1alpha1.Slot{Change: change.Hash, Policies: union(change.Policies), Approved: s.Approved(change.Hash)}, rankBusy}
+		w := want{v1alpha1.Slot{Change: change.Hash, Policies: union(change.Policies), Approved: s.Approved(change.Hash)}, rankBusy, isRepair(change)}
 		switch {
 		case len(change.Holders) == 0:
 			w.rank = rankIdle
@@ -132,7 +133,8 @@ func finished(s checks.State, g *grant) bool {
 func hasUseFor(s checks.State, g *grant) bool {
 	return slices.ContainsFunc(s.DeviceNode.Status.Changes(), func(change v1alpha1.Change) bool {
 		if g == nil || g.Change != change.Hash {
-			return !change.Intact
+			waitsItsTurn := g != nil && !g.Repair && isRepair(change)
+			return !change.Intact && !waitsItsTurn
 		}
 		return g.Approved || !s.AwaitsApproval(&change) || !change.Intact
 	})

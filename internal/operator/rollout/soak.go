@@ -2,8 +2,10 @@ package rollout
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,12 +25,14 @@ func soakOf(s checks.State, g *grant, policies fleet.Policies, now time.Time) (s
 			length = max(length, policy.Spec.Rollout.Soak.Duration)
 		}
 	}
-	if length == 0 {
+	if length == 0 || g.Repair {
 		return nil, ""
 	}
 	since, failure := now.Truncate(time.Second).Local(), newTrouble(s, g)
-	if recovered := g.SoakFailure != "" && failure == ""; !recovered {
-		since = cmp.Or(soakStart(s, g), since)
+	if recovered, started := g.SoakFailure != "" && failure == "", soakStart(s, g); !recovered {
+		since = cmp.Or(started, since)
+	} else if !since.After(started) {
+		since = started.Add(time.Second) // An approval names the start, and must not hold for the next one.
 	}
 	if failure == "" && !now.Before(since.Add(length)) {
 		return nil, ""
@@ -48,12 +52,20 @@ func soakStart(s checks.State, g *grant) (since time.Time) {
 	return since
 }
 
-// troubles returns the node's faults by device, and by reason those of its problems that need an
-// admin and concern one of the policies. Without policies, it has all such problems.
+// troubles returns the node's faults that cost units by device, those that need or had a repair by device and
+// time, and by reason those of its problems that need an admin and concern one of the policies.
+// Without policies, it has all such problems.
 func troubles(s checks.State, policies []string) map[string]string {
-	found := map[string]string{}
+	found := repairedFaults(s)
 	for _, fault := range s.DeviceNode.Status.Faults {
-		found[fault.Device] = checks.Fault(fault)
+		if fault.CostsUnits() {
+			found[fault.Device] = checks.Fault(fault)
+		}
+	}
+	for _, device := range s.DeviceNode.Status.Repairs {
+		if current := device.Current; current != nil && current.Cause == v1alpha1.CauseFault {
+			found[faultKey(device.Device, current.Since)] = device.Device + " has a fault that needs repair."
+		}
 	}
 	for _, problem := range s.DeviceNode.Status.Problems {
 		concerns := policies == nil || slices.ContainsFunc(policies, problem.Concerns)
@@ -64,6 +76,35 @@ func troubles(s checks.State, policies []string) map[string]string {
 	return found
 }
 
+// repairedFaults returns the faults that a repair has ended. A repair says nothing for the change, which may have caused them.
+func repairedFaults(s checks.State) map[string]string {
+	found := map[string]string{}
+	for _, device := range s.DeviceNode.Status.Repairs {
+		for _, past := range device.History {
+			if past.Cause == v1alpha1.CauseFault && past.Outcome == v1alpha1.OutcomeRepaired {
+				found[faultKey(device.Device, past.Since)] = strings.TrimSpace(device.Device + " had a fault, and has been repaired. " + past.Message)
+			}
+		}
+	}
+	return found
+}
+
+func faultKey(device string, since metav1.Time) string { return fmt.Sprint(device, "@", since.Unix()) }
+
+// accepted returns the troubles that are not to stop a soak which has failed. An approval accepts all that the node
+// has. A corrected policy that needs no change on the node accepts the faults that have been repaired.
+func accepted(s checks.State, g *grant, reported bool, policies fleet.Policies) []string {
+	if g.Soak != nil && slices.Contains(checks.Listed(s.DeviceNode, v1alpha1.AnnotationApprove), checks.SoakApproval(&g.Slot)) {
+		return union(g.Troubles, troubleKeys(s))
+	}
+	status := &s.DeviceNode.Status
+	corrected := reported && g.Failed != nil && !maps.Equal(g.Failed, digests(g.Policies, policies))
+	if changeAhead := len(status.Problems) > 0 || len(slices.DeleteFunc(status.Changes(), isRepair)) > 0; corrected && !changeAhead {
+		return union(g.Troubles, slices.Collect(maps.Keys(repairedFaults(s))))
+	}
+	return g.Troubles
+}
+
 func troubleKeys(s checks.State) []string { return slices.Sorted(maps.Keys(troubles(s, nil))) }
 
 // newTrouble words the first trouble that the node did not have when it was granted its slot, if there is one.
@@ -72,7 +113,7 @@ func newTrouble(s checks.State, g *grant) string {
 	for _, key := range slices.Sorted(maps.Keys(now)) {
 		if !slices.Contains(g.Troubles, key) {
 			return checks.Clip("The rollout stops here, because of a new fault after the change. " +
-				"Revert the policy, clear the fault, or remove rollout.soak to go on. " + now[key])
+				"Correct the policy, clear the fault, or run `riser approve " + s.Node.Name + "` to go on. " + now[key])
 		}
 	}
 	return ""
