@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/repair"
 )
 
 func manualChange(hash, policy string) v1alpha1.Change {
@@ -97,4 +100,35 @@ func TestApproveShowsWhatItApprovesAndApprovesNothingElse(t *testing.T) {
 		must(t, c.admin.Update(t.Context(), p))
 	})).expect(t, 1, "edited meanwhile")
 	require.Equal(t, "1", approved(p))
+}
+
+func TestApproveLetsHaltedRepairsAndAStoppedSoakGoOn(t *testing.T) {
+	c := startCluster(t)
+	c.installRiser()
+	admin, noon := "--kubeconfig="+c.Kubeconfig, metav1.Date(2030, time.January, 1, 12, 0, 0, 0, time.UTC)
+	condition := func(kind string, reason v1alpha1.Reason) []metav1.Condition {
+		return []metav1.Condition{{Type: kind, Status: metav1.ConditionTrue, Reason: string(reason), Message: "It has stopped.", LastTransitionTime: noon}}
+	}
+	p := c.addPolicy(policy("p", vfPool("example.com/vf", 0, 4)))
+	p.Status.ObservedGeneration, p.Status.Conditions = 1, condition(v1alpha1.ConditionRepairsHalted, v1alpha1.ReasonTooManyFaults)
+	c.updateStatus(p)
+	node := &v1alpha1.DeviceNode{
+		ObjectMeta: metav1.ObjectMeta{Name: "a", Annotations: map[string]string{
+			repair.AnnotationRecord: `{"new": {"seen": "2030-01-01T12:00:07.5Z"}, "old": {"seen": "2030-01-01T11:00:00Z"}}`,
+		}},
+		Spec: &v1alpha1.DeviceNodeSpec{Slot: &v1alpha1.Slot{Change: "abc", Policies: []string{"p"}, Soak: &v1alpha1.Soak{Since: noon, Until: noon}}},
+	}
+	c.create(node)
+	node.Status = v1alpha1.DeviceNodeStatus{
+		Faults:     []v1alpha1.DeviceFault{{Device: "new", ResourceName: "example.com/vf", Message: "XID 95."}},
+		Repairs:    []v1alpha1.DeviceRepairs{{Device: "new", Policies: []string{"p"}}, {Device: "old", Policies: []string{"p"}}},
+		Conditions: condition(v1alpha1.ConditionRolloutWaiting, v1alpha1.ReasonSoakFailed),
+	}
+	c.updateStatus(node)
+
+	riser(t, "", "approve", admin, "--policy=p").expect(t, 0, "on 1 node: a new, seen at 2030-01-01T12:00:07Z: XID 95. Approved the repairs of policy p.")
+	require.Equal(t, "2030-01-01T12:00:07.500001Z", c.annotation(p, v1alpha1.AnnotationApproveRepairs))
+	require.Empty(t, c.annotation(node, v1alpha1.AnnotationApprove), "a soak needs its own approval")
+	riser(t, "", "approve", admin, "a").expect(t, 0, "the soak of change abc", "Stopped: It has stopped.")
+	require.Equal(t, checks.SoakApproval(node.Spec.Slot), c.annotation(node, v1alpha1.AnnotationApprove))
 }

@@ -26,6 +26,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.device }} of {{ $labels.resource }} is unhealthy. Run `riser status {{ $labels.node }}`."
+      - alert: RiserDeviceDegraded
+        expr: max by (node, device, code) (riser_device_degraded) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.device }} has the fault {{ $labels.code }}, which costs no units. Run `riser status {{ $labels.node }}`."
+      - alert: RiserDeviceNeedsReplacement
+        expr: max by (node, device, serial) (riser_device_repair{phase="Stopped", remedy="Replace"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.device }} of {{ $labels.node }} cannot be repaired. Replace it{{ with $labels.serial }}: its serial number is {{ . }}{{ end }}."
+      - alert: RiserRepairsHalted
+        expr: max by (policy) (riser_policy_repairs_halted) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Too many nodes have had a new fault, and no repair starts. Find the cause, and run `riser approve --policy {{ $labels.policy }}`."
       - alert: RiserGPUHot
         expr: max by (node, device) (riser_gpu_temperature_celsius) > 90
         for: 10m

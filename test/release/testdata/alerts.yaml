@@ -50,3 +50,31 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "2 nodes have GPUs without a driver. Run `riser status`."}
+  # One GPU is repaired within a minute, one cannot be, one is degraded, and one policy's repairs are halted.
+  - interval: 1m
+    input_series:
+      - {series: 'riser_device_fault{node="n", device="0000:13:00.0", resource="nvidia.com/gpu"}', values: 1 stale}
+      - {series: 'riser_device_repair{node="n", device="0000:23:00.0", phase="Stopped", remedy="Replace", serial="1650123"}', values: 1+0x90}
+      - {series: 'riser_device_repair{node="n", device="0000:33:00.0", phase="Waiting", remedy="Reset", serial="1650124"}', values: 1+0x90}
+      - {series: 'riser_device_degraded{node="n", device="0000:43:00.0", code="Slowdown"}', values: 1+0x90}
+      - {series: 'riser_policy_repairs_halted{instance="a", policy="gpus"}', values: 1+0x90}
+      - {series: 'riser_policy_repairs_halted{instance="b", policy="gpus"}', values: 1+0x90}
+      - {series: 'riser_policy_repairs_halted{instance="a", policy="nics"}', values: 0+0x90}
+    alert_rule_test:
+      - {alertname: RiserDeviceFault, eval_time: 6m}
+      - alertname: RiserDeviceNeedsReplacement
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: "n", device: "0000:23:00.0", serial: "1650123"}
+            exp_annotations: {summary: "0000:23:00.0 of n cannot be repaired. Replace it: its serial number is 1650123."}
+      - alertname: RiserRepairsHalted
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, policy: gpus}
+            exp_annotations: {summary: "Too many nodes have had a new fault, and no repair starts. Find the cause, and run `riser approve --policy gpus`."}
+      - {alertname: RiserDeviceDegraded, eval_time: 30m}
+      - alertname: RiserDeviceDegraded
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: info, node: "n", device: "0000:43:00.0", code: Slowdown}
+            exp_annotations: {summary: "0000:43:00.0 has the fault Slowdown, which costs no units. Run `riser status n`."}
