@@ -30,7 +30,10 @@ func Trim(object any) (any, error) {
 		maps.DeleteFunc(o.Annotations, func(key, _ string) bool {
 			return key != v1alpha1.AnnotationApprove && key != v1alpha1.AnnotationWriteOff
 		})
-	case *v1alpha1.DeviceNetwork, *v1alpha1.VMNodePool, *metav1.PartialObjectMetadata:
+	case *v1alpha1.VMNodePool:
+		o.ManagedFields = nil
+		maps.DeleteFunc(o.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, "riser.io/") })
+	case *v1alpha1.DeviceNetwork, *metav1.PartialObjectMetadata:
 		o.(metav1.Object).SetManagedFields(nil)
 		o.(metav1.Object).SetAnnotations(nil)
 	}

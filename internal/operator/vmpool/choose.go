@@ -47,6 +47,9 @@ func choose(machines []*machine, g goal) (going []*machine) {
 	}
 	for _, m := range staying {
 		switch {
+		case m.repairing() && !m.outdated:
+			going = append(going, m) // The loop above has counted this machine as absent.
+			continue
 		case !m.outdated:
 			continue
 		case m.leaving():

@@ -49,7 +49,8 @@ func Register(ctx context.Context, env fleet.Env, kinds *foreign.Kinds) error {
 	for _, kind := range []schema.GroupVersionKind{virtv1.VirtualMachineGroupVersionKind, virtv1.VirtualMachineInstanceGroupVersionKind} {
 		kinds.Watch(foreign.Watch{Kind: kind.GroupKind(), Selector: v1alpha1.LabelVMNodePool, Defined: wakeAll, Changed: wakeOwner})
 	}
-	return env.Controller("vmpool").For(&v1alpha1.VMNodePool{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+	specOrHistory := predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{})
+	return env.Controller("vmpool").For(&v1alpha1.VMNodePool{}, builder.WithPredicates(specOrHistory)).
 		WatchesRawSource(&c.changes).WatchesRawSource(env.OnPolicyChange(wakeAll)).WatchesRawSource(env.OnPassthroughChange(wakeAll)).
 		Complete(fleet.Reconciler(c.reconcile))
 }
@@ -67,7 +68,9 @@ type pass struct {
 	tenant *tenant
 	// requested are the Nodes for which the pass has asked for a task.
 	requested []string
-	again     time.Duration
+	// repairHeld says why a broken VM is not replaced.
+	repairHeld *v1alpha1.Problem
+	again      time.Duration
 }
 
 func (p *pass) lookAgain(after time.Duration) { p.again = min(cmp.Or(p.again, after), after) }
@@ -133,6 +136,10 @@ func (p *pass) run(ctx context.Context) (*v1alpha1.Problem, error) {
 	if err := errors.Join(inputErr, tenantErr); err != nil {
 		return nil, err
 	}
+	seen := p.observe()
+	if err := p.recordOutages(ctx, seen); err != nil {
+		return nil, err
+	}
 	for _, m := range p.machines {
 		joined := p.pool.Spec.Tenant == nil || m.node.ready
 		m.ready = m.running() && !m.leaving() && joined
@@ -148,17 +155,33 @@ func (p *pass) run(ctx context.Context) (*v1alpha1.Problem, error) {
 	// No VM is given up for one that cannot be made, or while it is unknown which of them serve.
 	problem, replicas := cmp.Or(badInput, noTenant), int(*p.pool.Spec.Replicas)
 	g := goal{replicas: replicas, budget: fleet.Budget(p.pool.Spec.Rollout.MaxUnavailable, replicas), replace: problem == nil}
+	repairs := planRepairs(p.pool, p.machines, seen)
+	if p.repairHeld = repairs.held; repairs.wait > 0 {
+		p.lookAgain(repairs.wait)
+	}
 	var refusal error
-	if g.replace && slices.ContainsFunc(p.machines, func(m *machine) bool { return m.outdated }) {
-		refusal = client.IgnoreAlreadyExists(p.kinds.Client.Create(ctx, render(p.pool, vmName(p.pool, replicas), p.sriov), client.DryRunAll))
-		// A quota that is used up has room again once the old VM has gone.
-		if apierrors.IsForbidden(refusal) && strings.Contains(refusal.Error(), "exceeded quota") {
-			refusal = nil
-		}
+	needsSuccessor := len(repairs.start) > 0 || slices.ContainsFunc(p.machines, func(m *machine) bool { return m.outdated })
+	if g.replace && needsSuccessor {
+		refusal = p.trySuccessor(ctx)
 		g.replace = refusal == nil
+	}
+	if g.replace {
+		if err := p.startRepairs(ctx, repairs); err != nil {
+			return nil, err
+		}
 	}
 	// A tenant may need its first Nodes before it can answer.
 	mayJoin := noTenant == nil || noTenant.Reason == v1alpha1.ReasonTenantUnreachable
 	taken, err := p.act(ctx, g, badInput == nil && mayJoin)
 	return cmp.Or(problem, taken), errors.Join(refusal, err)
+}
+
+// trySuccessor returns the API server's refusal of a new VM, in a dry run.
+func (p *pass) trySuccessor(ctx context.Context) error {
+	err := p.kinds.Client.Create(ctx, render(p.pool, vmName(p.pool, int(*p.pool.Spec.Replicas)), p.sriov), client.DryRunAll)
+	// A quota that is used up has room again once the old VM has gone.
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
+		return nil
+	}
+	return client.IgnoreAlreadyExists(err)
 }

@@ -35,7 +35,7 @@ func (p *pass) drained(m *machine) bool {
 		p.lookAgain(left)
 	}
 
-	want := task{instance: m.stop.Instance, drain: started && !timedOut, remove: m.leaving()}
+	want := task{instance: m.stop.Instance, drain: started && !timedOut, remove: m.leaving(), unlessReady: m.repairing() && !p.deleting()}
 	now := progress{done: !want.drain}
 	if p.tenant != nil {
 		now = p.request(m, want)
@@ -59,6 +59,15 @@ func (t *tenant) step(ctx context.Context, name string, want task) progress {
 		// The task is never done, and ends when a pass sees that the cordon has gone.
 		logged(t.uncordon(ctx, name), "Uncordoning a tenant's Node")
 		return progress{}
+	}
+	if want.unlessReady {
+		node, err := t.readNode(ctx, name)
+		if logged(err, "Reading a tenant's Node") {
+			return progress{blocker: "a request that fails (" + causeOf(err) + ")"}
+		}
+		if node != nil && node.state().ready {
+			return progress{}
+		}
 	}
 	if want.drain {
 		blocker, err := t.drain(ctx, name)

@@ -19,6 +19,8 @@ type task struct {
 	vm, instance types.UID
 
 	uncordon, drain, remove bool
+	// unlessReady leaves a Node alone that has recovered, which the watch may be slow to show.
+	unlessReady bool
 }
 
 // job is a task under way.

@@ -3,7 +3,6 @@ package vmpool
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -27,6 +26,8 @@ type stop struct {
 	Since metav1.Time `json:"since"`
 	// Instance is the one that is to leave its host. Without it, the whole VM is to be deleted.
 	Instance types.UID `json:"instance,omitempty"`
+	// Repair is true if the VM goes for being broken, and so stays if it recovers in time.
+	Repair bool `json:"repair,omitempty"`
 }
 
 // machine is a VM, with what there is of it.
@@ -34,8 +35,9 @@ type machine struct {
 	vm       *virtv1.VirtualMachine
 	instance *virtv1.VirtualMachineInstance
 	// node is the tenant's.
-	node nodeState
-	stop *stop
+	node   nodeState
+	stop   *stop
+	outage *outage
 
 	outdated, ready bool
 	// blocker names what its drain waits for.
@@ -57,6 +59,9 @@ func (m *machine) leaving() bool {
 	drainedForDeletion := m.stop != nil && m.stop.Instance == ""
 	return m.vm.DeletionTimestamp != nil || drainedForDeletion
 }
+
+// repairing reports whether the VM is leaving for being broken.
+func (m *machine) repairing() bool { return m.stop != nil && m.stop.Repair }
 
 // host returns the node that runs the VM, or "".
 func (m *machine) host() string {
@@ -89,9 +94,7 @@ func (p *pass) readMachines(ctx context.Context) error {
 	for i := range vms.Items {
 		if vm := &vms.Items[i]; metav1.IsControlledBy(vm, p.pool) {
 			m := &machine{vm: vm, instance: byName[vm.Name], outdated: vm.Labels[labelTemplate] != current}
-			if json.Unmarshal([]byte(vm.Annotations[annotationStop]), &m.stop) != nil {
-				m.stop = nil
-			}
+			m.stop, m.outage = annotation[stop](vm, annotationStop), annotation[outage](vm, annotationOutage)
 			p.machines = append(p.machines, m)
 		}
 	}
@@ -100,14 +103,8 @@ func (p *pass) readMachines(ctx context.Context) error {
 
 // setStop records a stop on a VM, or with nil removes the record.
 func (p *pass) setStop(ctx context.Context, m *machine, s *stop) error {
-	before := m.vm.DeepCopy()
-	if text, _ := json.Marshal(s); s != nil {
-		metav1.SetMetaDataAnnotation(&m.vm.ObjectMeta, annotationStop, string(text))
-	} else {
-		delete(m.vm.Annotations, annotationStop)
-	}
-	if err := p.kinds.Client.Patch(ctx, m.vm, client.MergeFrom(before)); err != nil {
-		return fmt.Errorf("annotating VM %s: %w", m.vm.Name, err)
+	if err := annotate(ctx, p.kinds.Client, m.vm, annotationStop, s); err != nil {
+		return err
 	}
 	m.stop = s
 	return nil

@@ -73,5 +73,5 @@ func (p *pass) waitingFor(progress string) *v1alpha1.Problem {
 			outdated = fleet.Problemf(v1alpha1.ReasonReplacing, "%s Some have an older template, and wait for their turn.", progress)
 		}
 	}
-	return cmp.Or(draining, pending, outdated)
+	return cmp.Or(draining, p.repairHeld, pending, outdated)
 }

@@ -2,11 +2,13 @@ package vmpool
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,6 +36,8 @@ type tenant struct {
 	view atomic.Pointer[view]
 	// jobs is by Node. Only the pool's passes use it, and they run in turn.
 	jobs map[string]*job
+	// answering is since when the passes have found the Nodes known, or zero. Only they use it.
+	answering time.Time
 	// turn lets one job make requests at a time, which bounds the answers in memory.
 	turn sync.Mutex
 	// approver is nil unless the pool has Riser approve its kubelets' certificates.
@@ -64,10 +68,15 @@ func (p *pass) connect(ctx context.Context, kubeconfig []byte) error {
 		return err
 	}
 	c, pool := p.controller, client.ObjectKeyFromObject(p.pool)
+	former := c.tenants.Get(pool.String())
 	c.disconnect(pool)
 	t := &tenant{
 		api: api, pool: pool.Name, kubeconfig: kubeconfig, generation: p.pool.Generation, alsoEvict: p.pool.Spec.Rollout.AlsoEvict,
 		jobs: map[string]*job{}, changed: func() { c.changes.WakeKey(pool, fleet.Coalesce) },
+	}
+	// An autoscaler's frequent edits must not put off repairs.
+	if former != nil && bytes.Equal(former.kubeconfig, kubeconfig) {
+		t.answering = former.answering
 	}
 	t.life, t.stop = context.WithCancel(log.IntoContext(c.life, log.FromContext(ctx)))
 	c.tenants.Set(pool.String(), t)
@@ -121,10 +130,11 @@ func (p *pass) readTenant(ctx context.Context) (*v1alpha1.Problem, error) {
 		for _, m := range p.machines {
 			m.node = known.nodes[m.vm.Name]
 		}
-		p.tenant = t
-	case problem == nil:
-		problem = fleet.Problemf(v1alpha1.ReasonTenantUnreachable,
-			"The tenant's Nodes cannot be listed (%s). Check its API server, and the Secret %s.", known.failure, name)
+		p.tenant, t.answering = t, cmp.Or(t.answering, p.Clock.Now())
+	default:
+		t.answering = time.Time{}
+		problem = cmp.Or(problem, fleet.Problemf(v1alpha1.ReasonTenantUnreachable,
+			"The tenant's Nodes cannot be listed (%s). Check its API server, and the Secret %s.", known.failure, name))
 	}
 	if t.approver != nil {
 		t.approver.expect(p.machines)

@@ -23,7 +23,10 @@ type nodeObject struct {
 	}
 	Spec   struct{ Unschedulable bool }
 	Status struct {
-		Conditions []struct{ Type, Status string }
+		Conditions []struct {
+			Type, Status       string
+			LastTransitionTime metav1.Time
+		}
 	}
 }
 
@@ -33,8 +36,8 @@ type nodeState struct {
 	alive, ready bool
 	// cordoned is true for Riser's own cordon.
 	cordoned bool
-	// created is in seconds since 1970.
-	created int64
+	// created and transition, which is that of the Ready condition, are in seconds since 1970.
+	created, transition int64
 }
 
 // newerThan reports whether the Node was made after a VM, and so is not that of a former VM of the same name.
@@ -46,6 +49,7 @@ func (n *nodeObject) state() nodeState {
 	for _, c := range n.Status.Conditions {
 		if c.Type == string(corev1.NodeReady) {
 			s.alive, s.ready = c.Status != string(corev1.ConditionUnknown), c.Status == string(corev1.ConditionTrue)
+			s.transition = c.LastTransitionTime.Unix()
 		}
 	}
 	return s

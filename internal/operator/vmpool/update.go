@@ -42,7 +42,8 @@ func (p *pass) meetsTemplate(ctx context.Context, m *machine) (bool, error) {
 // update records that a VM has joined, and brings one that is not to be replaced in line with its pool.
 func (p *pass) update(ctx context.Context, m *machine) error {
 	before := m.vm.DeepCopy()
-	if tenant := p.pool.Spec.Tenant; tenant != nil && tenant.ApproveCertificates && m.joined() {
+	approves := p.pool.Spec.Tenant != nil && p.pool.Spec.Tenant.ApproveCertificates
+	if recordsJoining := approves || p.pool.Spec.AutoRepair != nil; recordsJoining && m.joined() {
 		metav1.SetMetaDataAnnotation(&m.vm.ObjectMeta, annotationJoined, "true")
 	}
 	if !m.outdated && m.vm.Spec.Template != nil {
