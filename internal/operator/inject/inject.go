@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"gomodules.xyz/jsonpatch/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -57,8 +57,7 @@ func (in *injector) Handle(ctx context.Context, request admission.Request) admis
 
 	var warnings []string
 	needed := map[corev1.ResourceName]int64{}
-	selector := map[string]string{}
-	maps.Copy(selector, pod.Spec.NodeSelector)
+	selector := labels.Merge(pod.Spec.NodeSelector, nil)
 	for key, attachments := range networks {
 		annotations, found, err := in.annotationsOf(ctx, key)
 		switch resource := annotations[foreign.AnnotationResourceName]; {

@@ -6,13 +6,13 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	virtv1 "kubevirt.io/api/core/v1"
 	cdiv1 "kubevirt.io/containerized-data-importer-api/pkg/apis/core/v1beta1"
 
@@ -62,9 +62,7 @@ func isVMName(pool, name string) bool {
 // render returns one of a pool's VMs. sriov says of each network whether it is on a VFIO pool.
 func render(pool *v1alpha1.VMNodePool, name string, sriov []bool) *virtv1.VirtualMachine {
 	spec := &pool.Spec
-	labels := map[string]string{}
-	maps.Copy(labels, spec.Labels)
-	labels[v1alpha1.LabelVMNodePool], labels[labelTemplate] = pool.Name, templateHash(&spec.VMTemplate)
+	vmLabels := labels.Merge(spec.Labels, labels.Set{v1alpha1.LabelVMNodePool: pool.Name, labelTemplate: templateHash(&spec.VMTemplate)})
 	instance := virtv1.VirtualMachineInstanceSpec{
 		NodeSelector: spec.NodeSelector,
 		TopologySpreadConstraints: []corev1.TopologySpreadConstraint{{
@@ -86,10 +84,10 @@ func render(pool *v1alpha1.VMNodePool, name string, sriov []bool) *virtv1.Virtua
 		addDisk(&instance, bootstrapDisk, virtv1.VolumeSource{CloudInitConfigDrive: &virtv1.CloudInitConfigDriveSource{UserDataSecretRef: secret}})
 	}
 
-	template := &virtv1.VirtualMachineInstanceTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: instance}
+	template := &virtv1.VirtualMachineInstanceTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: vmLabels}, Spec: instance}
 	setMigration(template, spec)
 	return &virtv1.VirtualMachine{
-		ObjectMeta: metav1.ObjectMeta{Namespace: pool.Namespace, Name: name, Labels: labels, OwnerReferences: fleet.OwnedBy(pool, "VMNodePool")},
+		ObjectMeta: metav1.ObjectMeta{Namespace: pool.Namespace, Name: name, Labels: vmLabels, OwnerReferences: fleet.OwnedBy(pool, "VMNodePool")},
 		Spec: virtv1.VirtualMachineSpec{
 			RunStrategy: new(virtv1.RunStrategyAlways), DataVolumeTemplates: []virtv1.DataVolumeTemplateSpec{root}, Template: template,
 		},
