@@ -12,6 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/pci"
@@ -136,14 +139,8 @@ func AwaitVFSettings(r host.Reader, name string, index int) (settings host.VFSet
 // retryInReset repeats a call for a few seconds while the VF is in reset, as it is just after it was made or
 // changed. i40e then answers EAGAIN, and ice EBUSY.
 func retryInReset(call func() error) error {
-	const attempts, interval = 20, 200 * time.Millisecond
-	for attempt := 1; ; attempt++ {
-		err := call()
-		if inReset := errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EBUSY); !inReset || attempt == attempts {
-			return err
-		}
-		time.Sleep(interval)
-	}
+	inReset := func(err error) bool { return errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.EBUSY) }
+	return retry.OnError(wait.Backoff{Steps: 20, Duration: 200 * time.Millisecond}, inReset, call)
 }
 
 // adopt has a VF's driver, which has already picked an address, take the card's. Telling it is
