@@ -80,7 +80,7 @@ func poolOf(node *corev1.Node, pools map[string]*machineConfigPool) *machineConf
 	var master, custom, worker *machineConfigPool
 	for name, pool := range pools {
 		switch {
-		case pool == nil || !selects(pool.Spec.NodeSelector, node.Labels):
+		case !selects(pool.Spec.NodeSelector, node.Labels):
 		case name == "master":
 			master = pool
 		case name == "worker":
