@@ -104,13 +104,13 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 	if opts.WebhookAddress != "" {
 		err = inject.Register(env, kinds, opts.WebhookAddress, opts.MultusNamespace)
 	}
-	openShift, openShiftErr := openshift.NewCache(env, kinds)
-	machineConfigs, machineConfigsErr := openshift.Register(env, kinds)
+	openShift := &openshift.Cache{}
+	machineConfigs, machineConfigsErr := openshift.Register(env, kinds, openShift)
 	allowList, allowListErr := kubevirt.Register(env, kinds)
 	classes, classesErr := deviceclass.Register(env)
 	assigner, assignErr := assign.Register(env, openShift)
 	return errors.Join(
-		err, openShiftErr, machineConfigsErr, allowListErr, classesErr, assignErr,
+		err, machineConfigsErr, allowListErr, classesErr, assignErr,
 		rollout.Register(env, kinds),
 		labels.Register(env),
 		health.Register(env),

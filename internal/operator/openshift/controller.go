@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
@@ -27,6 +28,7 @@ type controller struct {
 	*fleet.Provider
 	env   fleet.Env
 	kinds *foreign.Kinds
+	cache *Cache
 
 	// backoff spaces out the passes while a MachineConfig waits for nodes, pods or a window.
 	backoff workqueue.TypedRateLimiter[struct{}]
@@ -37,16 +39,18 @@ type controller struct {
 // The pause before a waiting MachineConfig is looked at again doubles from the first to the last.
 const firstPause, lastPause = time.Second, 30 * time.Second
 
-// Register adds the controller to the manager.
-func Register(env fleet.Env, kinds *foreign.Kinds) (*fleet.Provider, error) {
-	c := &controller{env: env, kinds: kinds, backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](firstPause, lastPause)}
+// Register adds the controller to the manager. The controller keeps the cache up to date.
+func Register(env fleet.Env, kinds *foreign.Kinds, cache *Cache) (*fleet.Provider, error) {
+	c := &controller{env: env, kinds: kinds, cache: cache, backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](firstPause, lastPause)}
 	c.Provider = &fleet.Provider{Condition: v1alpha1.ConditionMachineConfigsReady, Provide: c.provide, Needs: func(p fleet.Policy) *v1alpha1.Problem {
 		if p.Spec.MachineConfigPool == "" {
 			return nil
 		}
 		return writing()
 	}}
-	watch(kinds, c.Wake)
+	changed := func(metav1.Object) { c.Wake() }
+	kinds.Watch(foreign.Watch{Kind: PoolKind.GroupKind(), Defined: c.Wake, Changed: changed})
+	kinds.Watch(foreign.Watch{Kind: MachineConfigKind.GroupKind(), Defined: c.Wake, Changed: changed, Selector: v1alpha1.LabelManagedBy + "=" + fleet.ManagedBy})
 	edited := fleet.Call(func() {
 		c.backoff.Forget(struct{}{}) // After an edit, nodes are soon likely to change.
 		c.Wake()
@@ -64,6 +68,7 @@ func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[
 	if err != nil {
 		return nil, err
 	}
+	c.cache.update(ctx, c.env.Manager.GetCache(), pools, existing)
 	configs := configsOf(existing, pools, policies)
 	problems, unsettled := map[string]*v1alpha1.Problem{}, false
 	var errs []error
