@@ -35,7 +35,7 @@ type sharing struct {
 	used bool
 }
 
-// migChoice is one of mig-parted's configurations. Its pools have yet to be named.
+// migChoice is one of mig-parted's configurations. The choice's pools have yet to be named.
 type migChoice struct {
 	from  field
 	pools []v1alpha1.Pool

@@ -35,7 +35,7 @@ var schemas = map[string]func() *crdSchema{
 	"VMNodePool":    sync.OnceValue(func() *crdSchema { return loadSchema("riser.io_vmnodepools.yaml") }),
 }
 
-// loadSchema compiles one of the chart's CRDs. Those are a part of the program, so only a bad build can fail here.
+// loadSchema compiles one of the chart's CRDs. The CRDs are a part of the program, so only a bad build can fail here.
 func loadSchema(file string) *crdSchema {
 	data, err := charts.CRDs.ReadFile("riser/crds/" + file)
 	utilruntime.Must(err)

@@ -117,7 +117,7 @@ func (in *injector) claimable(policies fleet.Policies, resource string) bool {
 	})
 }
 
-// annotationsOf returns those of a network's definition. It falls back on a DeviceNetwork, which may have been applied together with the pod.
+// annotationsOf returns the annotations of a network's definition, or else of a DeviceNetwork, which may have been applied together with the pod.
 func (in *injector) annotationsOf(ctx context.Context, key client.ObjectKey) (annotations map[string]string, found bool, err error) {
 	definition, err := in.kinds.Get(ctx, foreign.AttachmentKind, key)
 	if err != nil {

@@ -62,7 +62,7 @@ func Config(network *v1alpha1.DeviceNetwork, policies fleet.Policies) (string, e
 		Capabilities: spec.Capabilities, IPAM: spec.IPAM,
 	}
 	if spec.Type == v1alpha1.LinkInfiniBand {
-		// A VF's link is down until it is told to follow its port. Its RDMA device must move before
+		// A VF's link is down until it is told to follow its port. The VF's RDMA device must move before
 		// its interface does, which no later plugin could do.
 		first.LinkState, first.RDMAIsolation = cmp.Or(first.LinkState, "auto"), movesRDMA
 		plugins = append(restoreMTU(spec, policies), plugins...)

@@ -18,7 +18,7 @@ const (
 	ActionDelete = "Delete"
 )
 
-// ConfigChange is a MachineConfig that comes or goes. Its JSON is part of the output of riser plan.
+// ConfigChange is a MachineConfig that comes or goes. The type's JSON is part of the output of riser plan.
 type ConfigChange struct {
 	Name   string `json:"name"`
 	Action string `json:"action"`

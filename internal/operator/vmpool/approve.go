@@ -133,7 +133,7 @@ func (a *approver) round(ctx context.Context) (approved bool, err error) {
 }
 
 // vacate reports whether the tenant has no Node of a guest's name, or else a bootstrapper could take that Node over.
-// It deletes the dead Node of a former VM, which `kubectl delete vm` leaves behind.
+// vacate deletes the dead Node of a former VM, which `kubectl delete vm` leaves behind.
 func (a *approver) vacate(ctx context.Context, name string, g guest) (vacant bool, err error) {
 	node, err := a.readNode(ctx, name)
 	if node == nil || err != nil {

@@ -36,7 +36,7 @@ type tenant struct {
 	view atomic.Pointer[view]
 	// jobs is by Node. Only the pool's passes use it, and they run in turn.
 	jobs map[string]*job
-	// answering is since when the passes have found the Nodes known, or zero. Only they use it.
+	// answering is since when the passes have found the Nodes known, or zero. Only the passes use the field.
 	answering time.Time
 	// turn lets one job make requests at a time, which bounds the answers in memory.
 	turn sync.Mutex

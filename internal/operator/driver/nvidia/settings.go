@@ -18,7 +18,7 @@ const (
 	licenceConfig, licenceToken = "gridd.conf", "client_configuration_token.tok"
 )
 
-// configDirs returns, by volume, where a distribution keeps its package sources and its authorities. It is nil
+// configDirs returns, by volume, where a distribution keeps its package sources and its authorities. The map is nil
 // for a distribution that Riser does not know.
 func configDirs(os v1alpha1.OSRelease) map[string]string {
 	switch os.ID {
