@@ -9,11 +9,17 @@ import (
 	"time"
 )
 
-const xidEvents uint64 = 8
+// The kinds of event.
+const (
+	eccEvents      uint64 = 0x2
+	xidEvents      uint64 = 0x8
+	recoveryEvents uint64 = 0x8000
+)
 
 type event struct {
-	gpu *gpu
-	xid int
+	gpu  *gpu
+	kind uint64
+	xid  int
 }
 
 // systemCall answers the functions that take no device, and passes on the others.
@@ -35,6 +41,8 @@ func (d *Driver) systemCall(c call) answer {
 			return refuse(gpuLost)
 		}
 		return c.open(slices.IndexFunc(gpus, func(g *gpu) bool { return g.UUID == c.text }))
+	case "PrivateReset":
+		return d.reset(c)
 	case "EventSetCreate":
 		return put(d.newHandle())
 	case "EventSetWait":
@@ -46,6 +54,8 @@ func (d *Driver) systemCall(c call) answer {
 		case at < 0 && g.handle != c.args[0]:
 		case c.lost(g):
 			return refuse(gpuLost)
+		case g.stalled:
+			return refuse(resetRequired)
 		case at >= 0:
 			return d.instanceCall(c, g, g.instances[at])
 		default:
@@ -103,7 +113,7 @@ func (d *Driver) awaitEvent(s *session, limit time.Duration) answer {
 	e := s.events[0]
 	s.events = s.events[1:]
 	const wholeGPU uint32 = math.MaxUint32
-	return put(e.gpu.handle, xidEvents, uint64(e.xid), wholeGPU, wholeGPU)
+	return put(e.gpu.handle, e.kind, uint64(e.xid), wholeGPU, wholeGPU)
 }
 
 func (d *Driver) gpuCall(c call, g *gpu) answer {
@@ -114,6 +124,8 @@ func (d *Driver) gpuCall(c call, g *gpu) answer {
 		return pciInfo(g.Address)
 	case "DeviceGetUUID":
 		return put(g.UUID)
+	case "DeviceGetSerial":
+		return put(Serial(g.UUID))
 	case "DeviceGetName":
 		return put("NVIDIA H100 80GB HBM3")
 	case "DeviceGetMinorNumber":
@@ -134,26 +146,16 @@ func (d *Driver) gpuCall(c call, g *gpu) answer {
 		const hopper uint32 = 9
 		return put(hopper)
 	case "DeviceGetCudaComputeCapability":
+		if g.BeforeAmpere {
+			return put(uint32(7), uint32(0))
+		}
 		return put(uint32(9), uint32(0))
 	case "DeviceGetNvLinkState", "DeviceGetNvLinkRemoteDeviceType", "DeviceGetNvLinkRemotePciInfo":
-		return g.link(c.function, int(c.args[1]))
+		return d.link(g, c.function, int(c.args[1]))
 	case "DeviceGetGpuFabricInfo":
 		return g.fabricInfo()
-	case "DeviceGetTotalEccErrors":
-		const uncorrected = 1
-		if c.args[1] != uncorrected {
-			return put(uint64(0))
-		}
-		return put(g.ecc)
-	case "DeviceGetFieldValues":
-		return g.field(c)
-	case "DeviceRegisterEvents":
-		if c.args[1]&xidEvents != 0 {
-			c.session.watched = append(c.session.watched, g)
-		}
-		return put()
 	default:
-		return d.migCall(c, g)
+		return d.healthCall(c, g)
 	}
 }
 
@@ -170,16 +172,17 @@ func pciInfo(address string) answer {
 	return put(short, domain, bus, device, id, subsystem, long)
 }
 
-func (g *gpu) link(function string, link int) answer {
-	const links = 18
+func (d *Driver) link(g *gpu, function string, link int) answer {
 	const toGPU, toSwitch uint32 = 0, 2
 	switch {
-	case link >= links:
+	case link >= nvlinks:
 		return refuse(invalidArgument)
 	case !g.NVSwitch && len(g.Peers) == 0:
 		return refuse(notSupported)
 	case function == "DeviceGetNvLinkState":
-		return put(flag(true))
+		return put(flag(d.linkUp(g, link)))
+	case !d.linkUp(g, link):
+		return refuse(notSupported)
 	case function == "DeviceGetNvLinkRemoteDeviceType" && g.NVSwitch:
 		return put(toSwitch)
 	case function == "DeviceGetNvLinkRemoteDeviceType":
@@ -199,22 +202,10 @@ func (g *gpu) fabricInfo() answer {
 		state = 0
 	case state == FabricFailed:
 		state, status = FabricReady, unknownError
+	case state > FabricFailed:
+		state = FabricReady
 	}
 	return put([16]byte{}, status, uint32(0), [4]byte{byte(state)})
-}
-
-// field answers for one field at a time.
-func (g *gpu) field(c call) answer {
-	const recoveryAction, firstBranch = 230, 570
-	const unsigned uint32 = 1
-	if c.args[1] != 1 {
-		return refuse(invalidArgument)
-	}
-	status := success
-	if c.args[2] != recoveryAction || c.kernel.branch() < firstBranch {
-		status = notSupported
-	}
-	return put(uint32(c.args[2]), uint32(0), [2]int64{}, unsigned, status, g.recovery, uint32(0))
 }
 
 func flag(set bool) uint32 {

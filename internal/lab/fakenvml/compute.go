@@ -97,6 +97,14 @@ func (d *Driver) computeProfileCall(c call, i *instance) answer {
 	return put(placed.handle)
 }
 
+func (ci *compute) uuid(g *gpu, i *instance) string {
+	name := i.name
+	if ci.Slices != int(i.slices) {
+		name += fmt.Sprint(ci.Compute)
+	}
+	return Instance{name, i.start}.UUID(g.UUID)
+}
+
 // call answers for a compute instance or its MIG device.
 func (ci *compute) call(c call, g *gpu, i *instance) answer {
 	switch c.function {
@@ -112,11 +120,7 @@ func (ci *compute) call(c call, g *gpu, i *instance) answer {
 	case "DeviceIsMigDeviceHandle":
 		return put(flag(true))
 	case "DeviceGetUUID":
-		name := i.name
-		if ci.Slices != int(i.slices) {
-			name += fmt.Sprint(ci.Compute)
-		}
-		return put(Instance{name, i.start}.UUID(g.UUID))
+		return put(ci.uuid(g, i))
 	case "DeviceGetGpuInstanceId":
 		return put(uint32(i.instanceID()))
 	case "DeviceGetComputeInstanceId":

@@ -22,6 +22,8 @@ type GPU struct {
 	Peers []string
 	// NVSwitch gives it NVLinks to a switch, and a registration with Fabric Manager.
 	NVSwitch bool
+	// BeforeAmpere makes it tell the compute capability 7.0, and refuse a reset without its Peers.
+	BeforeAmpere bool
 }
 
 // Kernel is what the machine's kernel knows of the driver.
@@ -33,6 +35,8 @@ type Kernel struct {
 	// OpenFiles are the device files that programs other than the driver's daemons hold, such as /dev/nvidia0. They keep the MIG
 	// mode from changing, and a slice whose nvidia-cap file is among them from being destroyed.
 	OpenFiles []string
+	// InUse are the addresses of the GPUs that a program, a daemon or another module has open, and so keeps from being reset.
+	InUse []string
 }
 
 // Driver is one machine's driver. Its methods are safe for concurrent use, and those that take an
@@ -54,31 +58,45 @@ type Driver struct {
 	hung, crashing, closed bool
 	interceptor            Interceptor
 	sessionEnded           func()
+	// computing is by the version of the driver.
+	computing map[string]Computing
 }
 
 // gpu is a GPU's state.
 type gpu struct {
 	GPU
-	handle   uint64
-	lost     bool
-	ecc      uint64
-	recovery uint32
-	fabric   FabricState
+	handle     uint64
+	lost       bool
+	ecc        uint64
+	recovery   uint32
+	fabric     FabricState
+	defects    []Defect
+	computing  Computing
+	linkErrors uint64
+	// stalled is true while its firmware does not answer.
+	stalled bool
+	// persistent is the kernel's own persistence mode, which needs no daemon.
+	persistent bool
 
 	mig, pendingMIG bool
-	needsReset      bool
-	failCreations   int
-	instances       []*instance
+	// needsReset is true if the MIG mode changes only at a reset, and inVM if only a reboot gives it one.
+	needsReset, inVM bool
+	failCreations    int
+	instances        []*instance
 }
 
 // New starts a driver that keeps its socket in dir. kernel is called for each call to the library,
 // with no lock of the Driver's held. The Driver's methods never call it.
 func New(dir string, gpus []GPU, kernel func() Kernel) (*Driver, error) {
+	if err := host.NewRoot(dir).WriteFile("/"+LogName, nil, 0o644); err != nil {
+		return nil, err
+	}
 	listener, err := host.NewRoot(dir).Listen("/" + socketName)
 	if err != nil {
 		return nil, fmt.Errorf("starting the simulated NVIDIA driver: %w", err)
 	}
 	d := &Driver{dir: dir, kernel: kernel, listener: listener, connections: map[net.Conn]bool{}, sessions: map[uint64]*session{}, sessionEnded: func() {}}
+	d.computing = map[string]Computing{}
 	d.wake = sync.NewCond(&d.mu)
 	for _, described := range gpus {
 		d.gpus = append(d.gpus, &gpu{GPU: described, handle: d.newHandle(), fabric: FabricReady})
@@ -128,13 +146,14 @@ func (d *Driver) Holds(address string) bool {
 // OnSessionEnd has ended called after each session, with no lock of the Driver's held.
 func (d *Driver) OnSessionEnd(ended func()) { d.update(func() { d.sessionEnded = ended }) }
 
-// Reload does to the GPUs what loading the module anew, or a reboot, does: their faults and slices
-// go. So does the MIG mode, as on an H100, unless it was waiting for a reset.
+// Reload does to the GPUs what loading the module anew does: their slices go, and the faults that a reset
+// ends. So does the MIG mode, as on an H100, unless it was waiting for a reset.
 func (d *Driver) Reload() {
 	d.update(func() {
 		for _, g := range d.gpus {
-			g.recover()
+			g.cure(ByReset)
 			g.forgetMIG()
+			g.persistent = false
 		}
 	})
 }

@@ -14,10 +14,23 @@ import (
 	"riser.io/riser/internal/lab/process"
 )
 
-//go:embed library/nvml.c
-var librarySource string
+var (
+	//go:embed library/client.c
+	clientSource string
+	//go:embed library/nvml.c
+	nvmlSource string
+	//go:embed library/cuda.c
+	cudaSource string
+	//go:embed library/smi.c
+	smiSource string
+)
 
-const soname = "libnvidia-ml.so.1"
+// The names of the libraries, without their versions.
+const (
+	nvmlName     = "libnvidia-ml.so."
+	cudaName     = "libcuda.so."
+	compilerName = "libnvidia-ptxjitcompiler.so."
+)
 
 // Files say where a driver's user-space files go.
 type Files struct {
@@ -28,7 +41,7 @@ type Files struct {
 }
 
 // Install lays out a driver's user-space files, in place of any earlier ones of the same names.
-// Only the management library works, and it talks to d. The rest are placeholders.
+// The management library, libcuda and `nvidia-smi --gpu-reset` work, and talk to d. The rest are placeholders.
 func (d *Driver) Install(ctx context.Context, files Files) error {
 	lib, bin := filepath.Join(files.Root, files.LibDir), filepath.Join(files.Root, files.BinDir)
 	placeholder := []byte("#!/bin/sh\n")
@@ -36,12 +49,11 @@ func (d *Driver) Install(ctx context.Context, files Files) error {
 		d.InstallLibrary(ctx, lib, files.Version),
 		write(filepath.Join(files.Root, "lib/firmware/nvidia", files.Version, "gsp_ga10x.bin"), placeholder),
 	}
-	for _, name := range []string{"libcuda.so.", "libnvidia-ptxjitcompiler.so."} {
-		errs = append(errs, write(filepath.Join(lib, name+files.Version), placeholder), link(name+files.Version, filepath.Join(lib, name+"1")))
-	}
-	for _, name := range []string{"nvidia-smi", "nvidia-persistenced"} {
-		errs = append(errs, write(filepath.Join(bin, name), placeholder))
-	}
+	smi, err := compile(ctx, smiSource)
+	errs = append(errs, err, write(filepath.Join(bin, "nvidia-smi"), smi), write(filepath.Join(bin, "nvidia-persistenced"), placeholder),
+		installLibrary(ctx, lib, cudaName, files.Version, clientSource+cudaSource),
+		// libcuda only looks whether the compiler can be loaded.
+		installLibrary(ctx, lib, compilerName, files.Version, "int compiler;\n"))
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("installing the simulated NVIDIA driver: %w", err)
 	}
@@ -50,16 +62,19 @@ func (d *Driver) Install(ctx context.Context, files Files) error {
 
 // InstallLibrary puts only the management library of a version in a local directory.
 func (d *Driver) InstallLibrary(ctx context.Context, dir, version string) error {
-	library, err := compileLibrary(ctx)
-	if err != nil {
-		return err
-	}
 	socketDir, err := filepath.Abs(d.dir)
 	if err != nil {
 		return err
 	}
-	name := "libnvidia-ml.so." + version
-	return errors.Join(write(filepath.Join(dir, name), library), link(name, filepath.Join(dir, soname)), link(socketDir, filepath.Join(dir, ".fakenvml")))
+	return errors.Join(installLibrary(ctx, dir, nvmlName, version, clientSource+nvmlSource), link(socketDir, filepath.Join(dir, ".fakenvml")))
+}
+
+func installLibrary(ctx context.Context, dir, name, version, source string) error {
+	library, err := compile(ctx, source, "-shared", "-fPIC", "-Wl,-soname,"+name+"1")
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(filepath.Join(dir, name+version), library), link(name+version, filepath.Join(dir, name+"1")))
 }
 
 // write makes a new file, since a process may have the old one mapped.
@@ -81,16 +96,17 @@ func makeRoom(path string) error {
 	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.RemoveAll(path))
 }
 
-func compileLibrary(ctx context.Context) ([]byte, error) {
-	dir, err := cache.Dir(ctx, cache.Key("fakenvml", librarySource), "compiling the stand-in for NVIDIA's library", func(dir string) error {
-		cc := exec.CommandContext(ctx, "cc", "-shared", "-fPIC", "-O1", "-Wall", "-pthread", "-Wl,-soname,"+soname,
-			"-o", filepath.Join(dir, soname), "-x", "c", "-", "-ldl")
-		cc.Stdin = strings.NewReader(librarySource)
+func compile(ctx context.Context, source string, flags ...string) ([]byte, error) {
+	const output = "compiled"
+	key := cache.Key("fakenvml", source+strings.Join(flags, " "))
+	dir, err := cache.Dir(ctx, key, "compiling a stand-in for a part of NVIDIA's driver", func(dir string) error {
+		cc := exec.CommandContext(ctx, "cc", append(flags, "-O1", "-Wall", "-pthread", "-o", filepath.Join(dir, output), "-x", "c", "-", "-ldl")...)
+		cc.Stdin = strings.NewReader(source)
 		_, err := process.Output(cc)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return os.ReadFile(filepath.Join(dir, soname))
+	return os.ReadFile(filepath.Join(dir, output))
 }

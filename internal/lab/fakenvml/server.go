@@ -8,14 +8,15 @@ import (
 	"strings"
 )
 
-// socketName is also in library/nvml.c, as are wireRequest and crash.
+// socketName is also in library/client.c, as are wireRequest and crash.
 const socketName = "nvml.sock"
 
 type wireRequest struct {
 	Function [56]byte
 	PID      uint64
 	Args     [3]uint64
-	Text     [128]byte
+	// Size is that of the bytes that follow.
+	Size uint64
 }
 
 // result is an nvmlReturn_t.
@@ -34,6 +35,7 @@ const (
 	versionMismatch       result = 18
 	inUse                 result = 19
 	insufficientResources result = 23
+	wrongStructVersion    result = 25
 	unknownError          result = 999
 	// crash is none of NVML's. It makes the library abort.
 	crash result = 1000
@@ -75,9 +77,12 @@ func put(values ...any) answer {
 // session is a process that has the library open.
 type session struct {
 	// gpus are those that were bound when it began, by index.
-	gpus    []*gpu
-	watched []*gpu
+	gpus []*gpu
+	// watched has the kinds of event that it has asked for.
+	watched map[*gpu]uint64
 	events  []event
+	// cuda is set if the library is libcuda, which has one GPU open.
+	cuda *cudaState
 }
 
 func (d *Driver) serve() {
@@ -97,10 +102,14 @@ func (d *Driver) handle(connection net.Conn) {
 	if binary.Read(connection, binary.NativeEndian, &request) != nil {
 		return
 	}
+	input := make([]byte, request.Size)
+	if _, err := io.ReadFull(connection, input); err != nil {
+		return
+	}
 	function, _, _ := strings.Cut(strings.TrimPrefix(cString(request.Function[:]), "nvml"), "_")
-	a := d.intercepted(request.PID, call{function: function, args: request.Args, text: cString(request.Text[:])})
+	a := d.intercepted(request.PID, call{function: function, args: request.Args, text: string(input)})
 	_, _ = connection.Write(put(a.result, uint32(len(a.out)), a.out).out) // The caller may have been killed.
-	if function != "Init" || a.result != success {
+	if opens := function == "Init" || function == "cuInit"; !opens || a.result != success {
 		return
 	}
 	d.update(func() { d.connections[connection] = true })
@@ -130,6 +139,8 @@ func (d *Driver) answer(pid uint64, c call) answer {
 		return refuse(driverNotLoaded)
 	case d.crashing:
 		return refuse(crash)
+	case strings.HasPrefix(c.function, "cu"):
+		return d.cudaCall(pid, c)
 	case c.function == "Init":
 		return d.open(pid, c)
 	case c.session == nil:
@@ -144,7 +155,7 @@ func (d *Driver) open(pid uint64, c call) answer {
 	if c.text != "libnvidia-ml.so."+c.kernel.Version {
 		return refuse(versionMismatch)
 	}
-	s := &session{}
+	s := &session{watched: map[*gpu]uint64{}}
 	for _, g := range d.gpus {
 		if _, bound := c.kernel.Minors[g.Address]; bound {
 			s.gpus = append(s.gpus, g)

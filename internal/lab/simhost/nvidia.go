@@ -65,7 +65,7 @@ func (h *Host) startNVML() error {
 	var gpus []fakenvml.GPU
 	for _, device := range h.hardware.Devices {
 		if gpu := device.NVIDIAGPU; gpu != nil {
-			gpus = append(gpus, fakenvml.GPU{Address: device.Address, UUID: gpu.UUID, Peers: gpu.Peers, NVSwitch: gpu.NVSwitch})
+			gpus = append(gpus, fakenvml.GPU{Address: device.Address, UUID: gpu.UUID, Peers: gpu.Peers, NVSwitch: gpu.NVSwitch, BeforeAmpere: gpu.BeforeAmpere})
 		}
 	}
 	if len(gpus) == 0 {
@@ -81,7 +81,7 @@ func (h *Host) startNVML() error {
 	h.nvml, err = fakenvml.New(filepath.Join(h.dir, privateDir, "nvml"), gpus, func() fakenvml.Kernel {
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		state := fakenvml.Kernel{Version: h.kernel.nvidia.version, Minors: h.kernel.nvidiaMinors()}
+		state := fakenvml.Kernel{Version: h.kernel.nvidia.version, Minors: h.kernel.nvidiaMinors(), InUse: h.kernel.nvidiaInUse()}
 		for _, p := range h.kernel.processes {
 			if !p.Daemon {
 				state.OpenFiles = append(state.OpenFiles, p.files...)
@@ -97,10 +97,8 @@ func (h *Host) startNVML() error {
 		defer h.mu.Unlock()
 		h.wake.Broadcast()
 	})
-	h.nvml.Intercept(func(address, function string, apply func() error) error {
-		return h.intercepted(Write{Op: OpMIG, Device: address, Value: function}, apply)
-	})
-	return nil
+	h.nvml.Intercept(h.interceptNVIDIA)
+	return h.files.Symlink(privateDir+"/nvml/"+fakenvml.LogName, "/dev/kmsg")
 }
 
 // openFiles returns the files that processes hold, and whose names start with prefix.

@@ -81,6 +81,9 @@ func (h *Host) UnloadNVIDIA() error {
 
 // bootNVIDIA starts MOFED's container, and loads a preinstalled driver, whose package keeps nouveau out.
 func (h *Host) bootNVIDIA() error {
+	if h.nvml != nil {
+		h.nvml.Reboot()
+	}
 	if h.hardware.MOFED {
 		if err := h.files.WriteFile(MOFEDReadyFile, nil, 0o644); err != nil {
 			return err

@@ -35,9 +35,11 @@ func (h *Host) StartPersistenced(layout NVIDIALayout, podUID string) (_ *Persist
 	return d, nil
 }
 
+const fabricManager = "nv-fabricmanage"
+
 // StartFabricManager starts a process that keeps each GPU on the driver open until it exits.
 func (h *Host) StartFabricManager(podUID string) (*Process, error) {
-	p, _, err := h.startNVIDIADaemon("nv-fabricmanage", podUID)
+	p, _, err := h.startNVIDIADaemon(fabricManager, podUID)
 	return p, err
 }
 

@@ -14,6 +14,8 @@ type NVIDIAGPU struct {
 	// ListsSwitch has the driver list an NVSwitch of the machine's own. Without NVSwitch, the GPU then stands
 	// for one before Hopper, which does not register with Fabric Manager.
 	ListsSwitch bool
+	// BeforeAmpere makes it one that can be reset only together with its Peers.
+	BeforeAmpere bool
 }
 
 // H100Address returns the address of the GPU with this index in H100.

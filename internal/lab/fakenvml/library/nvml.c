@@ -1,91 +1,4 @@
-// A stand-in for libnvidia-ml.so.1. Each function sends its arguments to the Driver of package
-// fakenvml, and copies the bytes of the answer to its results. See server.go for the other side.
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
-
-enum { SUCCESS = 0, UNINITIALIZED = 1, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, CRASH = 1000 };
-
-typedef uint64_t handle;
-
-struct request {
-	char function[56];
-	uint64_t pid, args[3];
-	char text[128];
-};
-
-// An answer's first bytes go to head, and the rest to tail, which may be NULL.
-struct results {
-	void *head;
-	size_t head_size;
-	void *tail;
-	size_t tail_size;
-};
-
-static const char *own_path(void) {
-	Dl_info info;
-	return dladdr((void *)own_path, &info) ? info.dli_fname : "/";
-}
-
-// dial follows the link that lies beside this library. Going through a descriptor keeps the
-// address short, however deep the directory lies.
-static int dial(void) {
-	const char *self = own_path();
-	char link[4096];
-	snprintf(link, sizeof link, "%.*s/.fakenvml", (int)(strrchr(self, '/') - self), self);
-	int dir = open(link, O_PATH | O_CLOEXEC);
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/nvml.sock", dir);
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	if (connect(fd, (struct sockaddr *)&address, sizeof address) != 0) {
-		close(fd);
-		fd = -1;
-	}
-	close(dir);
-	return fd;
-}
-
-static int receive(int fd, void *into, size_t size) {
-	for (size_t done = 0; done < size;) {
-		ssize_t n = read(fd, (char *)into + done, size - done);
-		if (n > 0)
-			done += n;
-		else if (n == 0 || errno != EINTR)
-			return 0;
-	}
-	return 1;
-}
-
-static int exchange(int fd, const char *function, uint64_t a, uint64_t b, uint64_t c, const char *text, struct results to) {
-	struct request request = {.pid = getpid(), .args = {a, b, c}};
-	snprintf(request.function, sizeof request.function, "%s", function);
-	snprintf(request.text, sizeof request.text, "%s", text);
-	struct { uint32_t result, size; } answer;
-	char bytes[1024];
-	if (send(fd, &request, sizeof request, MSG_NOSIGNAL) != sizeof request || !receive(fd, &answer, sizeof answer) ||
-	    answer.size > sizeof bytes || !receive(fd, bytes, answer.size))
-		return DRIVER_NOT_LOADED;
-	if (answer.result == CRASH)
-		abort();
-	if (answer.result != SUCCESS || answer.size < to.head_size)
-		return answer.result;
-	if (to.tail && answer.size - to.head_size > to.tail_size)
-		return INSUFFICIENT_SIZE;
-	if (to.head)
-		memcpy(to.head, bytes, to.head_size);
-	if (to.tail)
-		memcpy(to.tail, bytes + to.head_size, answer.size - to.head_size);
-	return SUCCESS;
-}
+// A stand-in for libnvidia-ml.so.1. It is compiled after client.c.
 
 // The connection of the first nvmlInit stays open until the last nvmlShutdown, or the exit.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -97,7 +10,7 @@ int nvmlInit_v2(void) {
 	pthread_mutex_lock(&lock);
 	if (users == 0) {
 		session = dial();
-		result = exchange(session, __func__, 0, 0, 0, strrchr(own_path(), '/') + 1, (struct results){0});
+		result = exchange(session, __func__, 0, 0, 0, text(strrchr(own_path(), '/') + 1), (struct results){0});
 		if (result != SUCCESS)
 			close(session);
 	}
@@ -115,13 +28,8 @@ int nvmlShutdown(void) {
 	return result;
 }
 
-static int call(const char *function, uint64_t a, uint64_t b, uint64_t c, const char *text, struct results to) {
-	if (users == 0)
-		return UNINITIALIZED;
-	int fd = dial();
-	int result = exchange(fd, function, a, b, c, text, to);
-	close(fd);
-	return result;
+static int call(const char *function, uint64_t a, uint64_t b, uint64_t c, struct input in, struct results to) {
+	return users == 0 ? UNINITIALIZED : ask(function, a, b, c, in, to);
 }
 
 const char *nvmlErrorString(int result) {
@@ -143,9 +51,7 @@ const char *nvmlErrorString(int result) {
 	}
 }
 
-#define CALL(a, b, c, ...) { return call(__func__, a, b, c, "", (struct results){__VA_ARGS__}); }
-#define NOTHING 0
-#define ONE(out) NULL, 0, out, SIZE_MAX
+#define CALL(a, b, c, ...) { return call(__func__, a, b, c, text(""), (struct results){__VA_ARGS__}); }
 #define TEXT(out, size) NULL, 0, out, size
 #define TWO(number, out) number, sizeof(unsigned), out, SIZE_MAX
 
@@ -153,7 +59,7 @@ int nvmlSystemGetDriverVersion(char *out, unsigned size) CALL(0, 0, 0, TEXT(out,
 int nvmlSystemGetCudaDriverVersion(int *out) CALL(0, 0, 0, ONE(out))
 int nvmlDeviceGetCount_v2(unsigned *out) CALL(0, 0, 0, ONE(out))
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *out) CALL(index, 0, 0, ONE(out))
-int nvmlDeviceGetHandleByUUID(const char *uuid, handle *out) { return call(__func__, 0, 0, 0, uuid, (struct results){ONE(out)}); }
+int nvmlDeviceGetHandleByUUID(const char *uuid, handle *out) { return call(__func__, 0, 0, 0, text(uuid), (struct results){ONE(out)}); }
 
 int nvmlDeviceGetIndex(handle gpu, unsigned *out) CALL(gpu, 0, 0, ONE(out))
 int nvmlDeviceGetPciInfo_v3(handle gpu, void *out) CALL(gpu, 0, 0, ONE(out))
@@ -171,9 +77,22 @@ int nvmlDeviceGetNvLinkRemoteDeviceType(handle gpu, unsigned link, int *out) CAL
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(handle gpu, unsigned link, void *out) CALL(gpu, link, 0, ONE(out))
 int nvmlDeviceGetGpuFabricInfo(handle gpu, void *out) CALL(gpu, 0, 0, ONE(out))
 int nvmlDeviceGetTotalEccErrors(handle gpu, int kind, int counter, uint64_t *out) CALL(gpu, kind, counter, ONE(out))
-int nvmlDeviceGetFieldValues(handle gpu, int count, unsigned *fields) CALL(gpu, count, fields[0], ONE(fields))
+int nvmlDeviceGetSerial(handle gpu, char *out, unsigned size) CALL(gpu, 0, 0, TEXT(out, size))
+int nvmlDeviceGetCurrentClocksThrottleReasons(handle gpu, uint64_t *out) CALL(gpu, 0, 0, ONE(out))
+int nvmlDeviceGetGpuFabricInfoV(handle gpu, unsigned *info) CALL(gpu, info[0], 0, ONE(info))
+int nvmlDeviceGetSramEccErrorStatus(handle gpu, unsigned *status) CALL(gpu, status[0], 0, ONE(status))
+int nvmlDeviceGetPersistenceMode(handle gpu, int *out) CALL(gpu, 0, 0, ONE(out))
+int nvmlDeviceSetPersistenceMode(handle gpu, int mode) CALL(gpu, mode, 0, NOTHING)
+int nvmlDeviceGetFieldValues(handle gpu, int count, void *fields) {
+	enum { FIELD_SIZE = 40 };
+	return call(__func__, gpu, 0, 0, (struct input){fields, count * FIELD_SIZE}, (struct results){ONE(fields)});
+}
+
+// NVML has no public call for a reset. This one stands for the private one that nvidia-smi uses.
+int nvmlPrivateReset(const char *addresses) { return call(__func__, 0, 0, 0, text(addresses), (struct results){NOTHING}); }
 
 int nvmlEventSetCreate(handle *out) CALL(0, 0, 0, ONE(out))
+int nvmlDeviceGetSupportedEventTypes(handle gpu, uint64_t *out) CALL(gpu, 0, 0, ONE(out))
 int nvmlDeviceRegisterEvents(handle gpu, uint64_t kinds, handle set) CALL(gpu, kinds, set, NOTHING)
 int nvmlEventSetWait_v2(handle set, void *out, unsigned milliseconds) CALL(set, milliseconds, 0, ONE(out))
 
