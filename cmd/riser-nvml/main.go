@@ -1,6 +1,6 @@
 //go:build cgo && linux
 
-// Riser-nvml loads NVIDIA's management library for Riser's agent, which starts it and kills it.
+// Riser-nvml loads NVIDIA's management library, or libcuda, for Riser's agent, which starts it and kills it.
 // It is Riser's only cgo. Package nvml has the protocol.
 package main
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/NVIDIA/go-nvlib/pkg/nvlib/device"
 	"github.com/NVIDIA/go-nvml/pkg/dl"
@@ -16,6 +17,7 @@ import (
 )
 
 // Service has the methods of the protocol. Open comes first; the others may run side by side.
+// Compute needs no Open, and has a process to itself.
 type Service struct {
 	// root is the host's root directory, and library the file that is loaded. Neither has links.
 	root, library string
@@ -25,6 +27,8 @@ type Service struct {
 	events  nvml.EventSet
 	// cards are by NVML's index, which is fixed while the library is open.
 	cards []*card
+	// nextPulse belongs to AwaitEvents, of which one call runs at a time.
+	nextPulse time.Time
 }
 
 // card is what is remembered of a GPU.
@@ -36,6 +40,9 @@ type card struct {
 	// handle is nil until the GPU has answered once, and its XIDs are watched.
 	handle nvml.Device
 	last   protocol.GPU
+	// pulse is the last one taken, and slowedSince when a slowdown without a named cause was first seen.
+	pulse       pulse
+	slowedSince time.Time
 }
 
 func (c *card) known() (nvml.Device, protocol.GPU) {
@@ -61,7 +68,7 @@ func (k knownGPUs) DeviceGetHandleByUUID(uuid string) (nvml.Device, nvml.Return)
 	return nil, nvml.ERROR_NOT_FOUND
 }
 
-// Open loads the library, and starts to watch for XIDs. Nothing ever shuts it down but the exit.
+// Open loads the library, and starts to watch for events. Nothing ever shuts it down but the exit.
 func (s *Service) Open(request protocol.OpenRequest, _ *struct{}) error {
 	var rootErr, libraryErr error
 	s.root, rootErr = filepath.EvalSymlinks(request.Root)
@@ -83,6 +90,7 @@ func (s *Service) Open(request protocol.OpenRequest, _ *struct{}) error {
 	if err := failed(ret, "counting GPUs"); err != nil {
 		return err
 	}
+	s.nextPulse = time.Now().Add(pulseInterval)
 	s.events, ret = s.nvml.EventSetCreate()
 	if err := failed(ret, "asking for events"); err != nil {
 		return err

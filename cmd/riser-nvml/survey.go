@@ -3,11 +3,8 @@
 package main
 
 import (
-	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -27,19 +24,25 @@ func (s *Service) Survey(_ struct{}, survey *protocol.Survey) error {
 	}
 	for index, card := range s.cards {
 		gpu, err := s.read(index)
+		handle, last := card.known()
+		needsReset := errors.Is(err, nvml.ERROR_RESET_REQUIRED)
+		// A GPU whose firmware has stopped answers most calls so. It is still the GPU that it was.
+		if needsReset && handle != nil {
+			gpu, err = last, nil
+			gpu.Recovery = protocol.RecoveryReset
+		}
 		if err == nil {
 			survey.GPUs = append(survey.GPUs, gpu)
 			continue
 		}
-		_, last := card.known()
 		survey.Failures = append(survey.Failures, protocol.Failure{
-			Address: last.Address, Lost: errors.Is(err, nvml.ERROR_GPU_IS_LOST), Message: err.Error(),
+			Address: last.Address, Lost: errors.Is(err, nvml.ERROR_GPU_IS_LOST), NeedsReset: needsReset, Message: err.Error(),
 		})
 	}
 	return c.err
 }
 
-// read reads a GPU and remembers it. From the first time on, its XIDs are watched.
+// read reads a GPU and remembers it. From the first time on, its events are watched.
 func (s *Service) read(index int) (protocol.GPU, error) {
 	card := s.cards[index]
 	if !card.changing.TryRLock() {
@@ -49,20 +52,30 @@ func (s *Service) read(index int) (protocol.GPU, error) {
 	defer card.changing.RUnlock()
 
 	handle, ret := s.nvml.DeviceGetHandleByIndex(index)
+	if ret != nvml.SUCCESS {
+		card.notePulse(pulse{result: ret})
+	}
 	if err := failed(ret, "opening the GPU"); err != nil {
 		return protocol.GPU{}, err
 	}
 	var c checks
 	gpu := s.identity(&c, handle)
-	gpu.Peers, gpu.NVSwitch = s.links(&c, handle)
-	gpu.Fabric, gpu.Recovery, gpu.MIG = s.fabric(&c, handle), recovery(&c, handle), s.readMIG(&c, handle, gpu.Minor)
+	// The events are asked for before the GPU's health is read, so that nothing can happen unseen between the two.
+	if watched, _ := card.known(); watched == nil && c.err == nil {
+		c.want(s.watch(handle), "its XIDs")
+	}
+	now := s.takePulse(card, handle)
+	card.notePulse(now)
+	c.want(now.result, "its health")
+	gpu.Recovery, gpu.Slowed, gpu.Memory = now.recovery, now.slowed, s.memory(handle, now)
+	gpu.Fabric, gpu.MIG = s.fabric(&c, handle), s.readMIG(&c, handle, gpu.Minor)
+	gpu.Fabric.Health = now.fabricHealth
+	s.links(&c, handle, &gpu)
 	if count, ret := handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); c.want(ret, "its ECC errors") {
 		gpu.UncorrectableECC = count
 	}
-	if watched, _ := card.known(); watched == nil && c.err == nil {
-		c.want(handle.RegisterEvents(nvml.EventTypeXidCriticalError, s.events), "its XIDs")
-	}
 	if c.err != nil {
+		card.notePulse(pulse{result: nvml.ERROR_UNKNOWN}) // No pulse is like this one, so the GPU is soon read again.
 		return protocol.GPU{}, c.err
 	}
 	card.mu.Lock()
@@ -80,6 +93,7 @@ func (s *Service) identity(c *checks, handle nvml.Device) protocol.GPU {
 	c.need(ret, "its UUID")
 	gpu.Name, ret = handle.GetName()
 	c.need(ret, "its name")
+	gpu.Serial, _ = handle.GetSerial() // Only data centre GPUs have one.
 	gpu.Minor, ret = handle.GetMinorNumber()
 	c.need(ret, "its minor number")
 	gpu.ComputeMajor, gpu.ComputeMinor, ret = handle.GetCudaComputeCapability()
@@ -98,24 +112,6 @@ func (s *Service) identity(c *checks, handle nvml.Device) protocol.GPU {
 // address returns a GPU's address as sysfs writes it. A GPU is always function 0.
 func address(pci nvml.PciInfo) string {
 	return fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
-}
-
-func (s *Service) links(c *checks, handle nvml.Device) (peers []string, nvswitch bool) {
-	for link := range nvml.NVLINK_MAX_LINKS {
-		if state, ret := handle.GetNvLinkState(link); !c.want(ret, "its NVLinks") || state != nvml.FEATURE_ENABLED {
-			continue
-		}
-		if s.has("nvmlDeviceGetNvLinkRemoteDeviceType") {
-			if kind, ret := handle.GetNvLinkRemoteDeviceType(link); c.want(ret, "its NVLinks") && kind == nvml.NVLINK_DEVICE_TYPE_SWITCH {
-				return nil, true
-			}
-		}
-		if pci, ret := handle.GetNvLinkRemotePciInfo(link); c.want(ret, "its NVLinks") {
-			peers = append(peers, address(pci))
-		}
-	}
-	slices.Sort(peers)
-	return slices.Compact(peers), false
 }
 
 func (s *Service) fabric(c *checks, handle nvml.Device) protocol.Fabric {
@@ -137,21 +133,4 @@ func (s *Service) fabric(c *checks, handle nvml.Device) protocol.Fabric {
 	default:
 		return protocol.Fabric{State: protocol.FabricReady, Clique: fmt.Sprintf("%s.%d", cluster, info.CliqueId)}
 	}
-}
-
-func recovery(c *checks, handle nvml.Device) protocol.Recovery {
-	fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_GET_GPU_RECOVERY_ACTION}}
-	if !c.want(handle.GetFieldValues(fields), "its recovery action") || nvml.Return(fields[0].NvmlReturn) != nvml.SUCCESS {
-		return ""
-	}
-	actions := map[nvml.DeviceGpuRecoveryAction]protocol.Recovery{
-		nvml.GPU_RECOVERY_ACTION_NONE:            protocol.RecoveryNone,
-		nvml.GPU_RECOVERY_ACTION_GPU_RESET:       protocol.RecoveryReset,
-		nvml.GPU_RECOVERY_ACTION_BUS_RESET:       protocol.RecoveryReset,
-		nvml.GPU_RECOVERY_ACTION_NODE_REBOOT:     protocol.RecoveryReboot,
-		nvml.GPU_RECOVERY_ACTION_SYSTEM_REBOOT:   protocol.RecoveryReboot,
-		nvml.GPU_RECOVERY_ACTION_DRAIN_P2P:       protocol.RecoveryDrainP2P,
-		nvml.GPU_RECOVERY_ACTION_DRAIN_AND_RESET: protocol.RecoveryDrainAndReset,
-	}
-	return cmp.Or(actions[nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:]))], protocol.RecoveryOther)
 }

@@ -46,9 +46,30 @@ func (s *session) switchDriver(install bool) error {
 	return clearHost(s.site.Machine)
 }
 
+// errModePending says that a GPU has taken a MIG mode, but not put it in force.
+var errModePending = errors.New("its MIG mode changes only when it is reset")
+
+// divide resets the GPU if its MIG mode waits for that. The step has the whole card, and a GPU with MIG can be reset alone.
 func (s *session) divide(ctx context.Context, step device.Step) error {
+	if err := s.divideOnce(ctx, step); !errors.Is(err, errModePending) {
+		return err
+	}
+	if err := s.Reset(ctx, []*device.Function{step.Function}); err != nil {
+		// The cause is given as text, so that no reboot is made for a change of layout.
+		return fmt.Errorf("%w, which failed (%s). Reboot the node", errModePending, err.Error())
+	}
+	err := s.divideOnce(ctx, step)
+	if errors.Is(err, errModePending) {
+		return fmt.Errorf("%w, and one reset was not enough. Reboot the node", err)
+	}
+	return err
+}
+
+func (s *session) divideOnce(ctx context.Context, step device.Step) error {
 	s.dividing.RLock()
 	defer s.dividing.RUnlock()
+	s.noteDividing()
+	defer s.noteDividing()
 	client, giveBack, err := s.borrow(ctx)
 	if err != nil {
 		return err
@@ -71,16 +92,12 @@ func (s *session) borrow(ctx context.Context) (client *nvml.Client, giveBack fun
 	case s.driver == nil:
 		return nil, nil, errors.New("NVIDIA's driver is not ready")
 	default:
-		if client, err = s.start(ctx, nil); err != nil {
+		if client, err = s.start(ctx, nil, nil); err != nil {
 			return nil, nil, err
 		}
 	}
 	return client, func() error {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.probe = nil; s.conn != nil {
-			s.conn.seen.Store(nil)
-		}
+		s.forgetReadings()
 		if own {
 			return client.Close()
 		}
@@ -142,7 +159,7 @@ func setLayout(ctx context.Context, client *nvml.Client, gpu nvml.GPU, layout nv
 	case err != nil:
 		return gpu, err
 	case pending:
-		return gpu, errors.New("its MIG mode changes only when it is reset. Reboot the node")
+		return gpu, errModePending
 	default:
 		return readGPU(ctx, client, gpu.Address)
 	}

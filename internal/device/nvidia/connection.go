@@ -18,16 +18,25 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// watchInterval is how often the GPUs are read. No event tells of an ECC count, a recovery, a new
-// device file or a replaced driver root.
-const watchInterval = 3 * time.Second
+const (
+	// watchInterval is how often the driver's files are looked at. No event tells of a new device file or a replaced driver root.
+	watchInterval = 3 * time.Second
+	// surveyInterval is how often all is read of GPUs of which the child has noticed nothing.
+	surveyInterval = 2 * time.Minute
+	// settleTime lets the events of one error arrive before the GPUs are read. A memory error is counted before
+	// the XID that excuses it is raised.
+	settleTime = 100 * time.Millisecond
+)
 
 // connection is a child that has the driver open, and what was learned through it.
 type connection struct {
 	*nvml.Client
 	driver *installation
 	// bound are the GPUs that the driver had when the child started. The child sees no others.
-	bound []string
+	bound   []string
+	started time.Time
+	// suspicions asks watch for a survey.
+	suspicions chan struct{}
 
 	// seen is the last reading, and nil if that is out of date.
 	seen    atomic.Pointer[reading]
@@ -74,10 +83,19 @@ func (c *connection) read(ctx context.Context, site device.Site) (*reading, erro
 	return seen, nil
 }
 
+// suspect has the GPUs surveyed soon. It never blocks.
+func (c *connection) suspect() {
+	select {
+	case c.suspicions <- struct{}{}:
+	default:
+	}
+}
+
 // watch asks for a scan whenever a scan would find something new, until the child ends.
 func (c *connection) watch(ctx context.Context, site device.Site) {
-	ticker := time.NewTicker(watchInterval)
-	defer ticker.Stop()
+	files, surveys := time.NewTicker(watchInterval), time.NewTicker(surveyInterval)
+	defer files.Stop()
+	defer surveys.Stop()
 	for {
 		select {
 		case <-c.Done():
@@ -85,15 +103,37 @@ func (c *connection) watch(ctx context.Context, site device.Site) {
 				site.Changed()
 			}
 			return
-		case <-ticker.C:
-		}
-		survey, err := c.Survey(ctx)
-		now := c.reading(survey, site.Reader)
-		if err != nil || !reflect.DeepEqual(now, c.seen.Load()) || !c.driver.same(c.driver.refreshed(site.Reader)) {
-			c.seen.Store(nil)
-			site.Changed()
+		case <-files.C:
+			c.compareFiles(site)
+		case <-surveys.C:
+			c.compareGPUs(ctx, site)
+		case <-c.suspicions:
+			time.Sleep(settleTime)
+			c.compareGPUs(ctx, site)
 		}
 	}
+}
+
+func (c *connection) compareFiles(site device.Site) {
+	seen := c.seen.Load()
+	if seen == nil || !reflect.DeepEqual(seen, c.reading(seen.survey, site.Reader)) || !c.driver.same(c.driver.refreshed(site.Reader)) {
+		c.seen.Store(nil)
+		site.Changed()
+	}
+}
+
+func (c *connection) compareGPUs(ctx context.Context, site device.Site) {
+	seen := c.seen.Load()
+	survey, err := c.Survey(ctx)
+	now := c.reading(survey, site.Reader)
+	if err == nil && reflect.DeepEqual(now, c.seen.Load()) {
+		return
+	}
+	// The scan can use this reading, unless a change has outdated it meanwhile.
+	if err != nil || seen == nil || !c.seen.CompareAndSwap(seen, now) {
+		c.seen.Store(nil)
+	}
+	site.Changed()
 }
 
 // noOtherGPUs repeats what the CDI spec sets. Were CDI off, NVIDIA's runtime would give a container every GPU that its image names.

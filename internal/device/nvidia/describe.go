@@ -23,6 +23,7 @@ func describe(gpus []nvml.GPU, known map[string][]v1alpha1.MIGProfile) map[strin
 		whole := &device.GPU{
 			GPUStatus: v1alpha1.GPUStatus{
 				ID: gpu.UUID, Name: gpu.Name, MemoryMiB: int32(gpu.MemoryMiB), Fabric: fabricOf(gpu, gpus),
+				Serial: gpu.Serial, ResetGroup: resetGroupOf(gpu, gpus),
 				NVIDIA: &v1alpha1.NVIDIAGPU{
 					Architecture: gpu.Architecture, ComputeCapability: fmt.Sprintf("%d.%d", gpu.ComputeMajor, gpu.ComputeMinor), Clique: gpu.Fabric.Clique,
 				},
@@ -80,6 +81,15 @@ func settingOf(mig nvml.MIG) string {
 		}
 	}
 	return migValue(profiles)
+}
+
+// resetGroupOf names the GPUs that must be reset with this one: before Ampere, all that NVLinks join to it.
+func resetGroupOf(gpu nvml.GPU, all []nvml.GPU) string {
+	const ampere = 8
+	if gpu.ComputeMajor >= ampere {
+		return ""
+	}
+	return fabricOf(gpu, all)
 }
 
 // fabricOf names the GPUs that NVLinks join to this one, by the lowest address among them.

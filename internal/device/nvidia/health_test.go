@@ -30,7 +30,7 @@ func TestFaultsLastUntilTheGPURecovers(t *testing.T) {
 			r.NVIDIA().InjectXID(well, 31)
 			injure(r.NVIDIA())
 			fault := r.await(func(survey device.Observation) bool {
-				return strings.Contains(fmt.Sprint(survey.Faults[sick]), message)
+				return strings.Contains(fmt.Sprint(survey.Faults[sick]), message) && len(survey.Faults[sick]) == 1+strings.Count(message, "XID")
 			}).Faults[sick]
 
 			r.restart()
@@ -126,16 +126,17 @@ func TestAnXIDHidesNoOtherFault(t *testing.T) {
 	r := newRig(t, 2, simhost.LayoutUbuntu)
 	sick := simhost.H100Address(0)
 	r.ready()
+	r.NVIDIA().SetFabric(fakenvml.FabricFailed, sick)
 	r.NVIDIA().InjectXID(sick, 79)
 	r.NVIDIA().InjectECC(sick, 2)
-	r.NVIDIA().SetFabric(fakenvml.FabricFailed, sick)
 	faults := r.await(func(survey device.Observation) bool {
-		return len(survey.Faults[sick]) == 3 && survey.Faults[sick][0].Acknowledged
+		return len(survey.Faults[sick]) == 4 && survey.Faults[sick][0].Acknowledged
 	}).Faults[sick]
 	require.Equal(t, []device.Fault{
 		{Code: device.FaultXID, Number: 79, DriverVersion: version, Since: faults[0].Since, Acknowledged: true, Recovery: v1alpha1.RecoveryReboot},
 		{Code: device.FaultECC, Count: 2, Recovery: v1alpha1.RecoveryReboot},
 		{Code: device.FaultFabric, Detail: faults[2].Detail, Recovery: v1alpha1.RecoveryNone},
+		{Code: device.FaultRecoveryAction, Action: "Reboot", Recovery: v1alpha1.RecoveryReboot},
 	}, faults)
 	require.NotZero(t, faults[0].Since)
 }

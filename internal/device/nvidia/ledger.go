@@ -27,6 +27,8 @@ type ledger struct {
 	Profiles map[string][]v1alpha1.MIGProfile `json:"profiles,omitempty"`
 	// ContainedECC is how many of each GPU's memory errors harmed only the application that met them.
 	ContainedECC map[string]uint64 `json:"containedECC,omitempty"`
+	// Links has, by UUID, each GPU's NVLinks when the most of them were up.
+	Links map[string]links `json:"links,omitempty"`
 }
 
 // load reads the file, once. If the file is missing or damaged, Riser takes nothing for its own.
@@ -39,6 +41,7 @@ func (l *ledger) load() {
 		stored = ledger{}
 	}
 	l.Made, l.Profiles, l.ContainedECC = orEmpty(stored.Made), orEmpty(stored.Profiles), orEmpty(stored.ContainedECC)
+	l.Links = orEmpty(stored.Links)
 }
 
 func orEmpty[V any](m map[string]V) map[string]V {

@@ -1,10 +1,12 @@
 // Package nvidia gives NVIDIA's GPUs to containers. It finds the driver, asks it about the GPUs
-// through the child process of package nvml, divides them by MIG, and judges their health.
+// through the child process of package nvml, divides them by MIG, judges their health, and resets and checks them.
 // Under the vGPU Manager it divides them into vGPUs for VMs, through sysfs alone.
 package nvidia
 
 import (
 	"context"
+
+	"golang.org/x/sync/semaphore"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -73,5 +75,8 @@ func (Vendor) Fits(request device.DivisionRequest, f *device.Function) bool {
 // Open implements device.Vendor.
 func (Vendor) Open(site device.Site) device.Session {
 	life, end := context.WithCancel(context.Background())
-	return &session{site: site, life: life, end: end, ledger: ledger{machine: site.Machine}}
+	return &session{
+		site: site, life: life, end: end, ledger: ledger{machine: site.Machine}, trends: map[string]*trend{},
+		visitors: semaphore.NewWeighted(checksAtOnce),
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -34,12 +35,13 @@ func (s *session) Observe(ctx context.Context, gpus []*device.Function, goal dev
 	case duringRelease, errors.Is(err, errReleased):
 		stale := s.last
 		stale.Stale, stale.Rescan = true, false
+		stale.Faults = withXIDs(stale.Faults, xids)
 		return stale
 	case err != nil:
 		found = device.Observation{Faults: faultsWhileUnreadable(xids, journalled, loaded), Awaited: driverFiles(goal.HostPaths)}
 		found.Driver.Message = err.Error()
 	case read != nil:
-		found.Faults = healthInputs{goal.Health, *read, xids, s.ledger.ContainedECC}.faults()
+		found.Faults = healthInputs{*read, xids, s.ledger.ContainedECC, s.followTrends(*read)}.faults()
 	case found.GPUs != nil && !s.underVGPUManager(goal): // Only the kernel has described them.
 		found.Faults = faultsWhileUnreadable(xids, journalled, loaded)
 	}
@@ -132,6 +134,17 @@ func faultsWhileUnreadable(xids map[string]device.Fault, journalled map[string][
 	return faults
 }
 
+// withXIDs returns a copy of faults that has each GPU's latest XID.
+func withXIDs(faults map[string][]device.Fault, xids map[string]device.Fault) map[string][]device.Fault {
+	faults = orEmpty(maps.Clone(faults))
+	for address, xid := range xids {
+		if !slices.ContainsFunc(faults[address], xid.Continues) {
+			faults[address] = append([]device.Fault{xid}, slices.DeleteFunc(slices.Clone(faults[address]), isXID)...)
+		}
+	}
+	return faults
+}
+
 // probeLife is how long a probe is good for. Opening the driver can take seconds.
 const probeLife = time.Minute
 
@@ -149,7 +162,7 @@ func (s *session) probeOnce(ctx context.Context, bound []string) (survey nvml.Su
 		return p.survey, nil
 	}
 	err = s.withBackoff(startingChild, func() error {
-		client, err := s.start(ctx, nil)
+		client, err := s.start(ctx, nil, nil)
 		if err != nil {
 			return err
 		}

@@ -16,8 +16,6 @@ import (
 type served struct {
 	observation device.Observation
 	health      *healthReading
-	// unmanagedSwitch is as in the reading.
-	unmanagedSwitch bool
 }
 
 // EnsureHost implements device.Session.
@@ -33,6 +31,7 @@ func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal 
 	s.ledger.load()
 	m := s.site.Machine
 	s.undoUnbinds(ctx, boundAddresses(gpus))
+	defer s.restoreKernelPersistence(ctx, boundAddresses(gpus))
 	if podGone := !goal.Driver.Managed() && !goal.Driver.Changing(); podGone {
 		if s.hostErr = s.clearLeftovers(); s.hostErr != nil {
 			return
@@ -81,7 +80,7 @@ func (s *session) serve(ctx context.Context, gpus []*device.Function, goal devic
 	if err != nil {
 		return nil, err
 	}
-	if err := checkFabric(now.health.survey.GPUs, now.unmanagedSwitch, &now.observation); err != nil {
+	if err := checkFabric(now.health.survey.GPUs, now.health.unmanagedSwitch, &now.observation); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(writeReadyFile(&s.ledger, s.driver), s.ledger.save()); err != nil {
@@ -136,7 +135,8 @@ func (s *session) prepareGPUs(ctx context.Context, bound []string) (*served, err
 		c.listed, c.common, c.edits = seen.files, nil, nil
 	}
 	s.ignoreContainedECC(gpus, contained)
-	now := &served{s.describe(seen.survey), &healthReading{survey: seen.survey, bound: bound}, seen.unmanagedSwitch}
+	s.ledger.noteLinks(gpus)
+	now := &served{s.describe(seen.survey), &healthReading{survey: seen.survey, bound: bound, unmanagedSwitch: seen.unmanagedSwitch}}
 	if err := s.ensureDeviceNodes(gpus, &now.observation); err != nil {
 		return nil, err
 	}

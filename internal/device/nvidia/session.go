@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/flowcontrol"
 
@@ -24,6 +25,8 @@ type session struct {
 	end  context.CancelFunc
 	xids xidInbox
 
+	// visitors counts the checks that run. A reset takes all of it, since a check opens GPUs other than its own. It is taken first.
+	visitors *semaphore.Weighted
 	// dividing is held for reading while a GPU is being divided, and is taken before mu.
 	dividing sync.RWMutex
 
@@ -54,10 +57,15 @@ type session struct {
 	// ordinaryNICs are the RDMA devices among which none was found to manage NVSwitches.
 	ordinaryNICs []string
 	rescan       *time.Timer
+	// trends are by address, and trendEnds asks for a scan when the first fault that they hold is to end.
+	trends    map[string]*trend
+	trendEnds *time.Timer
+	// lastDivided is when a GPU's MIG layout last changed.
+	lastDivided time.Time
 }
 
 // The kinds of work that start a program.
-const startingChild, loadingModules = "child", "modprobe"
+const startingChild, loadingModules, restoringPersistence = "child", "modprobe", "persistence"
 
 // withBackoff calls attempt, or repeats its error if it has just failed with the same driver. The
 // agent's polling would otherwise start a failing program again and again.
@@ -86,12 +94,12 @@ func (s *session) bind(ctx context.Context) (context.Context, func()) {
 }
 
 // start starts a child for the driver that the last scan found.
-func (s *session) start(ctx context.Context, onXID func(nvml.XID)) (*nvml.Client, error) {
+func (s *session) start(ctx context.Context, onXID func(nvml.XID), onChange func()) (*nvml.Client, error) {
 	if err := s.life.Err(); err != nil {
 		return nil, err
 	}
 	m := s.site.Machine
-	return nvml.Start(ctx, nvml.Options{Machine: m, Files: m.Files(), Library: s.driver.library, OnXID: onXID})
+	return nvml.Start(ctx, nvml.Options{Machine: m, Files: m.Files(), Library: s.driver.library, OnXID: onXID, OnChange: onChange})
 }
 
 // connect makes sure that a child has the driver open, and sees the GPUs that are bound to it.
@@ -102,17 +110,18 @@ func (s *session) connect(ctx context.Context, bound []string) error {
 	if err := s.disconnect(); err != nil {
 		return err
 	}
-	c, version := &connection{driver: s.driver, bound: bound}, loadedVersion(s.site.Reader)
+	c, version := &connection{driver: s.driver, bound: bound, started: time.Now(), suspicions: make(chan struct{}, 1)}, loadedVersion(s.site.Reader)
 	var err error
 	if c.hook, err = installHook(s.site.Machine); err != nil {
 		return err
 	}
 	c.Client, err = s.start(ctx, func(xid nvml.XID) {
 		if s.xids.receive(xid, version) {
-			c.seen.Store(nil)
+			// The scan goes by the last reading, so that the XID does not wait for a survey of a sick GPU.
 			s.site.Changed()
+			c.suspect()
 		}
-	})
+	}, c.suspect)
 	if err != nil {
 		return err
 	}
@@ -131,6 +140,15 @@ func (s *session) disconnect() error {
 	}
 	s.conn = nil
 	return nil
+}
+
+// forgetReadings makes the next scan read the GPUs anew.
+func (s *session) forgetReadings() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.probe = nil; s.conn != nil {
+		s.conn.seen.Store(nil)
+	}
 }
 
 // Measure implements device.Session. It has nothing to say while no child has the driver open.
@@ -152,6 +170,11 @@ func (s *session) Measure(ctx context.Context, f *device.Function) (device.Readi
 func (s *session) Release(addresses ...string) (resume func()) {
 	s.dividing.Lock()
 	defer s.dividing.Unlock()
+	return s.release(addresses)
+}
+
+// release is Release for a caller that holds dividing.
+func (s *session) release(addresses []string) (resume func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	done := s.released.Add(addresses...)

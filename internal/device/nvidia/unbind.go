@@ -12,11 +12,15 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// Each of these prefixes and a GPU's address name a mark of what was done for that GPU's unbind, and is yet to be undone.
+// Each of these prefixes and a GPU's address name a mark of what was done for that GPU's unbind or reset, and is yet to be undone.
 const (
-	persistenceMark = "/run/riser/nvidia-persistence-"
-	lockMark        = "/run/riser/nvidia-lock-"
+	persistenceMark       = "/run/riser/nvidia-persistence-"
+	kernelPersistenceMark = "/run/riser/nvidia-kernel-persistence-"
+	lockMark              = "/run/riser/nvidia-lock-"
 )
+
+// drmModeset is Y if nvidia_drm has opened every GPU from inside the kernel.
+const drmModeset = "/sys/module/nvidia_drm/parameters/modeset"
 
 // detachesDRM is the first driver that makes nvidia_drm let go of a GPU which is being unbound.
 var detachesDRM = version.MustParseGeneric("580.105.08")
@@ -33,7 +37,7 @@ func (s *session) Prepare(ctx context.Context, step device.Step) error {
 		return nil
 	}
 	loaded, err := version.ParseGeneric(loadedVersion(m))
-	if err == nil && loaded.LessThan(detachesDRM) && host.Text(m, "/sys/module/nvidia_drm/parameters/modeset") == "Y" {
+	if err == nil && loaded.LessThan(detachesDRM) && host.Text(m, drmModeset) == "Y" {
 		return errors.New("nvidia_drm has modeset=1 and so keeps every GPU open, which would hang the kernel's unbind. " +
 			"Unload nvidia_drm, boot with nvidia-drm.modeset=0, or upgrade the driver to 580.105.08 or later")
 	}
@@ -103,6 +107,6 @@ func forgetUnbinds(m host.Machine, gpus []*device.Function) {
 	}
 	for _, f := range gpus {
 		// A failure leaves a mark for the next scan.
-		_ = errors.Join(removeWithDir(m, persistenceMark+f.Address), removeWithDir(m, lockMark+f.Address))
+		_ = errors.Join(removeWithDir(m, persistenceMark+f.Address), removeWithDir(m, lockMark+f.Address), removeWithDir(m, kernelPersistenceMark+f.Address))
 	}
 }

@@ -18,13 +18,38 @@ const (
 	xidRecoveryAction = 154
 )
 
-// ignores reports whether an XID leaves a GPU healthy. The default list has the XIDs that an application
-// causes and its restart mends, and the XID that would hide a fault's cause.
+// recoveryOf returns the first action for an XID, by NVIDIA's catalogue of October 2025.
+func recoveryOf(xid int) v1alpha1.Recovery {
+	in := func(first, last int) bool { return first <= xid && xid <= last }
+	is := func(codes ...int) bool { return slices.Contains(codes, xid) }
+	switch {
+	case is(14, 37, 38, 43, 44, 63, 66, 67, 92, 93, 121, 137, 141, 152, 153, 157, 160, 161), in(106, 108): // Nothing is to be done.
+		return v1alpha1.RecoveryNone
+	case is(8, 11, 13, 25, 31, 32, 60, 80, 88, 89, xidContainedECC, 139), // The application is to be restarted.
+		in(39, 41), in(68, 72), in(75, 77), in(82, 86), in(96, 105), in(126, 135):
+		return v1alpha1.RecoveryNone
+	case is(45, xidRecoveryAction, 159), in(144, 150), in(162, 172): // Another XID tells, or the driver's recovery action.
+		return v1alpha1.RecoveryNone
+	case is(79, 151):
+		return v1alpha1.RecoveryReboot
+	case is(54, 78, 142): // A person must look.
+		return v1alpha1.RecoveryReplace
+	default:
+		return v1alpha1.RecoveryReset
+	}
+}
+
+// ignores reports whether an XID leaves a GPU healthy. The notice of a recovery action always does, since that
+// action is read itself, and the notice would hide its cause.
 func ignores(health v1alpha1.Health, code int) bool {
 	if health.IgnoredXIDs == nil {
-		return slices.Contains([]int{13, 31, 43, 45, 68, xidContainedECC, xidRecoveryAction}, code)
+		return recoveryOf(code) == v1alpha1.RecoveryNone
 	}
-	return slices.Contains(health.IgnoredXIDs, int32(code))
+	return code == xidRecoveryAction || slices.Contains(health.IgnoredXIDs, int32(code))
+}
+
+func graver(a, b v1alpha1.Recovery) v1alpha1.Recovery {
+	return slices.MaxFunc([]v1alpha1.Recovery{a, b}, v1alpha1.CompareRecoveries)
 }
 
 // xidInbox holds XIDs from when they arrive until the agent has journalled them. Unlike other
@@ -47,9 +72,14 @@ func (in *xidInbox) receive(xid nvml.XID, driver string) bool {
 		}
 		return xid.Code == xidContainedECC
 	}
+	recovery := graver(recoveryOf(xid.Code), v1alpha1.RecoveryReset)
+	// An XID that has yet to be journalled does not give way to a lesser one.
+	if v1alpha1.CompareRecoveries(in.faults[xid.Address].Recovery, recovery) > 0 {
+		return true
+	}
 	in.faults = orEmpty(in.faults)
 	in.faults[xid.Address] = device.Fault{
-		Code: device.FaultXID, Number: xid.Code, DriverVersion: driver, Since: time.Now().UTC(), Recovery: v1alpha1.RecoveryReset,
+		Code: device.FaultXID, Number: xid.Code, DriverVersion: driver, Since: time.Now().UTC(), Recovery: recovery,
 	}
 	return true
 }

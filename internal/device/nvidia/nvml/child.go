@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/rpc"
 	"net/rpc/jsonrpc"
+	"os"
 	"os/exec"
 	"strings"
 	"time"
@@ -29,6 +30,8 @@ type child struct {
 	kill context.CancelCauseFunc
 	// exited is closed once the process has gone.
 	exited chan struct{}
+	// state says how it ended, once exited is closed.
+	state *os.ProcessState
 }
 
 func startChild(program string) (*child, error) {
@@ -54,6 +57,7 @@ func startChild(program string) (*child, error) {
 	go func() {
 		defer close(c.exited)
 		_ = cmd.Wait() // ProcessState says the same, and also covers a clean exit.
+		c.state = cmd.ProcessState
 		kill(fmt.Errorf("%s ended (%s)%s", Program, cmd.ProcessState, stderr.firstLine()))
 	}()
 	return c, nil

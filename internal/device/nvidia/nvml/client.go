@@ -27,6 +27,8 @@ type Options struct {
 	Library string
 	// OnXID, unless nil, is called with each XID in turn, from a goroutine of the client's.
 	OnXID func(XID)
+	// OnChange, which needs OnXID, is called likewise when a survey is likely to find something new.
+	OnChange func()
 }
 
 // Client is one child process. It is safe for concurrent use.
@@ -55,7 +57,7 @@ func Start(ctx context.Context, options Options) (*Client, error) {
 		return nil, errors.Join(fmt.Errorf("loading %s: %w", options.Library, err), c.Close())
 	}
 	if options.OnXID != nil {
-		go c.relayXIDs()
+		go c.relayEvents()
 	}
 	return c, nil
 }
@@ -89,16 +91,28 @@ func (c *Client) SetMIG(ctx context.Context, uuid string, layout Layout) (pendin
 	return call[bool](ctx, c, changeLimit, "SetMIG", MIGRequest{UUID: uuid, Layout: layout})
 }
 
-// relayXIDs ends the child if it can no longer watch, since silence would pass for health.
-func (c *Client) relayXIDs() {
+// Persistent reports whether the GPU at an address is in persistence mode.
+func (c *Client) Persistent(ctx context.Context, address string) (bool, error) {
+	return call[bool](ctx, c, readLimit, "Persistent", address)
+}
+
+// SetPersistent sets the kernel's own persistence mode. It does not reach nvidia-persistenced.
+func (c *Client) SetPersistent(ctx context.Context, address string, on bool) error {
+	_, err := call[struct{}](ctx, c, readLimit, "SetPersistent", PersistenceRequest{Address: address, On: on})
+	return err
+}
+
+// relayEvents ends the child if it can no longer watch, since silence would pass for health.
+func (c *Client) relayEvents() {
 	for {
-		xids, err := call[[]XID](context.Background(), c, readLimit, "AwaitXIDs", struct{}{})
-		if err != nil {
+		switch event, err := call[Event](context.Background(), c, readLimit, "AwaitEvent", struct{}{}); {
+		case err != nil:
 			c.kill(fmt.Errorf("watching for XIDs: %w", err))
 			return
-		}
-		for _, xid := range xids {
-			c.options.OnXID(xid)
+		case event.XID != nil:
+			c.options.OnXID(*event.XID)
+		case event.Changed && c.options.OnChange != nil:
+			c.options.OnChange()
 		}
 	}
 }

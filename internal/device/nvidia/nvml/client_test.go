@@ -20,7 +20,8 @@ func TestSurvey(t *testing.T) {
 	require.Equal(t, []string{version, "13.2"}, []string{survey.DriverVersion, survey.CUDAVersion})
 	require.Len(t, survey.GPUs, 4)
 	require.Equal(t, nvml.GPU{
-		Address: first, UUID: uuid(0), Name: "NVIDIA H100 80GB HBM3", Minor: 3, MemoryMiB: 81559,
+		Address: first, UUID: uuid(0), Name: "NVIDIA H100 80GB HBM3", Serial: fakenvml.Serial(uuid(0)), Minor: 3, MemoryMiB: 81559,
+		LinksUp: 18, Memory: nvml.Memory{RowsKnown: true},
 		Architecture: "hopper", ComputeMajor: 9, NVSwitch: true, Fabric: nvml.Fabric{State: nvml.FabricReady}, Recovery: nvml.RecoveryNone,
 		MIG: &nvml.MIG{Profiles: []nvml.Profile{
 			{Name: "1g.10gb", Max: 7, Size: 1, Starts: []int{0, 1, 2, 3, 4, 5, 6}},
@@ -84,7 +85,7 @@ func TestStartSaysWhyItFails(t *testing.T) {
 		_, err := nvml.Start(t.Context(), m.options())
 		require.ErrorContains(t, err, "loading "+m.library+": starting NVML: "+want)
 	}
-	m.library = "/usr/lib/x86_64-linux-gnu/libcuda.so.1"
+	m.library = "/usr/bin/nvidia-persistenced"
 	_, err := nvml.Start(t.Context(), m.options())
 	require.ErrorContains(t, err, "file too short")
 }

@@ -36,6 +36,28 @@ type XID struct {
 	Code    int
 }
 
+// Event is what the child has noticed while it waited, which may be nothing.
+type Event struct {
+	XID *XID
+	// Changed is true if a survey is likely to find something new.
+	Changed bool
+}
+
+// PersistenceRequest sets a GPU's persistence mode.
+type PersistenceRequest struct {
+	Address string
+	On      bool
+}
+
+// ComputeRequest asks for a kernel to be run. Its paths are as the child sees them.
+type ComputeRequest struct {
+	// UUID is that of a GPU or of a slice.
+	UUID string
+	// Library is libcuda, and Needs are the libraries that it loads by name, each after those that it needs itself.
+	Library string
+	Needs   []string
+}
+
 // Readings are a GPU's measurements. A measurement that the library does not give, as under MIG, is nil.
 type Readings struct {
 	// Utilization is from 0 to 1, memory in bytes, Temperature in degrees Celsius, and Power in watts.

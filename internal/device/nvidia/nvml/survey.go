@@ -20,8 +20,10 @@ type Failure struct {
 	// Address is empty unless the GPU has answered this child before.
 	Address string
 	// Lost is true if the GPU has fallen off the bus.
-	Lost    bool
-	Message string
+	Lost bool
+	// NeedsReset is true if the driver gives that as its reason.
+	NeedsReset bool
+	Message    string
 }
 
 // GPU is a whole GPU.
@@ -29,6 +31,8 @@ type GPU struct {
 	// Address is as in sysfs: 0000:18:00.0.
 	Address    string
 	UUID, Name string
+	// Serial is empty if the GPU has none.
+	Serial string
 	// Minor is the N of /dev/nvidiaN.
 	Minor     int
 	MemoryMiB int
@@ -40,14 +44,30 @@ type GPU struct {
 	Peers []string
 	// NVSwitch is true if an active NVLink leads to a switch.
 	NVSwitch bool
-	Fabric   Fabric
+	// LinksUp counts its NVLinks that are active or asleep, and LinkErrors their replays and recoveries.
+	LinksUp    int
+	LinkErrors uint64
+	Fabric     Fabric
 
 	// MIG is nil if the GPU cannot be divided.
 	MIG *MIG
 
 	// UncorrectableECC counts such memory errors since the driver was loaded or the GPU reset.
 	UncorrectableECC uint64
+	Memory           Memory
 	Recovery         Recovery
+	// Slowed is true while the hardware cuts the GPU's clock to half or less. The power cap is no such slowdown.
+	Slowed bool
+}
+
+// Memory is the state of the spares with which a GPU replaces its bad parts.
+type Memory struct {
+	// RepairPending is true if a row, page or unit will be replaced at the next reset.
+	RepairPending bool
+	// RowsKnown is false for a GPU that remaps no rows, and can be while a GPU has MIG instances.
+	RowsKnown, RemapFailed bool
+	// WornOut says, as a phrase about the GPU, which other limit it has passed for good.
+	WornOut string
 }
 
 // Slices returns the GPU's MIG devices, if it has any.
@@ -60,7 +80,18 @@ type Fabric struct {
 	Error string
 	// Clique is <cluster UUID>.<clique ID> where NVLink spans several machines.
 	Clique string
+	// Health is empty unless the driver tells of trouble.
+	Health FabricHealth
 }
+
+// FabricHealth is what is wrong with the fabric of a GPU that has registered.
+type FabricHealth string
+
+// The kinds of trouble.
+const (
+	FabricUnhealthy FabricHealth = "Unhealthy"
+	FabricLimited   FabricHealth = "Limited"
+)
 
 // FabricState is how far a registration has come.
 type FabricState string
@@ -84,6 +115,8 @@ const (
 	RecoveryReboot        Recovery = "Reboot"
 	RecoveryDrainP2P      Recovery = "DrainP2P"
 	RecoveryDrainAndReset Recovery = "DrainAndReset"
+	// RecoveryIMEX is for the IMEX daemons of the NVLink domain, and no reset gives it.
+	RecoveryIMEX Recovery = "RecoverIMEXDomain"
 	// RecoveryOther is an action that is newer than Riser.
 	RecoveryOther Recovery = "Other"
 )
