@@ -78,7 +78,7 @@ func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journal
 		s.addCard(found, c, cards, unsettled)
 		if gpu := found.described[c.address]; gpu != nil {
 			gpu.UnbindObstacle = unbindObstacle
-			if slices.ContainsFunc(gpus, func(f *device.Function) bool { return f.Address != c.address && f.Driver == driverName }) {
+			if sharesDriver(c, gpus, slices.Concat(reloaded, changing)) {
 				gpu.ResetGroup = resetGroup
 			}
 			gpu.AMD.AbsentPeers = absentPeers(c, gpus, slices.Concat(reloaded, changing))

@@ -26,6 +26,14 @@ const (
 	timeoutMargin = 5 * time.Second
 )
 
+// sharesDriver reports whether another GPU is on amdgpu, or is among the busy ones and may be on its way back.
+func sharesDriver(c *card, gpus []*device.Function, busy []string) bool {
+	return slices.ContainsFunc(gpus, func(f *device.Function) bool {
+		onOrReturning := f.Driver == driverName || f.Driver == "" && slices.Contains(busy, f.Address)
+		return f.Address != c.address && onOrReturning
+	})
+}
+
 // Reset implements device.Session.
 func (s *session) Reset(ctx context.Context, gpus []*device.Function) error {
 	ctx, cancel := context.WithTimeout(ctx, device.ResetTimeout-timeoutMargin)
