@@ -75,19 +75,32 @@ func (r *Root) ReadFile(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer syscall.Close(fd) //nolint:errcheck // Nothing was written.
-	for data := make([]byte, 0, 64); len(data) <= maxFileSize; {
-		n, err := retryEINTR(func() (int, error) { return syscall.Read(fd, data[len(data):cap(data)]) })
-		switch {
-		case err != nil:
-			return nil, &fs.PathError{Op: "read", Path: local, Err: err}
-		case n == 0:
-			return data, nil
+	data, err := readAll(func(room []byte) (int, error) { return syscall.Read(fd, room) })
+	switch {
+	case err != nil:
+		return nil, &fs.PathError{Op: "read", Path: local, Err: err}
+	case len(data) > maxFileSize:
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileSize>>20)
+	default:
+		return data, nil
+	}
+}
+
+// readAll reads to the end, or past maxFileSize. Each read has room for a line, since amdgpu's list
+// of bad pages gives only whole ones, and seems to have ended if none fits.
+func readAll(read func([]byte) (int, error)) ([]byte, error) {
+	const minRoom = 32
+	data := make([]byte, 0, 3*minRoom)
+	for len(data) <= maxFileSize {
+		n, err := retryEINTR(func() (int, error) { return read(data[len(data):cap(data)]) })
+		if err != nil || n == 0 {
+			return data, err
 		}
-		if data = data[:len(data)+n]; len(data) == cap(data) {
+		if data = data[:len(data)+n]; cap(data)-len(data) < minRoom {
 			data = slices.Grow(data, max(len(data), 4096))
 		}
 	}
-	return nil, fmt.Errorf("%s is larger than %d MiB", path, maxFileSize>>20)
+	return data, nil
 }
 
 func retryEINTR(call func() (int, error)) (int, error) {
