@@ -14,7 +14,7 @@ func TestInspectShowsDriversSlicesAndFaults(t *testing.T) {
 	h, _ := simhost.Start(t, simhost.AMDServer(simhost.MI300X(2)...))
 	must(t, h.SetComputePartition(simhost.AMDAddress(0), "CPX"))
 	must(t, h.RaiseRASError(simhost.AMDAddress(1), "umc"))
-	riser(t, "", "inspect", "--root", h.Dir()).expect(t, 0, "2 GPUs", "AMD Instinct MI300X OAM", "computePartition CPX", "└─slices 0-7 GPU",
+	riser(t, "", "inspect", "--root", h.Dir()).expect(t, 0, "2 GPUs", "AMD Instinct MI300X OAM", "computePartition CPX", "serial 6924", "└─slices 0-7 GPU",
 		"ok GPUs amd driver: 6.12.12, ready.", "NO GPUs "+simhost.AMDAddress(1)+" is unhealthy")
 
 	must(t, h.UnloadAMDGPU())

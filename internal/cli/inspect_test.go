@@ -51,6 +51,13 @@ func TestInspectDrawsTheTreeAndChecksTheHost(t *testing.T) {
 		"NO Drivers none is bound to 0000:04:00.1.")
 }
 
+func TestInspectShowsANarrowLink(t *testing.T) {
+	h := connectX5(t)
+	require.NotContains(t, riser(t, "", "inspect", "--root", h.Dir()).stdout, "Links")
+	must(t, h.Break("0000:04:00.0", simhost.Fault{Kind: simhost.FaultPCIeWidth}))
+	riser(t, "", "inspect", "--root", h.Dir()).expect(t, 0, "NO Links 0000:04:00.0 is degraded")
+}
+
 func TestInspectNamesTheMissingKernelArgument(t *testing.T) {
 	hardware := simhost.Server()
 	hardware.KernelArguments = ""

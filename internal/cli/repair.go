@@ -140,7 +140,7 @@ func (r *requester) showVerdict(gpu *nodeDevice, before *v1alpha1.DeviceNodeStat
 	stopped, last := repairsOf(&node.Status, gpu.address).Current, lastRepair(&node.Status, gpu.address)
 	switch {
 	case stopped != nil:
-		printLine(r.stdout, "%s did not pass, and Riser does no more with it. %s", subject, stopped.Message)
+		printLine(r.stdout, "%s did not pass. %s", subject, checks.Sentence(stopped.Message))
 	case equality.Semantic.DeepEqual(repairHistory(before, gpu.address), repairHistory(&node.Status, gpu.address)), last == nil:
 		printLine(r.stdout, "%s was left as it is. %s", subject, whyRefused(node, gpu.address))
 	case last.Outcome == v1alpha1.OutcomeRepaired:

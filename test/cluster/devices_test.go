@@ -30,7 +30,7 @@ func awaitBusy(t *testing.T, s *clustertest.Scenario, n *clustertest.Node, want 
 	})
 }
 
-func TestAnAdminSeesWhoHoldsEachDeviceAndTakesOneOut(t *testing.T) {
+func TestAnAdminSeesWhoHoldsEachDeviceAndActsOnOne(t *testing.T) {
 	s := parallel(t)
 	n, gpu := s.Node(simhost.H100(3)), simhost.H100Address
 	sliced, shared, claimed := own(s, "sliced"), own(s, "shared"), own(s, "claimed")
@@ -56,4 +56,15 @@ func TestAnAdminSeesWhoHoldsEachDeviceAndTakesOneOut(t *testing.T) {
 	require.Contains(t, riser(t, 0, "", "release", n.Name, gpu(1)), "Ended the quarantine")
 	n.AwaitAllocatable(shared, 4)
 	awaitBusy(t, s, n, claim)
+
+	t.Log("a check and a repair on request, and a fault that no reset ends")
+	require.Contains(t, riser(t, 0, "", "check", n.Name, gpu(1)), "passed its check")
+	require.Contains(t, riser(t, 0, "", "repair", n.Name, gpu(0)), "is repaired")
+	n.AwaitAllocatable(sliced, 2)
+	s.Check(n.Host.Break(gpu(1), simhost.Fault{Kind: simhost.FaultXID, XID: 119, Until: simhost.UntilNever}))
+	awaitBusy(t, s, n, []string{shared, "Faulty"}, claim)
+	require.Contains(t, riser(t, 2, "", "repair", n.Name, gpu(1)), "serial number")
+	require.Contains(t, riser(t, 0, "", "release", n.Name, gpu(1)), "Cleared the fault")
+	awaitBusy(t, s, n, claim)
+	s.Check(second.CheckRunning())
 }
