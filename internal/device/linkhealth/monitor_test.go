@@ -383,11 +383,17 @@ func TestPollingWakesTheAgentOnlyWhenAFaultBeginsOrEnds(t *testing.T) {
 		return int(wakes.Swap(0))
 	}
 	r.ok(r.ReportAER(gpu, simhost.AERCorrectable, "RxErr", 1))
-	require.Zero(t, after(10*time.Second))
+	require.Zero(t, after(30*time.Second))
 	r.ok(r.CountPortErrors(infiniBand, "local_link_integrity_errors", 1))
-	require.Equal(t, 1, after(10*time.Second))
-	require.Zero(t, after(27*time.Second))
-	require.Equal(t, 1, after(3*time.Second), "the fault ends when it is due, and not at the next poll")
+	require.Equal(t, 1, after(30*time.Second))
+	require.Equal(t, 1, after(30*time.Second))
+	r.shows()
+
+	require.Zero(t, after(10*time.Second))
+	r.flap(ethernet)
+	r.shows(ethernet + " LinkFlap")
+	require.Zero(t, after(20*time.Second))
+	require.Equal(t, 1, after(10*time.Second), "the fault ends when it is due, and not at the next poll")
 	r.shows()
 }
 

@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// pollInterval is how often the links are read between scans.
-	pollInterval = 10 * time.Second
+	// pollInterval is how often the links are read between scans. Uncorrectable errors and lost carriers
+	// raise events, and so start a scan. It is at most minSteady, so a poll always comes before a new fault is due to end.
+	pollInterval = 30 * time.Second
 	// A fault ends once its link has been steady for minSteady. That time doubles, up to maxSteady,
 	// whenever the fault returns within relapseWindow of its end.
 	minSteady, maxSteady = 30 * time.Second, 16 * time.Minute
