@@ -34,7 +34,7 @@ func killAgent(l lab) {
 
 // changesVFCount goes from four VFs to six, which destroys the one that holder has open.
 func changesVFCount(l lab, holder string) {
-	ctx, cancel := context.WithTimeout(l.Context(), patience)
+	ctx, cancel := context.WithTimeout(l.Context(), l.timeout())
 	defer cancel()
 	events, err := l.client.Watch(ctx, &corev1.PodList{}, client.InNamespace(workloads().Name), client.MatchingFields{"metadata.name": holder})
 	l.ok(err)

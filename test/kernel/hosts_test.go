@@ -87,7 +87,7 @@ func keepsHolders(l lab) {
 	pod := claimant(l, name)
 	pod.Spec.RestartPolicy = corev1.RestartPolicyAlways
 	before := l.start(pod)
-	l.reloadSystemd()
+	l.reloadSystemd(name)
 	l.undisturbed(name, before)
 
 	kept := workload("kept", "example.com/dpdk")
@@ -104,10 +104,14 @@ func keepsHolders(l lab) {
 	})
 	l.undisturbed(name, before)
 
-	// systemd knows a container's devices by udev's links.
+	// A device that a hook grants is in the container's cgroup, but not in systemd's unit. This edit gives that state.
 	group := l.links("iommu_group", guest.Display)[0]
-	l.sh(`rm /dev/char/$(cat /sys/class/vfio/$1/dev)`, group)
-	l.reloadSystemd()
+	l.sh(`
+		rule="^DeviceAllow=/dev/char/$(cat /sys/class/vfio/$1/dev) "
+		files=$(grep -rl "$rule" /run/systemd/transient/$2*)
+		sed -i "\|$rule|d" $files`, group, unit(l.pod(name)))
+	l.undisturbed(name, before)
+	l.reloadSystemd(name)
 	l.eventually(func() error { return differ("the files that the pod has lost", l.report(name).Denied, []string{group}) })
 	l.remove(pod, kept)
 	l.remove(l.policy(mainPolicy))

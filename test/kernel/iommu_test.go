@@ -24,13 +24,13 @@ func rebootsForTheIOMMU(l lab) {
 	l.says(l.waitNotReady(mainPolicy, v1alpha1.ReasonIOMMUDisabled), "intel_iommu=on")
 	l.eventually(func() error { return differ("allocatable", l.allocatable(), counts{"example.com/net": 2}) })
 
-	l.run("bystander", "example.com/net")
+	l.run("bystander", "example.com/net", "linger")
 	l.setIOMMU("on")
 	l.says(l.waitNotReady(mainPolicy, v1alpha1.ReasonRebootRequired), guest.BootMenu)
 	l.equal("the boot", l.bootID(), previous)
 
 	l.apply(mainPolicy, pools(4)+"rollout: {drain: Evict, reboot: IfNeeded}")
-	l.ok(l.guest.WaitForBoot(l.Context(), previous))
+	l.waitForBoot(previous)
 	hasPools(l, 4)
 	bystander := workload("bystander", "example.com/net")
 	if err := l.client.Get(l.Context(), client.ObjectKeyFromObject(bystander), bystander); err == nil || client.IgnoreNotFound(err) != nil {

@@ -38,10 +38,10 @@ func TestKernel(t *testing.T) {
 	l.step("NetworkManager leaves the VFs alone", func(l lab) { l.awaitUnmanaged(vf(0), vf(1)) })
 
 	var holder, neighbour report
-	l.step("a pod reads its VF and sees no other group", func(l lab) { holder = runsWithVF(l, "holder") })
+	l.step("a pod reads its VF and sees no other group", func(l lab) { holder = runsWithVF(l, "holder", "linger") })
 	l.step("a pod gets the display with its audio function", func(l lab) { neighbour = runsWithDisplay(l, "neighbour") })
 	l.step("reloading systemd takes no device from a pod", func(l lab) {
-		l.reloadSystemd()
+		l.reloadSystemd("holder", "neighbour")
 		l.undisturbed("holder", holder)
 		l.undisturbed("neighbour", neighbour)
 	})

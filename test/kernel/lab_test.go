@@ -20,9 +20,13 @@ import (
 	"riser.io/riser/internal/lab/guest"
 )
 
-// patience bounds every wait. It is less than the agent's resync interval, so what happens in time
-// was driven by an event.
-const patience = 4 * time.Minute
+const (
+	// waitTimeout bounds every wait. It is less than the agent's resync interval, so what happens in time
+	// was driven by an event.
+	waitTimeout = 4 * time.Minute
+	// dumpTimeout bounds the saving of a failed test's state.
+	dumpTimeout = time.Minute
+)
 
 // lab is the guest and its cluster, as one test sees them. Its methods end the test if they fail.
 type lab struct {
@@ -49,9 +53,7 @@ func boot(t *testing.T, options guest.Options) lab {
 	t.Cleanup(func() {
 		defer func() { l.ok(l.guest.Stop()) }()
 		if t.Failed() {
-			ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-			defer cancel()
-			l.ok(l.guest.SaveLogs(ctx))
+			l.dump(filepath.Join(dir, "logs"))
 		}
 	})
 
@@ -90,16 +92,26 @@ func differ(what string, got, want any) error {
 	return nil
 }
 
+// timeout returns how long a wait may take. The end of "go test -timeout" is a panic that
+// skips every cleanup, so a wait ends early enough for the dump.
+func (l lab) timeout() time.Duration {
+	if end, limited := l.Deadline(); limited {
+		return min(waitTimeout, time.Until(end)-dumpTimeout)
+	}
+	return waitTimeout
+}
+
 // eventually waits until check returns nil.
 func (l lab) eventually(check func() error) {
 	l.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(500 * time.Millisecond) {
+	timeout := l.timeout()
+	for deadline := time.Now().Add(timeout); ; time.Sleep(500 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			l.Fatalf("after %s: %v", patience, err)
+			l.Fatalf("after %s: %v", timeout.Round(time.Second), err)
 		}
 	}
 }
@@ -107,7 +119,7 @@ func (l lab) eventually(check func() error) {
 // sh runs a script in the guest, and returns what it printed.
 func (l lab) sh(script string, args ...string) string {
 	l.Helper()
-	ctx, cancel := context.WithTimeout(l.Context(), patience)
+	ctx, cancel := context.WithTimeout(l.Context(), l.timeout())
 	defer cancel()
 	output, err := l.guest.Run(ctx, script, args...)
 	l.ok(err)

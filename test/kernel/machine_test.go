@@ -3,6 +3,7 @@
 package kernel
 
 import (
+	"context"
 	"fmt"
 	"strings"
 )
@@ -64,10 +65,18 @@ func (l lab) addresses() []string {
 	return []string{l.attribute(vf(0), "net/*/address"), l.attribute(vf(1), "net/*/address")}
 }
 
-// reloadSystemd has systemd write every container's rules for devices anew, from what the runtime told it.
-func (l lab) reloadSystemd() {
+// reloadSystemd has systemd write some pods' rules for devices anew, from what the runtime told it. On many
+// hosts the reload does that. The guest's systemd 257 keeps the old rules until a property of the unit is set.
+func (l lab) reloadSystemd(pods ...string) {
 	l.Helper()
-	l.sh(`systemctl daemon-reload; systemctl is-system-running --wait`)
+	var scopes []string
+	for _, name := range pods {
+		scopes = append(scopes, unit(l.pod(name)))
+	}
+	l.sh(`
+		systemctl daemon-reload
+		for unit; do systemctl set-property --runtime $unit DevicePolicy=$(systemctl show -P DevicePolicy $unit); done
+		systemctl is-system-running --wait`, scopes...)
 }
 
 // bootID returns the ID of the guest's current boot.
@@ -84,5 +93,13 @@ func (l lab) reboot() {
 	previous := l.bootID()
 	// The guest agent must be able to answer before it is stopped.
 	l.sh(`systemd-run --on-active=1 --timer-property=AccuracySec=1ms reboot`)
-	l.ok(l.guest.WaitForBoot(l.Context(), previous))
+	l.waitForBoot(previous)
+}
+
+// waitForBoot waits until the guest is up, with another boot ID than previous.
+func (l lab) waitForBoot(previous string) {
+	l.Helper()
+	ctx, cancel := context.WithTimeout(l.Context(), l.timeout())
+	defer cancel()
+	l.ok(l.guest.WaitForBoot(ctx, previous))
 }

@@ -33,9 +33,11 @@ func workloads() *corev1.Namespace {
 }
 
 // run starts a workload with one unit of a resource, and returns its first report.
-func (l lab) run(name, resourceName string) report {
+func (l lab) run(name, resourceName string, args ...string) report {
 	l.Helper()
-	return l.start(workload(name, resourceName))
+	pod := workload(name, resourceName)
+	pod.Spec.Containers[0].Args = args
+	return l.start(pod)
 }
 
 // start starts a workload that a drain may evict, and returns its first report.
@@ -142,6 +144,9 @@ func (l lab) kill(pod corev1.Pod) {
 func containerID(pod *corev1.Pod) string {
 	return strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
 }
+
+// unit returns systemd's unit for a pod's only container.
+func unit(pod *corev1.Pod) string { return "cri-containerd-" + containerID(pod) + ".scope" }
 
 // pid returns the guest's ID of the process of a pod's only container.
 func (l lab) pid(pod *corev1.Pod) string {

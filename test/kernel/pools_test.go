@@ -58,8 +58,8 @@ func makesPools(l lab) {
 	hasPools(l, 4)
 }
 
-func runsWithVF(l lab, name string) report {
-	seen := l.run(name, "example.com/dpdk")
+func runsWithVF(l lab, name string, args ...string) report {
+	seen := l.run(name, "example.com/dpdk", args...)
 	address := seen.Variables["PCIDEVICE_EXAMPLE_COM_DPDK"]
 	l.equal("the card of the pod's VF", l.links("physfn", address), []string{guest.IGB})
 	l.equal("config space", seen.IDs, map[string]string{address: "8086:10ca"})
@@ -100,7 +100,7 @@ func refusesWhatTheHostUses(l lab) {
 	l.sh(`umount /mnt`)
 }
 
-// followsHotPlug relies on patience being too short for a resync: only uevents can pass it.
+// followsHotPlug relies on waitTimeout being too short for a resync: only uevents can pass it.
 func followsHotPlug(l lab) {
 	const name, resource = "plugged", "example.com/plugged"
 	l.apply(name, fmt.Sprintf(`pools: [{resourceName: %s, minPerNode: 0, match: {kind: NIC, addresses: [%q]}, sriov: {numVFs: 2}}]`, resource, guest.Slot))

@@ -54,7 +54,7 @@ func TestContainerd2(t *testing.T) {
 	install(l, release(l))
 	makesPools(l)
 	holder := runsWithVF(l, "holder")
-	l.reloadSystemd()
+	l.reloadSystemd("holder")
 	l.undisturbed("holder", holder)
 	runsWithClaim(l)
 }

@@ -65,6 +65,7 @@ func claimant(l lab, name string) *corev1.Pod {
 		Spec:       resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{request}}},
 	}))
 	pod := workload(name, "example.com/display")
+	pod.Spec.Containers[0].Args = []string{"linger"}
 	pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: name, ResourceClaimName: new(name)}}
 	pod.Spec.Containers[0].Resources = corev1.ResourceRequirements{Claims: []corev1.ResourceClaim{{Name: name}}}
 	return pod

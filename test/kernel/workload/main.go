@@ -2,6 +2,7 @@
 // prints what it can see and read, as a line of JSON, every second until it is told to end.
 //
 // With the argument "await-access" it waits until it may open them, and with "only-list" it does not hold them.
+// With "linger" it keeps them for a while after it is told to end.
 package main
 
 import (
@@ -76,7 +77,9 @@ func hold() error {
 		}
 		select {
 		case <-ctx.Done():
-			time.Sleep(linger)
+			if slices.Contains(os.Args[1:], "linger") {
+				time.Sleep(linger)
+			}
 			return nil
 		case <-time.After(time.Second):
 		}
