@@ -10,6 +10,8 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"golang.org/x/sync/errgroup"
+
 	"riser.io/riser/internal/lab/controlplane"
 	"riser.io/riser/internal/lab/dist"
 	"riser.io/riser/internal/lab/image"
@@ -23,9 +25,28 @@ var configuration embed.FS
 // Image returns the name that the guest's containerd knows one of Options.Images by.
 func Image(program string) string { return "lab.invalid/" + program + ":latest" }
 
+// build puts the tests and the images among the files of the root disk.
+func (g *Guest) build(ctx context.Context, options Options) error {
+	// One build at a time would leave a processor idle while it links, or compresses a layer.
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		_, err := programs.Path(ctx, programs.Kubelet)
+		return err
+	})
+	for name, pkg := range options.Tests {
+		group.Go(func() error {
+			return goTool(ctx, "test", "-vet=off", "-c", "-o", g.path(rootDir, "usr/bin", name), pkg)
+		})
+	}
+	for _, pkg := range append([]string{"riser.io/riser/internal/lab/guest/pause"}, options.Images...) {
+		group.Go(func() error { return addImage(ctx, g.path(rootDir, "images"), pkg) })
+	}
+	return group.Wait()
+}
+
 // makeDisks writes the root disk, and a blank one for the NVMe controller.
 func (g *Guest) makeDisks(ctx context.Context, options Options) (err error) {
-	root := g.path("root")
+	root := g.path(rootDir)
 	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
 
 	if err := g.addSystem(root); err != nil {
@@ -40,16 +61,6 @@ func (g *Guest) makeDisks(ctx context.Context, options Options) (err error) {
 	}
 	for to, from := range options.Programs {
 		if err := copyFile(from, filepath.Join(root, to)); err != nil {
-			return err
-		}
-	}
-	for name, pkg := range options.Tests {
-		if err := goTool(ctx, "test", "-c", "-o", filepath.Join(root, "usr/bin", name), pkg); err != nil {
-			return err
-		}
-	}
-	for _, pkg := range append([]string{"riser.io/riser/internal/lab/guest/pause"}, options.Images...) {
-		if err := addImage(ctx, filepath.Join(root, "images"), pkg); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"path/filepath"
 	"runtime"
 
+	"golang.org/x/sync/errgroup"
+
 	"riser.io/riser/internal/lab/controlplane"
 	"riser.io/riser/internal/lab/process"
 )
@@ -54,8 +56,15 @@ func Start(ctx context.Context, options Options) (*Guest, error) {
 		return nil, err
 	}
 	g := &Guest{dir: dir}
-	if g.kit, err = getKit(ctx); err != nil {
-		return nil, err
+	// Downloading, unpacking and linking each leave a processor idle.
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		g.kit, err = getKit(groupCtx)
+		return err
+	})
+	group.Go(func() error { return g.build(groupCtx, options) })
+	if err := group.Wait(); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(g.path(rootDir)))
 	}
 	if g.ControlPlane, err = controlplane.Start(ctx, controlplane.Options{
 		Dir:               dir,
@@ -69,7 +78,7 @@ func Start(ctx context.Context, options Options) (*Guest, error) {
 		// An emulated reboot can outlast the default.
 		ControllerManagerArgs: []string{"--node-monitor-grace-period=3m"},
 	}); err != nil {
-		return nil, err
+		return nil, errors.Join(err, os.RemoveAll(g.path(rootDir)))
 	}
 	if err := g.boot(ctx, options); err != nil {
 		return nil, errors.Join(fmt.Errorf("starting the guest: %w", err), g.Stop())

@@ -44,6 +44,7 @@ const (
 
 // Files in the guest's directory.
 const (
+	rootDir       = "root"
 	rootDisk      = "root.img"
 	nvmeDisk      = "nvme.img"
 	consoleLog    = "console.log"
