@@ -21,7 +21,7 @@ type fleetStatus struct {
 	Pools       []poolTotal    `json:"pools"`
 	Drivers     []driverTotal  `json:"drivers"`
 	Faults      []nodeFault    `json:"faults"`
-	Repairs     []repair       `json:"repairs"`
+	Repairs     []nodeRepair   `json:"repairs"`
 	Quarantines []quarantine   `json:"quarantines"`
 	Nodes       []nodeGroup    `json:"nodes"`
 	GPUsExposed *exposure      `json:"gpusExposed,omitempty"`

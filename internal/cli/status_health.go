@@ -18,8 +18,8 @@ type nodeFault struct {
 	v1alpha1.DeviceFault
 }
 
-// repair is a repair or check that has not ended.
-type repair struct {
+// nodeRepair is a repair or check that has not ended.
+type nodeRepair struct {
 	Node   string `json:"node"`
 	Device string `json:"device"`
 	Serial string `json:"serial,omitempty"`
@@ -36,12 +36,12 @@ func listFaults(nodes []*v1alpha1.DeviceNode) []nodeFault {
 	return faults
 }
 
-func listRepairs(nodes ...*v1alpha1.DeviceNode) []repair {
-	repairs := []repair{}
+func listRepairs(nodes ...*v1alpha1.DeviceNode) []nodeRepair {
+	repairs := []nodeRepair{}
 	for _, node := range nodes {
 		for _, device := range node.Status.Repairs {
 			if device.Current != nil {
-				repairs = append(repairs, repair{node.Name, device.Device, device.Serial, *device.Current})
+				repairs = append(repairs, nodeRepair{node.Name, device.Device, device.Serial, *device.Current})
 			}
 		}
 	}
@@ -88,7 +88,7 @@ func (s fleetStatus) drawHealth(p *page) {
 	}
 	faults := slices.SortedStableFunc(slices.Values(s.Faults), func(a, b nodeFault) int { return cmp.Compare(urgency(a), urgency(b)) })
 	drawFirst(p, faults, "fault", func(f nodeFault) string { return f.Node + ": " + describeFault(f.DeviceFault) })
-	drawFirst(p, s.Repairs, "repair", func(r repair) string { return r.Node + ": " + describeRepair(r.Device, &r.CurrentRepair) })
+	drawFirst(p, s.Repairs, "repair", func(r nodeRepair) string { return r.Node + ": " + describeRepair(r.Device, &r.CurrentRepair) })
 	drawFirst(p, s.Quarantines, "quarantine", func(q quarantine) string { return q.Node + ": " + q.String() })
 }
 

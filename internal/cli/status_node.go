@@ -26,7 +26,7 @@ type nodeStatus struct {
 	Overrides   []v1alpha1.Override     `json:"overrides"`
 	Drivers     []v1alpha1.DriverStatus `json:"drivers"`
 	Faults      []v1alpha1.DeviceFault  `json:"faults"`
-	Repairs     []repair                `json:"repairs"`
+	Repairs     []nodeRepair            `json:"repairs"`
 	Quarantines []quarantine            `json:"quarantines"`
 	// Warnings keep no node from being Ready.
 	Warnings []string `json:"warnings,omitempty"`
@@ -74,7 +74,7 @@ func summariseNode(state checks.State) nodeStatus {
 		Name: state.Node.Name, Ready: verdict.OK, Reason: verdict.Reason, Message: verdict.Message,
 		Checks: state.Chain(), Change: state.Change(),
 		Policies: []string{}, Pools: []v1alpha1.PoolStatus{}, Overrides: []v1alpha1.Override{},
-		Drivers: []v1alpha1.DriverStatus{}, Faults: []v1alpha1.DeviceFault{}, Repairs: []repair{}, Quarantines: []quarantine{},
+		Drivers: []v1alpha1.DriverStatus{}, Faults: []v1alpha1.DeviceFault{}, Repairs: []nodeRepair{}, Quarantines: []quarantine{},
 	}
 	for _, policy := range state.Spec().Policies {
 		status.Policies = append(status.Policies, policy.Name)

@@ -20,6 +20,8 @@ type Traits struct {
 	UnusableDrivers []string
 	// StallingDriver is the vendor's kernel driver, if that stops the work on all its GPUs when it lets go of one.
 	StallingDriver string
+	// CountsOutlastReset is true if a reset leaves a GPU's counts of errors as they were. Otherwise any count after one is a new fault.
+	CountsOutlastReset bool
 	// UsesHostPaths is true if a policy's hostPaths say where the driver's files are.
 	UsesHostPaths bool
 	// VFDriver is the vendor's driver, if any, that makes a GPU's VFs as it loads and takes no write to sriov_numvfs.

@@ -198,7 +198,8 @@ func (t *tracker) followRemedy(faults []device.Fault) {
 		t.failCheck("its reset failed: " + result.Failure)
 	default:
 		r.Taken = stronger(r.Taken, v1alpha1.RecoveryReset)
-		t.check(device.Fault.Historic)
+		countsStay := t.dev != nil && t.in.Inventory.Vendors.TraitsOf(t.dev).CountsOutlastReset
+		t.check(func(fault device.Fault) bool { return isEvent(fault) || countsStay && fault.Historic() })
 	}
 }
 

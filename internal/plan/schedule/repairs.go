@@ -20,22 +20,26 @@ func (s *scheduler) admit(repairs *model.Repairs) {
 	}
 }
 
-// startResets gives each reset that can start its cards, ahead of their other steps, which may need a GPU that works.
-func (s *scheduler) startResets() (taken []*model.CardSchedule) {
+// startReset starts one reset, ahead of its cards' other steps, which may need a GPU that works. It returns
+// those cards. A driver resets one GPU at a time, and a second reset would spend its time limit in waiting.
+func (s *scheduler) startReset() []*model.CardSchedule {
+	resetting := slices.ContainsFunc(s.node.Running, func(step device.Step) bool {
+		return step.Action == device.ActionReset && s.node.Attempts[step.Key()].Failure == ""
+	})
 	for _, job := range s.out.Repairs {
-		if job.Step == nil || job.Step.Action != device.ActionReset || !s.canStart(job) {
+		if resetting || job.Step == nil || job.Step.Action != device.ActionReset || !s.canStart(job) {
 			continue
 		}
 		var cards []*model.CardSchedule
 		for _, f := range job.Affects {
 			cards = append(cards, s.cardOf(f))
 		}
-		if !slices.ContainsFunc(cards, func(c *model.CardSchedule) bool { return len(c.Running) > 0 || slices.Contains(taken, c) }) {
-			taken = append(taken, cards...)
+		if !slices.ContainsFunc(cards, func(c *model.CardSchedule) bool { return len(c.Running) > 0 }) {
 			s.start(cards[0], *job.Step)
+			return cards
 		}
 	}
-	return taken
+	return nil
 }
 
 // startChecks starts each check whose GPU has its layout, or has failed to get it.

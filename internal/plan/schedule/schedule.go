@@ -21,7 +21,7 @@ func Steps(n *model.Node, w *model.Wanted, cards []*model.Verdict, reboot model.
 		s.out.Cards = append(s.out.Cards, c)
 	}
 	s.admit(repairs)
-	withdrawing, resetting := slices.Clone(n.Running), s.startResets()
+	withdrawing, resetting := slices.Clone(n.Running), s.startReset()
 	for _, c := range s.out.Cards {
 		s.report(c)
 		withdrawing = append(withdrawing, c.Active...)
