@@ -84,5 +84,9 @@ func (h *Host) interceptNVIDIA(address, function string, apply func() error) err
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.writes[index].Done, h.writes[index].Err = true, err
+	if f := h.kernel.functions[address]; f != nil && op == OpNVIDIAReset && err == nil && len(f.linkFaults) > 0 {
+		f.resetLink()
+		return h.publish()
+	}
 	return err
 }
