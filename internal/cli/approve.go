@@ -21,7 +21,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
-	"riser.io/riser/internal/operator/repair"
+	breaker "riser.io/riser/internal/operator/repair"
 )
 
 func approveCommand() *cobra.Command {
@@ -142,7 +142,7 @@ func (c *cluster) approvePolicy(ctx context.Context, out io.Writer, name string)
 	// The nodes are read first, since what the policy's approval sets off has not been shown.
 	var (
 		waiting          = map[string]*v1alpha1.DeviceNode{}
-		faults           = map[string][]repair.Fault{}
+		faults           = map[string][]breaker.Fault{}
 		held, unreported []string
 	)
 	concerns := func(change v1alpha1.Change) bool { return slices.Contains(change.Policies, name) }
@@ -158,7 +158,7 @@ func (c *cluster) approvePolicy(ctx context.Context, out io.Writer, name string)
 		if slices.ContainsFunc(unapproved(node), concerns) {
 			waiting[node.Name] = node
 		}
-		if found := repair.Unapproved(node, policy); len(found) > 0 {
+		if found := breaker.Unapproved(node, policy); len(found) > 0 {
 			faults[node.Name] = found
 		}
 	}); err != nil {
@@ -215,12 +215,12 @@ func (c *cluster) approveGeneration(ctx context.Context, out io.Writer, policy *
 }
 
 // approveRepairs shows the faults, by node, that have halted a policy's repairs, and lets the repairs go on.
-func (c *cluster) approveRepairs(ctx context.Context, out io.Writer, policy *v1alpha1.DevicePolicy, faults map[string][]repair.Fault) error {
-	if repair.HaltedSince(policy).IsZero() {
+func (c *cluster) approveRepairs(ctx context.Context, out io.Writer, policy *v1alpha1.DevicePolicy, faults map[string][]breaker.Fault) error {
+	if breaker.HaltedSince(policy).IsZero() {
 		return nil
 	}
 	printLine(out, "Repairs are halted. New faults are on %s:", checks.Count(len(faults), "node"))
-	var shown []repair.Fault
+	var shown []breaker.Fault
 	for _, node := range slices.Sorted(maps.Keys(faults)) {
 		for _, fault := range faults[node] {
 			printLine(out, "  %s %s, seen at %s: %s", node, fault.Device, fault.Seen.UTC().Format(time.RFC3339), fault.Message)
@@ -228,7 +228,7 @@ func (c *cluster) approveRepairs(ctx context.Context, out io.Writer, policy *v1a
 		shown = append(shown, faults[node]...)
 	}
 	err := annotate(ctx, c.client, policy, func(*v1alpha1.DevicePolicy) (map[string]string, error) {
-		return map[string]string{v1alpha1.AnnotationApproveRepairs: repair.Approval(policy, shown)}, nil
+		return map[string]string{v1alpha1.AnnotationApproveRepairs: breaker.Approval(policy, shown)}, nil
 	})
 	if err != nil {
 		return fmt.Errorf("approving the repairs of policy %s: %w", policy.Name, err)

@@ -18,7 +18,10 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/charts"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/cluster"
@@ -91,10 +94,22 @@ func TestTheDashboardAndTheAlertsAskForWhatIsServed(t *testing.T) {
 	s := parallel(t)
 	nvidia, amd := s.Node(simhost.H100(1)), s.Node(simhost.AMDServer(simhost.MI210(2)...))
 	gpu, nic := own(s, "gpu"), own(s, "vf")
-	s.Policy("all", fmt.Sprintf("pools: [{resourceName: %s, match: {kind: GPU}}, {resourceName: %s, match: {kind: NIC, vendors: [mellanox]}, sriov: {numVFs: 1}}]", gpu, nic)).AwaitReady()
+	s.Policy("all", fmt.Sprintf("repair: {upTo: None}\npools: [{resourceName: %s, match: {kind: GPU}}, {resourceName: %s, match: {kind: NIC, vendors: [mellanox]}, sriov: {numVFs: 1}}]", gpu, nic)).AwaitReady()
 	pod := nvidia.Pod(clustertest.Limits{gpu: 1, nic: 1})
 	vf := pod.AwaitRunning().Devices[nic][0]
 	s.Check(nvidia.Host.SetTraffic(vf, host.Traffic{Received: host.Count{Bytes: 3000, Packets: 2}}), amd.Host.RaiseRASError(simhost.AMDAddress(1), "umc"))
+	amd.AwaitAllocatable(gpu, 1)
+	// The panels also need a fault that has ended, and a degraded device.
+	cleared := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, v1alpha1.AnnotationClearFault, simhost.AMDAddress(1))
+	s.Check(lab.Client.Patch(t.Context(), amd.DeviceNode(), client.RawPatch(types.MergePatchType, cleared)))
+	amd.AwaitAllocatable(gpu, 2)
+	s.Await(func() error {
+		if amd.DeviceNode().Spec.Cleared != nil {
+			return errors.New("the request to clear the fault is still in the spec")
+		}
+		return nil
+	})
+	s.Check(amd.Host.RaiseRASError(simhost.AMDAddress(1), "umc"), nvidia.Host.Break(simhost.H100NICAddress(0), simhost.Fault{Kind: simhost.FaultPCIeWidth}))
 	amd.AwaitAllocatable(gpu, 1)
 
 	h100, mi210 := fmt.Sprintf(`{device=%q,node=%q,vendor="nvidia"} `, simhost.H100Address(0), nvidia.Name), fmt.Sprintf(`{device=%q,node=%q,vendor="amd"} `, simhost.AMDAddress(0), amd.Name)
