@@ -124,6 +124,7 @@ type DevicePolicySpec struct {
 	Rollout Rollout `json:"rollout,omitzero"`
 
 	// Repair says how far Riser may go to bring a faulty GPU back. Omitted, Riser resets a GPU once no pod holds it.
+	// +kubebuilder:validation:XValidation:rule="!has(self.maxFaulty) || (type(self.maxFaulty) == int ? self.maxFaulty >= 0 && self.maxFaulty <= 2147483647 : self.maxFaulty.matches('^(100|[1-9]?[0-9])%$'))",fieldPath=".maxFaulty",message="must be a count of nodes, or a percentage from 0% to 100%"
 	// +optional
 	Repair *Repair `json:"repair,omitempty"`
 

@@ -25,7 +25,6 @@ type Repair struct {
 	// MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes: a count, or a percentage
 	// that is rounded down. It is never less than 3. Past it, no repair starts until an admin approves. Omitted, it is 20%.
 	// +kubebuilder:validation:XIntOrString
-	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a count of nodes, or a percentage from 0% to 100%"
 	// +optional
 	MaxFaulty *intstr.IntOrString `json:"maxFaulty,omitempty"`
 }

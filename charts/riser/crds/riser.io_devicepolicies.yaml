@@ -1017,11 +1017,6 @@ spec:
                       MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes: a count, or a percentage
                       that is rounded down. It is never less than 3. Past it, no repair starts until an admin approves. Omitted, it is 20%.
                     x-kubernetes-int-or-string: true
-                    x-kubernetes-validations:
-                    - message: must be a count of nodes, or a percentage from 0% to
-                        100%
-                      rule: 'type(self) == int ? self >= 0 && self <= 2147483647 :
-                        self.matches(''^(100|[1-9]?[0-9])%$'')'
                   upTo:
                     default: Reset
                     description: UpTo is the strongest remedy that Riser may use by
@@ -1036,6 +1031,11 @@ spec:
                     - message: must be None, Reset or Reboot
                       rule: self != 'Replace'
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .maxFaulty
+                  message: must be a count of nodes, or a percentage from 0% to 100%
+                  rule: '!has(self.maxFaulty) || (type(self.maxFaulty) == int ? self.maxFaulty
+                    >= 0 && self.maxFaulty <= 2147483647 : self.maxFaulty.matches(''^(100|[1-9]?[0-9])%$''))'
               rollout:
                 default: {}
                 description: Rollout governs changes that disturb devices which are
