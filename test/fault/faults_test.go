@@ -170,7 +170,9 @@ func (r *run) springTraps(faults context.Context, n *node) simhost.Interceptor {
 		start, t := n.Agent.Starts(), n.traps.spring()
 		// A kernel that fails to run is a fault of the GPU, and only an injury may be that.
 		spoilsCheck := w.Op == simhost.OpNVIDIACheck && slices.Contains([]trapKind{refuse, failAfter, ignore}, t.kind)
-		if t.kind == "" || spoilsCheck || faults.Err() != nil {
+		// AMD's counts outlast a reset, so nothing could tell one that did not happen.
+		fakesReset := w.Op == simhost.OpRecoverGPU && t.kind == ignore
+		if t.kind == "" || spoilsCheck || fakesReset || faults.Err() != nil {
 			return apply()
 		}
 		r.fired(string(t.kind), fmt.Sprintf("%s, at %s", n.Name, w))

@@ -53,7 +53,8 @@ func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	if err != nil {
 		return 0, err
 	}
-	if s.Node == nil || s.DeviceNode == nil || s.DeviceNode.Annotations[v1alpha1.AnnotationWithdrawn] == "" {
+	names := withdrawn(s)
+	if len(names) == 0 {
 		c.backoff.Reset(key.Name)
 		c.progress.Delete(key.Name)
 		return 0, nil
@@ -61,7 +62,7 @@ func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 
 	now := c.Clock.Now()
 	p := c.progress.Get(key.Name)
-	if names := checks.Listed(s.DeviceNode, v1alpha1.AnnotationWithdrawn); !slices.Equal(p.names, names) {
+	if !slices.Equal(p.names, names) {
 		c.backoff.Reset(key.Name)
 		p = progress{names: names}
 	}
@@ -92,6 +93,21 @@ func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	}
 	_, err = fleet.Patch(ctx, c.Client, s.DeviceNode, "clearing the withdrawn names", func(n *v1alpha1.DeviceNode) { delete(n.Annotations, v1alpha1.AnnotationWithdrawn) })
 	return 0, err
+}
+
+// withdrawn returns the names on record, and those of the tests that have ended. A test's name is Riser's own, and needs no record.
+func withdrawn(s checks.State) []string {
+	if s.Node == nil || s.DeviceNode == nil {
+		return nil
+	}
+	names := checks.Listed(s.DeviceNode, v1alpha1.AnnotationWithdrawn)
+	for name := range s.Node.Status.Capacity {
+		if checks.IsTestResource(string(name)) && !offersAny(s, []string{string(name)}) {
+			names = append(names, string(name))
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 func (c *controller) remove(ctx context.Context, node *corev1.Node, names []string) error {

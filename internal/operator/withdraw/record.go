@@ -6,25 +6,19 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/validation"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 )
 
 // Record notes on a DeviceNode the names that its previous version, which may be nil, had in its
-// spec or its record, and that it lacks. The agent's word counts only for the names of tests, which
-// are Riser's own, so an agent cannot have another plugin's name removed.
+// spec or its record, and that it lacks. The agent's word plays no part, so an agent cannot have
+// another plugin's name removed.
 func Record(next, previous *v1alpha1.DeviceNode) {
 	if previous == nil {
 		return
 	}
 	names := append(checks.Listed(previous, v1alpha1.AnnotationWithdrawn), resourceNames(previous)...)
-	for _, pool := range previous.Status.Pools {
-		if checks.IsTestResource(pool.ResourceName) && len(validation.IsQualifiedName(pool.ResourceName)) == 0 {
-			names = append(names, pool.ResourceName)
-		}
-	}
 	kept := resourceNames(next)
 	names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(kept, name) })
 	if len(names) > 0 {
