@@ -46,13 +46,13 @@ func (d demo) showRepair(ctx context.Context) error {
 			fmt.Fprintf(d.out, "\n$ riser-lab fault %s %s xid=119\n", failingNode, failingGPU)
 			return (&Control{d.cluster}).Break(FaultRequest{failingNode, failingGPU, simhost.Fault{Kind: simhost.FaultXID, XID: 119}}, nil)
 		},
-		func() error { return d.followRepair(ctx, waitsForHolders) },
+		func() error { return d.followRepair(ctx, "", waitsForHolders) },
 		func() error { return d.showDevices(ctx) },
 		func() error {
 			fmt.Fprintln(d.out, "\n$ kubectl delete pod notebook")
 			return d.kubectl(ctx, nil, "delete", "pod", "notebook")
 		},
-		func() error { return d.followRepair(ctx, isBack) },
+		func() error { return d.followRepair(ctx, v1alpha1.RepairWaiting, isBack) },
 		func() error { return d.showDevices(ctx) },
 	} {
 		if err := step(); err != nil {
@@ -82,9 +82,8 @@ func isBack(repairs v1alpha1.DeviceRepairs, status *v1alpha1.DeviceNodeStatus) b
 	})
 }
 
-// followRepair prints each phase that the GPU's repair is seen in, until the repair has come far enough.
-func (d demo) followRepair(ctx context.Context, farEnough func(v1alpha1.DeviceRepairs, *v1alpha1.DeviceNodeStatus) bool) error {
-	var shown v1alpha1.RepairPhase
+// followRepair prints each phase that the GPU's repair is seen in after the one already shown, until the repair has come far enough.
+func (d demo) followRepair(ctx context.Context, shown v1alpha1.RepairPhase, farEnough func(v1alpha1.DeviceRepairs, *v1alpha1.DeviceNodeStatus) bool) error {
 	return cluster.Await(ctx, func() error {
 		var node v1alpha1.DeviceNode
 		if err := d.cluster.Client.Get(ctx, client.ObjectKey{Name: failingNode}, &node); err != nil {

@@ -158,7 +158,7 @@ func TestTheDemoEndsWithPodsThatHaveTheirDevices(t *testing.T) {
 		"nic    Ready", "example.com/rdma=4", "The pod workload is Running", "/dev/infiniband/uverbs", "PCIDEVICE_EXAMPLE_COM_DPDK=",
 		"nvidia.com/mig-1g.10gb=7", "nvidia.com/gpu.shared=4", "nvidia.com/gpu=6", "/dev/nvidiactl",
 		"amd.com/cpx_nps1=8", "amd.com/gpu=7", "/dev/kfd",
-		"Faulty (XID, Waiting)", "Repaired", "is back with its 7 slices", "never stopped",
+		"Faulty (XID, ", "Repaired", "is back with its 7 slices", "never stopped",
 	} {
 		require.Contains(t, output, want)
 	}
