@@ -61,16 +61,16 @@ func (n *node) annotate(key, value string) {
 	edit(n.t, n.name, func(o *v1alpha1.DeviceNode) { metav1.SetMetaDataAnnotation(&o.ObjectMeta, key, value) })
 }
 
-// announced expects so many Events, each with the words.
-func announced(t *testing.T, regarding, reason string, want int, words string) expectation {
+// announcedOnce expects one Event, with the words.
+func announcedOnce(t *testing.T, regarding, reason, words string) expectation {
 	return func() error {
 		var events eventsv1.EventList
 		if err := admin.List(t.Context(), &events, client.MatchingFields{"regarding.name": regarding, "reason": reason}); err != nil {
 			return err
 		}
 		wrong := func(e eventsv1.Event) bool { return e.Series != nil || !strings.Contains(e.Note, words) }
-		if len(events.Items) != want || slices.ContainsFunc(events.Items, wrong) {
-			return fmt.Errorf("got the Events %q, want %d of %s with %q", joined(events.Items, func(e eventsv1.Event) string { return e.Note }), want, reason, words)
+		if len(events.Items) != 1 || slices.ContainsFunc(events.Items, wrong) {
+			return fmt.Errorf("got the Events %q, want one %s with %q", joined(events.Items, func(e eventsv1.Event) string { return e.Note }), reason, words)
 		}
 		return nil
 	}
@@ -110,13 +110,13 @@ func TestTooManyFaultsHaltRepairsUntilAnAdminApproves(t *testing.T) {
 	o.stop()
 	o = startOperator(t)
 	d.amend(repairing("d1", v1alpha1.RepairPending, now))
-	stays(t, halted, b.allows(""), c.allows("c1"), d.allows(""), announced(t, "p", "TooManyFaults", 1, "repair.maxFaulty"))
+	stays(t, halted, b.allows(""), c.allows("c1"), d.allows(""), announcedOnce(t, "p", "TooManyFaults", "repair.maxFaulty"))
 
 	t.Log("the halt outlasts the ten minutes and the leader")
 	o.stop()
 	startOperator(t, at(now.Add(time.Hour)))
 	c.amend(repairing("c2", v1alpha1.RepairPending, now))
-	stays(t, halted, b.allows(""), c.allows(""), d.allows(""), announced(t, "p", "TooManyFaults", 1, ""))
+	stays(t, halted, b.allows(""), c.allows(""), d.allows(""), announcedOnce(t, "p", "TooManyFaults", ""))
 
 	p.approveRepairs(nodes)
 	stays(t, running, b.allows("b1"), c.allows("c2"), d.allows("d1"))
@@ -208,14 +208,14 @@ func TestEachStepOfARepairIsAnnouncedOnce(t *testing.T) {
 	n.amend(repairing("1", v1alpha1.RepairResetting, first))
 	eventually(t, hasEvent(t, "a", "RepairStarted"))
 	n.amend(ended(v1alpha1.OutcomeRepaired, first))
-	once := []expectation{announced(t, "a", "RepairStarted", 1, gpu), announced(t, "a", "DeviceRepaired", 1, "XID 95")}
+	once := []expectation{announcedOnce(t, "a", "RepairStarted", gpu), announcedOnce(t, "a", "DeviceRepaired", "XID 95")}
 	eventually(t, once...)
 	n.amend(func(s *v1alpha1.DeviceNodeStatus) {
 		ended(v1alpha1.OutcomeRepaired, first)(s)
 		s.Repairs[0].Serial = "1650123"
 		s.Repairs[0].Current = &v1alpha1.CurrentRepair{Attempt: "2", Cause: v1alpha1.CauseFault, Since: metav1.NewTime(first.Add(time.Minute)), Phase: v1alpha1.RepairStopped, Remedy: v1alpha1.RecoveryReplace}
 	})
-	once = append(once, announced(t, "a", "DeviceNeedsReplacement", 1, "1650123"))
+	once = append(once, announcedOnce(t, "a", "DeviceNeedsReplacement", "1650123"))
 	stays(t, once...)
 	o.stop()
 	o = startOperator(t)
@@ -233,7 +233,7 @@ func TestAFaultThatCostsNoUnitsLeavesTheNodesConditionAlone(t *testing.T) {
 	}
 	faults := []v1alpha1.DeviceFault{{Device: "0000:04:00.0", Message: "Its link flaps."}}
 	n.amend(func(s *v1alpha1.DeviceNodeStatus) { s.Faults = faults[:1] })
-	stays(t, conditions("Ready"), announced(t, "a", "DeviceDegraded", 1, "in no pool"),
+	stays(t, conditions("Ready"), announcedOnce(t, "a", "DeviceDegraded", "in no pool"),
 		n.has(v1alpha1.ConditionDegraded, "True/UnhealthyDevices", "flaps"), p.has(v1alpha1.ConditionDegraded, ""))
 
 	both := append(slices.Clone(faults), v1alpha1.DeviceFault{Device: gpu, ResourceName: "example.com/p", Degraded: true, Message: "Its link is narrow."})
@@ -270,7 +270,7 @@ func forRepair(change v1alpha1.Change) v1alpha1.Change {
 func TestARepairTakesASlotButHasNoSoak(t *testing.T) {
 	begin(t)
 	p, a, b := contest(t)
-	p.edit(soak(time.Hour))
+	p.edit(soak(2 * time.Hour))
 	change := forRepair(begun("repair", "p"))
 	change.Drain, change.Holders = v1alpha1.DrainEvict, []v1alpha1.Holder{byName(b.workload("job"))}
 	b.wants(change)
@@ -280,8 +280,8 @@ func TestARepairTakesASlotButHasNoSoak(t *testing.T) {
 
 	a.finish()
 	p.edit(func(o *v1alpha1.DevicePolicy) { o.Spec.Rollout.Soak = nil })
-	eventually(t, b.holds("repair"), announced(t, "job", "Evicted", 1, "to repair a device"))
-	p.edit(soak(time.Hour))
+	eventually(t, b.holds("repair"), announcedOnce(t, "job", "Evicted", "to repair a device"))
+	p.edit(soak(2 * time.Hour))
 	b.finish()
 	eventually(t, b.holds(""), b.is("True/Ready"))
 }
@@ -289,7 +289,7 @@ func TestARepairTakesASlotButHasNoSoak(t *testing.T) {
 func TestAFaultStopsTheSoakEvenIfItIsRepaired(t *testing.T) {
 	o := begin(t)
 	p, a, b := contest(t)
-	p.edit(soak(time.Hour))
+	p.edit(soak(2 * time.Hour))
 	eventually(t, p.counts(2, 0, 1, 1))
 	a.finish()
 	a.amend(func(s *v1alpha1.DeviceNodeStatus) {
