@@ -44,6 +44,8 @@ type Software struct {
 	Daemons []string
 	// Yielding are those of the Daemons that also let a GPU be unbound, because the session, as a Preparer, asks them to let go.
 	Yielding []string
+	// BearingResets are those of the Daemons that may keep a GPU open while it is reset.
+	BearingResets []string
 	// Helper is the command of the session's own child, which the session stops before a step that needs that.
 	Helper string
 	// DRADriver is the name of the vendor's own DRA driver.

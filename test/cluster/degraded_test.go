@@ -107,8 +107,8 @@ func TestWithAFullDiskTheNodeServesAndTakesNoStep(t *testing.T) {
 	vfs := s.Policy("vfs", vfPolicy("example.com/vf", simhost.H100NICAddress(0), 2, ""))
 	vfs.AwaitNotReady(v1alpha1.ReasonJournalFailed, journalFile)
 
-	n.Host.NVIDIA().InjectXID(simhost.H100Address(0), 63)
-	awaitNVIDIAFault(s, n, 0, "XID 63")
+	n.Host.NVIDIA().InjectXID(simhost.H100Address(0), 79)
+	awaitNVIDIAFault(s, n, 0, "XID 79")
 	afterNewRegistration(s, n, nvidiaGPU, func() { s.Check(n.Kubelet.Restart()) })
 	n.AwaitOffered(nvidiaGPU, h100UUIDs(1)...)
 	restartAgent(s, n, nvidiaGPU)

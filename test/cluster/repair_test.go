@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -52,7 +53,14 @@ func TestAFaultyGPUReturnsWithItsSlicesBesideARunningJob(t *testing.T) {
 	s := parallel(t)
 	const slice = "example.com/repaired-slice"
 	faulty := simhost.H100Address(0)
-	n := s.Node(simhost.H100(2))
+	n := s.Node(simhost.H100(2), func(h *simhost.Host) error {
+		_, managerErr := h.StartFabricManager("")
+		daemon, err := h.StartPersistenced(simhost.LayoutUbuntu, "")
+		if err == nil {
+			t.Cleanup(func() { _ = daemon.Stop() }) // The machine may have gone first.
+		}
+		return errors.Join(managerErr, err)
+	})
 	s.Policy("gpus", fmt.Sprintf(`pools:
 - {resourceName: %s, match: {kind: GPU, addresses: [%q]}, mig: {profile: 3g.40gb}}
 - {resourceName: %s, match: {kind: GPU}}`, slice, faulty, repairedGPUs)).AwaitReady()

@@ -102,8 +102,9 @@ func (p *ProcessFinder) holdersOf(listed []listing) (map[string][]plan.Holder, e
 		var holders []plan.Holder
 		for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
 			command, _ := host.Attribute(p.host, "/proc/"+pid+"/comm")
-			if helper, daemon, yields := p.recognize(command); !helper {
-				holders = append(holders, plan.Holder{Holder: describe(p.host, pid, command), Service: daemon, Yields: yields})
+			if holder, helper := p.recognize(command); !helper {
+				holder.Holder = describe(p.host, pid, command)
+				holders = append(holders, holder)
 			}
 		}
 		found[l.address] = holders
@@ -111,18 +112,19 @@ func (p *ProcessFinder) holdersOf(listed []listing) (map[string][]plan.Holder, e
 	return found, err
 }
 
-// recognize reports whether a command is a session's own helper, one of a vendor's daemons, and one that yields a GPU.
-func (p *ProcessFinder) recognize(command string) (helper, daemon, yields bool) {
+// recognize says what kind of holder a command is, and whether it is a session's own helper.
+func (p *ProcessFinder) recognize(command string) (kind plan.Holder, helper bool) {
 	const longest = 15 // The kernel cuts a command's name to this length.
 	is := func(name string) bool {
 		return name != "" && slices.Contains([]string{name, name[:min(len(name), longest)]}, command)
 	}
 	for _, vendor := range p.vendors {
 		software := vendor.Traits().Software
-		helper, daemon = helper || is(software.Helper), daemon || slices.ContainsFunc(software.Daemons, is)
-		yields = yields || slices.ContainsFunc(software.Yielding, is)
+		helper, kind.Service = helper || is(software.Helper), kind.Service || slices.ContainsFunc(software.Daemons, is)
+		kind.Yields = kind.Yields || slices.ContainsFunc(software.Yielding, is)
+		kind.BearsReset = kind.BearsReset || slices.ContainsFunc(software.BearingResets, is)
 	}
-	return helper, daemon, yields
+	return kind, helper
 }
 
 func unknown(why string, err error) plan.Holder {

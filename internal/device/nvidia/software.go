@@ -19,10 +19,11 @@ var software = device.Software{
 	Daemons: []string{
 		"nvidia-persistenced", "nv-fabricmanager", "nvidia-imex", "nvidia-gridd", "nvidia-topologyd", "nvidia-smi", "nv-hostengine", "dcgm-exporter",
 	},
-	Yielding:  []string{"nvidia-persistenced"},
-	Helper:    nvml.Program,
-	DRADriver: "gpu.nvidia.com",
-	Resources: regexp.MustCompile(`^nvidia\.com/(v?gpu|mig-)`),
+	Yielding:      []string{"nvidia-persistenced"},
+	BearingResets: []string{"nv-fabricmanager"},
+	Helper:        nvml.Program,
+	DRADriver:     "gpu.nvidia.com",
+	Resources:     regexp.MustCompile(`^nvidia\.com/(v?gpu|mig-)`),
 	Sockets: func(resource string) []string {
 		if name, ok := strings.CutPrefix(resource, domain); ok {
 			return []string{"nvidia-" + name + ".sock", "kubevirt-" + name + ".sock"}

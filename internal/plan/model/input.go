@@ -56,11 +56,13 @@ type Holder struct {
 	Service bool
 	// Yields marks such a daemon that lets go of a GPU when the step which unbinds that GPU asks it to.
 	Yields bool
+	// BearsReset marks such a daemon that may keep a GPU open while it is reset.
+	BearsReset bool
 }
 
 // Obstructs reports whether the holder stands in the way of a step.
 func (h Holder) Obstructs(step device.Step) bool {
-	needsGPUClosed := step.Setting == device.SettingDriver || step.Action == device.ActionReset
+	needsGPUClosed := step.Setting == device.SettingDriver || step.Action == device.ActionReset && !h.BearsReset
 	return !h.Service || needsGPUClosed && !h.Yields
 }
 
