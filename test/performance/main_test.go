@@ -70,10 +70,6 @@ func TestTheRequestsOfAFleet(t *testing.T) {
 		n.AwaitReady()
 		requireSame("join")
 		requireSame("steady")
-		s.Check(bench.Break(n.Host))
-		n.AwaitNotReady(v1alpha1.ReasonInsufficientDevices)
-		requireSame("break")
-		requireSame("broken")
 
 		t.Log("a pod costs one write when it comes, and one at the first pass after it has gone")
 		awaitHolders := func(count int) {
@@ -91,5 +87,10 @@ func TestTheRequestsOfAFleet(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, requests, 2)
 		require.Len(t, agentsOnly(requests), 2)
+
+		s.Check(bench.Break(n.Host))
+		n.AwaitNotReady(v1alpha1.ReasonInsufficientDevices)
+		requireSame("break")
+		requireSame("broken")
 	})
 }

@@ -49,7 +49,8 @@ func makeReports(ctx context.Context, dir string, spec *v1alpha1.DeviceNodeSpec)
 		}
 		return err
 	}
-	err = errors.Join(look(&r.healthy), Break(h), look(&r.broken))
+	// The report on a broken node is the one that it settles on, with the GPU's repair.
+	err = errors.Join(look(&r.healthy), Break(h), look(&r.broken), look(&r.broken))
 	return r, err
 }
 
