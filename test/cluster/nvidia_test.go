@@ -32,11 +32,12 @@ func h100UUIDs(indexes ...int) []string {
 	return uuids
 }
 
-// awaitNVIDIAFault waits until the status has just one fault, on this GPU and with this phrase.
+// awaitNVIDIAFault waits until the status has faults of this GPU alone, and one with this phrase.
 func awaitNVIDIAFault(s *clustertest.Scenario, n *clustertest.Node, index int, phrase string) {
 	s.Await(func() error {
 		faults := n.DeviceNode().Status.Faults
-		if len(faults) != 1 || faults[0].Device != simhost.H100Address(index) || !strings.Contains(faults[0].Message, phrase) {
+		elsewhere := slices.ContainsFunc(faults, func(f v1alpha1.DeviceFault) bool { return f.Device != simhost.H100Address(index) })
+		if elsewhere || !slices.ContainsFunc(faults, func(f v1alpha1.DeviceFault) bool { return strings.Contains(f.Message, phrase) }) {
 			return fmt.Errorf("the faults are %+v; want %q on GPU %d", faults, phrase, index)
 		}
 		return nil
@@ -116,12 +117,15 @@ func TestAnXIDWithdrawsOneGPUUntilItRecovers(t *testing.T) {
 	n.AwaitOffered(nvidiaGPU, h100UUIDs(0, 1, 2)...)
 	require.Equal(t, starts, n.Agent.Starts())
 
-	p.Update(nvidiaPolicy + "\nhealth: {ignoredXIDs: [79]}")
+	p.Update(nvidiaPolicy + "\nhealth: {ignoredXIDs: [79]}\nrepair: {upTo: None}")
 	p.AwaitReady()
-	driver.InjectXID(simhost.H100Address(1), 79)
 	driver.InjectXID(simhost.H100Address(2), 31)
 	awaitNVIDIAFault(s, n, 2, "XID 31")
 	n.AwaitOffered(nvidiaGPU, h100UUIDs(0, 1)...)
+
+	t.Log("the driver's own call for a reboot counts though its XID is ignored")
+	driver.InjectXID(simhost.H100Address(1), 79)
+	n.AwaitOffered(nvidiaGPU, h100UUIDs(0)...)
 }
 
 func TestALostGPUCostsOnlyItself(t *testing.T) {
