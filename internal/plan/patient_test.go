@@ -23,6 +23,7 @@ type patient struct {
 	// group makes the GPUs reset together, and stubborn makes a reset cure nothing.
 	group, stubborn    bool
 	resetErr, checkErr error
+	driverDown         bool
 	// done lists the resets and checks so far.
 	done []string
 }
@@ -43,7 +44,9 @@ type patientSession struct {
 
 func (s patientSession) Observe(ctx context.Context, gpus []*device.Function, goal device.HostGoal, _ map[string][]device.Fault) device.Observation {
 	found := s.Session.Observe(ctx, gpus, goal, nil)
-	found.Faults = s.p.faults
+	if found.Faults = s.p.faults; s.p.driverDown {
+		found.Driver.Ready, found.GPUs = false, nil
+	}
 	for _, gpu := range found.GPUs {
 		if gpu.Serial = "SN-" + gpu.ID; !s.p.group {
 			gpu.ResetGroup = ""
@@ -106,6 +109,58 @@ func (p *patient) heal() *plan.Plan {
 	}
 	require.Fail(p.t, "one attempt after another is asked for")
 	return nil
+}
+
+// allow gives a GPU a fault that needs a reset, and allows that reset.
+func (p *patient) allow(address string) *patient {
+	p.in.Spec.AllowedRepairs = []string{p.fail(address, needsReset).settle().Repairs[0].Current.Attempt}
+	return p
+}
+
+// step plans and acts once.
+func (p *patient) step() *plan.Plan {
+	now := p.plan()
+	p.remember(now)
+	for _, batch := range now.Batches {
+		p.run(batch)
+	}
+	return now
+}
+
+// without plans once as if a GPU were gone from the bus.
+func (p *patient) without(address string) *plan.Plan {
+	p.plan()
+	p.in.Inventory.Devices = slices.DeleteFunc(p.in.Inventory.Devices, isAt(address))
+	now := plan.Make(p.in)
+	p.remember(now)
+	return now
+}
+
+func isAt(address string) func(*device.Function) bool {
+	return func(f *device.Function) bool { return f.Address == address }
+}
+
+func (p *patient) openOnHost(address string) *patient {
+	p.in.Usage.Holders[address] = []plan.Holder{{Holder: v1alpha1.Holder{Description: "process 7"}}}
+	return p
+}
+
+// withDriver returns the policy with a version of the driver, and that driver's digest.
+func (p *patient) withDriver(version string) (next v1alpha1.AssignedPolicy, digest string) {
+	next = p.in.Spec.Policies[0]
+	next.Drivers = &v1alpha1.Drivers{AMD: &v1alpha1.AMDDriver{Source: v1alpha1.SourceKMM, Image: "registry.example/amdgpu", Version: version}}
+	digest, _ = next.Drivers.Config(v1alpha1.VendorAMD)
+	return next, digest
+}
+
+// installDriver rolls a driver out, and stops before the first plan that sees it.
+func (p *patient) installDriver(version string) *patient {
+	next, digest := p.withDriver(version)
+	old := p.in.Spec.Installation(v1alpha1.VendorAMD).Installed
+	p.grant(p.want(next).operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: old, Ready: true})).settle()
+	p.operator(v1alpha1.DriverInstallation{Prepared: digest})
+	p.in.Spec.Drivers = []v1alpha1.DriverInstallation{{Vendor: v1alpha1.VendorAMD, Prepared: digest, Installed: digest, Ready: true}}
+	return p
 }
 
 func (p *patient) later(by time.Duration) *patient {

@@ -331,16 +331,8 @@ func TestANewDriverIsCheckedBeforeItServes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPatient(t, v1alpha1.Repair{}, "")
-			install := func(version string) {
-				next, old := p.in.Spec.Policies[0], p.in.Spec.Installation(v1alpha1.VendorAMD).Installed
-				next.Drivers = &v1alpha1.Drivers{AMD: &v1alpha1.AMDDriver{Source: v1alpha1.SourceKMM, Image: "registry.example/amdgpu", Version: version}}
-				digest, _ := next.Drivers.Config(v1alpha1.VendorAMD)
-				p.grant(p.want(next).operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: old, Ready: true})).settle()
-				p.operator(v1alpha1.DriverInstallation{Prepared: digest})
-				p.operator(v1alpha1.DriverInstallation{Prepared: digest, Installed: digest, Ready: true})
-			}
 			p.checkErr = test.checkErr
-			install("7.0")
+			p.installDriver("7.0")
 			after := p.heal()
 			require.ElementsMatch(t, []string{checkFirst, "check " + instinct1}, p.done, "no GPU is reset for a driver's fault")
 			require.Equal(t, test.healthy, healthy(after))
@@ -353,7 +345,7 @@ func TestANewDriverIsCheckedBeforeItServes(t *testing.T) {
 			requireProblem(t, after, v1alpha1.ReasonDriverFailed, "word 7 is wrong")
 
 			p.checkErr = nil
-			install("6.4")
+			p.installDriver("6.4")
 			requireOutcome(t, p.heal(), v1alpha1.OutcomeRepaired)
 			require.Equal(t, 2, healthy(p.heal()))
 		})

@@ -75,11 +75,18 @@ func (a *advertiser) offerForTests() {
 		to := device.PoolAssignment{Policy: a.repairs.Records[job.Address].Pools[0].Policy, Resource: v1alpha1.TestResource(job.Address), Mode: v1alpha1.ModeContainer}
 		a.credit(to.Resource, to.Policy)
 		for _, f := range job.Affects {
-			if unit, err := a.unit(f, to); err == nil && usable(f, to) {
+			if unit, err := a.unit(f, to); err == nil && usable(f, to) && !a.disturbed(f) {
 				pool := a.pool(to.Resource)
 				unit.Unhealthy, pool.Mode = "", to.Mode
 				pool.Units = append(pool.Units, unit)
 			}
 		}
 	}
+}
+
+// disturbed reports whether a step, or another GPU's remedy, takes f in. A test would then fail through no fault of f's.
+func (a *advertiser) disturbed(f *device.Function) bool {
+	return a.schedule.Withdrawn.Has(f.Ref()) || slices.ContainsFunc(a.schedule.Repairs, func(job *model.RepairJob) bool {
+		return !job.Checking() && slices.Contains(job.Affects, f)
+	})
 }

@@ -38,7 +38,8 @@ func verifyGPUs(n *model.Node, driver *model.Diff, diffs []*model.Diff) (found m
 	const wayOut = "Revert the driver, or if the GPU is at fault, run riser quarantine for it"
 	for _, f := range n.Driven(driver.Vendor) {
 		c, faults := diffs[n.CardOf(f).Index], n.Health.Faults(f)
-		busy := len(c.ToWanted.Steps)+len(c.Running) > 0 || n.State.Devices[f.Address].Repair.Checking() && f.GPU != nil
+		awaitsVerdict := n.State.Devices[f.Address].Repair.Checking() && f.GPU != nil && !slices.ContainsFunc(faults, model.IsPassing)
+		busy := len(c.ToWanted.Steps)+len(c.Running) > 0 || awaitsVerdict
 		quarantined := slices.ContainsFunc(faults, func(fault device.Fault) bool { return fault.Code == device.FaultQuarantined })
 		switch {
 		case !slices.Contains(op.Working, f.Address) || quarantined || busy || len(f.VFs) > 0:

@@ -43,7 +43,7 @@ type Repair struct {
 	// Remedy is the rung of the ladder that the repair has come to, and Taken the highest that has been tried.
 	Remedy v1alpha1.Recovery `json:"remedy,omitempty"`
 	Taken  v1alpha1.Recovery `json:"taken,omitempty"`
-	// Stalls counts the attempts that could not start.
+	// Stalls counts the attempts in a row that could not start.
 	Stalls  int `json:"stalls,omitempty"`
 	Attempt Try `json:"attempt"`
 }
@@ -76,6 +76,11 @@ const (
 
 // Checking reports whether there is a repair, and only its check or test is left.
 func (r *Repair) Checking() bool { return r != nil && r.Attempt.Stage != StageRemedy }
+
+// IsPassing reports whether a fault keeps a device from working, and ends by itself.
+func IsPassing(fault device.Fault) bool {
+	return !fault.NeedsRepair() && !fault.Degraded && fault.Code != device.FaultQuarantined && fault.Code != device.FaultCheckFailed
+}
 
 // Repairs is where each device's repair stands. The repair stage returns it.
 type Repairs struct {

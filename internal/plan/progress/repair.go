@@ -15,6 +15,10 @@ func currentRepair(n *model.Node, d model.Decision, repairs *model.Repairs, s *m
 	if job == nil || job.Stalled {
 		return nil, found
 	}
+	// The driver that a check waits for may come only with a change that needs the slot.
+	if job.Checking() && !job.Due() && len(d.Queue) > 0 {
+		return nil, found
+	}
 	change := describeRepair(n, &op, job)
 	switch drained := d.Slot != nil && d.Slot.Drained; {
 	case job.Checking():

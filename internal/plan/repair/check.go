@@ -2,11 +2,20 @@ package repair
 
 import (
 	"slices"
+	"time"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/plan/model"
 )
+
+// processWait is how long a driver's check waits for a process on the host, such as a monitor that opens each GPU as the driver comes up.
+const processWait = time.Minute
+
+// provesDriver reports whether a repair, which may be nil, is only the check of a GPU without a fault under a new driver.
+func provesDriver(r *model.Repair) bool {
+	return r != nil && r.Cause == v1alpha1.CauseDriver && r.Attempt.Stage == model.StageCheck && len(r.Faults) == 0
+}
 
 // planCheck plans a check or a test. Neither needs a slot: the GPU is faulty, is not on offer yet, or was named by an admin.
 func (c *considerer) planCheck(job *model.RepairJob, dev *device.Function) {
@@ -24,10 +33,17 @@ func (c *considerer) planCheck(job *model.RepairJob, dev *device.Function) {
 		isTest := job.Attempt.Stage == model.StageTest && (h.Resource == v1alpha1.TestResource(dev.Address) || h.Resource == "")
 		return !h.Service && !isTest
 	})
-	passing := only(n.Health.Faults(dev), func(fault device.Fault) bool { return isPassing(fault) && fault.Code != device.FaultCheckFailed })
+	passing := only(n.Health.Faults(dev), model.IsPassing)
+	mayBeServing := job.Cause == v1alpha1.CauseRequest && job.Taken == "" && job.Attempt.Stage == model.StageCheck && job.Attempt.Step == ""
 	switch driver := n.DriverOf(dev); {
+	case len(holders) > 0 && driver.Ready && provesDriver(&job.Repair): // The GPU stays off offer, for processWait at most.
+		job.Holders = holders
+		c.holdUp(job, dev)
 	case len(holders) > 0:
+		job.Stalled = true
 		wait(job, "Riser is waiting for %s to let go, to check it", model.Describe(holders))
+	case n.Usage.Unknown != "" && mayBeServing:
+		wait(job, "Riser is waiting for the kubelet to say whether a pod holds it, to check it")
 	case !driver.Ready || driver.State == model.DriverSwitching:
 		wait(job, "Riser is waiting for the %s driver, to check it", driver.Vendor)
 	case dev.GPU == nil:

@@ -15,7 +15,7 @@ import (
 func Consider(n *model.Node, w *model.Wanted, diffs []*model.Diff) (*model.Repairs, model.Findings) {
 	c := considerer{node: n, pools: containerPools(n, w, diffs), out: &model.Repairs{Records: map[string]model.DeviceRecord{}}}
 	for address, record := range n.State.Devices {
-		if c.keeps(w, address, record) {
+		if record, matters := c.carryOver(w, address, record); matters {
 			c.out.Records[address] = record
 		}
 	}
@@ -68,20 +68,36 @@ func containerPools(n *model.Node, w *model.Wanted, diffs []*model.Diff) map[str
 	return pools
 }
 
-// keeps reports whether a record still matters. A fault outlasts every policy, unless its device is gone too.
-func (c *considerer) keeps(w *model.Wanted, address string, record model.DeviceRecord) bool {
+// carryOver returns a record as it goes on, and whether it still matters. A fault outlasts every policy, unless its device is gone too.
+func (c *considerer) carryOver(w *model.Wanted, address string, record model.DeviceRecord) (_ model.DeviceRecord, matters bool) {
 	if c.node.ByAddress[address] == nil {
 		// Track opens the repair of a GPU that has just left the bus only in the next plan, and no event may follow.
 		justLeft := slices.ContainsFunc(slices.Collect(maps.Values(c.node.State.Offers)), func(offer model.Offer) bool { return offer.Ref.Device() == address })
 		c.found.Poll = c.found.Poll || justLeft && record.Repair == nil
-		return slices.ContainsFunc(w.Entries, func(e *model.Entry) bool { return slices.Contains(record.Pools, e.Name()) })
+		record.Pools = successors(w, record.Pools)
+		return record, len(record.Pools) > 0
 	}
 	if record.Repair != nil && len(record.Faults()) == 0 && len(c.pools[address]) == 0 {
-		record.Repair = nil // Nothing is left to check the GPU for.
-		c.out.Records[address] = record
-		return false
+		l := newLadder(c.node.Input, address, record)
+		l.close(v1alpha1.OutcomeUnchecked, "it is in no pool for containers")
+		record = l.DeviceRecord
 	}
-	return record.Repair != nil || len(record.Pools)+len(record.History) > 0 && len(c.node.Spec.Policies) > 0
+	remembered := len(record.Pools)+len(record.History) > 0 && len(c.node.Spec.Policies) > 0
+	return record, record.Repair != nil || remembered
+}
+
+// successors returns those of some pools that are still wanted, each under its own policy or else under one that has its name now.
+func successors(w *model.Wanted, pools []model.PoolName) (next []model.PoolName) {
+	for _, pool := range pools {
+		i := slices.IndexFunc(w.Entries, func(e *model.Entry) bool { return e.Name() == pool })
+		if i < 0 {
+			i = slices.IndexFunc(w.Entries, func(e *model.Entry) bool { return e.ResourceName == pool.Resource })
+		}
+		if i >= 0 && !slices.Contains(next, w.Entries[i].Name()) {
+			next = append(next, w.Entries[i].Name())
+		}
+	}
+	return next
 }
 
 // update notes what a GPU in a pool is now, and opens or drops its driver's check.
@@ -102,10 +118,15 @@ func (c *considerer) update(dev *device.Function, pools []model.PoolName) {
 		l.open(v1alpha1.CauseDriver, model.StageCheck)
 	}
 	l.Driver = driver.Identity()
-	// A pod that has kept its GPU over a reboot cannot start until the GPU is on offer.
-	unstarted := l.Repair != nil && l.Repair.Attempt.Stage == model.StageCheck && l.Repair.Attempt.Step == ""
-	if unstarted && l.Repair.Cause == v1alpha1.CauseDriver && len(l.Faults()) == 0 && len(c.jobsOn(dev.WithParts())) > 0 {
+	if !provesDriver(l.Repair) || isRunning(n.Input, l.Repair.Attempt.Step) {
+		return
+	}
+	allocated := c.holdersOf(dev.WithParts(), func(h model.Holder) bool { return h.Resource != "" })
+	switch holders := c.jobsOn(dev.WithParts()); {
+	case len(allocated) > 0: // A pod that has kept its GPU over a reboot cannot start until the GPU is on offer.
 		l.Repair = nil
+	case len(holders) > 0 && n.Now.Sub(l.Repair.Since) >= processWait:
+		l.close(v1alpha1.OutcomeUnchecked, model.Describe(holders)+" has it open")
 	}
 }
 
@@ -122,7 +143,8 @@ func (c *considerer) warn(addresses []string) {
 	}
 	for _, address := range addresses {
 		record := c.out.Records[address]
-		if last := len(record.History) - 1; record.Repair == nil && last >= 0 && record.History[last].Outcome == v1alpha1.OutcomeUnchecked {
+		serves := record.Repair == nil && len(c.pools[address]) > 0
+		if last := len(record.History) - 1; serves && last >= 0 && record.History[last].Outcome == v1alpha1.OutcomeUnchecked {
 			c.found.Warn("%s could not be checked: %s. Remove the cause, and run riser check.", address, record.History[last].Message)
 		}
 	}

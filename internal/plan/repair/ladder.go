@@ -45,12 +45,13 @@ func (l *ladder) open(cause v1alpha1.RepairCause, stage model.RepairStage) {
 // begin starts a new attempt. Nothing that was allowed, done or granted for the last one counts for it.
 func (l *ladder) begin(stage model.RepairStage) {
 	l.Attempts++
+	l.Repair.Stalls = 0
 	sum := sha256.Sum256(fmt.Append(nil, l.address, l.in.Now.Unix(), l.Attempts, l.in.Inventory.BootID))
 	l.Repair.Attempt = model.Try{Name: hex.EncodeToString(sum[:6]), Stage: stage, BootID: l.in.Inventory.BootID}
 }
 
-// check begins a check that may still find some of the repair's faults.
-func (l *ladder) check(excused func(device.Fault) bool) {
+// beginCheck begins a check that may still find some of the repair's faults.
+func (l *ladder) beginCheck(excused func(device.Fault) bool) {
 	l.begin(model.StageCheck)
 	l.Repair.Attempt.Excused = only(l.Repair.Faults, excused)
 }
@@ -106,11 +107,11 @@ func (l *ladder) stall(why string) {
 		l.close(v1alpha1.OutcomeUnchecked, why)
 		return
 	}
-	last := r.Attempt
+	last, stalls := r.Attempt, r.Stalls
 	l.begin(last.Stage)
 	r.Attempt.Excused, r.Attempt.Obstacle = last.Excused, why
-	r.Attempt.NotBefore = l.in.Now.Add(min(firstPause<<min(r.Stalls, 10), lastPause))
-	r.Stalls++
+	r.Attempt.NotBefore = l.in.Now.Add(min(firstPause<<min(stalls, 10), lastPause))
+	r.Stalls = stalls + 1
 }
 
 // close ends the repair.
@@ -141,15 +142,16 @@ func (l *ladder) relapses() int {
 	}))
 }
 
-// upTo returns the strongest remedy that all of a GPU's policies allow. A policy that has left the node allows none.
+// upTo returns the strongest remedy that all of a GPU's policies allow. Once they have all left the node, none is allowed.
 func upTo(in model.Input, pools []model.PoolName) v1alpha1.Recovery {
-	allowed := []v1alpha1.Recovery{v1alpha1.RecoveryReboot}
+	var allowed []v1alpha1.Recovery
 	for _, pool := range pools {
-		policy := model.Policies{Spec: &in.Spec}.Get(pool.Policy)
-		if policy == nil {
-			return v1alpha1.RecoveryNone
+		if policy := (model.Policies{Spec: &in.Spec}).Get(pool.Policy); policy != nil {
+			allowed = append(allowed, policy.Repair.WithDefaults().UpTo)
 		}
-		allowed = append(allowed, policy.Repair.WithDefaults().UpTo)
+	}
+	if len(allowed) == 0 {
+		return v1alpha1.RecoveryNone
 	}
 	return slices.MinFunc(allowed, v1alpha1.CompareRecoveries)
 }

@@ -62,6 +62,8 @@ func describe(job *model.RepairJob, underWay bool) *v1alpha1.CurrentRepair {
 		current.Phase, current.Message = v1alpha1.RepairWaiting, "Riser is waiting for a rollout slot, to "+job.Step.String()
 	case job.Attempt.Stage == model.StageTest:
 		current.Phase, current.Message = v1alpha1.RepairTesting, "Riser is waiting for the pod of health.test"
+	case job.Checking() && len(job.Holders) > 0:
+		current.Phase, current.Message = v1alpha1.RepairWaiting, "Riser is waiting for "+model.Describe(job.Holders)+" to let go, to check it"
 	case job.Checking():
 		current.Phase, current.Message = v1alpha1.RepairChecking, "Riser is checking it"
 	default:

@@ -16,6 +16,9 @@ import (
 func (c *considerer) planRemedy(job *model.RepairJob, dev *device.Function) {
 	n := c.node
 	if why := c.needsAdmin(job, dev); why != "" {
+		if job.Attempt.Obstacle != "" {
+			why = "The last attempt could not start (" + job.Attempt.Obstacle + "). " + why
+		}
 		stop(job, "%s", why)
 		return
 	}
@@ -35,7 +38,7 @@ func (c *considerer) planRemedy(job *model.RepairJob, dev *device.Function) {
 	jobs := c.jobsOn(step.Affects)
 	foreign := slices.IndexFunc(step.Affects, func(f *device.Function) bool { return n.Foreign[f.Address] != "" })
 	switch {
-	case slices.ContainsFunc(n.Running, func(running device.Step) bool { return running.Key() == step.Key() }):
+	case isRunning(n.Input, step.Key()):
 	case !job.Attempt.Allowed && !slices.Contains(n.Spec.AllowedRepairs, job.Attempt.Name):
 		job.Phase, job.Message = v1alpha1.RepairPending, "Riser is waiting for the operator to allow the repair"
 	case foreign >= 0:

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -20,7 +21,14 @@ func Track(in model.Input, drivers map[v1alpha1.Vendor]model.Driver, observed fu
 	for _, dev := range in.Inventory.Devices {
 		present[dev.Address] = dev
 	}
-	state.Devices, state.Faults = followCards(in, present), maps.Clone(state.Faults)
+	records, vacated := followCards(in, present)
+	state.Devices, state.Faults = records, maps.Clone(state.Faults)
+	for _, address := range vacated {
+		delete(state.Faults, address) // The card that was missed there has been found.
+	}
+	awaitsDriver := slices.ContainsFunc(in.Inventory.Devices, func(dev *device.Function) bool {
+		return dev.IsWholeGPU() && !dev.OnVFIO() && in.Inventory.Vendors.Of(dev) != nil && !drivers[in.Inventory.Vendors.NameOf(dev)].Ready
+	})
 	for address := range in.State.Faults {
 		if _, known := state.Devices[address]; !known && present[address] != nil {
 			state.Devices[address] = model.DeviceRecord{} // A link's fault may end, and go into the history.
@@ -32,7 +40,7 @@ func Track(in model.Input, drivers map[v1alpha1.Vendor]model.Driver, observed fu
 			t.driver, t.observed = drivers[in.Inventory.Vendors.NameOf(t.dev)], observed(t.dev)
 			t.rememberEndedLinkFaults()
 		} else {
-			t.observed = t.absence()
+			t.observed, t.mayHaveMoved = t.absence(), awaitsDriver && record.ID != ""
 		}
 		t.advance()
 		state.Devices[address] = t.DeviceRecord
@@ -47,41 +55,18 @@ func Track(in model.Input, drivers map[v1alpha1.Vendor]model.Driver, observed fu
 func cleared(journalled []model.Fault, spent []device.Fault) []model.Fault {
 	journalled = slices.Clone(journalled)
 	for i, fault := range journalled {
-		journalled[i].Cleared = fault.Cleared || slices.ContainsFunc(spent, fault.Continues)
+		journalled[i].Cleared = fault.Cleared || isExcused(fault.Fault, spent)
 	}
 	return journalled
 }
 
-// followCards keeps each record with its card, since a reboot can give cards other addresses.
-func followCards(in model.Input, present map[string]*device.Function) map[string]model.DeviceRecord {
-	records, moved := map[string]model.DeviceRecord{}, map[string]model.DeviceRecord{}
-	for address, record := range in.State.Devices {
-		here := identity(present[address])
-		elsewhere := slices.IndexFunc(in.Inventory.Devices, func(dev *device.Function) bool { return identity(dev) == record.ID })
-		switch {
-		case record.ID == "" || record.ID == here:
-			records[address] = record
-		case elsewhere >= 0 && in.State.Devices[in.Inventory.Devices[elsewhere].Address].ID != record.ID:
-			moved[in.Inventory.Devices[elsewhere].Address] = record
-		case here == "":
-			records[address] = record
-		case record.Repair != nil:
-			l := newLadder(in, address, model.DeviceRecord{Repair: record.Repair, Requests: record.Requests})
-			l.close(v1alpha1.OutcomeReplaced, "")
-			l.History[0].Remedy = "" // The new card has had no relapse.
-			records[address] = l.DeviceRecord
-		}
+// isExcused reports whether a fault is one of those from before a check. A count is known by its value
+// alone, because a scan that misses the count gives it a new time.
+func isExcused(fault device.Fault, excused []device.Fault) bool {
+	if !isEvent(fault) {
+		fault.Since = time.Time{}
 	}
-	maps.Copy(records, moved)
-	return records
-}
-
-// identity tells a GPU, which may be nil, from any other, or is empty while nothing shows that could.
-func identity(dev *device.Function) string {
-	if dev == nil || dev.GPU == nil {
-		return ""
-	}
-	return cmp.Or(dev.Fingerprint(), dev.GPU.Serial)
+	return slices.ContainsFunc(excused, fault.Continues)
 }
 
 // tracker follows one device.
@@ -91,6 +76,8 @@ type tracker struct {
 	dev      *device.Function
 	driver   model.Driver
 	observed []device.Fault
+	// mayHaveMoved is true if the device is gone, and may be one that no driver has identified yet.
+	mayHaveMoved bool
 	// spent are the excused faults of a repair that has just ended.
 	spent []device.Fault
 }
@@ -116,6 +103,7 @@ func (t *tracker) rememberEndedLinkFaults() {
 	}
 }
 
+// advance takes in all that has happened to the device since the last plan, and then the admin's requests.
 func (t *tracker) advance() {
 	named := func(name string) bool { return cmp.Or(t.dev, &device.Function{Address: t.address}).OrPartIsNamed(name) }
 	if slices.ContainsFunc(t.in.Spec.Cleared, named) {
@@ -148,7 +136,10 @@ func (t *tracker) advance() {
 
 // readable reports whether the faults that the device shows are fresh from its driver.
 func (t *tracker) readable() bool {
-	return t.dev == nil || t.driver.Ready && !t.dev.Stale && t.dev.ReadError == ""
+	if t.dev == nil {
+		return !t.mayHaveMoved
+	}
+	return t.driver.Ready && !t.dev.Stale && t.dev.ReadError == ""
 }
 
 // followRestart checks the GPU after a reboot or under another driver, whoever has brought that about.
@@ -160,32 +151,36 @@ func (t *tracker) followRestart() {
 	if newDriver {
 		t.Driver = t.driver.Identity()
 	}
-	if condemned || !rebooted && !newDriver {
+	if restarted := rebooted || newDriver; condemned || !restarted {
 		return
 	}
 	if rebooted && r.Remedy == v1alpha1.RecoveryReboot {
 		r.Taken = v1alpha1.RecoveryReboot
 	}
-	t.check(isEvent) // The driver's counts have begun anew.
+	t.beginCheck(isEvent) // The driver's counts have begun anew.
 }
 
 func isEvent(fault device.Fault) bool { return fault.Number > 0 }
 
 // outcome returns how the attempt's step has ended, if it has.
 func (t *tracker) outcome() (result model.Attempt, ended bool) {
-	key := t.Repair.Attempt.Step
-	result = t.in.Attempts[key]
-	return result, result.Failure != "" || result.Done && !t.stepping()
+	result = t.in.Attempts[t.Repair.Attempt.Step]
+	succeeded := result.Done && !t.stepRuns()
+	return result, succeeded || result.Failure != ""
 }
 
-func (t *tracker) stepping() bool {
-	return slices.ContainsFunc(t.in.Running, func(step device.Step) bool { return step.Key() == t.Repair.Attempt.Step })
+// stepRuns reports whether the attempt's step is running.
+func (t *tracker) stepRuns() bool { return isRunning(t.in, t.Repair.Attempt.Step) }
+
+func isRunning(in model.Input, key string) bool {
+	return slices.ContainsFunc(in.Running, func(step device.Step) bool { return step.Key() == key })
 }
 
+// followRemedy acts on how a reset has ended. faults are those that the device shows and that need repair.
 func (t *tracker) followRemedy(faults []device.Fault) {
 	r := t.Repair
 	switch result, ended := t.outcome(); {
-	case !ended && t.stepping():
+	case !ended && t.stepRuns():
 	case !ended:
 		t.awaitRemedy(faults)
 	case result.CannotStart, result.NeedsReboot && len(r.Faults) == 0:
@@ -198,8 +193,11 @@ func (t *tracker) followRemedy(faults []device.Fault) {
 		t.failCheck("its reset failed: " + result.Failure)
 	default:
 		r.Taken = stronger(r.Taken, v1alpha1.RecoveryReset)
-		countsStay := t.dev != nil && t.in.Inventory.Vendors.TraitsOf(t.dev).CountsOutlastReset
-		t.check(func(fault device.Fault) bool { return isEvent(fault) || countsStay && fault.Historic() })
+		if t.dev != nil && t.in.Inventory.Vendors.TraitsOf(t.dev).CountsOutlastReset {
+			t.beginCheck(device.Fault.Historic)
+		} else {
+			t.beginCheck(isEvent)
+		}
 	}
 }
 
@@ -211,35 +209,39 @@ func (t *tracker) awaitRemedy(faults []device.Fault) {
 		t.fail(faults...)
 		return
 	}
-	if t.add(faults...); r.Remedy != remedy {
+	t.add(faults...)
+	if r.Remedy != remedy {
 		t.begin(model.StageRemedy)
 	}
 	lasting := func(fault device.Fault) bool { return isEvent(fault) || fault.Code == device.FaultCheckFailed }
 	visible := t.dev != nil && t.dev.GPU != nil && t.readable()
 	gone := visible && len(faults) == 0 && len(r.Faults) > 0 && !slices.ContainsFunc(r.Faults, lasting)
 	if gone && r.Remedy != v1alpha1.RecoveryReplace && !r.Attempt.Allowed {
-		t.check(isEvent)
+		t.beginCheck(isEvent)
 	}
 }
 
+// followCheck passes a GPU once its check or test has succeeded and a fresh observation shows no fault.
 func (t *tracker) followCheck(faults []device.Fault) {
 	r := t.Repair
 	result, ended := t.outcome()
 	if r.Attempt.Stage == model.StageTest {
 		result, ended = t.testOutcome()
 	}
-	faults = only(faults, func(fault device.Fault) bool { return !slices.ContainsFunc(r.Attempt.Excused, fault.Continues) })
-	switch passing := only(t.observed, isPassing); {
-	case result.CannotStart:
+	faults = only(faults, func(fault device.Fault) bool { return !isExcused(fault, r.Attempt.Excused) })
+	// A driver that goes away fails any check. Only a new driver's own check holds that against it.
+	lostDriver := t.dev != nil && !t.driver.Ready && t.dev.ReadError == "" && r.Cause != v1alpha1.CauseDriver
+	switch passing := only(t.observed, model.IsPassing); {
+	case result.CannotStart, result.Failure != "" && lostDriver:
 		t.stall(result.Failure)
 	case result.Failure != "":
 		t.failCheck(result.Failure)
-	case !t.readable() || t.stepping():
+	case !t.readable() || t.stepRuns():
 	case len(faults) > 0:
 		t.fail(faults...)
 	case len(passing) > 0 && len(r.Faults) == 0:
 		t.close(v1alpha1.OutcomeUnchecked, passing[0].String())
-	case !ended || len(passing) > 0:
+	case !ended || len(passing) > 0 || t.dev == nil:
 	case r.Attempt.Stage == model.StageCheck && t.in.Spec.Health().Test != nil:
 		excused := r.Attempt.Excused
 		t.begin(model.StageTest)
@@ -250,11 +252,6 @@ func (t *tracker) followCheck(faults []device.Fault) {
 		t.spent = r.Attempt.Excused
 		t.close(v1alpha1.OutcomeRepaired, "")
 	}
-}
-
-// isPassing reports whether a fault keeps a device from working, and ends by itself.
-func isPassing(fault device.Fault) bool {
-	return !fault.NeedsRepair() && !fault.Degraded && fault.Code != device.FaultQuarantined
 }
 
 // testOutcome is outcome for the admin's pod. A test that no policy asks for any more has passed.
@@ -280,15 +277,23 @@ func (t *tracker) takeOn(request v1alpha1.DeviceRequest) {
 		t.open(v1alpha1.CauseRequest, model.StageCheck)
 	}
 	r := t.Repair
-	switch remedying := !r.Checking() && r.Attempt.Allowed; {
-	case t.stepping() && !r.Checking(), remedying:
+	mayReboot := upTo(t.in, t.Pools) == v1alpha1.RecoveryReboot
+	possible := t.dev != nil
+	if r.Remedy == v1alpha1.RecoveryReboot {
+		possible = mayReboot
+	}
+	begun := t.stepRuns() || r.Attempt.Allowed && possible
+	switch {
+	case begun && !r.Checking():
 	case request.Action == v1alpha1.RequestCheck:
-		t.check(device.Fault.Historic)
+		t.beginCheck(device.Fault.Historic)
 	default:
-		if mayReboot := upTo(t.in, t.Pools) == v1alpha1.RecoveryReboot; r.Remedy != v1alpha1.RecoveryReboot || !mayReboot {
+		if t.dev == nil {
+			r.Remedy = v1alpha1.RecoveryReboot
+		} else if r.Remedy != v1alpha1.RecoveryReboot || !mayReboot {
 			r.Remedy = v1alpha1.RecoveryReset
 		}
 		t.begin(model.StageRemedy)
-		r.Attempt.Allowed, r.Stalls = true, 0
+		r.Attempt.Allowed = true
 	}
 }
