@@ -64,7 +64,8 @@ func (l *ladder) add(faults ...device.Fault) {
 			continue
 		}
 		kept := only(r.Faults, func(earlier device.Fault) bool { return earlier.Code != fault.Code || earlier.Number != fault.Number })
-		r.Faults, r.Remedy = append(kept[:min(len(kept), maxFaults-1)], fault), stronger(r.Remedy, fault.Recovery)
+		r.Faults = slices.Concat(kept[:min(len(kept), maxFaults-1)], []device.Fault{fault})
+		r.Remedy = stronger(r.Remedy, fault.Recovery)
 	}
 }
 
