@@ -1,7 +1,7 @@
 package dra
 
 import (
-	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,14 +39,14 @@ func TestAFaultyDeviceIsTaintedWhileTheAPIServerKeepsTaints(t *testing.T) {
 			require.Len(t, list.Items, 1)
 			var got []string
 			for _, published := range list.Items[0].Spec.Devices {
-				text := *published.Attributes[attributeAddress].StringValue
+				words := []string{*published.Attributes[attributeAddress].StringValue}
 				if *published.Attributes[attributeDegraded].BoolValue {
-					text += " degraded"
+					words = append(words, "degraded")
 				}
 				for _, taint := range published.Taints {
-					text += fmt.Sprint(" ", taint.Key, ":", taint.Effect)
+					words = append(words, taint.Key+":"+string(taint.Effect))
 				}
-				got = append(got, text)
+				got = append(got, strings.Join(words, " "))
 			}
 			require.Equal(t, want, got)
 		}, 2*time.Minute, 50*time.Millisecond)

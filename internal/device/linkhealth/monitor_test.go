@@ -332,9 +332,9 @@ func TestInfiniBandErrorsCountUnlessACableWasMoved(t *testing.T) {
 
 func TestALinkThatRelapsesMustBeSteadyForLonger(t *testing.T) {
 	r := start(t, hardware())
-	for _, seconds := range []time.Duration{30, 60, 120, 240, 480, 960, 960} {
+	for _, seconds := range []int{30, 60, 120, 240, 480, 960, 960} {
 		r.flap(ethernet)
-		r.lasts(seconds*time.Second, ethernet+" LinkFlap")
+		r.lasts(time.Duration(seconds)*time.Second, ethernet+" LinkFlap")
 	}
 	r.clock.Step(time.Hour)
 	r.flap(ethernet)
