@@ -40,6 +40,12 @@ func RepairRebootStep(address string, affects []*Function) Step {
 // ForRepair reports whether the step is a reset or a check.
 func (s Step) ForRepair() bool { return s.Action == ActionReset || s.Action == ActionCheck }
 
+// TouchesDevice reports whether the step is on the device at an address, or affects it. A step that is
+// running was planned from an earlier inventory, so its functions cannot be compared with a later one's.
+func (s Step) TouchesDevice(address string) bool {
+	return slices.ContainsFunc(s.Touches(), func(f *Function) bool { return f.Ref().Device() == address })
+}
+
 // WholeGPUs returns the GPUs that the step affects, without their slices and VFs.
 func (s Step) WholeGPUs() []*Function {
 	return slices.DeleteFunc(slices.Clone(s.Affects), func(f *Function) bool { return !f.IsWholeGPU() })

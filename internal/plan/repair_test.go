@@ -199,11 +199,11 @@ func TestAFaultOutlastsARebootAndItsPolicyUntilACheckPasses(t *testing.T) {
 	p := newPatient(t, v1alpha1.Repair{UpTo: v1alpha1.RecoveryNone}, "")
 	policies := p.in.Spec.Policies
 	p.fail(instinct0, device.Fault{Code: device.FaultXID, Number: 79, Since: noon, Recovery: v1alpha1.RecoveryReboot}).heal()
-	delete(p.faults, instinct0)
 	p.want().finish()
 	require.Equal(t, 1, healthy(p.want(policies...).settle()))
 	require.Empty(t, p.done)
 
+	delete(p.faults, instinct0)
 	p.checkErr = fmt.Errorf("%w: a library is missing", device.ErrCannotStart)
 	require.NoError(t, p.Reboot())
 	unchecked := p.heal()
@@ -350,4 +350,20 @@ func TestANewDriverIsCheckedBeforeItServes(t *testing.T) {
 			require.Equal(t, 2, healthy(p.heal()))
 		})
 	}
+}
+
+func TestNothingMoreStartsOrCountsOnAGPUWhoseStepIsRunning(t *testing.T) {
+	p := newPatient(t, v1alpha1.Repair{}, "")
+	checking := p.request(v1alpha1.RequestCheck, instinct0).plan()
+	p.remember(checking)
+	p.in.Running = checking.Batches[0]
+	require.Empty(t, p.plan().Batches)
+	p.in.Running = nil
+	p.settle()
+
+	t.Log("a GPU that seems lost while Riser unbinds it needs no repair")
+	unbinding := p.grant(p.want(policy("p", gpus("x", "mode: VFIO"))).settle()).plan()
+	p.remember(unbinding)
+	p.in.Running = unbinding.Batches[0]
+	require.Nil(t, p.fail(instinct0, needsReboot).plan().Repairs[0].Current)
 }

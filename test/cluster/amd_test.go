@@ -89,7 +89,8 @@ func TestPodsShareAnAMDGPUAndItsFault(t *testing.T) {
 	n := s.Node(simhost.AMDServer(simhost.MI210(1)...))
 	s.Policy("shared", instinctPolicy("sharing: {replicas: 4}"))
 	n.AwaitAllocatable(instinctResource, 4)
-	for _, pod := range []*clustertest.Pod{n.Pod(clustertest.Limits{instinctResource: 1}), n.Pod(clustertest.Limits{instinctResource: 2})} {
+	pods := []*clustertest.Pod{n.Pod(clustertest.Limits{instinctResource: 1}), n.Pod(clustertest.Limits{instinctResource: 2})}
+	for _, pod := range pods {
 		require.Equal(t, []string{"/dev/dri/card1", "/dev/dri/renderD129", "/dev/kfd"}, pod.AwaitRunning().DeviceNodes)
 	}
 
@@ -98,7 +99,9 @@ func TestPodsShareAnAMDGPUAndItsFault(t *testing.T) {
 	_, unhealthy := n.Kubelet.Devices(instinctResource)
 	require.Len(t, unhealthy, 4)
 
-	s.Check(n.Host.Rebind(simhost.AMDAddress(0), "amdgpu"))
+	for _, pod := range pods {
+		pod.Finish()
+	}
 	n.AwaitAllocatable(instinctResource, 4)
 }
 

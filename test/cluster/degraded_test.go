@@ -159,7 +159,7 @@ func TestAHungGPUDriverLeavesNICsWorking(t *testing.T) {
 func TestABlockedUnbindHidesNoFaultOfAnotherGPU(t *testing.T) {
 	s := parallel(t)
 	n := s.Node(simhost.H100(3))
-	s.Policy("gpus", fmt.Sprintf("pools: [{resourceName: %s, match: {kind: GPU, addresses: [%q, %q]}}]",
+	s.Policy("gpus", fmt.Sprintf("repair: {upTo: None}\npools: [{resourceName: %s, match: {kind: GPU, addresses: [%q, %q]}}]",
 		nvidiaGPU, simhost.H100Address(1), simhost.H100Address(2))).AwaitReady()
 	blocked, unblock := make(chan struct{}, 8), make(chan struct{})
 	n.Host.Intercept(func(w simhost.Write, apply func() error) error {

@@ -57,7 +57,7 @@ func lastPools(n *model.Node) map[string]string {
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(n.State.Offers)) {
-		if offer := n.State.Offers[key]; offer.Vendor != "" && !offer.Withdrawn && offer.BootID == n.Inventory.BootID {
+		if offer := n.State.Offers[key]; offer.OfGPUIn(n.Inventory.BootID) {
 			pools[offer.Ref.Device()] = offer.Assignment.Resource
 		}
 	}

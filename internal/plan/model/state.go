@@ -101,6 +101,11 @@ type Offer struct {
 	RebindingSince *time.Time `json:"rebindingSince,omitempty"`
 }
 
+// OfGPUIn reports whether the offer is for a GPU or a slice on its vendor's driver, and stands in a boot.
+func (o Offer) OfGPUIn(bootID string) bool {
+	return o.Vendor != "" && !o.Withdrawn && o.BootID == bootID
+}
+
 // UnitName is how the kubelet knows a unit. No two offers share one.
 type UnitName struct{ Resource, ID string }
 

@@ -71,9 +71,6 @@ func containerPools(n *model.Node, w *model.Wanted, diffs []*model.Diff) map[str
 // carryOver returns a record as it goes on, and whether it still matters. A fault outlasts every policy, unless its device is gone too.
 func (c *considerer) carryOver(w *model.Wanted, address string, record model.DeviceRecord) (_ model.DeviceRecord, matters bool) {
 	if c.node.ByAddress[address] == nil {
-		// Track opens the repair of a GPU that has just left the bus only in the next plan, and no event may follow.
-		justLeft := slices.ContainsFunc(slices.Collect(maps.Values(c.node.State.Offers)), func(offer model.Offer) bool { return offer.Ref.Device() == address })
-		c.found.Poll = c.found.Poll || justLeft && record.Repair == nil
 		record.Pools = successors(w, record.Pools)
 		return record, len(record.Pools) > 0
 	}

@@ -82,14 +82,26 @@ type tracker struct {
 	spent []device.Fault
 }
 
-// absence returns the fault of a GPU that the last plan missed.
+// absence returns the fault of a GPU that the last plan missed, or that has just left the bus while it was on offer.
 func (t *tracker) absence() []device.Fault {
 	for _, fault := range t.in.State.Faults[t.address] {
 		if fault.Code == device.FaultOffBus {
 			return []device.Fault{fault.Fault}
 		}
 	}
+	for _, offer := range t.in.State.Offers {
+		if t.dev == nil && offer.Ref.Device() == t.address && offer.OfGPUIn(t.in.Inventory.BootID) {
+			return []device.Fault{{Code: device.FaultOffBus, Since: t.in.Now, Recovery: v1alpha1.RecoveryReboot}}
+		}
+	}
 	return nil
+}
+
+// inFlux reports whether Riser is changing the GPU or its driver. The driver may then take the GPU for lost.
+func (t *tracker) inFlux() bool {
+	return t.dev != nil && (t.driver.State == model.DriverSwitching || slices.ContainsFunc(t.in.Running, func(step device.Step) bool {
+		return !step.ForRepair() && step.Action != device.ActionReboot && step.TouchesDevice(t.address)
+	}))
 }
 
 func (t *tracker) rememberEndedLinkFaults() {
@@ -112,7 +124,8 @@ func (t *tracker) advance() {
 		}
 		return
 	}
-	faults := only(t.observed, device.Fault.NeedsRepair)
+	inFlux := t.inFlux()
+	faults := only(t.observed, func(fault device.Fault) bool { return fault.NeedsRepair() && (fault.Historic() || !inFlux) })
 	// A GPU that has left the bus needs its check even if it is back already.
 	if first := slices.Concat(faults, t.absence()); t.Repair == nil && len(first) > 0 && len(t.Pools) > 0 {
 		t.open("", model.StageRemedy)
@@ -139,7 +152,7 @@ func (t *tracker) readable() bool {
 	if t.dev == nil {
 		return !t.mayHaveMoved
 	}
-	return t.driver.Ready && !t.dev.Stale && t.dev.ReadError == ""
+	return t.driver.Ready && !t.dev.Stale && t.dev.ReadError == "" && !t.inFlux()
 }
 
 // followRestart checks the GPU after a reboot or under another driver, whoever has brought that about.
@@ -202,7 +215,7 @@ func (t *tracker) followRemedy(faults []device.Fault) {
 }
 
 // awaitRemedy adds the faults that come before the remedy, and goes straight to the check if all of them
-// have gone by themselves. An event is never seen to go, and nor is a failed check.
+// have gone by themselves. A failed check is never seen to go.
 func (t *tracker) awaitRemedy(faults []device.Fault) {
 	r, remedy := t.Repair, t.Repair.Remedy
 	if len(r.Faults) == 0 && len(faults) > 0 {
@@ -213,9 +226,9 @@ func (t *tracker) awaitRemedy(faults []device.Fault) {
 	if r.Remedy != remedy {
 		t.begin(model.StageRemedy)
 	}
-	lasting := func(fault device.Fault) bool { return isEvent(fault) || fault.Code == device.FaultCheckFailed }
+	failedCheck := slices.ContainsFunc(r.Faults, func(fault device.Fault) bool { return fault.Code == device.FaultCheckFailed })
 	visible := t.dev != nil && t.dev.GPU != nil && t.readable()
-	gone := visible && len(faults) == 0 && len(r.Faults) > 0 && !slices.ContainsFunc(r.Faults, lasting)
+	gone := visible && len(faults) == 0 && len(r.Faults) > 0 && !failedCheck
 	if gone && r.Remedy != v1alpha1.RecoveryReplace && !r.Attempt.Allowed {
 		t.beginCheck(isEvent)
 	}

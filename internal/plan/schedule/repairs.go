@@ -51,7 +51,7 @@ func (s *scheduler) startChecks() {
 		changesGPU := func(step device.Step) bool {
 			result := s.node.Attempts[step.Key()]
 			gaveUp := result.Failure != "" && result.BackingOff
-			return slices.Contains(step.Touches(), job.Step.Function) && !gaveUp
+			return step.TouchesDevice(job.Address) && !gaveUp
 		}
 		if !slices.ContainsFunc(s.out.Cards, func(c *model.CardSchedule) bool {
 			return slices.ContainsFunc(slices.Concat(c.Running, c.Batch, c.Active), changesGPU)
