@@ -71,7 +71,7 @@ const hardware = `
 	-device pcie-root-port,id=nic,chassis=1,addr=5
 	-netdev user,id=second,restrict=on,ipv6=off,net=` + Subnet + `,guestfwd=tcp:` + EchoHost + `:` + EchoPort + `-cmd:./cat
 	-object filter-dump,id=capture,netdev=second,file=logs/` + capture + `
-	-device igb,id=igb,bus=nic,netdev=second
+	-device igb,bus=nic,netdev=second
 
 	-device pcie-root-port,id=storage,chassis=2,addr=6
 	-device nvme-subsys,id=subsystem
