@@ -27,7 +27,7 @@ type guard struct {
 // edit replaces the only occurrence of a text in a file under internal/.
 type edit struct{ file, from, to string }
 
-func guards() []guard { return append(changeGuards(), slipGuards()...) }
+func guards() []guard { return slices.Concat(changeGuards(), slipGuards(), repairGuards()) }
 
 // changeGuards are those that keep any change from harming a pod or a host.
 func changeGuards() []guard {
