@@ -27,6 +27,9 @@ const (
 	// that are to count as unhealthy. Overwriting it adds to the list, and removing it releases them all.
 	AnnotationQuarantine = "riser.io/quarantine"
 
+	// AnnotationPrefixQuarantine starts the annotation of a DeviceNode that has the reason for one quarantine.
+	AnnotationPrefixQuarantine = "quarantine.riser.io/"
+
 	// AnnotationRelease on a DeviceNode lists devices whose quarantine is to end. The operator
 	// removes it once it has taken them off that list.
 	AnnotationRelease = "riser.io/release"
@@ -44,11 +47,18 @@ const (
 	// faults. Those faults no longer count towards repair.maxFaulty.
 	AnnotationApproveRepairs = "riser.io/approve-repairs"
 
+	// AnnotationRepairsSeen on a DeviceNode holds, as JSON, when the operator saw each device's latest fault, and which
+	// Events it has recorded. A new leader therefore counts the same faults, and repeats no Event.
+	AnnotationRepairsSeen = "riser.io/repairs-seen"
+
 	// AnnotationLabels on a Node records, as a JSON object, the vendors' labels that Riser wrote there.
 	AnnotationLabels = "riser.io/labels"
 
 	// AnnotationUnhealthy on a Node lists, with commas, the devices that its condition DevicesUnhealthy is about.
 	AnnotationUnhealthy = "riser.io/unhealthy-devices"
+
+	// AnnotationDegraded on a Node lists, with commas, the devices whose faults cost no units, once an Event has told of them.
+	AnnotationDegraded = "riser.io/degraded-devices"
 
 	// LabelPrefix starts the Node labels with which Riser describes devices.
 	LabelPrefix = "devices.riser.io/"

@@ -83,6 +83,9 @@ const (
 // TestResourcePrefix starts the resource name under which one GPU, or all of its slices, is offered to its test.
 const TestResourcePrefix = "test.riser.io/"
 
+// TestQuote precedes, in any message, what the test's pod has printed or the kubelet has said of it. That text is not Riser's own.
+const TestQuote = "health.test: "
+
 // TestResource returns that name for the GPU at an address.
 func TestResource(address string) string {
 	return TestResourcePrefix + strings.ReplaceAll(address, ":", "-")

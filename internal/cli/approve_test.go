@@ -16,7 +16,6 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
-	"riser.io/riser/internal/operator/repair"
 )
 
 func manualChange(hash, policy string) v1alpha1.Change {
@@ -114,7 +113,7 @@ func TestApproveLetsHaltedRepairsAndAStoppedSoakGoOn(t *testing.T) {
 	c.updateStatus(p)
 	node := &v1alpha1.DeviceNode{
 		ObjectMeta: metav1.ObjectMeta{Name: "a", Annotations: map[string]string{
-			repair.AnnotationRecord: `{"new": {"seen": "2030-01-01T12:00:07.5Z"}, "old": {"seen": "2030-01-01T11:00:00Z"}}`,
+			v1alpha1.AnnotationRepairsSeen: `{"new": {"seen": "2030-01-01T12:00:07.5Z"}, "old": {"seen": "2030-01-01T11:00:00Z"}}`,
 		}},
 		Spec: &v1alpha1.DeviceNodeSpec{Slot: &v1alpha1.Slot{Change: "abc", Policies: []string{"p"}, Soak: &v1alpha1.Soak{Since: noon, Until: noon}}},
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -36,9 +35,6 @@ var safeAnnotations = sets.New(
 	v1alpha1.AnnotationApprove, v1alpha1.AnnotationWithdrawn, v1alpha1.AnnotationQuarantine, v1alpha1.AnnotationClearFault,
 	v1alpha1.AnnotationRelease, v1alpha1.AnnotationRepair, v1alpha1.AnnotationCheck, v1alpha1.AnnotationApproveRepairs,
 )
-
-// checkFailure matches the end of a fault's message or a warning that can quote the command or the output of health.test.
-var checkFailure = regexp.MustCompile(`(?s)(failed its check|could not be checked|health\.test:).*`)
 
 // redact returns an object's fields without their free-form values.
 func redact(object client.Object) (map[string]any, error) {
@@ -77,7 +73,7 @@ func redactField(name string, value any) {
 	switch value := value.(type) {
 	case []any:
 		for i, entry := range value {
-			value[i] = withoutCheckFailure(entry)
+			value[i] = withoutTestQuote(entry)
 			redactField(name, entry)
 		}
 	case map[string]any:
@@ -88,17 +84,18 @@ func redactField(name string, value any) {
 			case key == "moduleParameters":
 				redactParameters(inner)
 			default:
-				value[key] = withoutCheckFailure(inner)
+				value[key] = withoutTestQuote(inner)
 				redactField(key, inner)
 			}
 		}
 	}
 }
 
-// withoutCheckFailure cuts a text short where it starts to say why a check failed. Pools and conditions repeat a fault's message.
-func withoutCheckFailure(value any) any {
-	if text, isText := value.(string); isText {
-		return checkFailure.ReplaceAllString(text, "$1 "+redacted)
+// withoutTestQuote cuts a text short where it starts to quote health.test. Pools and conditions repeat a fault's message.
+func withoutTestQuote(value any) any {
+	text, _ := value.(string)
+	if own, _, quotes := strings.Cut(text, v1alpha1.TestQuote); quotes {
+		return own + v1alpha1.TestQuote + redacted
 	}
 	return value
 }

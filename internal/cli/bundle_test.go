@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/lab/controlplane"
 	"riser.io/riser/internal/lab/process"
@@ -67,7 +68,7 @@ func TestABundleHoldsNoPasswordWhereverItWasTyped(t *testing.T) {
 			amd: {source: KMM, version: "7.0", image: registry.example/amdgpu, moduleParameters: [key=hunter-amd], build: {mirror: "https://mirror.example/hunter-mirror"}}},
 			health: {test: {image: registry.example/diag, command: [diag, --token=hunter-test]}}`
 	)
-	checkFailed := strconv.Quote(device.Fault{Code: device.FaultCheckFailed, Detail: "exec: diag\n--token=hunter-check"}.String())
+	checkFailed := strconv.Quote(device.Fault{Code: device.FaultCheckFailed, Detail: v1alpha1.TestQuote + "exec: diag\n--token=hunter-check"}.String())
 	failed := func(reason string) string {
 		return `conditions: [{type: Ready, status: "False", lastTransitionTime: "2026-01-01T00:00:00Z", reason: ` + reason + `, message: hunter-` + reason + `}]`
 	}
@@ -119,7 +120,7 @@ func TestABundleHoldsNoPasswordWhereverItWasTyped(t *testing.T) {
 		"version: 580.65.06", "key=", "riser.io/approve: f2529d131ecd", "reason: DriverFailed", "it allows 8", "vlan: 100", "type: whereabouts", "type: tuning",
 		"reason: SecretInvalid", "image: registry.example/image", "name: HTTPS_PROXY", "exitCode: 7",
 		`msg="Step not taken" step="set the MTU"`, "agent/pass.go:12", "log of pod operator",
-		"image: registry.example/diag", "riser.io/repair: GPU-asked", "it failed its check REDACTED", "phase: Stopped", "it checks 8",
+		"image: registry.example/diag", "riser.io/repair: GPU-asked", "it failed its check (health.test: REDACTED", "phase: Stopped", "it checks 8",
 	} {
 		assert.True(t, strings.Contains(all, kept), "the bundle lacks %q", kept)
 	}

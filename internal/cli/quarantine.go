@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// reasonPrefix starts the annotation of a DeviceNode that has the reason for one quarantine.
-	reasonPrefix = "quarantine.riser.io/"
 	// maxReasonBytes keeps the reasons of a whole node within the API server's limit on annotations.
 	maxReasonBytes = 512
 	// agentTimeout is the default wait for what an agent does at once.
@@ -31,7 +29,7 @@ var notInKeys = regexp.MustCompile(`[^A-Za-z0-9._-]`)
 
 // reasonAnnotation returns the key for the quarantine of a device, such as quarantine.riser.io/0000-18-00.0.
 func reasonAnnotation(name string) string {
-	return reasonPrefix + notInKeys.ReplaceAllString(name, "-")
+	return v1alpha1.AnnotationPrefixQuarantine + notInKeys.ReplaceAllString(name, "-")
 }
 
 // quarantine is one that a node's agent obeys.
@@ -75,7 +73,9 @@ func keepReasons(node *v1alpha1.DeviceNode, names sets.Set[string]) {
 	for name := range names {
 		kept.Insert(reasonAnnotation(name))
 	}
-	maps.DeleteFunc(node.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, reasonPrefix) && !kept.Has(key) })
+	maps.DeleteFunc(node.Annotations, func(key, _ string) bool {
+		return strings.HasPrefix(key, v1alpha1.AnnotationPrefixQuarantine) && !kept.Has(key)
+	})
 }
 
 func quarantineCommand() *cobra.Command {

@@ -101,7 +101,7 @@ func trimNode(node *corev1.Node) *corev1.Node {
 			NodeInfo:    corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, ContainerRuntimeVersion: node.Status.NodeInfo.ContainerRuntimeVersion},
 		},
 	}
-	for _, key := range []string{v1alpha1.AnnotationLabels, v1alpha1.AnnotationUnhealthy, checks.AnnotationDegraded, checks.AnnotationCurrentConfig, checks.AnnotationDesiredConfig} {
+	for _, key := range []string{v1alpha1.AnnotationLabels, v1alpha1.AnnotationUnhealthy, v1alpha1.AnnotationDegraded, checks.AnnotationCurrentConfig, checks.AnnotationDesiredConfig} {
 		if value, ok := node.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
 		}

@@ -8,9 +8,6 @@ import (
 	"riser.io/riser/api/v1alpha1"
 )
 
-// AnnotationDegraded on a Node lists, with commas, the devices whose faults cost no units, once an Event has told of them.
-const AnnotationDegraded = "riser.io/degraded-devices"
-
 // IsTestResource reports whether a resource name is one under which a GPU is offered to its test.
 func IsTestResource(name string) bool { return strings.HasPrefix(name, v1alpha1.TestResourcePrefix) }
 

@@ -21,7 +21,7 @@ const (
 
 // Leftover reports whether the Node has a condition or an annotation that is due to be removed.
 func Leftover(s checks.State) bool {
-	marked := condition(s.Node).Message != "" || s.Node.Annotations[checks.AnnotationDegraded] != ""
+	marked := condition(s.Node).Message != "" || s.Node.Annotations[v1alpha1.AnnotationDegraded] != ""
 	return marked && s.StatusTrusted() && len(Faults(s.DeviceNode)) == 0
 }
 

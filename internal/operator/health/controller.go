@@ -34,7 +34,7 @@ func (c controller) reconcile(ctx context.Context, s checks.State) (time.Duratio
 	faults, others := byCost(Faults(s.DeviceNode))
 	old, message, devices, degraded := condition(s.Node), describe("Unhealthy", faults), devicesOf(faults), devicesOf(others)
 	// The annotations are the controller's only memory, so a new leader neither repeats an Event nor misses one.
-	announced, announcedDegraded := checks.Listed(s.Node, v1alpha1.AnnotationUnhealthy), checks.Listed(s.Node, checks.AnnotationDegraded)
+	announced, announcedDegraded := checks.Listed(s.Node, v1alpha1.AnnotationUnhealthy), checks.Listed(s.Node, v1alpha1.AnnotationDegraded)
 	if old.Message == message && slices.Equal(announced, devices) && slices.Equal(announcedDegraded, degraded) {
 		return 0, nil
 	}
@@ -68,7 +68,7 @@ type conditionPatch struct {
 func (c controller) write(ctx context.Context, node *corev1.Node, old corev1.NodeCondition, message string, devices, degraded []string) error {
 	var patch conditionPatch
 	patch.Metadata.ResourceVersion = node.ResourceVersion
-	patch.Metadata.Annotations = map[string]*string{v1alpha1.AnnotationUnhealthy: listOrNull(devices), checks.AnnotationDegraded: listOrNull(degraded)}
+	patch.Metadata.Annotations = map[string]*string{v1alpha1.AnnotationUnhealthy: listOrNull(devices), v1alpha1.AnnotationDegraded: listOrNull(degraded)}
 	entry, now := &patch.Status.Conditions[0], metav1.NewTime(c.Clock.Now())
 	entry.NodeCondition = corev1.NodeCondition{
 		Type: v1alpha1.NodeConditionUnhealthy, Status: corev1.ConditionTrue, Reason: reasonFault, Message: message,

@@ -23,7 +23,7 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// controller writes spec.allowedRepairs, the annotation AnnotationRecord, and the policies' condition RepairsHalted.
+// controller writes spec.allowedRepairs, the annotation AnnotationRepairsSeen, and the policies' condition RepairsHalted.
 type controller struct {
 	fleet.Env
 	// nodes and policies wake the two controllers.
@@ -65,12 +65,12 @@ func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	}
 
 	allowed, had, annotation := allowedAttempts(s, blocked), s.Spec().AllowedRepairs, seen.encode()
-	if slices.Equal(allowed, had) && annotation == s.DeviceNode.Annotations[AnnotationRecord] {
+	if slices.Equal(allowed, had) && annotation == s.DeviceNode.Annotations[v1alpha1.AnnotationRepairsSeen] {
 		return 0, nil
 	}
 	if _, err := fleet.Patch(ctx, c.Client, s.DeviceNode, "allowing the repairs", func(node *v1alpha1.DeviceNode) {
 		node.Spec.AllowedRepairs = allowed
-		fleet.SetOrDelete(node.Annotations, AnnotationRecord, annotation)
+		fleet.SetOrDelete(node.Annotations, v1alpha1.AnnotationRepairsSeen, annotation)
 	}); err != nil {
 		return 0, err
 	}

@@ -9,11 +9,7 @@ import (
 	"riser.io/riser/internal/operator/fleet"
 )
 
-// AnnotationRecord on a DeviceNode holds, as JSON, when the operator saw each device's latest fault, and which
-// Events it has recorded. A new leader therefore counts the same faults, and repeats no Event.
-const AnnotationRecord = "riser.io/repairs-seen"
-
-// record is that annotation, by device.
+// record is the annotation AnnotationRepairsSeen, by device.
 type record map[string]deviceRecord
 
 type deviceRecord struct {
@@ -31,7 +27,7 @@ type deviceRecord struct {
 // recordOf returns an empty record if the annotation is missing or damaged.
 func recordOf(node *v1alpha1.DeviceNode) record {
 	var stored record
-	if json.Unmarshal([]byte(node.Annotations[AnnotationRecord]), &stored) != nil {
+	if json.Unmarshal([]byte(node.Annotations[v1alpha1.AnnotationRepairsSeen]), &stored) != nil {
 		return nil
 	}
 	return stored

@@ -274,7 +274,8 @@ func (t *tracker) testOutcome() (result model.Attempt, ended bool) {
 			continue
 		}
 		if test.Outcome != v1alpha1.TestPassed {
-			result.Failure, result.CannotStart = "health.test: "+cmp.Or(test.Message, string(test.Outcome)), test.Outcome == v1alpha1.TestNotStarted
+			result.Failure = v1alpha1.TestQuote + cmp.Or(test.Message, string(test.Outcome))
+			result.CannotStart = test.Outcome == v1alpha1.TestNotStarted
 		}
 		return result, true
 	}
