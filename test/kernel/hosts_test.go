@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/lab/guest"
 )
 
@@ -22,6 +23,9 @@ func TestHosts(t *testing.T) {
 	l.step("a bonded port", servesABondedPort)
 	l.step("autoprobe is off", servesWithoutAutoprobe)
 	l.step("CDI is off", reportsThatCDIIsOff)
+	l.step("a link that flaps", withdrawsWhile(device.FaultLinkFlap, flap))
+	l.step("a link with PCIe errors", withdrawsWhile(device.FaultPCIeErrors, poison))
+	l.step("pools over a reboot", keepsPools)
 	l.step("holders over a reload and a reboot", keepsHolders)
 	l.step("no IOMMU", rebootsForTheIOMMU)
 }
@@ -77,6 +81,18 @@ func servesWithoutAutoprobe(l lab) {
 	l.remove(l.policy(mainPolicy))
 	l.equal("the hardware", l.hardware(), before)
 	l.sh(set, guest.IGB, "1")
+}
+
+// keepsPools reboots the guest, whose pools must come back with the same addresses and still be undone.
+func keepsPools(l lab) {
+	found := l.hardware()
+	l.apply(mainPolicy, pools(6))
+	hasPools(l, 6)
+	before := l.addresses()
+	survivesReboot(l)
+	l.equal("the VFs' MAC addresses", l.addresses(), before)
+	l.remove(l.policy(mainPolicy))
+	l.equal("the hardware", l.hardware(), found)
 }
 
 // keepsHolders has one pod with a claim, and one with a device plugin's unit. It ends with the control for reloadSystemd.

@@ -39,14 +39,12 @@ func TestKernel(t *testing.T) {
 
 	var holder, neighbour report
 	l.step("a pod reads its VF and sees no other group", func(l lab) { holder = runsWithVF(l, "holder", "linger") })
-	l.step("an uncorrectable PCIe error withdraws the card's VFs", withdrawsOnPCIeErrors)
 	l.step("a pod gets the display with its audio function", func(l lab) { neighbour = runsWithDisplay(l, "neighbour") })
 	l.step("reloading systemd takes no device from a pod", func(l lab) {
 		l.reloadSystemd("holder", "neighbour")
 		l.undisturbed("holder", holder)
 		l.undisturbed("neighbour", neighbour)
 	})
-	l.step("the VFs return once the errors have stopped", func(l lab) { l.awaitSteadyLink(4) })
 	l.step("killing the agent disturbs no pod", func(l lab) {
 		killAgent(l)
 		l.undisturbed("holder", holder)
@@ -57,17 +55,10 @@ func TestKernel(t *testing.T) {
 		l.undisturbed("neighbour", neighbour)
 		l.remove(l.pod("neighbour"))
 	})
-	l.step("a flapping link withdraws the card's VFs", withdrawsOnFlaps)
 	l.step("a launcher opens its device as user 107", runsAsLauncher)
-	l.step("the VFs return once the link is steady", func(l lab) { l.awaitSteadyLink(6) })
 	l.step("a pod gets a VFIO device through a claim", runsWithClaim)
 	l.step("a VF that was rebound by hand is repaired", repairsBinding)
 	l.step("a hot-plugged card joins its pool and leaves it", followsHotPlug)
-	l.step("the pools come back after a reboot, with the same addresses", func(l lab) {
-		before := l.addresses()
-		survivesReboot(l)
-		l.equal("the VFs' MAC addresses", l.addresses(), before)
-	})
 	l.step("deleting the policy leaves the guest as it was found", func(l lab) {
 		l.remove(l.policy(mainPolicy))
 		l.equal("the hardware", l.hardware(), found.Hardware)

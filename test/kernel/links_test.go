@@ -11,7 +11,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/lab/guest"
 )
 
@@ -25,40 +24,35 @@ func (l lab) faultCodes() (codes []v1alpha1.FaultCode) {
 	return slices.Compact(codes)
 }
 
-// awaitLinkFault waits until a fault, and no other, keeps every VF of the igb card off offer.
-func (l lab) awaitLinkFault(code v1alpha1.FaultCode) {
-	l.Helper()
-	l.eventually(func() error {
-		if err := differ("the node's faults", l.faultCodes(), []v1alpha1.FaultCode{code}); err != nil {
-			return err
+// withdrawsWhile returns a step in which one fault, and no other, keeps every VF of the igb card off offer until the link is steady.
+func withdrawsWhile(code v1alpha1.FaultCode, cause func(lab)) func(lab) {
+	return func(l lab) {
+		await := func(allocatable counts, codes ...v1alpha1.FaultCode) {
+			l.eventually(func() error { return differ("the node's faults", l.faultCodes(), codes) })
+			l.eventually(func() error { return differ("allocatable", l.allocatable(), allocatable) })
 		}
-		return differ("allocatable", l.allocatable(), counts{"example.com/display": 1})
-	})
-}
-
-// awaitSteadyLink waits for the VFs' return. That takes half a minute, which other steps can use.
-func (l lab) awaitSteadyLink(numVFs int) {
-	l.Helper()
-	l.eventually(func() error { return differ("allocatable", l.allocatable(), units(numVFs)) })
-	l.eventually(func() error { return differ("the node's faults", l.faultCodes(), []v1alpha1.FaultCode{}) })
-}
-
-func withdrawsOnPCIeErrors(l lab) {
-	l.equal("the faults after the card was set up", l.faultCodes(), []v1alpha1.FaultCode{})
-	l.ok(l.guest.InjectAER(l.Context(), "POISON_TLP"))
-	l.awaitLinkFault(device.FaultPCIeErrors)
-}
-
-func withdrawsOnFlaps(l lab) {
-	l.equal("the faults after the number of VFs has changed", l.faultCodes(), []v1alpha1.FaultCode{})
-	for range 3 {
-		for _, carrier := range []string{"1", "0"} {
-			l.ok(l.guest.SetCable(l.Context(), carrier == "1"))
-			l.eventually(func() error { return differ("the carrier", l.attribute(guest.IGB, "net/*/carrier"), carrier) })
-		}
+		makesPools(l)
+		l.equal("the number of faults after the card was set up", len(l.faultCodes()), 0)
+		cause(l)
+		await(counts{"example.com/display": 1}, code)
+		await(units(4))
+		l.remove(l.policy(mainPolicy))
 	}
-	l.ok(l.guest.SetCable(l.Context(), true))
-	l.awaitLinkFault(device.FaultLinkFlap)
+}
+
+func poison(l lab) { l.ok(l.guest.InjectAER(l.Context(), "POISON_TLP")) }
+
+func flap(l lab) {
+	await := func(carrier string) {
+		l.eventually(func() error { return differ("the carrier", l.attribute(guest.IGB, "net/*/carrier"), carrier) })
+	}
+	await("1")
+	for range 3 {
+		l.ok(l.guest.SetCable(l.Context(), false))
+		await("0")
+		l.ok(l.guest.SetCable(l.Context(), true))
+		await("1")
+	}
 }
 
 // followsHealth has the kubelet show, in a pod's status, that the display which the pod has claimed is quarantined and then released.
