@@ -120,6 +120,8 @@ func breakGPU(index int, address string, fault simhost.Fault, traps ...trap) eve
 // nurse does what a node's repairs wait for: it lets their holders finish, and does as the status says where one has stopped.
 func (r *run) nurse(ctx context.Context, n *node, devices *v1alpha1.DeviceNode) error {
 	var errs []error
+	// A second request would overwrite one that the operator has yet to see.
+	asking := len(devices.Spec.Requests) > 0 || devices.Annotations[v1alpha1.AnnotationRepair] != ""
 	for _, repairs := range devices.Status.Repairs {
 		switch current := repairs.Current; {
 		case current == nil:
@@ -128,7 +130,7 @@ func (r *run) nurse(ctx context.Context, n *node, devices *v1alpha1.DeviceNode) 
 		case r.observer.needsReboot(n.Name, repairs.Device):
 			r.trace.note("%s: the admin reboots it for %s", n.Name, repairs.Device)
 			errs = append(errs, n.Reboot())
-		case len(devices.Spec.Requests) == 0 && n.nursed[repairs.Device] != current.Attempt:
+		case !asking && n.nursed[repairs.Device] != current.Attempt:
 			r.trace.note("%s: the admin asks for the repair of %s: %s", n.Name, repairs.Device, current.Message)
 			patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, v1alpha1.AnnotationRepair, repairs.Device)
 			err := lab.Client.Patch(ctx, &v1alpha1.DeviceNode{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}, client.RawPatch(types.MergePatchType, patch))
