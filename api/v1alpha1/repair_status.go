@@ -6,8 +6,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// MaxHistory is how many past entries a device keeps, and MaxRepairs how many devices a status lists.
-const MaxHistory, MaxRepairs = 8, 64
+const (
+	// MaxHistory is how many past repairs of one device a status keeps.
+	MaxHistory = 8
+	// MaxRepairs is how many devices a status lists the repairs of.
+	MaxRepairs = 64
+)
 
 // DeviceRepairs is one device's repair under way, and its past faults and repairs.
 type DeviceRepairs struct {

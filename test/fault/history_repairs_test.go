@@ -88,8 +88,10 @@ func (a *author) editRepaired() event {
 // injure breaks a GPU, and most often sets a trap for one of the writes that its repair begins with.
 func (a *author) injure(index int) event {
 	faults := []simhost.Fault{
-		{Kind: simhost.FaultECC, Until: simhost.UntilReset}, {Kind: simhost.FaultRemapPending, Until: simhost.UntilReset},
-		{Kind: simhost.FaultECC, Until: simhost.UntilReset}, {Kind: simhost.FaultECC, Until: simhost.UntilReboot},
+		{Kind: simhost.FaultECC, Until: simhost.UntilReset},
+		{Kind: simhost.FaultRemapPending, Until: simhost.UntilReset},
+		{Kind: simhost.FaultECC, Until: simhost.UntilReset},
+		{Kind: simhost.FaultECC, Until: simhost.UntilReboot},
 	}
 	if a.machine != instincts {
 		faults = append(faults, simhost.Fault{Kind: simhost.FaultXID, XID: 119, Until: simhost.UntilReset},

@@ -147,8 +147,10 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 	defer o.mu.Unlock()
 	o.trace.note("%s: %s", n.Name, w)
 	o.activity.add("writes to hosts")
-	if slices.Contains([]simhost.Op{simhost.OpMIG, simhost.OpComputePartition, simhost.OpMemoryPartition, simhost.OpRemoveDriver,
-		simhost.OpNVIDIAReset, simhost.OpNVIDIACheck, simhost.OpRecoverGPU}, w.Op) {
+	if slices.Contains([]simhost.Op{
+		simhost.OpMIG, simhost.OpComputePartition, simhost.OpMemoryPartition, simhost.OpRemoveDriver,
+		simhost.OpNVIDIAReset, simhost.OpNVIDIACheck, simhost.OpRecoverGPU,
+	}, w.Op) {
 		o.activity.add(strings.TrimSpace(fmt.Sprintf("writes to hosts: %s %s", w.Op, w.Target)))
 	}
 	holdings := n.Kubelet.Holdings()

@@ -95,7 +95,7 @@ func (s *session) endAllPersistence(ctx context.Context, addresses []string) err
 	defer cancel()
 	client, giveBack, err := s.borrow(ctx)
 	if err != nil {
-		return nil //nolint:nilerr // The library may fail over the very GPU that needs the reset. nvidia-smi says if the mode is in the way.
+		return nil // The library may fail over the very GPU that needs the reset. nvidia-smi says if the mode is in the way.
 	}
 	var errs []error
 	for _, address := range addresses {
