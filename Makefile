@@ -26,7 +26,7 @@ keep-nulls = crd=$(1)/riser.io_devicepolicies.yaml && sed \
 	-e '/^ *matchLabels:$$/{p;s/matchLabels:/  nullable: true/;n;p;s/additionalProperties:/  nullable: true/;}' \
 	"$$crd" >"$$crd.new" && mv "$$crd.new" "$$crd"
 
-.PHONY: help build image dist demo test test-unit test-cluster test-kernel test-kernel-hosts test-nvidia soak test-guards bench bench-node programs lint vulncheck generate check-generated
+.PHONY: help build image dist demo test test-unit build-race test-cluster test-kernel test-kernel-hosts test-nvidia soak test-guards bench bench-node programs lint vulncheck generate check-generated
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,8 +47,14 @@ demo: ## Show a policy taking a simulated node from bare to a running pod, and a
 test: test-unit test-cluster ## Run the unit and cluster tiers
 
 # The race detector needs cgo. The packages are listed without cgo, which leaves out riser-nvml: the tests build their own.
+UNIT_TIER = $$(go list ./... | grep -vxF "$$(go list $(CLUSTER_TIER))")
+
 test-unit: programs ## Run the unit tier, under the race detector
-	packages=$$(go list ./... | grep -vxF "$$(go list $(CLUSTER_TIER))") && $(CGO) $(TEST) -race $$packages
+	packages=$(UNIT_TIER) && $(CGO) $(TEST) -race $$packages
+
+# Compiles what test-unit needs, and links and runs nothing.
+build-race:
+	packages=$(UNIT_TIER) && $(CGO) go list -race -test -export $$packages >/dev/null
 
 test-cluster: programs ## Run the cluster tier
 	$(TEST) $(CLUSTER_TIER)
@@ -56,7 +62,7 @@ test-cluster: programs ## Run the cluster tier
 test-kernel: ## Run the kernel tier in QEMU (Debian 12 on amd64)
 	go test -vet=off -tags kernel -count 1 -timeout 60m -v ./test/kernel -run '^TestKernel$$'
 
-test-kernel-hosts: ## Run the kernel tier's other hosts: a bond, no IOMMU, CDI off, containerd 2
+test-kernel-hosts: ## Run the kernel tier's other hosts: a bond, failing links, reboots, no IOMMU, CDI off, containerd 2
 	go test -vet=off -tags kernel -count 1 -timeout 90m -v ./test/kernel -skip '^TestKernel$$'
 
 test-nvidia: ## Test with NVIDIA's own files, from Debian's non-free archive (Debian on amd64)
