@@ -61,6 +61,8 @@ func TestAnAdminSeesWhoHoldsEachDeviceAndActsOnOne(t *testing.T) {
 	require.Contains(t, riser(t, 0, "", "check", n.Name, gpu(1)), "passed its check")
 	require.Contains(t, riser(t, 0, "", "repair", n.Name, gpu(0)), "is repaired")
 	n.AwaitAllocatable(sliced, 2)
+	policy := "{apiVersion: riser.io/v1alpha1, kind: DevicePolicy, metadata: {name: p}, spec: {pools: [{resourceName: example.com/all, match: {kind: GPU}}]}}"
+	require.Contains(t, riser(t, 0, policy, "plan", "-f", "-", "--root", n.Host.Dir()), "example.com/all", "the journal has GPUs whose repairs have ended")
 	s.Check(n.Host.Break(gpu(1), simhost.Fault{Kind: simhost.FaultXID, XID: 119, Until: simhost.UntilNever}))
 	awaitBusy(t, s, n, []string{shared, "Faulty"}, claim)
 	require.Contains(t, riser(t, 2, "", "repair", n.Name, gpu(1)), "serial number")

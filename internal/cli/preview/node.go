@@ -127,7 +127,9 @@ func prepared(in plan.Input) []v1alpha1.DriverInstallation {
 // attempts returns the repairs that are ahead of a node. A preview takes them to be allowed, and so names the pods that they could evict.
 func attempts(state plan.State) (names []string) {
 	for _, record := range state.Devices {
-		names = append(names, record.Repair.Attempt.Name)
+		if record.Repair != nil {
+			names = append(names, record.Repair.Attempt.Name)
+		}
 	}
 	return names
 }
