@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -122,8 +121,6 @@ func breakGPU(index int, address string, fault simhost.Fault, traps ...trap) eve
 // nurse does what a node's repairs wait for: it lets their holders finish, and does as the status says where one has stopped.
 func (r *run) nurse(ctx context.Context, n *node, devices *v1alpha1.DeviceNode) error {
 	var errs []error
-	// A second request would overwrite one that the operator has yet to see.
-	asking := len(devices.Spec.Requests) > 0 || devices.Annotations[v1alpha1.AnnotationRepair] != ""
 	for _, repairs := range devices.Status.Repairs {
 		switch current := repairs.Current; {
 		case current == nil:
@@ -132,18 +129,27 @@ func (r *run) nurse(ctx context.Context, n *node, devices *v1alpha1.DeviceNode) 
 		case r.observer.needsReboot(n.Name, repairs.Device):
 			r.trace.note("%s: the admin reboots it for %s", n.Name, repairs.Device)
 			errs = append(errs, n.Reboot())
-		case !asking && n.nursed[repairs.Device] != current.Attempt:
-			r.trace.note("%s: the admin asks for the repair of %s: %s", n.Name, repairs.Device, current.Message)
-			patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, v1alpha1.AnnotationRepair, repairs.Device)
-			err := lab.Client.Patch(ctx, &v1alpha1.DeviceNode{ObjectMeta: metav1.ObjectMeta{Name: n.Name}}, client.RawPatch(types.MergePatchType, patch))
-			if err == nil {
-				n.nursed[repairs.Device] = current.Attempt
-				r.activity.add("repairs that an admin asked for")
-			}
-			return errors.Join(append(errs, err)...)
+		case n.nursed[repairs.Device] != current.Attempt:
+			errs = append(errs, r.askForRepair(ctx, n, repairs))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// askForRepair does nothing while another request is open, which it might overwrite before the operator has seen it.
+func (r *run) askForRepair(ctx context.Context, n *node, repairs v1alpha1.DeviceRepairs) error {
+	var devices v1alpha1.DeviceNode
+	if err := lab.Client.Get(ctx, client.ObjectKey{Name: n.Name}, &devices); err != nil || devices.Annotations[v1alpha1.AnnotationRepair] != "" {
+		return err
+	}
+	r.trace.note("%s: the admin asks for the repair of %s: %s", n.Name, repairs.Device, repairs.Current.Message)
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, v1alpha1.AnnotationRepair, repairs.Device)
+	if err := lab.Client.Patch(ctx, &devices, client.RawPatch(types.MergePatchType, patch)); err != nil {
+		return err
+	}
+	n.nursed[repairs.Device] = repairs.Current.Attempt
+	r.activity.add("repairs that an admin asked for")
+	return nil
 }
 
 // letRepairStart lets those finish whom a repair waits for, unless Riser means to evict them. Jobs on
