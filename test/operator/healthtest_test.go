@@ -97,7 +97,7 @@ func TestAHealthTestRunsOnceAndLeavesNothing(t *testing.T) {
 	failed := []expectation{n.result("1:Failed", "226. memory: Fail"), testPodsAre(t, "")}
 	eventually(t, failed...)
 	o.stop()
-	startOperator(t)
+	o = startOperator(t)
 	stays(t, failed...)
 
 	n.amend(underTest(gpu, "2"))
@@ -114,7 +114,15 @@ func TestAHealthTestRunsOnceAndLeavesNothing(t *testing.T) {
 	eventually(t, n.result("4:NotStarted", "StartError"))
 
 	n.amend(nil)
-	eventually(t, n.result("", ""), testPodsAre(t, ""), n.offers("example.com/p"))
+	stays(t, n.result("", ""), testPodsAre(t, ""), n.offers("example.com/p"))
+
+	t.Log("the kubelet puts the test's name back, which is removed again only after a pause")
+	o.ahead.Store(int64(-time.Hour))
+	must(t, n.advertise(name, 0))
+	stays(t, n.offers("example.com/p "+name))
+	o.ahead.Store(int64(time.Hour))
+	n.amend(func(s *v1alpha1.DeviceNodeStatus) { s.Summary = "an event" })
+	eventually(t, n.offers("example.com/p"))
 }
 
 func TestAHealthTestThatTakesTooLongOrIsRefusedEnds(t *testing.T) {
@@ -138,6 +146,16 @@ func TestAHealthTestThatTakesTooLongOrIsRefusedEnds(t *testing.T) {
 	eventually(t, n.result("2:NotStarted", "not running after 15m"), testPodsAre(t, "deleted"))
 	must(t, admin.Delete(t.Context(), pod, client.GracePeriodSeconds(0)))
 
-	n.amend(underTest("no address", "3"))
-	eventually(t, n.result("3:NotStarted", "refused"))
+	t.Log("the end of a test cannot be seen on a node that is cut off")
+	o.ahead.Store(0)
+	n.amend(underTest(gpu, "3"))
+	pod = setTestPod(t, corev1.PodRunning, `{"running":{}}`)
+	n.setReady(corev1.ConditionUnknown)
+	skip(30 * time.Minute)
+	eventually(t, n.result("3:NotStarted", "stopped reporting"), testPodsAre(t, "deleted"))
+	must(t, admin.Delete(t.Context(), pod, client.GracePeriodSeconds(0)))
+	n.setReady(corev1.ConditionTrue)
+
+	n.amend(underTest("no address", "4"))
+	eventually(t, n.result("4:NotStarted", "refused"))
 }

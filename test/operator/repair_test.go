@@ -118,6 +118,14 @@ func TestTooManyFaultsHaltRepairsUntilAnAdminApproves(t *testing.T) {
 	c.amend(repairing("c2", v1alpha1.RepairPending, now))
 	stays(t, halted, b.allows(""), c.allows(""), d.allows(""), announcedOnce(t, "p", "TooManyFaults", ""))
 
+	t.Log("another policy's GPU is repaired all the same")
+	newPolicy(t, "other")
+	nodes[4].amend(func(s *v1alpha1.DeviceNodeStatus) {
+		repairing("e1", v1alpha1.RepairPending, now)(s)
+		s.Repairs[0].Policies = []string{"other"}
+	})
+	stays(t, halted, nodes[4].allows("e1"))
+
 	p.approveRepairs(nodes)
 	stays(t, running, b.allows("b1"), c.allows("c2"), d.allows("d1"))
 

@@ -80,6 +80,8 @@ func (c *controller) runAll(ctx context.Context, node string, s checks.State, te
 		switch left := deadline.Sub(now); {
 		case result != nil:
 			results = append(results, *result)
+		case left <= 0 && !s.NodeReady():
+			results = append(results, *t.result(v1alpha1.TestNotStarted, "The node stopped reporting before the test had ended."))
 		case left <= 0:
 			results = append(results, *overdue)
 		default:

@@ -104,7 +104,7 @@ func unstarted(device v1alpha1.DeviceRepairs) bool {
 	return device.Current != nil && (device.Current.Phase == v1alpha1.RepairPending || device.Current.Phase == v1alpha1.RepairWaiting)
 }
 
-// admit counts a node's faults, and reports whether one of its policies lets no repair start.
+// admit counts a node's faults, and reports whether the policy of a GPU that has had one lets no repair start.
 func (c *controller) admit(ctx context.Context, s checks.State, seen record) (blocked bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -122,9 +122,7 @@ func (c *controller) admit(ctx context.Context, s checks.State, seen record) (bl
 		return false, nil
 	}
 	for _, p := range policies {
-		_, assigned := fleet.Assigned(s.Spec(), p.Name)
-		owns := slices.ContainsFunc(s.DeviceNode.Status.Repairs, func(d v1alpha1.DeviceRepairs) bool { return slices.Contains(d.Policies, p.Name) })
-		if assigned || owns {
+		if slices.ContainsFunc(s.DeviceNode.Status.Repairs, func(d v1alpha1.DeviceRepairs) bool { return slices.Contains(d.Policies, p.Name) }) {
 			blocked = c.judge(p).blocks || blocked
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/flowcontrol"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -34,6 +35,14 @@ type progress struct {
 	nextRemoval time.Time
 }
 
+// expected returns the names that the kubelet may still put back.
+func (p progress) expected(now time.Time) []string {
+	if !p.idleSince.IsZero() && now.Sub(p.idleSince) >= forgetAfter {
+		return nil
+	}
+	return p.names
+}
+
 type controller struct {
 	fleet.Env
 	// progress and backoff are by node.
@@ -53,15 +62,14 @@ func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 	if err != nil {
 		return 0, err
 	}
-	names := withdrawn(s)
+	now, p := c.Clock.Now(), c.progress.Get(key.Name)
+	names := withdrawn(s, p.expected(now))
 	if len(names) == 0 {
 		c.backoff.Reset(key.Name)
 		c.progress.Delete(key.Name)
 		return 0, nil
 	}
 
-	now := c.Clock.Now()
-	p := c.progress.Get(key.Name)
 	if !slices.Equal(p.names, names) {
 		c.backoff.Reset(key.Name)
 		p = progress{names: names}
@@ -96,18 +104,21 @@ func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.
 }
 
 // withdrawn returns the names on record, and those of the tests that have ended. A test's name is Riser's own, and needs no record.
-func withdrawn(s checks.State) []string {
+func withdrawn(s checks.State, expected []string) []string {
 	if s.Node == nil || s.DeviceNode == nil {
 		return nil
 	}
-	names := checks.Listed(s.DeviceNode, v1alpha1.AnnotationWithdrawn)
+	seen := sets.New(expected...)
 	for name := range s.Node.Status.Capacity {
-		if checks.IsTestResource(string(name)) && !offersAny(s, []string{string(name)}) {
-			names = append(names, string(name))
+		seen.Insert(string(name))
+	}
+	names := sets.New(checks.Listed(s.DeviceNode, v1alpha1.AnnotationWithdrawn)...)
+	for name := range seen {
+		if checks.IsTestResource(name) && !offersAny(s, []string{name}) {
+			names.Insert(name)
 		}
 	}
-	slices.Sort(names)
-	return names
+	return sets.List(names)
 }
 
 func (c *controller) remove(ctx context.Context, node *corev1.Node, names []string) error {
