@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/nvidia/nvml"
@@ -15,8 +16,20 @@ import (
 
 // fabricManager finds Fabric Manager's process. It is safe for concurrent use.
 type fabricManager struct {
-	// pid is where the process was last seen, which spares a search through all of them.
-	pid atomic.Pointer[string]
+	// last is the process that was last seen, which spares a search through all of them.
+	last atomic.Pointer[managerProcess]
+}
+
+// managerProcess is a process of Fabric Manager, and the time at which it was first seen.
+type managerProcess struct {
+	pid   string
+	since time.Time
+}
+
+// justStarted reports whether Fabric Manager's process is so new that it may still be training the NVLinks.
+func (f *fabricManager) justStarted() bool {
+	last := f.last.Load()
+	return last != nil && time.Since(last.since) < trainingTime
 }
 
 // missing reports whether the machine has an NVSwitch of its own, and nothing that sets it up.
@@ -24,7 +37,7 @@ func (f *fabricManager) missing(r host.Reader) bool {
 	runsAs := func(pid string) bool {
 		return host.Text(r, "/proc/"+pid+"/comm") == "nv-fabricmanage" // The kernel keeps 15 characters.
 	}
-	if pid := f.pid.Load(); pid != nil && runsAs(*pid) {
+	if last := f.last.Load(); last != nil && runsAs(last.pid) {
 		return false
 	}
 	if switches, _ := host.List(r, "/proc/driver/nvidia-nvswitch/devices"); len(switches) == 0 {
@@ -33,7 +46,7 @@ func (f *fabricManager) missing(r host.Reader) bool {
 	processes, _ := host.List(r, "/proc")
 	i := slices.IndexFunc(processes, runsAs)
 	if i >= 0 {
-		f.pid.Store(new(processes[i]))
+		f.last.Store(&managerProcess{pid: processes[i], since: time.Now()})
 	}
 	return i < 0
 }

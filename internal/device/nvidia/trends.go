@@ -84,11 +84,13 @@ func (s *session) followTrends(read healthReading) map[string][]device.Fault {
 	return faults
 }
 
-// linksMayBeTraining reports whether a GPU's NVLinks may still come up by themselves: after a GPU has left MIG, and
-// after the boot or reset that a new child may stand for. A GPU that has registered with Fabric Manager is past the latter.
+// linksMayBeTraining reports whether a GPU's NVLinks may still come up by themselves: after a GPU has left MIG, after
+// the boot or reset that a new child may stand for, and after Fabric Manager has started. A GPU that has registered with
+// Fabric Manager is past the last two.
 func (s *session) linksMayBeTraining(gpu nvml.GPU) bool {
-	justStarted := gpu.Fabric.State != nvml.FabricReady && time.Since(s.conn.started) < trainingTime
-	return justStarted || time.Since(s.lastDivided) < trainingTime
+	justStarted := time.Since(s.conn.started) < trainingTime || s.conn.manager.justStarted()
+	settingUp := justStarted && gpu.Fabric.State != nvml.FabricReady
+	return settingUp || time.Since(s.lastDivided) < trainingTime
 }
 
 func (s *session) noteDividing() {
