@@ -9,7 +9,10 @@ package main
 #include <stdint.h>
 #include <stdlib.h>
 
-enum { NO_FUNCTION = -1 };
+// These results are not CUDA's own.
+enum { NO_FUNCTION = -1, PROHIBITED = -2 };
+
+enum { CU_DEVICE_ATTRIBUTE_COMPUTE_MODE = 20, CU_COMPUTEMODE_PROHIBITED = 2 };
 
 // CALL calls a function of libcuda whose parameters have some types, and returns from its caller unless that succeeds.
 #define CALL(name, types, ...) do { \
@@ -22,12 +25,15 @@ enum { NO_FUNCTION = -1 };
 // to the thread that made it. It frees nothing: the process ends next.
 static int run(const char *ptx, uint32_t *words, unsigned blocks, unsigned threads, const char **step) {
 	size_t size = sizeof *words * blocks * threads;
-	int device;
+	int device, mode;
 	void *context, *module, *kernel;
 	uint64_t memory;
 	void *parameters[] = {&memory};
 	CALL(cuInit, (unsigned), 0);
 	CALL(cuDeviceGet, (int *, int), &device, 0);
+	// The mode is read first, because a prohibited context fails with the same unknown error as a broken GPU.
+	CALL(cuDeviceGetAttribute, (int *, int, int), &mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device);
+	if (mode == CU_COMPUTEMODE_PROHIBITED) return PROHIBITED;
 	CALL(cuCtxCreate_v2, (void **, unsigned, int), &context, 0, device);
 	CALL(cuModuleLoadData, (void **, const void *), &module, ptx);
 	CALL(cuModuleGetFunction, (void **, void *, const char *), &kernel, module, "mix");
@@ -82,6 +88,7 @@ var obstacles = map[C.int]string{
 	222:           "the driver does not take the check's PTX",
 	223:           "the driver's PTX compiler is turned off",
 	800:           "the agent may not use the GPU",
+	801:           "the GPU does not support that, as under some vGPU profiles",
 	802:           "Fabric Manager has not set the GPU up",
 }
 
@@ -101,7 +108,12 @@ func (*Service) Compute(request protocol.ComputeRequest, obstacle *string) error
 	words, ptx := slices.Clone(sent), C.CString(checkPTX)
 	defer C.free(unsafe.Pointer(ptx))
 	var step *C.char
-	if result := C.run(ptx, (*C.uint32_t)(&words[0]), blocks, threads, &step); result != 0 {
+	result := C.run(ptx, (*C.uint32_t)(&words[0]), blocks, threads, &step)
+	if result == C.PROHIBITED {
+		*obstacle = "the GPU's compute mode is Prohibited"
+		return nil
+	}
+	if result != 0 {
 		err := fmt.Errorf("%s returned %s (%d)", C.GoString(step), C.GoString(C.error_name(result)), result)
 		if why, harmless := obstacles[result]; harmless {
 			*obstacle = fmt.Sprintf("%v: %s", err, why)

@@ -55,8 +55,11 @@ func (c *card) notePulse(now pulse) (changed bool) {
 // takePulse leaves out whatever a GPU does not tell, since failing to read a health signal is no fault.
 func (s *Service) takePulse(card *card, handle nvml.Device) (now pulse) {
 	fields := []nvml.FieldValue{
-		{FieldId: nvml.FI_DEV_GET_GPU_RECOVERY_ACTION}, {FieldId: nvml.FI_DEV_ECC_DBE_VOL_TOTAL},
-		{FieldId: nvml.FI_DEV_REMAPPED_PENDING}, {FieldId: nvml.FI_DEV_RETIRED_PENDING}, {FieldId: nvml.FI_DEV_REMAPPED_FAILURE},
+		{FieldId: nvml.FI_DEV_GET_GPU_RECOVERY_ACTION},
+		{FieldId: nvml.FI_DEV_ECC_DBE_VOL_TOTAL},
+		{FieldId: nvml.FI_DEV_REMAPPED_PENDING},
+		{FieldId: nvml.FI_DEV_RETIRED_PENDING},
+		{FieldId: nvml.FI_DEV_REMAPPED_FAILURE},
 	}
 	if now.result = handle.GetFieldValues(fields); now.result == nvml.SUCCESS {
 		now.recovery, now.ecc = recovery(fields[0]), valueOf(fields[1])

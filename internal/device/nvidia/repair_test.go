@@ -363,3 +363,17 @@ func TestACheckThatFailsIsToldFromOneThatCannotStart(t *testing.T) {
 	require.NoError(t, r.Files().Remove(libraries+"libcuda.so."+version))
 	requireCannotStart("has no libcuda")
 }
+
+func TestAGPUThatIsNotMeantToComputeFailsNoCheck(t *testing.T) {
+	for message, computing := range map[string]fakenvml.Computing{
+		"compute mode is Prohibited": fakenvml.ComputingProhibited, "CUDA_ERROR_NOT_SUPPORTED (801)": fakenvml.ComputingUnsupported,
+	} {
+		t.Run(message, func(t *testing.T) {
+			r := newRig(t, 1, simhost.LayoutUbuntu)
+			r.NVIDIA().SetComputing(gpu0, computing)
+			err := r.check(t.Context())
+			require.ErrorIs(t, err, device.ErrCannotStart)
+			require.ErrorContains(t, err, message)
+		})
+	}
+}

@@ -18,6 +18,10 @@ const (
 	ComputingHangs
 	// CUDAFails fails cuInit.
 	CUDAFails
+	// ComputingProhibited is the compute mode PROHIBITED, in which making a context fails with an unknown error.
+	ComputingProhibited
+	// ComputingUnsupported refuses a context, as some vGPU profiles do.
+	ComputingUnsupported
 )
 
 // SetComputing sets how a GPU and its slices compute, whatever resets or reboots it gets.
@@ -47,6 +51,7 @@ const (
 	cudaInvalidPTX     result = 218
 	cudaNotFound       result = 500
 	cudaIllegalAddress result = 700
+	cudaNotSupported   result = 801
 	cudaSystemNotReady result = 802
 	cudaDriverMismatch result = 803
 )
@@ -99,12 +104,32 @@ func (d *Driver) cudaCall(pid uint64, c call) answer {
 		return refuse(cudaNotInitialized)
 	case c.lost(c.session.gpus[0]):
 		return refuse(unknownError)
-	case c.function != "cuDeviceGet" && c.function != "cuCtxCreate":
+	case slices.Contains([]string{"cuDeviceGet", "cuDeviceGetAttribute", "cuCtxCreate"}, c.function):
+		return d.deviceCall(c)
+	default:
 		return d.contextCall(c, c.session.cuda)
+	}
+}
+
+// deviceCall answers the functions whose second argument is a device. The only attribute it knows is the compute mode.
+func (d *Driver) deviceCall(c call) answer {
+	const computeMode = 20
+	const modeDefault, modeProhibited int32 = 0, 2
+	switch computing := d.computingOf(c.session.gpus[0], c.kernel); {
 	case c.args[1] != 0:
 		return refuse(cudaInvalidDevice)
 	case c.function == "cuDeviceGet":
 		return put(int32(0))
+	case c.function == "cuDeviceGetAttribute" && c.args[2] != computeMode:
+		return refuse(cudaInvalidValue)
+	case c.function == "cuDeviceGetAttribute" && computing == ComputingProhibited:
+		return put(modeProhibited)
+	case c.function == "cuDeviceGetAttribute":
+		return put(modeDefault)
+	case computing == ComputingProhibited:
+		return refuse(unknownError)
+	case computing == ComputingUnsupported:
+		return refuse(cudaNotSupported)
 	default:
 		c.session.cuda.context = d.newHandle()
 		return put(c.session.cuda.context)

@@ -17,6 +17,7 @@ int cuGetErrorName(int result, const char **name) {
 	case 218: *name = "CUDA_ERROR_INVALID_PTX"; return 0;
 	case 221: *name = "CUDA_ERROR_JIT_COMPILER_NOT_FOUND"; return 0;
 	case 700: *name = "CUDA_ERROR_ILLEGAL_ADDRESS"; return 0;
+	case 801: *name = "CUDA_ERROR_NOT_SUPPORTED"; return 0;
 	case 802: *name = "CUDA_ERROR_SYSTEM_NOT_READY"; return 0;
 	case 999: *name = "CUDA_ERROR_UNKNOWN"; return 0;
 	default: *name = NULL; return 1;
@@ -27,6 +28,7 @@ int cuGetErrorName(int result, const char **name) {
 static __thread handle current;
 
 int cuDeviceGet(int *out, int ordinal) CALL(0, ordinal, 0, text(""), ONE(out))
+int cuDeviceGetAttribute(int *out, int attribute, int device) CALL(0, device, attribute, text(""), ONE(out))
 
 int cuCtxCreate_v2(handle *out, unsigned flags, int device) {
 	int result = ask(__func__, 0, device, flags, text(""), (struct results){ONE(&current)});
