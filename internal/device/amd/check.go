@@ -15,17 +15,34 @@ import (
 // errInReset is the error of a check that may pass once the driver has ended a reset of its own.
 var errInReset = errors.New("its driver has not finished a reset")
 
+// suspectError is the error of a state that may pass by itself, and fails a check only once it has lasted for a time.
+type suspectError struct {
+	detail string
+	state  suspicion
+}
+
+func (e suspectError) Error() string { return e.detail }
+
 // Check implements device.Session. Counts of past errors are left to the next observation, since they outlast a reset.
 func (s *session) Check(ctx context.Context, gpu *device.Function) error {
 	ctx, cancel := context.WithTimeout(ctx, device.CheckTimeout-timeoutMargin)
 	defer cancel()
+	firstSeen := map[suspicion]time.Time{}
 	for {
 		// KFD rebuilds the nodes of all GPUs while one is partitioned.
 		if err := s.lockDriver(ctx); err != nil {
 			return fmt.Errorf("%w: the driver is busy with another change: %w", device.ErrCannotStart, err)
 		}
 		err := untilDone(ctx, func() error { return check(s.site.Reader, gpu.Address) })
-		if s.unlockDriver(); !errors.Is(err, errInReset) {
+		s.unlockDriver()
+		mayPass := errors.Is(err, errInReset)
+		if suspect, ok := errors.AsType[suspectError](err); ok {
+			if firstSeen[suspect.state].IsZero() {
+				firstSeen[suspect.state] = time.Now()
+			}
+			mayPass = time.Since(firstSeen[suspect.state]) < suspect.state.after
+		}
+		if !mayPass {
 			return err
 		}
 		if time.Sleep(settleInterval); ctx.Err() != nil {
@@ -66,10 +83,13 @@ func check(r host.Reader, address string) error {
 		other.metrics = readMetrics(r, other.address)
 	}
 	if c.metrics.err != nil {
-		return errors.New(silentFirmware(c.metrics).Detail)
+		return suspectError{silentFirmware(c.metrics).Detail, suspicion{address, device.FaultLost, lostAfter}}
 	}
-	if faults := slices.Concat(readBadPages(r, c), linkFaults(c, cards)); len(faults) > 0 {
+	if faults := readBadPages(r, c); len(faults) > 0 {
 		return errors.New(faults[0].String())
+	}
+	if faults := linkFaults(c, cards); len(faults) > 0 {
+		return suspectError{faults[0].String(), suspicion{address, FaultXGMI, linkDownAfter}}
 	}
 	return nil
 }

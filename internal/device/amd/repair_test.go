@@ -7,6 +7,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -31,8 +33,10 @@ func (b *bench) group(address string) []*device.Function {
 
 func (b *bench) reset(address string) error { return b.session.Reset(b.t.Context(), b.group(address)) }
 
-func (b *bench) check(address string) error {
-	return b.session.Check(b.t.Context(), &device.Function{Address: address})
+// check runs on a fake clock, since a check waits for a state that may pass.
+func (b *bench) check(address string) (err error) {
+	synctest.Test(b.t, func(t *testing.T) { err = b.session.Check(t.Context(), &device.Function{Address: address}) })
+	return err
 }
 
 func (b *bench) resets() []simhost.Write {
@@ -189,4 +193,34 @@ func TestACheckWaitsForTheDriversOwnResetAndFailsALostGPU(t *testing.T) {
 	require.NoError(t, b.check(gpu0), "its link to the lost GPU is down")
 	require.NoError(t, b.UnloadAMDGPU())
 	require.ErrorIs(t, b.check(gpu0), device.ErrCannotStart)
+}
+
+func TestACheckGivesLinksAndFirmwareTheTimeThatAScanDoes(t *testing.T) {
+	for message, test := range map[string]struct {
+		table string
+		err   error
+		grace time.Duration
+	}{
+		"an XGMI link":             {table: attributeTable(1, 0, 0), grace: 3 * time.Second},
+		"firmware does not answer": {err: syscall.ETIME, grace: 30 * time.Second},
+	} {
+		t.Run(message, func(t *testing.T) {
+			b := start(t, mi300x(2))
+			checkWhileItLasts := func(lasts time.Duration) error {
+				var began time.Time
+				b.meddle(func(path string) (string, error) {
+					if began.IsZero() {
+						began = time.Now()
+					}
+					if strings.HasSuffix(path, gpu0+"/gpu_metrics") && time.Since(began) < lasts {
+						return test.table, test.err
+					}
+					return "", nil
+				})
+				return b.check(gpu0)
+			}
+			require.NoError(t, checkWhileItLasts(test.grace-time.Second))
+			require.ErrorContains(t, checkWhileItLasts(test.grace+time.Second), message)
+		})
+	}
 }
