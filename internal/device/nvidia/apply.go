@@ -84,15 +84,16 @@ func (s *session) divideOnce(ctx context.Context, step device.Step) error {
 // makes the next scan read the GPUs anew.
 func (s *session) borrow(ctx context.Context) (client *nvml.Client, giveBack func() error, err error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	own := s.conn == nil || s.conn.Err() != nil
+	conn, driver := s.conn, s.driver
+	s.mu.Unlock() // Without persistence a child can take minutes to start, and scans must go on meanwhile.
+	own := conn == nil || conn.Err() != nil
 	switch {
 	case !own:
-		client = s.conn.Client
-	case s.driver == nil:
+		client = conn.Client
+	case driver == nil:
 		return nil, nil, errors.New("NVIDIA's driver is not ready")
 	default:
-		if client, err = s.start(ctx, nil, nil); err != nil {
+		if client, err = s.startFor(ctx, driver, nil, nil); err != nil {
 			return nil, nil, err
 		}
 	}

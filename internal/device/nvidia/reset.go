@@ -49,13 +49,34 @@ func (s *session) Reset(ctx context.Context, gpus []*device.Function) error {
 			s.site.Changed()
 		}
 	})()
-	defer s.resumeAfterReset(ctx, addresses, s.watched())
+	watched := s.watched()
 	// Only now does a scan leave alone the marks by which it restores persistence.
-	defer s.release(addresses)()
-	if err := s.endAllPersistence(ctx, addresses); err != nil {
-		return cannotStart(err)
+	resume := s.release(addresses)
+	if err = s.endAllPersistence(ctx, addresses); err != nil {
+		err = cannotStart(err)
+	} else {
+		err = runReset(ctx, m, program, driver.library, addresses)
 	}
-	return runReset(ctx, m, program, driver.library, addresses)
+	// Without persistence the first child can take minutes to start the GPUs, and later ones are quick while it lives.
+	// So it is started without mu, and before the end of the release lets a scan start one.
+	first, startErr := s.startFor(ctx, driver, nil, nil)
+	s.forgetTrends(addresses)
+	resume()
+	if startErr == nil { // Otherwise the next scan tries again, and reports the cause.
+		s.resumeAfterReset(ctx, addresses, watched)
+		_ = first.Close() // If it is stuck in the driver, so is the session's child, which a scan reports.
+	}
+	return err
+}
+
+// forgetTrends drops what was read of some GPUs before their reset.
+func (s *session) forgetTrends(addresses []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.probe = nil
+	for _, address := range addresses {
+		delete(s.trends, address)
+	}
 }
 
 // watched returns the GPUs that the session's child has open, if it has a child.
@@ -72,10 +93,6 @@ func (s *session) watched() []string {
 func (s *session) resumeAfterReset(ctx context.Context, addresses, watched []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.probe = nil
-	for _, address := range addresses {
-		delete(s.trends, address)
-	}
 	s.undoUnbinds(ctx, addresses)
 	if len(watched) > 0 && s.driver != nil && !s.mustStayClosed(watched) {
 		_ = s.connect(ctx, watched)

@@ -95,11 +95,16 @@ func (s *session) bind(ctx context.Context) (context.Context, func()) {
 
 // start starts a child for the driver that the last scan found.
 func (s *session) start(ctx context.Context, onXID func(nvml.XID), onChange func()) (*nvml.Client, error) {
+	return s.startFor(ctx, s.driver, onXID, onChange)
+}
+
+// startFor starts a child for a driver. It does not need mu.
+func (s *session) startFor(ctx context.Context, driver *installation, onXID func(nvml.XID), onChange func()) (*nvml.Client, error) {
 	if err := s.life.Err(); err != nil {
 		return nil, err
 	}
 	m := s.site.Machine
-	return nvml.Start(ctx, nvml.Options{Machine: m, Files: m.Files(), Library: s.driver.library, OnXID: onXID, OnChange: onChange})
+	return nvml.Start(ctx, nvml.Options{Machine: m, Files: m.Files(), Library: driver.library, OnXID: onXID, OnChange: onChange})
 }
 
 // connect makes sure that a child has the driver open, and sees the GPUs that are bound to it.

@@ -58,6 +58,8 @@ type Driver struct {
 	hung, crashing, closed bool
 	interceptor            Interceptor
 	sessionEnded           func()
+	// starting counts the calls that are opening the library.
+	starting int
 	// computing is by the version of the driver.
 	computing map[string]Computing
 }
@@ -128,6 +130,13 @@ func (d *Driver) Sessions() int {
 		}
 	}
 	return count
+}
+
+// Starting counts the processes that have begun to open the library, and that SetHung keeps waiting.
+func (d *Driver) Starting() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.starting
 }
 
 // Holds reports whether a process has a GPU open through the library, which opens every GPU that is

@@ -131,6 +131,10 @@ func cString(field []byte) string {
 func (d *Driver) answer(pid uint64, c call) answer {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if c.function == "Init" {
+		d.starting++
+		defer func() { d.starting-- }()
+	}
 	for d.hung && !d.closed {
 		d.wake.Wait()
 	}
