@@ -1,9 +1,11 @@
 package nvidia_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -55,6 +57,21 @@ func TestAContainedMemoryErrorIsNoFault(t *testing.T) {
 	require.NotContains(t, r.ready().Faults, contained)
 	r.NVIDIA().InjectECC(contained, 1)
 	r.await(faulty(2))
+}
+
+func TestAContainedMemoryErrorIsRememberedOverAFailedScan(t *testing.T) {
+	r := newRig(t, 2, simhost.LayoutUbuntu)
+	r.ready()
+	r.NVIDIA().InjectECC(gpu0, 1)
+	r.NVIDIA().InjectXID(gpu0, 94)
+	r.NVIDIA().InjectXID(gpu1, 79) // XIDs arrive in order, so this one shows that the first has.
+	require.Eventually(t, func() bool {
+		return len(r.session.Observe(t.Context(), r.functions(), r.goal, nil).Faults[gpu1]) > 0
+	}, time.Minute, 10*time.Millisecond)
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	r.session.EnsureHost(cancelled, r.functions(), r.goal)
+	require.NotContains(t, r.ready().Faults, gpu0)
 }
 
 func TestAnXIDThatNobodyHeardIsFoundLater(t *testing.T) {

@@ -115,11 +115,11 @@ func (s *session) loadDriver(ctx context.Context, gpus []*device.Function, goal 
 // prepareGPUs reads the GPUs, makes their device files, and gives each its Access.
 func (s *session) prepareGPUs(ctx context.Context, bound []string) (*served, error) {
 	// The XIDs are taken first, so that the ECC counts are no older than they are.
-	contained := s.xids.takeContained()
+	s.contained = append(s.contained, s.xids.takeContained()...)
 	if err := s.connect(ctx, bound); err != nil {
 		return nil, err
 	}
-	if len(contained) > 0 {
+	if len(s.contained) > 0 {
 		s.conn.seen.Store(nil)
 	}
 	seen, err := s.conn.read(ctx, s.site)
@@ -134,7 +134,8 @@ func (s *session) prepareGPUs(ctx context.Context, bound []string) (*served, err
 	if c := s.conn; c.listed != seen.files {
 		c.listed, c.common, c.edits = seen.files, nil, nil
 	}
-	s.ignoreContainedECC(gpus, contained)
+	s.ignoreContainedECC(gpus, s.contained)
+	s.contained = nil
 	s.ledger.noteLinks(gpus)
 	now := &served{s.describe(seen.survey), &healthReading{survey: seen.survey, bound: bound, unmanagedSwitch: seen.unmanagedSwitch}}
 	if err := s.ensureDeviceNodes(gpus, &now.observation); err != nil {

@@ -60,6 +60,8 @@ type session struct {
 	// trends are by address, and trendEnds asks for a scan when the first fault that they hold is to end.
 	trends    map[string]*trend
 	trendEnds *time.Timer
+	// contained are the GPUs whose ignored memory errors no scan has been able to count yet.
+	contained []string
 	// lastDivided is when a GPU's MIG layout last changed.
 	lastDivided time.Time
 }
