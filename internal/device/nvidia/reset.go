@@ -14,8 +14,15 @@ import (
 	"riser.io/riser/internal/host"
 )
 
-// resetTime bounds nvidia-smi.
-const resetTime = 2 * time.Minute
+const (
+	// resetTime bounds nvidia-smi.
+	resetTime = 2 * time.Minute
+	// exitTime is how long nvidia-smi may take to end once it has been killed.
+	exitTime = 10 * time.Second
+)
+
+// errStuck says that nvidia-smi has outlived being killed.
+var errStuck = errors.New(programName + " is stuck in NVIDIA's driver and cannot be killed")
 
 // Reset implements device.Session. NVML has every GPU open or none, so the child ends for as long as the reset takes.
 // Meanwhile the other GPUs are served as they were last seen, and their XIDs are read from the kernel's log.
@@ -57,10 +64,14 @@ func (s *session) Reset(ctx context.Context, gpus []*device.Function) error {
 	} else {
 		err = runReset(ctx, m, program, driver.library, addresses)
 	}
+	s.forgetTrends(addresses)
+	if errors.Is(err, errStuck) { // A child could get stuck behind it, and hold up this error.
+		resume()
+		return err
+	}
 	// Without persistence the first child can take minutes to start the GPUs, and later ones are quick while it lives.
 	// So it is started without mu, and before the end of the release lets a scan start one.
 	first, startErr := s.startFor(ctx, driver, nil, nil)
-	s.forgetTrends(addresses)
 	resume()
 	if startErr == nil { // Otherwise the next scan tries again, and reports the cause.
 		s.resumeAfterReset(ctx, addresses, watched)
@@ -162,16 +173,41 @@ func runReset(ctx context.Context, m host.Machine, program, library string, addr
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, "--gpu-reset", "-i", strings.Join(addresses, ","))
 	cmd.Env, cmd.WaitDelay = []string{"LD_PRELOAD=" + library}, time.Second
-	output, err := cmd.CombinedOutput()
-	switch {
+	output, err := outputUnlessStuck(ctx, cmd.CombinedOutput)
+	switch stuck := errors.Is(err, errStuck); {
 	case err == nil:
 		return nil
-	case cmd.ProcessState == nil, errors.Is(ctx.Err(), context.Canceled):
+	case stuck && errors.Is(ctx.Err(), context.DeadlineExceeded):
+		return fmt.Errorf("%w: %w", device.ErrNeedsReboot, err)
+	case stuck, cmd.ProcessState == nil, errors.Is(ctx.Err(), context.Canceled):
 		return cannotStart(fmt.Errorf("running %s: %w", programName, err))
 	case ctx.Err() != nil:
 		return errors.New(programName + " did not finish the reset in time")
 	default:
 		return resetError(m, cmd.ProcessState.ExitCode(), string(output))
+	}
+}
+
+// outputUnlessStuck calls run, which waits for a process that the end of ctx kills. A process that is stuck in the
+// kernel never ends, so run is left behind exitTime after that.
+func outputUnlessStuck(ctx context.Context, run func() ([]byte, error)) ([]byte, error) {
+	var output []byte
+	ended := make(chan error, 1)
+	go func() {
+		var err error
+		output, err = run()
+		ended <- err
+	}()
+	select {
+	case err := <-ended:
+		return output, err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-ended:
+		return output, err
+	case <-time.After(exitTime):
+		return nil, errStuck
 	}
 }
 
