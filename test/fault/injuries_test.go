@@ -95,8 +95,12 @@ func (p *podRecord) gaveWayToRepair(m machine) bool {
 	if e.repair == nil {
 		return false
 	}
-	if len(p.setups) == 0 || e.ended {
-		return e.repair.Reboot
+	// A reboot's drain takes the pods that hold nothing. A holder may also end while its eviction is on its way.
+	if holdsNothing := len(p.setups) == 0 || e.ended; holdsNothing && e.repair.Reboot {
+		return true
+	}
+	if len(p.setups) == 0 {
+		return false
 	}
 	evicts := slices.ContainsFunc(e.specs[len(e.specs)-1].Policies, func(policy v1alpha1.AssignedPolicy) bool {
 		return policy.Repair.WithDefaults().Drain == v1alpha1.DrainEvict

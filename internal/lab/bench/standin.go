@@ -41,7 +41,7 @@ func makeReports(ctx context.Context, dir string, spec *v1alpha1.DeviceNodeSpec)
 	}
 	scanner := inventory.NewScanner(machine, family.Vendors(), time.Minute, func() {})
 	defer scanner.Close()
-	in := plan.Input{Spec: *spec}
+	in := plan.Input{Spec: *spec, Now: time.Now()}
 	look := func(status *v1alpha1.DeviceNodeStatus) (err error) {
 		if in.Inventory, err = scanner.Scan(ctx, inventory.Config{Spec: spec, Serving: plan.Serving(family.Vendors(), spec, in.State, in.Usage)}); err == nil {
 			p := plan.Make(in)
