@@ -80,7 +80,7 @@ func (r *Report) record(f *device.Function, fault device.Fault) model.Fault {
 	}
 	fault.Since = cmp.Or(fault.Since, before.Since, r.in.Now)
 	wasCleared := before.Cleared && before.BootID == boot
-	clearing := fault.FromDriver() && slices.ContainsFunc(r.in.Spec.Cleared, f.OrPartIsNamed)
+	clearing := fault.FromDriver() && !model.IsLost(f) && slices.ContainsFunc(r.in.Spec.Cleared, f.OrPartIsNamed)
 	return model.Fault{Fault: fault, BootID: boot, Cleared: wasCleared || clearing}
 }
 

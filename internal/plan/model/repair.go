@@ -82,6 +82,13 @@ func IsPassing(fault device.Fault) bool {
 	return !fault.NeedsRepair() && !fault.Degraded && fault.Code != device.FaultQuarantined && fault.Code != device.FaultCheckFailed
 }
 
+// IsLost reports whether f, which may be nil, is a faulty GPU on the bus that its driver does not show. Clearing
+// its faults does not bring such a GPU back.
+func IsLost(f *device.Function) bool {
+	unseen := f != nil && f.IsWholeGPU() && !f.OnVFIO() && f.GPU == nil
+	return unseen && slices.ContainsFunc(f.Faults, func(fault device.Fault) bool { return !fault.Degraded })
+}
+
 // Repairs is where each device's repair stands. The repair stage returns it.
 type Repairs struct {
 	Records map[string]DeviceRecord

@@ -77,6 +77,8 @@ func (c *considerer) needsAdmin(job *model.RepairJob, dev *device.Function) stri
 func (c *considerer) replacement(job *model.RepairJob, record model.DeviceRecord) string {
 	var why string
 	switch {
+	case slices.ContainsFunc(job.Faults, func(fault device.Fault) bool { return fault.Recovery == v1alpha1.RecoveryReplace }):
+		// No remedy can end such a fault, so what has been tried is beside the point.
 	case job.Taken == v1alpha1.RecoveryReset:
 		why = "A reset has not helped, and Riser may not reboot the node; if you do, run riser check afterwards. "
 	case job.Taken == v1alpha1.RecoveryReboot:

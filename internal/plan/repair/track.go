@@ -118,9 +118,11 @@ func (t *tracker) rememberEndedLinkFaults() {
 // advance takes in all that has happened to the device since the last plan, and then the admin's requests.
 func (t *tracker) advance() {
 	named := func(name string) bool { return cmp.Or(t.dev, &device.Function{Address: t.address}).OrPartIsNamed(name) }
-	if slices.ContainsFunc(t.in.Spec.Cleared, named) {
+	if slices.ContainsFunc(t.in.Spec.Cleared, named) && !model.IsLost(t.dev) && !t.requestBegun() {
 		if len(t.Faults()) > 0 {
 			t.close(v1alpha1.OutcomeCleared, "")
+		} else if t.onlyRequested() {
+			t.close(v1alpha1.OutcomeCleared, "the request was taken back")
 		}
 		return
 	}
@@ -145,6 +147,20 @@ func (t *tracker) advance() {
 			t.takeOn(request)
 		}
 	}
+}
+
+// onlyRequested reports whether the device has no fault, and is to be repaired or checked because an admin has asked.
+func (t *tracker) onlyRequested() bool {
+	return t.Repair != nil && t.Repair.Cause == v1alpha1.CauseRequest && len(t.Repair.Faults) == 0
+}
+
+// requestBegun reports whether such a request has gone too far to be taken back. A GPU that has been reset needs its check.
+func (t *tracker) requestBegun() bool {
+	if !t.onlyRequested() {
+		return false
+	}
+	r := t.Repair
+	return r.Attempt.Step != "" || r.Taken != "" || r.Attempt.Stage == model.StageTest
 }
 
 // readable reports whether the faults that the device shows are fresh from its driver.
