@@ -92,6 +92,7 @@ func TestTheCommandsForDevices(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, playedNode){
 		"holders": testHolders, "states": testStates, "names": testNames, "quarantine": testQuarantine,
 		"release": testRelease, "repair": testRepair, "check": testCheck, "impatience": testImpatience,
+		"take-back": testTakingBack, "port": testReleaseOfAPort,
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := c.addPlayed(t, name)

@@ -68,7 +68,10 @@ func checkGPUs(status *v1alpha1.DeviceNodeStatus) [][]string {
 		rows = append(rows, []string{mark, "GPUs", string(driver.Vendor) + " driver: " + driverState(driver)})
 	}
 	for _, dev := range status.Devices {
-		if dev.Unhealthy != "" {
+		hasLinkRow := slices.ContainsFunc(status.Faults, func(fault v1alpha1.DeviceFault) bool {
+			return fault.Device == dev.Address && fault.Message == checks.Sentence(dev.Unhealthy)
+		})
+		if dev.Unhealthy != "" && !hasLinkRow {
 			rows = append(rows, []string{markFailed, "GPUs", dev.Address + " is unhealthy: " + checks.Sentence(dev.Unhealthy)})
 		}
 	}

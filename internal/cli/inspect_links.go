@@ -1,28 +1,16 @@
 package cli
 
 import (
-	"slices"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"riser.io/riser/api/v1alpha1"
-	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/operator/checks"
 )
 
 // linkFaults returns what one look at the links shows, and what the agent has seen of them over time in this boot.
 func (m *machine) linkFaults() (found []v1alpha1.DeviceFault) {
 	for _, f := range m.inventory.Functions() {
-		faults := slices.Clone(f.LinkFaults)
-		for _, record := range m.journal.State.Faults[f.Address] {
-			// A port without a cable is a fault only for a pool that needs it.
-			unplugged := record.Code == device.FaultNoCarrier || record.Code == device.FaultPortDown
-			seen := slices.ContainsFunc(faults, func(fault device.Fault) bool { return fault.Code == record.Code })
-			if record.OfLink() && record.BootID == m.inventory.BootID && !record.Cleared && !unplugged && !seen {
-				faults = append(faults, record.Fault)
-			}
-		}
-		for _, fault := range faults {
+		for _, fault := range f.LinkFaults {
 			found = append(found, v1alpha1.DeviceFault{
 				Device: f.Address, ResourceName: m.journal.State.Offers[f.Address].Assignment.Resource, Code: fault.Code,
 				Since: metav1.NewTime(fault.Since), Recovery: fault.Recovery, Degraded: fault.Degraded, Message: checks.Sentence(fault.String()),

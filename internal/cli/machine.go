@@ -41,8 +41,23 @@ func readMachine(ctx context.Context, root string, stderr io.Writer) (*machine, 
 	} else {
 		m.journal = *j
 		j.State.Recall(m.inventory)
+		m.recallLinkFaults()
 	}
 	return m, nil
+}
+
+// recallLinkFaults adds to the inventory what the agent has seen of the links in this boot, since errors and flaps show only over time.
+func (m *machine) recallLinkFaults() {
+	for _, f := range m.inventory.Functions() {
+		for _, record := range m.journal.State.Faults[f.Address] {
+			// A port without a cable is a fault only for a pool that needs it.
+			unplugged := record.Code == device.FaultNoCarrier || record.Code == device.FaultPortDown
+			seen := slices.ContainsFunc(f.LinkFaults, func(fault device.Fault) bool { return fault.Code == record.Code })
+			if record.OfLink() && record.BootID == m.inventory.BootID && !record.Cleared && !unplugged && !seen {
+				f.LinkFaults = append(f.LinkFaults, record.Fault)
+			}
+		}
+	}
 }
 
 // warnOfUnknownUse warns if a capture cannot tell whether the host uses what the policies ask for, and marks the plan as partial.

@@ -125,9 +125,11 @@ func (d *nodeDevice) faults(status *v1alpha1.DeviceNodeStatus) (faults []v1alpha
 	card, cutShort := d.whole(), len(status.Faults) >= v1alpha1.MaxProblems
 	for _, fault := range status.Faults {
 		ofPort := device.Fault{Code: fault.Code}.OfPort()
-		// Each VF has an entry for a fault of its port, and the list may have had room for only some of them.
-		ofSibling := cutShort && ofPort && slices.ContainsFunc(card.parts, func(part *nodeDevice) bool { return part.address == fault.Device })
-		concerned := fault.Device == d.address || fault.Device == card.address || ofSibling
+		// A fault of a card's link is listed under each of its VFs in place of the card, and the list may have had room for only some of them.
+		underPart := slices.ContainsFunc(card.parts, func(part *nodeDevice) bool { return part.address == fault.Device })
+		ofOwnLink := underPart && d == card && device.Fault{Code: fault.Code}.OfLink()
+		ofSibling := underPart && cutShort && ofPort
+		concerned := fault.Device == d.address || fault.Device == card.address || ofOwnLink || ofSibling
 		ignored := d.Terms.IgnoreLink && ofPort
 		repeated := slices.ContainsFunc(faults, func(f v1alpha1.DeviceFault) bool { return f.Message == fault.Message })
 		if concerned && !ignored && !repeated && fault.Code != device.FaultQuarantined {
@@ -140,6 +142,12 @@ func (d *nodeDevice) faults(status *v1alpha1.DeviceNodeStatus) (faults []v1alpha
 		}
 	}
 	return faults
+}
+
+// requested reports whether the device's GPU is to be repaired or checked only because an admin has asked.
+func (d *nodeDevice) requested(status *v1alpha1.DeviceNodeStatus) bool {
+	current := repairsOf(status, d.whole().address).Current
+	return current != nil && current.Cause == v1alpha1.CauseRequest
 }
 
 // unlistedFault returns what the device's own description says is wrong, for when status.faults has had no room.

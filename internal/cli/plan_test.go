@@ -9,6 +9,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/cli/preview"
+	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/plan"
 )
 
@@ -122,6 +123,26 @@ func TestTheAgentsJournalCounts(t *testing.T) {
 
 	must(t, h.Files().WriteFile(journal.Path, []byte("{"), 0o600))
 	riser(t, edit, "plan", "-f", "-", "--root", h.Dir()).expect(t, 0, "Leaving out what Riser has done", "is damaged", "example.com/a 0 → 8")
+}
+
+func TestPlanAndInspectSeeAJournalledLinkFault(t *testing.T) {
+	h, served := twoPortsOfFourVFs(t), policy("a", vfPool("example.com/a", 0, 4))
+	inv := discover(t, h)
+	port := slices.IndexFunc(inv.Devices, func(f *device.Function) bool { return f.Address == "0000:04:00.0" })
+	inv.Devices[port].LinkFaults = []device.Fault{{Code: device.FaultLinkFlap, Detail: "its link flaps", Recovery: v1alpha1.RecoveryNone}}
+	inv.Devices[port+1].LinkFaults = []device.Fault{{Code: device.FaultPCIeErrors, Detail: "its link has errors", Recovery: v1alpha1.RecoveryNone}}
+	j := journal.Journal{Spec: &v1alpha1.DeviceNodeSpec{Policies: []v1alpha1.AssignedPolicy{parsePolicy(t, served).Assignment()}}}
+	j.State = plan.Make(plan.Input{Inventory: inv, Spec: *j.Spec}).State
+	must(t, j.Save(h.Files()))
+
+	report := decode[preview.Report](t, riser(t, served, "plan", "-f", "-", "--root", h.Dir(), "-o", "json"))
+	if want := []preview.Pool{{ResourceName: "example.com/a"}}; !reflect.DeepEqual(report.Nodes[0].Pools, want) {
+		t.Errorf("got %+v, want no healthy unit", report.Nodes[0].Pools)
+	}
+	shown := riser(t, "", "inspect", "--root", h.Dir()).stdout
+	if strings.Count(shown, "0000:04:00.0 is unhealthy") != 1 || strings.Count(shown, "0000:04:00.1 is unhealthy") != 1 {
+		t.Errorf("want the fault of each port once, got:\n%s", shown)
+	}
 }
 
 func TestPlanAdoptsTheVFsOfARealMachine(t *testing.T) {

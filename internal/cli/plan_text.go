@@ -29,7 +29,10 @@ func drawPlan(p *page, report preview.Report) {
 		if node.Affected() {
 			changing++
 		}
-		disrupted += min(len(node.Changes), 1)
+		// A repair that waits for its holders has a disruptive step, and asks for no slot yet.
+		if len(node.Changes) > 0 || hasDisruptiveStep(node) {
+			disrupted++
+		}
 		withProblems += min(len(node.Problems), 1)
 		evictions += len(node.Evictions)
 	}
@@ -40,6 +43,10 @@ func drawPlan(p *page, report preview.Report) {
 	drawMachineConfigs(p, report)
 	p.line("%s: %d to change, %d of them disruptively; %s may be evicted; %d with problems.",
 		checks.Count(len(report.Nodes), "node"), changing, disrupted, checks.Count(evictions, "pod"), withProblems)
+}
+
+func hasDisruptiveStep(node *preview.Node) bool {
+	return slices.ContainsFunc(node.Steps, func(step preview.Step) bool { return step.Disruptive })
 }
 
 func drawGroup(p *page, nodes []*preview.Node) {
@@ -84,9 +91,8 @@ func drawNodePlan(p *page, node *preview.Node) {
 		p.line("  No steps")
 	}
 	section("Steps", stepRows(node.Plan.Steps))
-	hasDisruptiveStep := slices.ContainsFunc(node.Steps, func(step preview.Step) bool { return step.Disruptive })
 	for _, change := range node.Changes {
-		drawChange(p, change, !hasDisruptiveStep || len(node.Changes) > 1)
+		drawChange(p, change, !hasDisruptiveStep(node) || len(node.Changes) > 1)
 	}
 	for _, note := range node.Notes {
 		p.line("  %s", note)

@@ -14,9 +14,14 @@ import (
 func releaseCommand() *cobra.Command {
 	return requestCommand(&cobra.Command{
 		Use:   "release NODE DEVICE",
-		Short: "End a device's quarantine or, if it has none, clear its faults",
+		Short: "End a device's quarantine, clear its faults, or take back a repair or check",
 		Long: `A device that is both quarantined and faulty stays out for its fault. Clearing a fault repairs and
-checks nothing: it is for a fault that you know to be harmless. DEVICE is a PCI address, an ID or a serial number.`,
+checks nothing: it is for a fault that you know to be harmless.
+
+For a GPU that is neither quarantined nor faulty, the command takes back a repair or check that you have asked for,
+unless that has begun.
+
+DEVICE is a PCI address, an ID or a serial number.`,
 		Args: cobra.ExactArgs(2),
 	}, agentTimeout, func(ctx context.Context, r *requester, args []string) error { return r.release(ctx, args[0]) })
 }
@@ -50,8 +55,8 @@ func (r *requester) release(ctx context.Context, word string) error {
 			printLine(r.stdout, "It stays out for its fault. To clear that as well, without a check, run this command again.")
 		}
 		return err
-	case len(d.faults(&r.node.Status)) > 0:
-		return r.clearFaults(ctx, d)
+	case len(d.faults(&r.node.Status)) > 0, d.requested(&r.node.Status):
+		return r.clear(ctx, d)
 	default:
 		printLine(r.stdout, "%s on %s is neither quarantined nor faulty, so there is nothing to release.", d.name(), r.node.Name)
 		return nil
@@ -93,7 +98,8 @@ func (r *requester) endQuarantines(ctx context.Context, device string, names []s
 	return node, err
 }
 
-func (r *requester) clearFaults(ctx context.Context, d *nodeDevice) error {
+// clear ends a device's faults, and a request for it that has not begun.
+func (r *requester) clear(ctx context.Context, d *nodeDevice) error {
 	node, err := r.submit(ctx, request{
 		blocked:  func(node *v1alpha1.DeviceNode) bool { return len(specOf(node).Cleared) > 0 && observed(node) },
 		annotate: func(node *v1alpha1.DeviceNode) { addListed(node, v1alpha1.AnnotationClearFault, d.address) },
@@ -111,6 +117,32 @@ func (r *requester) clearFaults(ctx context.Context, d *nodeDevice) error {
 	if err != nil {
 		return err
 	}
+	goesOn := d.requested(&r.node.Status) && r.showRequest(d, node)
+	if remain := r.showCleared(d, node); remain || goesOn {
+		return errProblems
+	}
+	return nil
+}
+
+// showRequest prints what has become of the request that was to be taken back.
+func (r *requester) showRequest(d *nodeDevice, node *v1alpha1.DeviceNode) (goesOn bool) {
+	gpu := d.whole().address
+	subject := fmt.Sprintf("request to repair or check %s on %s", gpu, node.Name)
+	switch current, last := repairsOf(&node.Status, gpu).Current, lastRepair(&node.Status, gpu); {
+	case current != nil:
+		printLine(r.stdout, "The work on the %s has begun, so it goes on.", subject)
+		printLine(r.stdout, "  %s", describeRepair(gpu, current))
+		return true
+	case last != nil && last.Outcome == v1alpha1.OutcomeCleared:
+		printLine(r.stdout, "Took back the %s.", subject)
+	default:
+		printLine(r.stdout, "The %s ended before it could be taken back: see `riser devices %s`.", subject, node.Name)
+	}
+	return false
+}
+
+// showCleared prints the faults that clearing has ended, and those that remain.
+func (r *requester) showCleared(d *nodeDevice, node *v1alpha1.DeviceNode) (remain bool) {
 	left := d.faults(&node.Status)
 	for _, fault := range d.faults(&r.node.Status) {
 		if !slices.ContainsFunc(left, func(f v1alpha1.DeviceFault) bool { return f.Code == fault.Code }) {
@@ -118,11 +150,11 @@ func (r *requester) clearFaults(ctx context.Context, d *nodeDevice) error {
 		}
 	}
 	if len(left) == 0 {
-		return nil
+		return false
 	}
 	printLine(r.stdout, "%s on %s has a fault that clearing does not end.", d.address, node.Name)
 	r.showFaults(d, node)
-	return errProblems
+	return true
 }
 
 // showFaults prints a device's faults, and reports whether they keep it out of service.

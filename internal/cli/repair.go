@@ -128,7 +128,8 @@ func repairProgress(node *v1alpha1.DeviceNode, action v1alpha1.RequestAction, an
 	hasChange := slices.ContainsFunc(node.Status.Changes(), func(c v1alpha1.Change) bool { return c.Reason == v1alpha1.ChangeForRepair })
 	silent := observed(node) && whySilent(node) != ""
 	ready := meta.FindStatusCondition(node.Status.Conditions, v1alpha1.ConditionReady)
-	if notReady := ready != nil && ready.Reason != string(v1alpha1.ReasonReady); notReady && (hasChange || silent) {
+	notReady := ready != nil && ready.Reason != string(v1alpha1.ReasonReady)
+	if explainsWait := hasChange || silent; notReady && explainsWait && !awaitsOnlyAReport(node) {
 		waits = append(waits, "  "+ready.Reason+": "+ready.Message)
 	}
 	return waits

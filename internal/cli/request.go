@@ -134,13 +134,22 @@ func (r *requester) show(lines ...string) {
 
 // waitingForAgent says that the agent has yet to act, and why if that is known.
 func waitingForAgent(node *v1alpha1.DeviceNode) string {
-	why := whySilent(node)
+	var why string
+	if !awaitsOnlyAReport(node) {
+		why = whySilent(node)
+	}
 	for _, problem := range node.Status.Problems {
 		if why == "" && slices.Contains([]v1alpha1.Reason{v1alpha1.ReasonJournalFailed, v1alpha1.ReasonDiscoveryFailed}, problem.Reason) {
 			why = problem.Message
 		}
 	}
 	return strings.TrimSpace("Waiting for the agent. " + why)
+}
+
+// awaitsOnlyAReport reports whether the Ready condition says no more than that the spec is new, as it does after every
+// request. An agent that is down gets the same reason, so only the message tells the two apart.
+func awaitsOnlyAReport(node *v1alpha1.DeviceNode) bool {
+	return strings.Contains(whySilent(node), "has not reported on the current spec")
 }
 
 // observed reports whether the agent has reported on the current spec.

@@ -78,17 +78,38 @@ func testRelease(t *testing.T, n playedNode) {
 	r.wait().expect(t, 0, "Ended the quarantine of 0000:33:00.0", "it reported XID 119", "It stays out for its fault")
 	require.Empty(t, n.get().Annotations)
 
-	clearing := func(after string) outcome {
-		r := n.start("release", "GPU-c")
-		require.Equal(t, map[string]string{v1alpha1.AnnotationClearFault: wholeGPU}, n.get().Annotations)
-		n.assign(v1alpha1.DeviceNodeSpec{Cleared: []string{wholeGPU}})
-		r.await("Waiting for the agent")
-		n.report(after)
-		n.assign(v1alpha1.DeviceNodeSpec{}, v1alpha1.AnnotationClearFault)
-		return r.wait()
-	}
+	clearing := func(after string) outcome { return n.clear("GPU-c", wholeGPU, after) }
 	require.NotContains(t, clearing("faults: ["+xidFault+"]").expect(t, 2, "a fault that clearing does not end").stdout, "Cleared")
 	clearing("").expect(t, 0, "Cleared the fault XID of 0000:33:00.0")
+}
+
+// clear runs riser release for the device at an address, and plays the operator and an agent whose next report is after.
+func (n playedNode) clear(word, address, after string) outcome {
+	n.t.Helper()
+	r := n.start("release", word)
+	require.Equal(n.t, map[string]string{v1alpha1.AnnotationClearFault: address}, n.get().Annotations)
+	n.assign(v1alpha1.DeviceNodeSpec{Cleared: []string{address}})
+	r.await("Waiting for the agent")
+	n.report(after)
+	n.assign(v1alpha1.DeviceNodeSpec{}, v1alpha1.AnnotationClearFault)
+	return r.wait()
+}
+
+func testTakingBack(t *testing.T, n playedNode) {
+	takeBack := func(after string) outcome {
+		n.report("repairs: [" + current(slicedGPU, "Waiting", "It waits for a slot.") + "]")
+		return n.clear("MIG-a0", slicedGPU, "repairs: ["+after+"]")
+	}
+	takeBack(past(slicedGPU, "Cleared")).expect(t, 0, "Took back the request to repair or check "+slicedGPU)
+	takeBack(current(slicedGPU, "Resetting", "It is being reset.")).expect(t, 2, "has begun, so it goes on", "It is being reset.")
+	takeBack(past(slicedGPU, "Repaired")).expect(t, 0, "ended before it could be taken back")
+}
+
+func testReleaseOfAPort(t *testing.T, n playedNode) {
+	const flaps = `faults: [{device: "0000:04:00.2", resourceName: example.com/vf, code: LinkFlap, message: its link flaps.},
+		{device: "0000:04:00.3", resourceName: example.com/vf, code: LinkFlap, message: its link flaps.}]`
+	n.report(flaps)
+	n.clear("04:00.0", "0000:04:00.0", flaps).expect(t, 2, "a fault that clearing does not end", "its link flaps.")
 }
 
 func current(address, phase, message string) string {
