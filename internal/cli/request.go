@@ -146,11 +146,8 @@ func waitingForAgent(node *v1alpha1.DeviceNode) string {
 	return strings.TrimSpace("Waiting for the agent. " + why)
 }
 
-// awaitsOnlyAReport reports whether the Ready condition says no more than that the spec is new, as it does after every
-// request. An agent that is down gets the same reason, so only the message tells the two apart.
-func awaitsOnlyAReport(node *v1alpha1.DeviceNode) bool {
-	return strings.Contains(whySilent(node), "has not reported on the current spec")
-}
+// awaitsOnlyAReport reports whether the Ready condition says no more than that the spec is new, as it does after every request.
+func awaitsOnlyAReport(node *v1alpha1.DeviceNode) bool { return whySilent(node) == checks.SpecIsNew }
 
 // observed reports whether the agent has reported on the current spec.
 func observed(node *v1alpha1.DeviceNode) bool {

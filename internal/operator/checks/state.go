@@ -126,6 +126,9 @@ func (s State) Tainted(key string) bool {
 	return slices.ContainsFunc(s.Node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key })
 }
 
+// SpecIsNew is the message of AgentPending for an agent that runs, and has only yet to report on the latest spec.
+const SpecIsNew = "The agent has not reported on the current spec yet. If this lasts, see its log."
+
 // agentPending says why the report is not current, or returns "".
 func (s State) agentPending() string {
 	switch {
@@ -144,7 +147,7 @@ func (s State) agentPending() string {
 	case status.Agent.BootID != s.Node.Status.NodeInfo.BootID:
 		return "The agent has not reported in the node's current boot yet. If this lasts, see its log."
 	case status.ObservedGeneration != s.DeviceNode.Generation:
-		return "The agent has not reported on the current spec yet. If this lasts, see its log."
+		return SpecIsNew
 	}
 	return ""
 }
