@@ -103,6 +103,8 @@ func settle() event {
 		switch {
 		case r.observer.reloadHasBegun():
 			return nil
+		case change == nil && r.observer.awaitsImageInVain(devices):
+			return nil
 		case change == nil:
 			return checkIdle(devices)
 		case change.Phase == v1alpha1.ChangeFailed, change.Phase == v1alpha1.ChangeWaiting && r.observer.isBlocked(change):
@@ -131,6 +133,15 @@ func checkIdle(devices *v1alpha1.DeviceNode) error {
 	default:
 		return nil
 	}
+}
+
+// awaitsImageInVain reports whether a node waits, without a slot, for a driver that the slip keeps from being prepared.
+func (o *observer) awaitsImageInVain(devices *v1alpha1.DeviceNode) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	ready := meta.FindStatusCondition(devices.Status.Conditions, v1alpha1.ConditionReady)
+	waits := ready != nil && ready.Reason == string(v1alpha1.ReasonDriverPending) && devices.Spec.Slot == nil
+	return waits && o.slip != nil && o.slip.outcome == neverPrepares
 }
 
 // reloadHasBegun reports whether a slip that reloads the driver has got past its first drain. Such

@@ -23,6 +23,8 @@ const (
 	rejected outcome = "is rejected"
 	// costsNothing is one that is harmless, or is held or refused before anything is taken away.
 	costsNothing outcome = "costs nothing"
+	// neverPrepares is one that costs nothing either, but leaves its nodes waiting for a driver's image for good.
+	neverPrepares outcome = "never has its driver prepared"
 	// stops is one that cannot work, though that may show only once it has been made.
 	stops outcome = "stops within the budget"
 	// rollsOut is one that Riser cannot tell from a wish, and reloads such a one that loads the driver anew.
@@ -144,8 +146,8 @@ func typos() []*typo {
 		{instincts, "drivers.amd.build.mirror", "https://mirrro.example", costsNothing, nil},
 		{instincts, "drivers.amd.build.packageURL", "https://mirror.example/gmi.deb", rejected, nil},
 		{instincts, "drivers.amd.build.baseImage", "registry.example/ubunut", costsNothing, nil},
-		{instincts, "drivers.amd.sign.keySecret.name", "kye", reloads, secrets("kye", "cert")},
-		{instincts, "drivers.amd.sign.certSecret.name", "cret", reloads, secrets("key", "cret")},
+		{instincts, "drivers.amd.sign.keySecret.name", "kye", neverPrepares, secrets("kye", "cert")},
+		{instincts, "drivers.amd.sign.certSecret.name", "cret", neverPrepares, secrets("key", "cret")},
 		{instincts, "rollout.windows.start", "2 0 * * sat", costsNothing, window},
 		{instincts, "rollout.windows.duration", "4m", costsNothing, window},
 		{instincts, "rollout.windows.timeZone", "Europe/Berlni", rejected, window},
