@@ -98,7 +98,7 @@ func (*Service) Compute(request protocol.ComputeRequest, obstacle *string) error
 	const blocks, threads = 512, 128
 	if err := loadCUDA(request); err != nil {
 		*obstacle = err.Error()
-		return nil //nolint:nilerr // An error would say that the GPU has failed.
+		return nil // An error would say that the GPU has failed.
 	}
 	// The words are new each time, so that what an earlier check has left in memory cannot pass.
 	sent := make([]uint32, blocks*threads)
@@ -107,14 +107,14 @@ func (*Service) Compute(request protocol.ComputeRequest, obstacle *string) error
 	}
 	words, ptx := slices.Clone(sent), C.CString(checkPTX)
 	defer C.free(unsafe.Pointer(ptx))
-	var step *C.char
-	result := C.run(ptx, (*C.uint32_t)(&words[0]), blocks, threads, &step)
+	step := new(*C.char)
+	result := C.run(ptx, (*C.uint32_t)(&words[0]), blocks, threads, step)
 	if result == C.PROHIBITED {
 		*obstacle = "the GPU's compute mode is Prohibited"
 		return nil
 	}
 	if result != 0 {
-		err := fmt.Errorf("%s returned %s (%d)", C.GoString(step), C.GoString(C.error_name(result)), result)
+		err := fmt.Errorf("%s returned %s (%d)", C.GoString(*step), C.GoString(C.error_name(result)), result)
 		if why, harmless := obstacles[result]; harmless {
 			*obstacle = fmt.Sprintf("%v: %s", err, why)
 			return nil
