@@ -13,6 +13,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
@@ -158,8 +159,10 @@ func TestNVIDIAsDriverIsBuiltWithTheToolkitOfEachRHCOS(t *testing.T) {
 	hardware.OS.Build = "9.6.20260101-0"
 	newer := s.Node(hardware)
 	newer.AwaitNotReady(v1alpha1.ReasonDriverFailed, "driver-toolkit", hardware.OS.Build)
-	s.Patch(foreign.Object(openshift.ImageStreamKind, client.ObjectKey{Namespace: "openshift", Name: "driver-toolkit"}),
-		"{spec: {tags: [{name: "+hardware.OS.Build+", from: {name: registry.example/newer}}]}}")
+	// The ImageStream is the cluster's, and the other tests need the tag that it has.
+	toolkit := foreign.Object(openshift.ImageStreamKind, client.ObjectKey{Namespace: "openshift", Name: "driver-toolkit"})
+	addTag := fmt.Appendf(nil, `[{"op": "add", "path": "/spec/tags/-", "value": {"name": %q, "from": {"name": "registry.example/newer"}}}]`, hardware.OS.Build)
+	s.Check(lab.Client.Patch(t.Context(), toolkit, client.RawPatch(types.JSONPatchType, addTag)))
 	newer.AwaitReady()
 	policy.AwaitReady()
 	require.Len(t, drivers(), 2)
