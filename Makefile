@@ -102,7 +102,7 @@ vulncheck: ## Look for known vulnerabilities in what the product calls (VULNDB=U
 generate: ## Regenerate the CRDs, the deep-copy code and the API reference from api/
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=charts/riser/crds
 	@$(call keep-nulls,charts/riser/crds)
-	$(LAB) reference >docs/api.md
+	$(LAB) reference >docs/reference/api.md
 
 check-generated: ## Fail if generated files or go.mod are out of date
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
@@ -111,6 +111,6 @@ check-generated: ## Fail if generated files or go.mod are out of date
 	$(LAB) reference >"$$fresh/api.md" || exit; \
 	diff -ru charts/riser/crds "$$fresh/crds" && \
 	diff -u api/v1alpha1/zz_generated.deepcopy.go "$$fresh/zz_generated.deepcopy.go" && \
-	diff -u docs/api.md "$$fresh/api.md" || \
+	diff -u docs/reference/api.md "$$fresh/api.md" || \
 	{ echo 'The generated files are out of date: run "make generate".' >&2; exit 1; }
 	go mod tidy -diff

@@ -9,7 +9,7 @@ import (
 func referenceCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "reference",
-		Short: "Print docs/api.md, from the chart's CRDs",
+		Short: "Print docs/reference/api.md, from the chart's CRDs",
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return reference.Write(cmd.OutOrStdout()) },
 	}

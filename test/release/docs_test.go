@@ -18,8 +18,9 @@ import (
 func pages(t *testing.T) map[string]string {
 	top, _ := filepath.Glob(root + "*.md")
 	docs, _ := filepath.Glob(root + "docs/*.md")
+	nested, _ := filepath.Glob(root + "docs/*/*.md")
 	texts := map[string]string{}
-	for _, path := range slices.Concat(top, docs) {
+	for _, path := range slices.Concat(top, docs, nested) {
 		texts[path] = read(t, path)
 	}
 	return texts
@@ -72,7 +73,7 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 
 func TestEveryReasonMetricAndValueIsInTheManual(t *testing.T) {
 	for _, kind := range []struct{ page, sources, pattern string }{
-		{"reasons.md", "api/v1alpha1/*.go", `Reason = "(\w+)"`},
+		{"reference/reasons.md", "api/v1alpha1/*.go", `Reason = "(\w+)"`},
 		{"metrics.md", "internal/*/metrics.go", `New\("(riser_\w+)"`},
 		{"metrics.md", "charts/riser/files/alerts.yaml", `alert: (\w+)`},
 		{"install.md", "charts/riser/values.yaml", `(?m)^(?:  )?(\w+):`},
