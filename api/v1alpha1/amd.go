@@ -2,15 +2,17 @@ package v1alpha1
 
 // AMDGPU holds what only AMD's GPUs have. A partition has only ComputeUnits and SIMDs.
 type AMDGPU struct {
+	// ComputeUnits is how many compute units the GPU or partition has.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	ComputeUnits int32 `json:"computeUnits,omitempty"`
+	// SIMDs is how many SIMD units the GPU or partition has.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	SIMDs int32 `json:"simds,omitempty"`
-	// XCCs are its compute dies, each of which CPX makes a partition.
+	// XCCs is how many compute dies the GPU has. The mode CPX makes a partition of each.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=64
 	// +optional
@@ -25,8 +27,8 @@ type AMDGPU struct {
 	// +listType=atomic
 	// +optional
 	ComputeModes []string `json:"computeModes,omitempty"`
-	// AbsentPeers are the GPUs of its model that are not on amdgpu, and so may be in its XGMI hive.
-	// Its memory mode cannot change until they are back.
+	// AbsentPeers are the node's GPUs of the same model that are not bound to amdgpu. XGMI may link them to this GPU, so
+	// its memory mode cannot change until they are back.
 	// +listType=atomic
 	// +optional
 	AbsentPeers []string `json:"absentPeers,omitempty"`
@@ -34,7 +36,7 @@ type AMDGPU struct {
 	// +listType=atomic
 	// +optional
 	MemoryModes []string `json:"memoryModes,omitempty"`
-	// ReloadObstacle says why the driver could not take its XGMI hive again, as a new memory mode needs.
+	// ReloadObstacle says why the driver cannot be reloaded for the linked GPUs, as a new memory mode needs.
 	// +optional
 	ReloadObstacle string `json:"reloadObstacle,omitempty"`
 }

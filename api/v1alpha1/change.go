@@ -14,7 +14,8 @@ type Change struct {
 	// Phase is how far the change has come.
 	Phase ChangePhase `json:"phase"`
 
-	// Policies own an affected unit, before or after the change. Each must have room in its budget.
+	// Policies are the policies that have an affected unit, before or after the change. Each must have room in its
+	// rollout.maxUnavailable before the change can begin.
 	// +listType=atomic
 	Policies []string `json:"policies"`
 
@@ -25,8 +26,8 @@ type Change struct {
 	// +optional
 	Held string `json:"held,omitempty"`
 
-	// Intact is true until the change has begun. The node then offers all that it did before, and has no use
-	// for a slot that it still holds from an earlier change.
+	// Intact is true until the change has begun. While it is true, the node offers all that it did before, and does not
+	// need a slot that it still has from an earlier change.
 	// +optional
 	Intact bool `json:"intact,omitempty"`
 
@@ -43,7 +44,7 @@ type Change struct {
 	// +optional
 	Summary string `json:"summary,omitempty"`
 
-	// Holders use an affected unit now.
+	// Holders are the pods and processes that use an affected unit now.
 	// +kubebuilder:validation:MaxItems=256
 	// +listType=atomic
 	// +optional
@@ -91,12 +92,15 @@ const (
 // Holder is something that uses a unit. A pod is known by namespace and name, by UID, or by
 // both; anything else has only a description.
 type Holder struct {
-	// Device is the unit's ID; the first, if the holder has several units.
+	// Device is the ID of the unit. If the holder has several units, it is the first.
 	Device string `json:"device"`
+	// Namespace is the pod's namespace.
 	// +optional
 	Namespace string `json:"namespace,omitempty"`
+	// Pod is the pod's name.
 	// +optional
 	Pod string `json:"pod,omitempty"`
+	// PodUID is the pod's UID.
 	// +optional
 	PodUID types.UID `json:"podUID,omitempty"`
 	// Description names a holder that is not known to be a pod, such as "process 4242 (qemu)".

@@ -6,7 +6,7 @@ type HostStatus struct {
 	// +optional
 	Kernel string `json:"kernel,omitempty"`
 
-	// OS is the distribution.
+	// OS is the node's Linux distribution.
 	// +optional
 	OS OSRelease `json:"os,omitzero"`
 
@@ -14,7 +14,7 @@ type HostStatus struct {
 	// +optional
 	IOMMU IOMMUStatus `json:"iommu,omitzero"`
 
-	// AddressBits is the width of the processor's physical addresses, which bounds a guest's.
+	// AddressBits is the width of the processor's physical addresses. A VM on this node cannot have wider ones.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
@@ -48,7 +48,7 @@ type HostStatus struct {
 
 // OSRelease is what os-release says of a distribution.
 type OSRelease struct {
-	// ID is such as ubuntu or rhel.
+	// ID is the distribution's name in os-release, such as ubuntu or rhel.
 	// +optional
 	ID string `json:"id,omitempty"`
 	// Version is VERSION_ID, such as 24.04.
@@ -98,14 +98,16 @@ const (
 // Device is a PCI function that is not the VF of a visible card. What is unknown is left out.
 type Device struct {
 	// Address is the PCI address.
-	Address string     `json:"address"`
-	Kind    DeviceKind `json:"kind"`
+	Address string `json:"address"`
+	// Kind is the sort of device.
+	Kind DeviceKind `json:"kind"`
 	// Class is the PCI class and subclass, as four hex digits.
 	// +optional
 	Class string `json:"class,omitempty"`
 	// Vendor is the PCI vendor ID, as four hex digits.
 	// +optional
 	Vendor string `json:"vendor,omitempty"`
+	// NUMANode is the NUMA node that the device is attached to.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
@@ -113,6 +115,7 @@ type Device struct {
 	// PCIeRoot is the root complex, such as pci0000:00.
 	// +optional
 	PCIeRoot string `json:"pcieRoot,omitempty"`
+	// IOMMUGroup is the device's IOMMU group. The devices of one group can be passed through only together.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
@@ -140,15 +143,15 @@ type Device struct {
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	TotalVFs int32 `json:"totalVFs,omitempty"`
-	// VFDeviceID is the PCI device ID that its VFs have.
+	// VFDeviceID is the PCI device ID of the card's VFs.
 	// +optional
 	VFDeviceID string `json:"vfDeviceID,omitempty"`
-	// NumVFs is how many VFs it has.
+	// NumVFs is how many VFs the card has now.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	NumVFs int32 `json:"numVFs,omitempty"`
-	// VFs are those VFs.
+	// VFs describes the card's VFs. Neighbouring VFs that are set up alike share one entry.
 	// +listType=atomic
 	// +optional
 	VFs []VFRange `json:"vfs,omitempty"`
@@ -156,7 +159,7 @@ type Device struct {
 	// +listType=atomic
 	// +optional
 	Slices []DeviceState `json:"slices,omitempty"`
-	// Division is the one in force, if a pool divides the card.
+	// Division says how a pool has had the card divided, if one has.
 	// +optional
 	Division *Division `json:"division,omitempty"`
 	// MissingParts are the VFs or slices that are in a pool, but do not exist now.
@@ -202,11 +205,13 @@ type DeviceState struct {
 	// DriverOverride is the only driver that the kernel will bind, if one is set.
 	// +optional
 	DriverOverride string `json:"driverOverride,omitempty"`
-	// FormerDriver is the one that it had before Riser rebound it, or before that driver went away.
+	// FormerDriver is the driver that the device had before Riser bound it to another, or before that driver was unloaded.
 	// +optional
 	FormerDriver string `json:"formerDriver,omitempty"`
+	// LinkType says whether a network port is Ethernet or InfiniBand.
 	// +optional
 	LinkType LinkType `json:"linkType,omitempty"`
+	// MTU is the interface's MTU.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
@@ -216,31 +221,32 @@ type DeviceState struct {
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	MaxMTU int32 `json:"maxMTU,omitempty"`
-	// RDMA is true if the function has an RDMA device.
+	// RDMA is true if the device supports RDMA.
 	// +optional
 	RDMA bool `json:"rdma,omitempty"`
-	// GPU is what its vendor's driver says of it.
+	// GPU is what the vendor's driver says of a GPU or a slice.
 	// +optional
 	GPU *GPUStatus `json:"gpu,omitempty"`
-	// Unhealthy says why it must not be allocated.
+	// Unhealthy says why the device must not be given to a pod.
 	// +optional
 	Unhealthy string `json:"unhealthy,omitempty"`
-	// InUse says how the host itself uses the function. Riser never rebinds or hands out such a one.
+	// InUse says how the host itself uses the device. Riser never rebinds such a device or gives it to a pod.
 	// +optional
 	InUse string `json:"inUse,omitempty"`
-	// Fault says why the function cannot be read.
+	// Fault says why the device cannot be read.
 	// +optional
 	Fault string `json:"fault,omitempty"`
-	// Pool is the resource name under which the function is offered.
+	// Pool is the resource name under which the device is offered.
 	// +optional
 	Pool string `json:"pool,omitempty"`
-	// Policy is the policy that put it in that pool.
+	// Policy is the policy that put the device in that pool.
 	// +optional
 	Policy string `json:"policy,omitempty"`
-	// Terms say how it is in that pool.
+	// Terms are the pool's settings that are in force for this device. They follow an edit of the policy only once the
+	// node has made that change.
 	// +optional
 	Terms OfferTerms `json:"terms,omitzero"`
-	// Original lists what Riser found before it changed the function.
+	// Original lists the settings that Riser found before it changed the device, which deletionPolicy: Restore puts back.
 	// +listType=atomic
 	// +optional
 	Original []OriginalSetting `json:"original,omitempty"`
@@ -250,9 +256,10 @@ type DeviceState struct {
 type OriginalSetting struct {
 	// Setting is driver, driverOverride, numVFs, autoprobe, mtu, link, mac, or one of a GPU's settings.
 	Setting string `json:"setting"`
+	// Value is the value that Riser found.
 	// +optional
 	Value string `json:"value,omitempty"`
-	// Policy is the policy for which it was changed.
+	// Policy is the policy for which Riser changed the setting.
 	Policy string `json:"policy"`
 	// PartsReplaced is true if the VFs or MIG slices differ from those that Riser found, in their own
 	// settings or their places. Restore then makes them anew, even if the value is as it was.

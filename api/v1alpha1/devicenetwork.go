@@ -19,7 +19,9 @@ type DeviceNetwork struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// Spec says how a VF is set up when a pod attaches to the network.
 	Spec DeviceNetworkSpec `json:"spec"`
+	// Status says whether pods can attach to the network.
 	// +kubebuilder:default={"observedGeneration":-1}
 	// +optional
 	Status DeviceNetworkStatus `json:"status,omitzero"`
@@ -56,31 +58,33 @@ type DeviceNetworkSpec struct {
 	// +optional
 	Type LinkType `json:"type,omitempty"`
 
-	// VLAN is the tag that the card puts on the VF's frames. Omitted or zero, there is none.
+	// VLAN is the tag that the card puts on the VF's frames. If it is omitted or zero, the frames are not tagged.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=4094
 	// +optional
 	VLAN *int32 `json:"vlan,omitempty"`
 
-	// VLANQoS is the priority in that tag.
+	// VLANQoS is the priority in the VLAN tag.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=7
 	// +optional
 	VLANQoS *int32 `json:"vlanQoS,omitempty"`
 
-	// VLANProto is the kind of that tag. Omitted, it is 802.1q.
+	// VLANProto is the kind of VLAN tag. The default is 802.1q.
 	// +optional
 	VLANProto VLANProto `json:"vlanProto,omitempty"`
 
-	// SpoofCheck makes the card drop frames that the VF sends from another MAC address than its own. Omitted, it is on.
+	// SpoofCheck makes the card drop any frame that the VF sends from a MAC address other than its own. The default is
+	// true.
 	// +optional
 	SpoofCheck *bool `json:"spoofCheck,omitempty"`
 
-	// Trust lets the VF change its MAC address and turn promiscuous. Omitted, it is off.
+	// Trust lets the VF change its MAC address and turn on promiscuous mode. The default is false.
 	// +optional
 	Trust *bool `json:"trust,omitempty"`
 
-	// LinkState says whether the VF's link follows its port's. Omitted, it is Auto on InfiniBand, and left alone on Ethernet.
+	// LinkState says whether the VF's link follows its port's link (Auto), is always up (Enable) or is always down
+	// (Disable). If it is omitted, it is Auto on InfiniBand, and is left alone on Ethernet.
 	// +optional
 	LinkState VFLinkState `json:"linkState,omitempty"`
 
@@ -109,11 +113,11 @@ type DeviceNetworkSpec struct {
 	// +optional
 	Capabilities map[string]bool `json:"capabilities,omitempty"`
 
-	// IPAM is the plugin that gives the interface its addresses. Omitted, it gets none.
+	// IPAM configures the CNI plugin that gives the interface its addresses. If it is omitted, the interface gets none.
 	// +optional
 	IPAM *CNIPlugin `json:"ipam,omitempty"`
 
-	// Plugins run in this order once the interface is in the pod.
+	// Plugins are further CNI plugins, such as tuning, which run in this order once the interface is in the pod.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=16
 	// +listType=atomic

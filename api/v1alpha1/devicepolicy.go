@@ -5,7 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// DevicePolicy says which devices to set up, how, and under which resource names.
+// DevicePolicy says which devices Riser sets up on which nodes, and under which resource names pods can request them.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=riser
@@ -21,7 +21,9 @@ type DevicePolicy struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// Spec is what the admin asks for.
 	Spec DevicePolicySpec `json:"spec"`
+	// Status says how far the selected nodes have come.
 	// +kubebuilder:default={"observedGeneration":-1}
 	// +optional
 	Status DevicePolicyStatus `json:"status,omitzero"`
@@ -43,7 +45,8 @@ type DevicePolicyList struct {
 // +kubebuilder:validation:XValidation:rule="!has(self.drivers) || !has(self.drivers.amd) || !has(self.drivers.amd.module) || self.drivers.amd.module != 'GIM' || has(self.nodeSelector) && (has(self.nodeSelector.matchLabels) && size(self.nodeSelector.matchLabels) > 0 || has(self.nodeSelector.matchExpressions) && size(self.nodeSelector.matchExpressions) > 0)",fieldPath=".nodeSelector",message="is required with module: GIM, which takes all of a node's AMD GPUs away from containers"
 // +kubebuilder:validation:XValidation:rule="!(has(self.pools) && self.pools.exists(p, p.match.kind == 'GPU' && p.mode != 'Container')) || size(self.?nodeSelector.?matchLabels.orValue({})) + size(self.?nodeSelector.?matchExpressions.orValue([])) > 0 || oldSelf.hasValue() && has(oldSelf.value().pools) && oldSelf.value().pools.exists(p, p.match.kind == 'GPU' && p.mode != 'Container') && size(oldSelf.value().?nodeSelector.?matchLabels.orValue({})) + size(oldSelf.value().?nodeSelector.?matchExpressions.orValue([])) == 0",optionalOldSelf=true,fieldPath=".nodeSelector",message="is required with a GPU pool in mode VirtualMachine or VFIO, which takes those GPUs away from containers; to mean every node, select kubernetes.io/os: linux"
 type DevicePolicySpec struct {
-	// NodeSelector chooses the nodes. Omitted, it selects every node. A policy that passes GPUs through must have one.
+	// NodeSelector chooses the nodes that the policy applies to. If it is omitted, the policy applies to every node. A
+	// policy that passes GPUs through to VMs or VFIO must have a selector.
 	// +kubebuilder:validation:XValidation:rule="!has(self.matchExpressions) || self.matchExpressions.all(e, e.operator in ['In', 'NotIn', 'Exists', 'DoesNotExist'])",fieldPath=".matchExpressions",message="each operator must be In, NotIn, Exists or DoesNotExist"
 	// +kubebuilder:validation:XValidation:rule="!has(self.matchExpressions) || self.matchExpressions.all(e, has(e.values) && size(e.values) > 0 ? !(e.operator in ['Exists', 'DoesNotExist']) : !(e.operator in ['In', 'NotIn']))",fieldPath=".matchExpressions",message="In and NotIn need values; Exists and DoesNotExist take none"
 	// +kubebuilder:validation:XValidation:rule="size(dyn(self)) == (has(self.matchLabels) ? 1 : 0) + (has(self.matchExpressions) ? 1 : 0)",message="matchLabels or matchExpressions has no value, which would select more nodes; fill it in or remove it"
@@ -51,20 +54,22 @@ type DevicePolicySpec struct {
 	// +optional
 	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
 
-	// Priority orders policies that want the same device: the higher wins. Policies of equal
-	// priority that disagree about a device are a conflict.
+	// Priority decides between policies that want the same device: the policy with the higher number gets it. If two
+	// policies of equal priority disagree about a device, both report a conflict.
 	// +kubebuilder:default=0
 	// +kubebuilder:validation:Minimum=-2147483648
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	Priority int32 `json:"priority,omitempty"`
 
-	// HostPaths, Drivers and Health are for GPUs. On each node, each of them, and each vendor's
-	// driver, comes from the first policy that sets it.
+	// HostPaths says where the nodes keep NVIDIA's driver, if that is not the usual place. If several policies of a node
+	// set it, the one with the highest priority counts.
 	// +kubebuilder:validation:XValidation:rule="!(self.rootFS + '/').contains('/../') || oldSelf.?rootFS.orValue('') == self.rootFS",optionalOldSelf=true,fieldPath=".rootFS",message="must not go up with ..; name the directory itself"
 	// +kubebuilder:validation:XValidation:rule="!(self.driverInstallDir + '/').contains('/../') || oldSelf.?driverInstallDir.orValue('') == self.driverInstallDir",optionalOldSelf=true,fieldPath=".driverInstallDir",message="must not go up with ..; name the directory itself"
 	// +optional
 	HostPaths *HostPaths `json:"hostPaths,omitempty"`
+	// Drivers says where the GPU drivers come from. If it is omitted, Riser uses the drivers that the nodes already have.
+	// If several policies of a node set one vendor's driver, the one with the highest priority counts.
 	// +kubebuilder:validation:XValidation:rule="!has(self.nvidia) || self.nvidia.source != 'Container' || has(self.nvidia.version)",fieldPath=".nvidia.version",message="is required with source: Container; no driver version has a default"
 	// +kubebuilder:validation:XValidation:rule="!has(self.nvidia) || !has(self.nvidia.precompiled) || !self.nvidia.precompiled || !has(self.nvidia.version) || !self.nvidia.version.startsWith('sha256:')",fieldPath=".nvidia.precompiled",message="a precompiled image is chosen by its tag, so version cannot be a digest"
 	// +kubebuilder:validation:XValidation:rule="!has(self.nvidia) || !has(self.nvidia.useHostMOFED) || !self.nvidia.useHostMOFED || has(self.nvidia.rdma) && self.nvidia.rdma",fieldPath=".nvidia.useHostMOFED",message="useHostMOFED needs rdma"
@@ -80,10 +85,13 @@ type DevicePolicySpec struct {
 	// +kubebuilder:validation:XValidation:rule="!has(self.amd) || !has(self.amd.moduleParameters) || self.amd.moduleParameters.all(p, !p.contains(';') || p.startsWith('virtual_display=')) || oldSelf.?amd.?moduleParameters.orValue([]) == self.amd.moduleParameters",optionalOldSelf=true,fieldPath=".amd.moduleParameters",message="give each parameter its own entry; only virtual_display takes a semicolon"
 	// +optional
 	Drivers *Drivers `json:"drivers,omitempty"`
+	// Health says what counts as a GPU fault, and which test a GPU must pass. If several policies of a node set it, the
+	// one with the highest priority counts.
 	// +optional
 	Health *Health `json:"health,omitempty"`
 
-	// Pools are the resources to advertise. The first pool to match a unit claims it.
+	// Pools are the resources that pods can request. Each pool is a set of units, and a unit is what one pod can be given:
+	// a GPU, a slice of one, a NIC or a virtual function (VF). A unit goes to the first pool that matches it.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:XValidation:rule="self.resourceName.contains('/') && !format.qualifiedName().validate(self.resourceName).hasValue()",fieldPath=".resourceName",message="must be a lower-case domain, a slash and a name of at most 63 characters, such as example.com/rdma"
@@ -106,77 +114,92 @@ type DevicePolicySpec struct {
 	// +kubebuilder:validation:items:XValidation:rule="!has(self.unsafeNoIOMMU) || !self.unsafeNoIOMMU || self.mode == 'VFIO'",fieldPath=".unsafeNoIOMMU",message="unsafeNoIOMMU needs mode: VFIO"
 	// +kubebuilder:validation:items:XValidation:rule="!has(self.linkHealth) || self.match.kind == 'NIC'",fieldPath=".linkHealth",message="linkHealth needs match.kind: NIC"
 	// +kubebuilder:validation:items:XValidation:rule="!has(self.mig) || self.mig.profile != '*' || !has(self.mig.count)",fieldPath=".mig.count",message="count needs a profile that is not *"
-	// +kubebuilder:validation:items:XValidation:rule="size(dyn(self.match)) == (has(self.match.kind) ? 1 : 0) + (has(self.match.vendors) ? 1 : 0) + (has(self.match.deviceIDs) ? 1 : 0) + (has(self.match.addresses) ? 1 : 0) + (has(self.match.interfaces) ? 1 : 0) + (has(self.match.products) ? 1 : 0) + (has(self.match.drivers) ? 1 : 0) + (has(self.match.linkTypes) ? 1 : 0) + (has(self.match.exclude) ? 1 : 0)",fieldPath=".match",message="a list has no value, so the pool would match more devices; add an entry, or remove the field"
+	// +kubebuilder:validation:items:XValidation:rule="!self.?mig.?onDemand.orValue(false) || self.api == 'DRA'",fieldPath=".mig.onDemand",message="onDemand needs api: DRA, since only a ResourceClaim can ask for a slice that does not exist yet"
+	// +kubebuilder:validation:items:XValidation:rule="!self.?mig.?onDemand.orValue(false) || !has(self.mig.count)",fieldPath=".mig.count",message="count cannot be used with onDemand, where the claims decide how many slices there are"
+	// +kubebuilder:validation:items:XValidation:rule="self.?sharing.?strategy.orValue('') != 'MPS' || !has(self.mig) && !has(self.partition) && !has(self.sriov)",fieldPath=".sharing.strategy",message="MPS shares whole NVIDIA GPUs, so it cannot be used with mig, partition or sriov"
+	// +kubebuilder:validation:items:XValidation:rule="self.?sharing.?strategy.orValue('') != 'MPS' || self.sharing.replicas <= 48",fieldPath=".sharing.replicas",message="must be at most 48 with strategy: MPS, which serves no more clients on one GPU"
+	// +kubebuilder:validation:items:XValidation:rule="!has(self.powerLimitWatts) || self.match.kind == 'GPU' && self.mode == 'Container'",fieldPath=".powerLimitWatts",message="powerLimitWatts needs match.kind: GPU and mode: Container"
+	// +kubebuilder:validation:items:XValidation:rule="!self.?imexChannel.orValue(false) || self.match.kind == 'GPU' && self.mode == 'Container'",fieldPath=".imexChannel",message="imexChannel needs match.kind: GPU and mode: Container"
+	// +kubebuilder:validation:items:XValidation:rule="size(dyn(self.match)) == (has(self.match.kind) ? 1 : 0) + (has(self.match.vendors) ? 1 : 0) + (has(self.match.deviceIDs) ? 1 : 0) + (has(self.match.addresses) ? 1 : 0) + (has(self.match.indexes) ? 1 : 0) + (has(self.match.interfaces) ? 1 : 0) + (has(self.match.products) ? 1 : 0) + (has(self.match.drivers) ? 1 : 0) + (has(self.match.linkTypes) ? 1 : 0) + (has(self.match.exclude) ? 1 : 0)",fieldPath=".match",message="a list has no value, so the pool would match more devices; add an entry, or remove the field"
 	// +listType=atomic
 	// +optional
 	Pools []Pool `json:"pools,omitempty"`
 
-	// MachineConfigPool is for OpenShift, and names the pool for which Riser renders a MachineConfig
-	// with what the policy needs of its nodes' boot configuration. That pool reboots its nodes.
+	// MachineConfigPool is for OpenShift only. It names the pool for which Riser writes a MachineConfig with the boot
+	// settings that this policy needs. OpenShift then reboots the nodes of that pool.
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
 	// +optional
 	MachineConfigPool string `json:"machineConfigPool,omitempty"`
 
-	// Rollout governs changes that disturb devices which are on offer or in use.
+	// Rollout sets the pace of disruptive changes, which are those that take away something that a node offers or a pod
+	// uses.
 	// +kubebuilder:default={}
 	// +optional
 	Rollout Rollout `json:"rollout,omitzero"`
 
-	// Repair says how far Riser may go to bring a faulty GPU back. Omitted, Riser resets a GPU once no pod holds it.
+	// Repair says how far Riser may go to bring a faulty GPU back. If it is omitted, Riser resets the GPU once no pod uses
+	// it.
 	// +kubebuilder:validation:XValidation:rule="!has(self.maxFaulty) || (type(self.maxFaulty) == int ? self.maxFaulty >= 0 && self.maxFaulty <= 2147483647 : self.maxFaulty.matches('^(100|[1-9]?[0-9])%$'))",fieldPath=".maxFaulty",message="must be a count of nodes, or a percentage from 0% to 100%"
 	// +optional
 	Repair *Repair `json:"repair,omitempty"`
 
-	// MinReady is how many of the selected nodes make the policy Ready: a count, or a
-	// percentage that is rounded up.
+	// MinReady is how many of the selected nodes must be Ready for the policy to be Ready. It is a count, or a percentage
+	// that is rounded up.
 	// +kubebuilder:default="100%"
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a count of nodes, or a percentage from 0% to 100%"
 	// +optional
 	MinReady *intstr.IntOrString `json:"minReady,omitempty"`
 
-	// DeletionPolicy says what happens to a node's devices when this policy is deleted or
-	// stops selecting the node.
+	// DeletionPolicy says what happens to a node's devices when this policy is deleted or stops selecting the node.
+	// Restore puts back what Riser changed, once the pods that use the devices have finished. Retain leaves the hardware
+	// as it is.
 	// +kubebuilder:default=Restore
 	// +optional
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
 }
 
-// Rollout governs disruptive changes.
+// Rollout sets the pace of disruptive changes.
 type Rollout struct {
-	// MaxUnavailable is how many of the policy's nodes may be changed at once: a count, or a
-	// percentage that is rounded down but gives at least 1. Zero pauses the rollout.
+	// MaxUnavailable is how many of the policy's nodes may make a disruptive change at the same time. A node's permission
+	// to do so is called a slot. The value is a count, or a percentage that is rounded down but gives at least 1. Zero
+	// pauses the rollout.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 2147483647 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a count of nodes, or a percentage from 0% to 100%"
 	// +optional
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
 
-	// Drain says how the holders of affected devices are moved out of the way.
+	// Drain says what happens to the pods that use a device which is about to change. Evict evicts them, and Wait lets
+	// them finish. Manual takes nothing away until an admin has approved the change, and then lets them finish.
 	// +kubebuilder:default=Evict
 	// +optional
 	Drain DrainMode `json:"drain,omitempty"`
 
-	// AlsoEvict lets drain: Evict take pods that cannot come back whole. Omitted, it takes none of them.
+	// AlsoEvict lets drain: Evict take pods that lose something when they are evicted. BarePods have no controller,
+	// LocalData pods have an emptyDir on disk, and VirtualMachines are VMs that cannot migrate. If it is omitted, Riser
+	// waits for all such pods.
 	// +kubebuilder:validation:MaxItems=3
 	// +listType=set
 	// +optional
 	AlsoEvict []FragilePods `json:"alsoEvict,omitempty"`
 
-	// Reboot says whether Riser may reboot a node that needs it.
+	// Reboot says whether Riser may drain and reboot a node when a change needs a reboot.
 	// +kubebuilder:default=Never
 	// +optional
 	Reboot RebootMode `json:"reboot,omitempty"`
 
-	// Soak is how long a changed node keeps its slot. A new fault there in that time stops the rollout.
+	// Soak is how long Riser watches a changed node before it lets another node take its slot. A new fault on the node in
+	// that time stops the rollout.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$')",message="must be a time in hours, minutes and seconds, such as 30m or 1h30m"
 	// +optional
 	Soak *metav1.Duration `json:"soak,omitempty"`
 
-	// Windows are the only times at which slots are granted. Omitted, they are granted at any time.
+	// Windows are the only times at which a node may begin a disruptive change. If they are omitted, it may begin at any
+	// time.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=16
 	// +listType=atomic
@@ -245,23 +268,23 @@ type DevicePolicyStatus struct {
 	// +optional
 	Nodes int32 `json:"nodes"`
 
-	// ReadyNodes counts the selected nodes that are Ready with this generation.
+	// ReadyNodes counts the selected nodes that are Ready with the policy as it is now.
 	// +kubebuilder:default=0
 	// +optional
 	ReadyNodes int32 `json:"readyNodes"`
 
-	// ChangingNodes counts the nodes that hold one of the policy's rollout slots.
+	// ChangingNodes counts the nodes that have a slot, and so use one place of rollout.maxUnavailable.
 	// +kubebuilder:default=0
 	// +optional
 	ChangingNodes int32 `json:"changingNodes"`
 
-	// WaitingNodes counts the nodes that wait for such a slot.
+	// WaitingNodes counts the nodes that wait for a slot.
 	// +kubebuilder:default=0
 	// +optional
 	WaitingNodes int32 `json:"waitingNodes"`
 
-	// NotReady lists the first ten nodes that are not ready or, while the policy is being
-	// deleted, that it waits for.
+	// NotReady lists the first ten nodes that are not Ready. While the policy is being deleted, it lists the first ten
+	// nodes that the deletion waits for.
 	// +kubebuilder:validation:MaxItems=10
 	// +listType=atomic
 	// +optional
@@ -273,8 +296,9 @@ type DevicePolicyStatus struct {
 	// +optional
 	LostNodes []LostNode `json:"lostNodes,omitempty"`
 
-	// Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden, ClaimsOnly and RepairsHalted.
-	// A policy that needs those objects also has DeviceClassesReady, AllowListReady or MachineConfigsReady.
+	// Conditions always include Ready. Reconciling, Stalled, Degraded, Overridden, ClaimsOnly and RepairsHalted appear
+	// only while they are true. A policy that needs DeviceClasses, entries in KubeVirt's allow-list or MachineConfigs also
+	// has DeviceClassesReady, AllowListReady or MachineConfigsReady.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -283,8 +307,11 @@ type DevicePolicyStatus struct {
 
 // NodeSummary says why one node is not ready.
 type NodeSummary struct {
-	Name   string `json:"name"`
+	// Name is the node's name.
+	Name string `json:"name"`
+	// Reason is the reason of the node's Ready condition.
 	Reason Reason `json:"reason"`
+	// Message gives the cause and the way out.
 	// +optional
 	Message string `json:"message,omitempty"`
 }

@@ -12,8 +12,10 @@ const (
 
 // Drivers say where each vendor's driver comes from.
 type Drivers struct {
+	// NVIDIA configures NVIDIA's driver.
 	// +optional
 	NVIDIA *NVIDIADriver `json:"nvidia,omitempty"`
+	// AMD configures AMD's driver.
 	// +optional
 	AMD *AMDDriver `json:"amd,omitempty"`
 }
@@ -65,13 +67,16 @@ func (s *DeviceNodeSpec) Installation(vendor Vendor) DriverInstallation {
 // DriverInstallation is what the agent must know of a driver that the operator installs. Each
 // configuration is named by its digest.
 type DriverInstallation struct {
+	// Vendor is the maker of the driver.
 	Vendor Vendor `json:"vendor"`
 
-	// Prepared is the wanted configuration, once its image has been pulled or built for this node.
+	// Prepared is the digest of the wanted driver configuration. It is set once that driver's image has been pulled or
+	// built for this node.
 	// +optional
 	Prepared string `json:"prepared,omitempty"`
 
-	// Installed is the configuration whose pod or module is on the node, or is still leaving it.
+	// Installed is the digest of the driver configuration whose pod or module is on the node, or is still being removed
+	// from it.
 	// +optional
 	Installed string `json:"installed,omitempty"`
 
@@ -86,11 +91,13 @@ type DriverInstallation struct {
 
 // DriverStatus is the agent's report on the driver of a vendor whose GPUs the node has.
 type DriverStatus struct {
+	// Vendor is the maker of the driver.
 	Vendor Vendor `json:"vendor"`
 
 	// Ready is true if the driver can be used.
 	Ready bool `json:"ready"`
 
+	// Version is the version of the driver that is loaded.
 	// +optional
 	Version string `json:"version,omitempty"`
 
@@ -98,8 +105,8 @@ type DriverStatus struct {
 	// +optional
 	Message string `json:"message,omitempty"`
 
-	// Allowed is the only configuration that the operator may have on the node. The agent changes
-	// it, by way of empty, when the node is drained.
+	// Allowed is the digest of the driver configuration that this node may run. In an upgrade the agent waits for the
+	// drain, clears this field so that the old driver is removed, and then sets the new value.
 	// +optional
 	Allowed string `json:"allowed,omitempty"`
 
@@ -111,7 +118,7 @@ type DriverStatus struct {
 	// +optional
 	Preinstalled bool `json:"preinstalled,omitempty"`
 
-	// Idle is true while VFIO has every GPU, so that the driver cannot start. Riser then starts no driver pod.
+	// Idle is true while every GPU is bound to VFIO, so that the driver would find none. Riser then starts no driver pod.
 	// +optional
 	Idle bool `json:"idle,omitempty"`
 

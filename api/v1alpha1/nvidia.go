@@ -6,7 +6,7 @@ type NVIDIAGPU struct {
 	// +optional
 	Architecture string `json:"architecture,omitempty"`
 
-	// ComputeCapability is CUDA's, such as 9.0.
+	// ComputeCapability is CUDA's compute capability, such as 9.0.
 	// +optional
 	ComputeCapability string `json:"computeCapability,omitempty"`
 
@@ -14,12 +14,13 @@ type NVIDIAGPU struct {
 	// +optional
 	Clique string `json:"clique,omitempty"`
 
+	// Multiprocessors is how many streaming multiprocessors the GPU or slice has.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	Multiprocessors int32 `json:"multiprocessors,omitempty"`
 
-	// MIGProfiles are the kinds of slice that it can have. Some drivers name them only while MIG is on.
+	// MIGProfiles are the kinds of slice that the GPU can have. Some drivers name them only while MIG is on.
 	// +listType=atomic
 	// +optional
 	MIGProfiles []MIGProfile `json:"migProfiles,omitempty"`
@@ -36,6 +37,7 @@ type NVIDIAGPU struct {
 
 // VGPUType is a kind of vGPU.
 type VGPUType struct {
+	// Name is the driver's name for the type.
 	Name string `json:"name"`
 	// Limit is how many one GPU can have, if that is known.
 	// +kubebuilder:validation:Minimum=0
@@ -46,6 +48,7 @@ type VGPUType struct {
 
 // MIGProfile is a kind of MIG slice, and where such a slice can lie in a GPU's row of memory blocks.
 type MIGProfile struct {
+	// Name is the profile's name, such as 1g.10gb.
 	Name string `json:"name"`
 
 	// Limit is how many such slices one GPU can have.
@@ -53,12 +56,12 @@ type MIGProfile struct {
 	// +kubebuilder:validation:Maximum=64
 	Limit int32 `json:"limit"`
 
-	// Size is how many blocks one takes.
+	// Size is how many of the GPU's memory blocks one slice takes.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=64
 	Size int32 `json:"size"`
 
-	// Starts are the blocks at which one can begin.
+	// Starts are the memory blocks at which a slice can begin.
 	// +kubebuilder:validation:items:Minimum=0
 	// +kubebuilder:validation:items:Maximum=63
 	// +listType=atomic

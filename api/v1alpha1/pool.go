@@ -5,53 +5,68 @@ package v1alpha1
 
 // Pool is a set of units under one resource name. Entries that share a name form one pool.
 type Pool struct {
-	// ResourceName is what pods request, such as example.com/rdma.
+	// ResourceName is the name that pods request, such as nvidia.com/gpu. Entries with the same name form one pool.
 	// +kubebuilder:validation:MaxLength=200
 	ResourceName string `json:"resourceName"`
 
-	// Match chooses the devices.
+	// Match chooses the devices. A device must match every field that is set, by any one of that field's values. Devices
+	// are matched as they were before Riser changed them.
 	Match Match `json:"match"`
 
-	// SRIOV makes the pool one of virtual functions.
+	// SRIOV divides each matching card into virtual functions (VFs). The pool then offers the VFs instead of the card.
 	// +optional
 	SRIOV *SRIOV `json:"sriov,omitempty"`
 
-	// MIG makes the pool one of slices of NVIDIA GPUs.
+	// MIG divides each matching NVIDIA GPU into slices that have their own memory and processors. The pool then offers the
+	// slices.
 	// +optional
 	MIG *MIG `json:"mig,omitempty"`
 
-	// Partition divides AMD GPUs, and makes the pool one of their partitions.
+	// Partition divides each matching AMD GPU. The pool then offers the partitions.
 	// +optional
 	Partition *Partition `json:"partition,omitempty"`
 
-	// VGPU divides NVIDIA GPUs into virtual GPUs, and makes the pool one of those.
+	// VGPU divides each matching NVIDIA GPU into virtual GPUs for VMs. The pool then offers the virtual GPUs.
 	// +optional
 	VGPU *VGPU `json:"vgpu,omitempty"`
 
-	// Sharing offers each GPU, or slice, to several pods.
+	// Sharing lets several pods use each GPU or slice at once.
 	// +optional
 	Sharing *Sharing `json:"sharing,omitempty"`
 
-	// Mode says how a pod receives a unit.
+	// PowerLimitWatts caps the power that each of the pool's GPUs may draw. It must lie in the range that the card allows.
+	// If it is omitted, the cards keep the limit that they have.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=10000
+	// +optional
+	PowerLimitWatts *int32 `json:"powerLimitWatts,omitempty"`
+
+	// IMEXChannel gives the pool's pods IMEX channel 0, through which NVIDIA GPUs in different nodes of one NVLink domain share memory.
+	// +optional
+	IMEXChannel bool `json:"imexChannel,omitempty"`
+
+	// Mode says how a pod receives a unit. Container leaves the device on its usual kernel driver. VFIO binds it to a VFIO
+	// driver, as DPDK needs. VirtualMachine does the same, and also permits the resource in KubeVirt.
 	// +kubebuilder:default=Container
 	// +optional
 	Mode Mode `json:"mode,omitempty"`
 
-	// API says how pods ask for a unit.
+	// API says how pods ask for a unit. With DevicePlugin they name the resource in their limits. With DRA they use a
+	// ResourceClaim.
 	// +kubebuilder:default=DevicePlugin
 	// +optional
 	API API `json:"api,omitempty"`
 
-	// RDMA gives pods each unit's nodes under /dev/infiniband.
+	// RDMA gives a pod the files under /dev/infiniband that belong to its units.
 	// +optional
 	RDMA bool `json:"rdma,omitempty"`
 
-	// RDMAMode is the mode that the node's RDMA subsystem must be in. Riser checks it, and does
-	// not set it. Omitted, either will do.
+	// RDMAMode is the mode that the node's RDMA subsystem must be in. Riser checks the mode, and does not set it. If it is
+	// omitted, either mode will do.
 	// +optional
 	RDMAMode RDMAMode `json:"rdmaMode,omitempty"`
 
-	// LinkHealth makes a NIC's units unhealthy while its port has no carrier. Omitted, it is true.
+	// LinkHealth makes a NIC's units unhealthy while its port has no carrier. The default is true.
 	// +optional
 	LinkHealth *bool `json:"linkHealth,omitempty"`
 
@@ -68,8 +83,8 @@ type Pool struct {
 	// +optional
 	ExcludeTopology bool `json:"excludeTopology,omitempty"`
 
-	// MinPerNode is how many healthy units a node needs to be Ready. Omitted, a node may have
-	// none, but some selected node must have one. Zero makes the pool optional.
+	// MinPerNode is how many healthy units a node needs in order to be Ready. If it is omitted, a node may have none, but
+	// at least one selected node must have one. Zero lets the pool be empty on every node.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2048
 	// +optional
@@ -122,20 +137,21 @@ const (
 
 // SRIOV divides a card into virtual functions (VFs), and picks some of them.
 type SRIOV struct {
-	// NumVFs is how many VFs each matching card gets. Omitted, the pool uses the VFs that exist.
+	// NumVFs is how many VFs each matching card gets. If it is omitted, the pool uses the VFs that exist already.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=2048
 	// +optional
 	NumVFs *int32 `json:"numVFs,omitempty"`
 
-	// VFs picks VFs by index, from 0: "3", "0-3" or "0,2,4-7", in at most eight parts.
-	// Omitted, the pool takes all of them.
+	// VFs picks some of a card's VFs by their numbers, which start at 0. Write "3", "0-3" or "0,2,4-7", with at most eight
+	// parts. If it is omitted, the pool takes all of them.
 	// +kubebuilder:validation:MaxLength=79
 	// +kubebuilder:validation:Pattern=`^[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?){0,7}$`
 	// +optional
 	VFs string `json:"vfs,omitempty"`
 
-	// MTU is set on VFs that are on their kernel driver. The card's own MTU is raised to it.
+	// MTU is set on each VF that is on its usual kernel driver. If the card's own MTU is lower, Riser raises it to this
+	// value.
 	// +kubebuilder:validation:Minimum=68
 	// +kubebuilder:validation:Maximum=65535
 	// +optional
@@ -150,7 +166,7 @@ type SRIOV struct {
 // Match chooses devices by their identity before Riser changed them. Every field that is set
 // must match, by any of its values. A VF matches a field by its own identity or its card's.
 type Match struct {
-	// Kind is the sort of device.
+	// Kind is the sort of device, as riser inspect shows it.
 	Kind DeviceKind `json:"kind"`
 
 	// Vendors are PCI vendor IDs as four hex digits, or nvidia, amd, intel, mellanox or broadcom.
@@ -180,8 +196,17 @@ type Match struct {
 	// +optional
 	Addresses []string `json:"addresses,omitempty"`
 
-	// Interfaces are network interface names, in which * and ? are wildcards and [0-3] is a
-	// set of characters. Ranges of VFs go in sriov.vfs.
+	// Indexes choose cards by their position. The node's cards of one kind and one vendor are counted from 0, in the order of their PCI addresses.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:Minimum=0
+	// +kubebuilder:validation:items:Maximum=255
+	// +listType=atomic
+	// +optional
+	Indexes []int32 `json:"indexes,omitempty"`
+
+	// Interfaces are names of network interfaces. In a name, * and ? are wildcards, and [0-3] stands for one of those
+	// characters. To pick a range of VFs, use sriov.vfs.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MinLength=1
@@ -191,8 +216,8 @@ type Match struct {
 	// +optional
 	Interfaces []string `json:"interfaces,omitempty"`
 
-	// Products are names from the PCI ID table, as riser inspect prints them, in any case.
-	// Only * and ? are wildcards; brackets stand for themselves.
+	// Products are product names as riser inspect prints them, in upper or lower case. In a name, * and ? are wildcards,
+	// and brackets stand for themselves.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=32
 	// +kubebuilder:validation:items:MinLength=1
@@ -201,7 +226,7 @@ type Match struct {
 	// +optional
 	Products []string `json:"products,omitempty"`
 
-	// Drivers are kernel driver names. A VF matches by its own driver only.
+	// Drivers are names of kernel drivers. A VF is matched by its own driver, and not by its card's.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=32
 	// +kubebuilder:validation:items:MinLength=1
@@ -210,7 +235,7 @@ type Match struct {
 	// +optional
 	Drivers []string `json:"drivers,omitempty"`
 
-	// LinkTypes are kinds of network link.
+	// LinkTypes limit the pool to Ethernet or to InfiniBand ports.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=2
 	// +listType=atomic

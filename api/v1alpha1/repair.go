@@ -10,20 +10,22 @@ import (
 
 // Repair says how far Riser may go to bring a faulty GPU back.
 type Repair struct {
-	// UpTo is the strongest remedy that Riser may use by itself. Reboot also drains the whole node.
+	// UpTo is the strongest remedy that Riser may use by itself: None, Reset or Reboot. Before a reboot, Riser drains the
+	// whole node.
 	// +kubebuilder:validation:XValidation:rule="self != 'Replace'",message="must be None, Reset or Reboot"
 	// +kubebuilder:default=Reset
 	// +optional
 	UpTo Recovery `json:"upTo,omitempty"`
 
-	// Drain says whether a repair waits for the pods that hold the GPU, or evicts them.
+	// Drain says whether a repair waits for the pods that use the GPU (Wait) or evicts them (Evict).
 	// +kubebuilder:validation:XValidation:rule="self != 'Manual'",message="must be Wait or Evict; to start each repair by hand, set upTo: None"
 	// +kubebuilder:default=Wait
 	// +optional
 	Drain DrainMode `json:"drain,omitempty"`
 
-	// MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes: a count, or a percentage
-	// that is rounded down. It is never less than 3. Past it, no repair starts until an admin approves. Omitted, it is 20%.
+	// MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes. If more have one, the cause is
+	// probably shared, so no repair starts until an admin approves. The value is a count, or a percentage that is rounded
+	// down, and never counts as less than 3. The default is 20%.
 	// +kubebuilder:validation:XIntOrString
 	// +optional
 	MaxFaulty *intstr.IntOrString `json:"maxFaulty,omitempty"`
@@ -72,7 +74,8 @@ type HealthTest struct {
 // DeviceRequest is an admin's request for work on one GPU.
 type DeviceRequest struct {
 	// ID tells the request from an earlier one for the same device, so that the agent acts on each only once.
-	ID     string        `json:"id"`
+	ID string `json:"id"`
+	// Action is what the admin asks for.
 	Action RequestAction `json:"action"`
 	// Device is the address or ID that the admin gave.
 	Device string `json:"device"`
@@ -90,8 +93,9 @@ const (
 
 // TestResult is how a pod of health.test has ended.
 type TestResult struct {
-	// Attempt is that of the repair which asked for the test.
-	Attempt string      `json:"attempt"`
+	// Attempt names the attempt in status.repairs that asked for the test.
+	Attempt string `json:"attempt"`
+	// Outcome is the test's verdict. A test that did not start says nothing about the device.
 	Outcome TestOutcome `json:"outcome"`
 	// Message says why the test has failed or could not start.
 	// +optional

@@ -27,7 +27,7 @@ type DeviceRepairs struct {
 	// Current is the repair or check that has not ended.
 	// +optional
 	Current *CurrentRepair `json:"current,omitempty"`
-	// History has what has ended, with the latest last.
+	// History lists the faults, repairs and checks that have ended. The latest is last.
 	// +kubebuilder:validation:MaxItems=8
 	// +listType=atomic
 	// +optional
@@ -37,10 +37,12 @@ type DeviceRepairs struct {
 // CurrentRepair is a repair, or a check by itself.
 type CurrentRepair struct {
 	// Attempt names the present try at a remedy, a check or a test.
-	Attempt string      `json:"attempt"`
-	Cause   RepairCause `json:"cause"`
+	Attempt string `json:"attempt"`
+	// Cause says whether a fault, an admin's request or a new driver started the work.
+	Cause RepairCause `json:"cause"`
 	// Since is when the fault was seen, or the work was asked for.
 	Since metav1.Time `json:"since"`
+	// Phase is how far the work has come.
 	Phase RepairPhase `json:"phase"`
 	// Remedy is what the device needs next. It is left out once only the check remains.
 	// +optional
@@ -97,16 +99,20 @@ func TestResource(address string) string {
 
 // PastRepair is a fault, a repair or a check that has ended.
 type PastRepair struct {
+	// Cause says whether a fault, an admin's request or a new driver started the work.
 	Cause RepairCause `json:"cause"`
+	// Since is when the fault was seen, or the work was asked for.
 	Since metav1.Time `json:"since"`
+	// Until is when it ended.
 	Until metav1.Time `json:"until"`
-	// Codes are those of the faults.
+	// Codes are the codes of the faults.
 	// +listType=atomic
 	// +optional
 	Codes []FaultCode `json:"codes,omitempty"`
-	// Remedy is the strongest one that Riser took.
+	// Remedy is the strongest remedy that Riser used.
 	// +optional
-	Remedy  Recovery      `json:"remedy,omitempty"`
+	Remedy Recovery `json:"remedy,omitempty"`
+	// Outcome says how it ended.
 	Outcome RepairOutcome `json:"outcome"`
 	// Message says what the fault was, or why a check was not made.
 	// +optional
@@ -136,7 +142,9 @@ const (
 // UnitHolder is a pod that the kubelet has given a unit to.
 type UnitHolder struct {
 	// Unit is the unit's ID, without the number of a replica.
-	Unit      string `json:"unit"`
+	Unit string `json:"unit"`
+	// Namespace is the pod's namespace.
 	Namespace string `json:"namespace"`
-	Pod       string `json:"pod"`
+	// Pod is the pod's name.
+	Pod string `json:"pod"`
 }

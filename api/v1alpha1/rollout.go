@@ -27,7 +27,7 @@ type Window struct {
 	// +kubebuilder:validation:XValidation:rule=`self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$') && self.matches('[1-9]')`,message="must be a time above zero in hours, minutes and seconds, such as 4h or 1h30m"
 	Duration metav1.Duration `json:"duration"`
 
-	// TimeZone is the zone of Start, by its name in the IANA database, such as Europe/Berlin. Omitted, it is UTC.
+	// TimeZone is the time zone of the start, by its name in the IANA database, such as Europe/Berlin. The default is UTC.
 	// +kubebuilder:validation:MaxLength=64
 	// +kubebuilder:validation:XValidation:rule=`self.matches('^[A-Z][A-Za-z0-9_+/-]*$') && self != 'Local' && timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0`,message="must name a time zone, such as Europe/Berlin"
 	// +optional
@@ -48,6 +48,7 @@ func (s *Slot) InUse() bool { return s != nil && s.Soak == nil }
 
 // LostNode is a node on which a policy's change failed, and whose Node was then deleted.
 type LostNode struct {
+	// Name is the name of the deleted Node.
 	Name string `json:"name"`
 	// UID is the UID of the deleted Node.
 	UID types.UID `json:"uid"`

@@ -6,7 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// VMNodePool is a set of like KubeVirt VMs with devices, which are another cluster's workers.
+// VMNodePool is a set of identical KubeVirt VMs with GPUs or other devices, which serve as the worker nodes of another
+// cluster.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=riser
@@ -24,7 +25,9 @@ type VMNodePool struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// Spec says how many VMs there are, and what each is made from.
 	Spec VMNodePoolSpec `json:"spec"`
+	// Status counts the pool's VMs.
 	// +kubebuilder:default={"observedGeneration":-1}
 	// +optional
 	Status VMNodePoolStatus `json:"status,omitzero"`
@@ -58,16 +61,18 @@ type VMNodePoolSpec struct {
 	// +optional
 	LiveMigration bool `json:"liveMigration,omitempty"`
 
-	// Tenant lets Riser drain and watch the VMs' Nodes.
+	// Tenant describes the cluster that the VMs join. With it, Riser drains a VM's Node before it stops the VM, and counts
+	// a VM as ready only when its Node is Ready. Each Node must have its VM's name.
 	// +optional
 	Tenant *Tenant `json:"tenant,omitempty"`
 
-	// Rollout says how VMs are replaced.
+	// Rollout sets the pace at which VMs are replaced after an edit. An old VM always goes before its successor is made.
 	// +kubebuilder:default={}
 	// +optional
 	Rollout VMRollout `json:"rollout,omitzero"`
 
-	// AutoRepair replaces a VM whose Node has not joined, or is not Ready, for too long. It needs tenant.
+	// AutoRepair replaces a VM whose Node takes too long to join, or is not Ready for too long. The VM's disk is deleted
+	// with it. It needs tenant.
 	// +optional
 	AutoRepair *VMAutoRepair `json:"autoRepair,omitempty"`
 }
@@ -90,8 +95,8 @@ type VMAutoRepair struct {
 	// +optional
 	NotReadyTimeout *metav1.Duration `json:"notReadyTimeout,omitempty"`
 
-	// MaxUnhealthy is a count of VMs, or a percentage that is rounded down but gives at least 1. While more
-	// are unhealthy, none is replaced, as the cause is probably shared.
+	// MaxUnhealthy is how many VMs may be unhealthy at once. While more are, the cause is probably shared, so none is
+	// replaced. The value is a count, or a percentage that is rounded down but gives at least 1.
 	// +kubebuilder:default=2
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1000 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a count of VMs, or a percentage from 0% to 100%"
@@ -106,7 +111,7 @@ type VMTemplate struct {
 	// +optional
 	Compute VMCompute `json:"compute,omitzero"`
 
-	// HostDevices are passed through to each VM.
+	// HostDevices are the devices, such as GPUs, that are passed through to each VM.
 	// +kubebuilder:validation:MaxItems=16
 	// +listType=map
 	// +listMapKey=deviceName
@@ -122,16 +127,17 @@ type VMTemplate struct {
 	// +optional
 	Networks []VMNetwork `json:"networks,omitempty"`
 
-	// NodeSelector chooses the hosts.
+	// NodeSelector chooses the nodes on which the VMs may run.
 	// +kubebuilder:validation:MaxProperties=32
 	// +optional
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 
-	// Bootstrap is the data with which a VM joins its cluster.
+	// Bootstrap is the cloud-init or Ignition data with which a VM joins its cluster. The VM finds it on a config drive.
 	// +optional
 	Bootstrap *VMBootstrap `json:"bootstrap,omitempty"`
 
-	// Firmware is what each VM boots with. UEFI is without Secure Boot. Omitted, it is KubeVirt's default, which on x86 is BIOS.
+	// Firmware is what each VM boots with. UEFI leaves Secure Boot off. If it is omitted, KubeVirt chooses, and on x86 it
+	// chooses BIOS.
 	// +kubebuilder:validation:Enum=BIOS;UEFI
 	// +optional
 	Firmware string `json:"firmware,omitempty"`
@@ -150,26 +156,27 @@ const (
 
 // VMCompute is a VM's processor and memory.
 type VMCompute struct {
-	// Cores is the number of virtual processors. Omitted or zero, it is KubeVirt's default, or 2 if Guaranteed.
+	// Cores is the number of virtual processors. If it is omitted or zero, a Guaranteed VM gets 2, and any other gets
+	// KubeVirt's default.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1024
 	// +optional
 	Cores int32 `json:"cores,omitempty"`
 
-	// Memory is what the guest has.
+	// Memory is how much memory the guest has.
 	// +kubebuilder:default="8Gi"
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 67108864 : isQuantity(self) && !quantity(self).isLessThan(quantity('64Mi'))",message="must be at least 64Mi; give it a unit, as in 128Gi"
 	// +optional
 	Memory *resource.Quantity `json:"memory,omitempty"`
 
-	// QOSClass Guaranteed gives the VM equal requests and limits.
+	// QOSClass is the quality of service of the VM's pod. Guaranteed gives it equal requests and limits.
 	// +kubebuilder:validation:Enum=Burstable;Guaranteed
 	// +kubebuilder:default=Burstable
 	// +optional
 	QOSClass string `json:"qosClass,omitempty"`
 
-	// Model HostPassthrough shows the guest the host's own processor, and so its address width.
-	// Omitted, the model is KubeVirt's default.
+	// Model is the processor that the guest sees. HostPassthrough shows it the host's own, with the host's address width,
+	// which GPUs with much memory need. If it is omitted, KubeVirt chooses.
 	// +kubebuilder:validation:Enum=HostPassthrough
 	// +optional
 	Model string `json:"model,omitempty"`
@@ -183,12 +190,12 @@ const (
 
 // VMHostDevice asks for some units of one resource.
 type VMHostDevice struct {
-	// DeviceName is a resource name: that of a pool with mode VirtualMachine, or one that KubeVirt permits.
+	// DeviceName is the resource name of a pool with mode: VirtualMachine, or another resource name that KubeVirt permits.
 	// +kubebuilder:validation:MaxLength=200
 	// +kubebuilder:validation:XValidation:rule="!format.qualifiedName().validate(self).hasValue()",message="must be a resource name, such as amd.com/gpu_vf"
 	DeviceName string `json:"deviceName"`
 
-	// Count is how many each VM gets.
+	// Count is how many of these devices each VM gets.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=64
@@ -198,18 +205,18 @@ type VMHostDevice struct {
 
 // VMRootVolume is a disk that the Containerized Data Importer fills from an image.
 type VMRootVolume struct {
-	// Image is a container disk's name in a registry.
+	// Image is the name of a container disk in a registry. The Containerized Data Importer fills the disk from it.
 	// +kubebuilder:validation:MaxLength=512
 	// +kubebuilder:validation:Pattern=`^[A-Za-z0-9][A-Za-z0-9._/:@-]*$`
 	Image string `json:"image"`
 
-	// Size is the disk's.
+	// Size is the size of the disk.
 	// +kubebuilder:default="32Gi"
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 67108864 : isQuantity(self) && !quantity(self).isLessThan(quantity('64Mi'))",message="must be at least 64Mi; give it a unit, as in 64Gi"
 	// +optional
 	Size *resource.Quantity `json:"size,omitempty"`
 
-	// StorageClass replaces the cluster's default.
+	// StorageClass is the disk's storage class. If it is omitted, the cluster's default is used.
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	StorageClass string `json:"storageClass,omitempty"`
@@ -217,7 +224,8 @@ type VMRootVolume struct {
 
 // VMNetwork is a Multus network. A network on a VFIO pool gives an SR-IOV interface, and any other a bridged one.
 type VMNetwork struct {
-	// Name is a NetworkAttachmentDefinition's, with its namespace and a slash before it if that is another.
+	// Name is the name of a NetworkAttachmentDefinition. Write NAMESPACE/NAME for one in another namespace. A network on a
+	// pool with mode: VFIO gives the VM an SR-IOV interface, and any other gives it a bridged one.
 	// +kubebuilder:validation:MaxLength=317
 	// +kubebuilder:validation:Pattern=`^([a-z0-9]([a-z0-9-]*[a-z0-9])?/)?[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`
 	Name string `json:"name"`
@@ -247,20 +255,21 @@ type SecretName string
 
 // VMRollout says how VMs are replaced. An old one always goes before its successor comes.
 type VMRollout struct {
-	// MaxUnavailable is how many VMs may be out of service for a replacement: a number, or a
-	// percentage that is rounded down but at least 1. Zero pauses.
+	// MaxUnavailable is how many VMs may be out of service at once while they are replaced. It is a count, or a percentage
+	// that is rounded down but gives at least 1. Zero pauses the rollout.
 	// +kubebuilder:default=1
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a number from 0, or a percentage such as 5%"
 	// +optional
 	MaxUnavailable *intstr.IntOrString `json:"maxUnavailable,omitempty"`
 
-	// AlsoEvict lets the drain of a tenant's Node take pods that cannot come back whole. Omitted, it takes none of them.
+	// AlsoEvict lets the drain of a VM's Node take pods that lose something when they are evicted, as in a DevicePolicy's
+	// rollout. If it is omitted, Riser waits for all such pods.
 	// +kubebuilder:validation:MaxItems=3
 	// +listType=set
 	// +optional
 	AlsoEvict []FragilePods `json:"alsoEvict,omitempty"`
 
-	// DrainTimeout is how long a tenant's Node may take to drain before its VM is stopped anyway. Omitted or 0s,
+	// DrainTimeout is how long the drain of a VM's Node may take before the VM is stopped anyway. If it is omitted or 0s,
 	// a drain takes as long as it needs.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
@@ -281,12 +290,12 @@ type VMNodePoolStatus struct {
 	// +optional
 	Replicas int32 `json:"replicas"`
 
-	// ReadyReplicas is how many run and, with a tenant, have a Node that is Ready.
+	// ReadyReplicas is how many VMs are running and, if tenant is set, have a Node that is Ready.
 	// +kubebuilder:default=0
 	// +optional
 	ReadyReplicas int32 `json:"readyReplicas"`
 
-	// UpdatedReplicas is how many were made from the current template.
+	// UpdatedReplicas is how many VMs match the spec as it is now.
 	// +kubebuilder:default=0
 	// +optional
 	UpdatedReplicas int32 `json:"updatedReplicas"`

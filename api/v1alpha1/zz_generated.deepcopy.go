@@ -1271,6 +1271,11 @@ func (in *Match) DeepCopyInto(out *Match) {
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}
+	if in.Indexes != nil {
+		in, out := &in.Indexes, &out.Indexes
+		*out = make([]int32, len(*in))
+		copy(*out, *in)
+	}
 	if in.Interfaces != nil {
 		in, out := &in.Interfaces, &out.Interfaces
 		*out = make([]string, len(*in))
@@ -1645,6 +1650,11 @@ func (in *Pool) DeepCopyInto(out *Pool) {
 	if in.Sharing != nil {
 		in, out := &in.Sharing, &out.Sharing
 		*out = new(Sharing)
+		**out = **in
+	}
+	if in.PowerLimitWatts != nil {
+		in, out := &in.PowerLimitWatts, &out.PowerLimitWatts
+		*out = new(int32)
 		**out = **in
 	}
 	if in.LinkHealth != nil {

@@ -64,9 +64,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: |-
-              DeviceNetworkSpec says how a VF is set up when a pod attaches to the network. An omitted VLAN,
-              spoof check or trust is reset, so that a pod never gets those of the VF's last holder.
+            description: Spec says how a VF is set up when a pod attaches to the network.
             properties:
               capabilities:
                 additionalProperties:
@@ -76,8 +74,8 @@ spec:
                 maxProperties: 16
                 type: object
               ipam:
-                description: IPAM is the plugin that gives the interface its addresses.
-                  Omitted, it gets none.
+                description: IPAM configures the CNI plugin that gives the interface
+                  its addresses. If it is omitted, the interface gets none.
                 properties:
                   type:
                     description: Type is the name of the plugin's file in the nodes'
@@ -90,8 +88,9 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               linkState:
-                description: LinkState says whether the VF's link follows its port's.
-                  Omitted, it is Auto on InfiniBand, and left alone on Ethernet.
+                description: |-
+                  LinkState says whether the VF's link follows its port's link (Auto), is always up (Enable) or is always down
+                  (Disable). If it is omitted, it is Auto on InfiniBand, and is left alone on Ethernet.
                 enum:
                 - Auto
                 - Enable
@@ -123,8 +122,8 @@ spec:
                     which ib-kubernetes refuses
                   rule: '!self.matches(''^0[xX][89a-fA-F]...$'')'
               plugins:
-                description: Plugins run in this order once the interface is in the
-                  pod.
+                description: Plugins are further CNI plugins, such as tuning, which
+                  run in this order once the interface is in the pod.
                 items:
                   description: 'CNIPlugin is the configuration of a CNI plugin: its
                     type, beside whichever fields that plugin reads.'
@@ -156,12 +155,13 @@ spec:
                     start with 'requests.'; name a pool of a DevicePolicy
                   rule: '!self.contains(''kubernetes.io/'') && !self.startsWith(''requests.'')'
               spoofCheck:
-                description: SpoofCheck makes the card drop frames that the VF sends
-                  from another MAC address than its own. Omitted, it is on.
+                description: |-
+                  SpoofCheck makes the card drop any frame that the VF sends from a MAC address other than its own. The default is
+                  true.
                 type: boolean
               trust:
-                description: Trust lets the VF change its MAC address and turn promiscuous.
-                  Omitted, it is off.
+                description: Trust lets the VF change its MAC address and turn on
+                  promiscuous mode. The default is false.
                 type: boolean
               type:
                 default: Ethernet
@@ -173,19 +173,19 @@ spec:
                 type: string
               vlan:
                 description: VLAN is the tag that the card puts on the VF's frames.
-                  Omitted or zero, there is none.
+                  If it is omitted or zero, the frames are not tagged.
                 format: int32
                 maximum: 4094
                 minimum: 0
                 type: integer
               vlanProto:
-                description: VLANProto is the kind of that tag. Omitted, it is 802.1q.
+                description: VLANProto is the kind of VLAN tag. The default is 802.1q.
                 enum:
                 - 802.1q
                 - 802.1ad
                 type: string
               vlanQoS:
-                description: VLANQoS is the priority in that tag.
+                description: VLANQoS is the priority in the VLAN tag.
                 format: int32
                 maximum: 7
                 minimum: 0
@@ -221,7 +221,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: DeviceNetworkStatus says whether pods can attach to the network.
+            description: Status says whether pods can attach to the network.
             properties:
               conditions:
                 description: Conditions are Ready and, while it is true, Stalled.

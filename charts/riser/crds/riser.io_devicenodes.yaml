@@ -37,8 +37,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          DeviceNode is the desired and the observed state of one Node's devices, under the Node's name. The
-          operator writes spec and status.conditions; the node's agent writes the rest of status.
+          DeviceNode shows the devices of one Node, and has that Node's name. Admins read it and do not edit it: Riser's
+          operator writes the spec and the conditions, and the agent on the node writes the rest of the status.
         properties:
           apiVersion:
             description: |-
@@ -59,12 +59,13 @@ spec:
             type: object
           spec:
             description: |-
-              Spec is set by the operator, as a whole. While it is absent the agent keeps to the last
-              spec that it saw; an empty spec releases every device.
+              Spec is what the operator wants of the node. While it is absent, the agent keeps to the last spec that it saw. An
+              empty spec releases every device.
             properties:
               allowedRepairs:
-                description: AllowedRepairs are the attempts in status.repairs that
-                  the policies' repair.maxFaulty lets the agent start.
+                description: |-
+                  AllowedRepairs names the attempts in status.repairs that the agent may start. The operator adds none while more
+                  nodes are faulty than repair.maxFaulty allows.
                 items:
                   type: string
                 type: array
@@ -77,8 +78,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               drivers:
-                description: Drivers tells the agent which of the operator's drivers
-                  it can count on.
+                description: Drivers says how far the operator has come with each
+                  driver that it installs on the node.
                 items:
                   description: |-
                     DriverInstallation is what the agent must know of a driver that the operator installs. Each
@@ -89,19 +90,20 @@ spec:
                         an admin. The condition DriverNotReady says why.
                       type: boolean
                     installed:
-                      description: Installed is the configuration whose pod or module
-                        is on the node, or is still leaving it.
+                      description: |-
+                        Installed is the digest of the driver configuration whose pod or module is on the node, or is still being removed
+                        from it.
                       type: string
                     prepared:
-                      description: Prepared is the wanted configuration, once its
-                        image has been pulled or built for this node.
+                      description: |-
+                        Prepared is the digest of the wanted driver configuration. It is set once that driver's image has been pulled or
+                        built for this node.
                       type: string
                     ready:
                       description: Ready is true once that pod or module is up.
                       type: boolean
                     vendor:
-                      description: Vendor is a maker of GPUs whose driver Riser knows,
-                        such as nvidia or amd.
+                      description: Vendor is the maker of the driver.
                       pattern: ^[a-z][a-z0-9]{0,31}$
                       type: string
                   required:
@@ -117,85 +119,88 @@ spec:
                 properties:
                   rebootFor:
                     description: |-
-                      RebootFor names the policies for whose MachineConfigs the node has yet to reboot. Until it has, their
-                      new pools are not offered, and their drivers get no first load.
+                      RebootFor names the policies whose MachineConfigs the node has not yet booted with. Until it has, Riser offers none
+                      of their new pools, and does not load their drivers for the first time.
                     items:
                       type: string
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
               policies:
-                description: Policies are the policies that select the node, in order
-                  of precedence.
+                description: Policies are the policies that select the node. The one
+                  that takes precedence is first.
                 items:
                   description: AssignedPolicy is the part of a DevicePolicy that an
                     agent needs.
                   properties:
                     default:
                       description: Default is true for the chart's default policy,
-                        which leaves out what any other policy excludes.
+                        which does not offer a device that any other policy excludes.
                       type: boolean
                     deletionPolicy:
-                      description: DeletionPolicy says what becomes of the hardware
-                        when a policy leaves a node.
+                      description: DeletionPolicy is the policy's deletionPolicy.
                       enum:
                       - Restore
                       - Retain
                       type: string
                     drain:
-                      description: DrainMode is a way to free devices before they
-                        are changed.
+                      description: Drain is the policy's rollout.drain.
                       enum:
                       - Evict
                       - Wait
                       - Manual
                       type: string
                     drivers:
-                      description: Drivers say where each vendor's driver comes from.
+                      description: Drivers are the policy's drivers.
                       properties:
                         amd:
-                          description: AMDDriver configures AMD's driver. All but
-                            source applies only to the source KMM.
+                          description: AMD configures AMD's driver.
                           properties:
                             build:
-                              description: Build can change without a new load of
-                                the driver. An image that exists is not built again.
+                              description: |-
+                                Build says where a build gets its inputs. Changing it does not reload the driver, and an image that exists is not
+                                built again.
                               properties:
                                 baseImage:
                                   description: |-
-                                    BaseImage replaces docker.io/library/ubuntu, whose tag is the node's release, or on RHCOS
-                                    registry.access.redhat.com/ubi9/ubi-minimal, whose tag is latest.
+                                    BaseImage is the repository of the image that a build starts from. On Ubuntu the default is
+                                    docker.io/library/ubuntu, with the node's release as the tag. On RHCOS it is
+                                    registry.access.redhat.com/ubi9/ubi-minimal, with the tag latest.
                                   maxLength: 255
                                   pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
                                   type: string
                                 mirror:
-                                  description: Mirror replaces https://repo.radeon.com
-                                    or, for GIM, the address of its releases.
+                                  description: Mirror is the address of a mirror of
+                                    https://repo.radeon.com or, for GIM, of its releases.
                                   maxLength: 255
                                   pattern: ^https?://[A-Za-z0-9.-]+(:[0-9]{1,5})?(/[A-Za-z0-9._~-]+)*/?$
                                   type: string
                                 packageURL:
-                                  description: PackageURL is where GIM's .deb or .rpm
-                                    is, in place of the file that version names.
+                                  description: |-
+                                    PackageURL is the address of GIM's .deb or .rpm file. If it is omitted, Riser works out the address from the
+                                    version.
                                   maxLength: 1024
                                   pattern: ^https?://[A-Za-z0-9.-]+(:[0-9]{1,5})?(/[A-Za-z0-9._~%+-]+)+$
                                   type: string
                               type: object
                             image:
-                              description: Image holds the driver's images. KMM builds
-                                and pushes those that it lacks.
+                              description: |-
+                                Image is the repository of the driver's images, without a tag. KMM builds any image that is missing, and pushes it
+                                there.
                               maxLength: 255
                               pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
                               type: string
                             imagePullSecrets:
                               description: |-
-                                ImagePullSecrets has one secret at most, with which KMM pulls and pushes. The secret can change
-                                without a new load of the driver.
+                                ImagePullSecrets names at most one Secret, with which KMM pulls and pushes images. Changing it does not reload the
+                                driver.
                               items:
                                 description: SecretReference names a Secret in Riser's
                                   namespace.
                                 properties:
                                   name:
+                                    description: Name is the name of a Secret in Riser's
+                                      namespace.
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                                     type: string
@@ -206,15 +211,16 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                             module:
-                              description: Module is the driver for containers, AMDGPU,
-                                or the one that makes VFs. Omitted, it is AMDGPU.
+                              description: |-
+                                Module chooses between the driver for containers (AMDGPU) and the driver that divides a GPU into VFs for VMs (GIM).
+                                The default is AMDGPU.
                               enum:
                               - AMDGPU
                               - GIM
                               type: string
                             moduleParameters:
                               description: ModuleParameters are the parameters of
-                                amdgpu, or of gim.
+                                the module amdgpu or gim, each written as name=value.
                               items:
                                 maxLength: 512
                                 pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -224,17 +230,19 @@ spec:
                               x-kubernetes-list-type: atomic
                             precompiled:
                               description: Precompiled says that the images exist
-                                already, and that none is to be built.
+                                already, so that KMM builds none.
                               type: boolean
                             sign:
-                              description: Sign has the modules signed for Secure
-                                Boot.
+                              description: Sign has KMM sign the modules for Secure
+                                Boot, with a key that the nodes' firmware trusts.
                               properties:
                                 certSecret:
-                                  description: CertSecret holds the certificate in
-                                    DER, as "cert".
+                                  description: CertSecret names a Secret that has
+                                    the certificate, in DER format, in its entry "cert".
                                   properties:
                                     name:
+                                      description: Name is the name of a Secret in
+                                        Riser's namespace.
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                                       type: string
@@ -242,10 +250,12 @@ spec:
                                   - name
                                   type: object
                                 keySecret:
-                                  description: KeySecret holds the private key, as
-                                    "key".
+                                  description: KeySecret names a Secret that has the
+                                    private key in its entry "key".
                                   properties:
                                     name:
+                                      description: Name is the name of a Secret in
+                                        Riser's namespace.
                                       maxLength: 253
                                       pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                                       type: string
@@ -258,7 +268,9 @@ spec:
                               type: object
                             source:
                               default: Existing
-                              description: DriverSource is where a driver comes from.
+                              description: |-
+                                Source says where the driver comes from. Existing uses the driver that the node has, and the other fields then have
+                                no effect. KMM has the Kernel Module Management operator build and load the driver.
                               enum:
                               - Existing
                               - KMM
@@ -272,16 +284,15 @@ spec:
                               type: string
                           type: object
                         nvidia:
-                          description: NVIDIADriver configures NVIDIA's driver. All
-                            but source applies only to the source Container.
+                          description: NVIDIA configures NVIDIA's driver.
                           properties:
                             certConfig:
-                              description: CertConfig holds the certificates of authorities
-                                that the image is to trust.
+                              description: CertConfig names a ConfigMap with the certificates
+                                of authorities that the image should trust.
                               properties:
                                 name:
-                                  description: ObjectName is the name of a Secret
-                                    or a ConfigMap in Riser's namespace.
+                                  description: Name is the name of a ConfigMap in
+                                    Riser's namespace.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                                   type: string
@@ -295,10 +306,12 @@ spec:
                                 description: EnvVar is a variable of a container.
                                 properties:
                                   name:
+                                    description: Name is the variable's name.
                                     maxLength: 128
                                     pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                                     type: string
                                   value:
+                                    description: Value is the variable's value.
                                     maxLength: 4096
                                     type: string
                                 required:
@@ -307,19 +320,32 @@ spec:
                               maxItems: 32
                               type: array
                               x-kubernetes-list-type: atomic
+                            gdrcopy:
+                              description: GDRCopy loads gdrdrv, with which a CPU
+                                copies to and from GPU memory directly, and gives
+                                GPU pods its device file.
+                              type: boolean
+                            gds:
+                              description: GDS loads nvidia_fs, for GPUDirect Storage,
+                                and gives GPU pods its device files.
+                              type: boolean
                             image:
-                              description: Image replaces nvcr.io/nvidia/driver.
+                              description: Image is the repository of the driver's
+                                images, without a tag. The default is nvcr.io/nvidia/driver.
                               maxLength: 255
                               pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
                               type: string
                             imagePullSecrets:
-                              description: ImagePullSecrets can change without a new
-                                load of the driver.
+                              description: ImagePullSecrets are the Secrets with which
+                                the image is pulled. Changing them does not reload
+                                the driver.
                               items:
                                 description: SecretReference names a Secret in Riser's
                                   namespace.
                                 properties:
                                   name:
+                                    description: Name is the name of a Secret in Riser's
+                                      namespace.
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                                     type: string
@@ -330,8 +356,9 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                             kernelModuleType:
-                              description: KernelModuleType overrides the image's
-                                own choice.
+                              description: KernelModuleType chooses NVIDIA's open
+                                or proprietary kernel modules. If it is omitted, the
+                                image chooses.
                               enum:
                               - Open
                               - Proprietary
@@ -350,18 +377,20 @@ spec:
                               - secretName
                               type: object
                             module:
-                              description: Module is the driver for containers, Datacenter,
-                                or the one for vGPUs. Omitted, it is Datacenter.
+                              description: |-
+                                Module chooses between the driver for containers (Datacenter) and the driver that makes vGPUs for VMs (VGPUManager).
+                                The default is Datacenter.
                               enum:
                               - Datacenter
                               - VGPUManager
                               type: string
                             moduleParameters:
-                              description: ModuleParameters are by module.
+                              description: ModuleParameters are the parameters of
+                                the driver's kernel modules, each written as name=value.
                               properties:
                                 modeset:
-                                  description: ModuleParameters are the parameters
-                                    of one kernel module, each as name=value.
+                                  description: Modeset has the parameters of the module
+                                    nvidia-modeset.
                                   items:
                                     maxLength: 512
                                     pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -370,8 +399,8 @@ spec:
                                   type: array
                                   x-kubernetes-list-type: atomic
                                 nvidia:
-                                  description: ModuleParameters are the parameters
-                                    of one kernel module, each as name=value.
+                                  description: NVIDIA has the parameters of the module
+                                    nvidia.
                                   items:
                                     maxLength: 512
                                     pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -380,8 +409,8 @@ spec:
                                   type: array
                                   x-kubernetes-list-type: atomic
                                 peermem:
-                                  description: ModuleParameters are the parameters
-                                    of one kernel module, each as name=value.
+                                  description: Peermem has the parameters of the module
+                                    nvidia-peermem.
                                   items:
                                     maxLength: 512
                                     pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -390,8 +419,8 @@ spec:
                                   type: array
                                   x-kubernetes-list-type: atomic
                                 uvm:
-                                  description: ModuleParameters are the parameters
-                                    of one kernel module, each as name=value.
+                                  description: UVM has the parameters of the module
+                                    nvidia-uvm.
                                   items:
                                     maxLength: 512
                                     pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -401,20 +430,22 @@ spec:
                                   x-kubernetes-list-type: atomic
                               type: object
                             precompiled:
-                              description: Precompiled chooses the image that was
-                                built for each node's kernel.
+                              description: |-
+                                Precompiled chooses an image that was built for each node's kernel, instead of one that compiles the driver on the
+                                node.
                               type: boolean
                             rdma:
                               description: RDMA loads nvidia-peermem, for GPUDirect
                                 RDMA. The module needs MOFED or DOCA-OFED.
                               type: boolean
                             repoConfig:
-                              description: RepoConfig holds files for the image's
-                                package manager, such as the list of a mirror.
+                              description: RepoConfig names a ConfigMap with files
+                                for the image's package manager, such as the address
+                                of a mirror.
                               properties:
                                 name:
-                                  description: ObjectName is the name of a Secret
-                                    or a ConfigMap in Riser's namespace.
+                                  description: Name is the name of a ConfigMap in
+                                    Riser's namespace.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                                   type: string
@@ -429,7 +460,9 @@ spec:
                               type: string
                             source:
                               default: Existing
-                              description: DriverSource is where a driver comes from.
+                              description: |-
+                                Source says where the driver comes from. Existing uses the driver that the node has, or that something else
+                                installs. Container has Riser run NVIDIA's driver image.
                               enum:
                               - Existing
                               - Container
@@ -440,20 +473,20 @@ spec:
                               type: boolean
                             version:
                               description: |-
-                                Version starts the image's tag: a version such as 595.91.07 or, if precompiled, a branch such
-                                as 595. An image's digest, sha256:…, names one image for every node. The version has no default.
+                                Version is the start of the image's tag, such as 595.91.07. For a precompiled image it is a branch, such as 595. It
+                                can also be a digest (sha256:…), which names one image for every node. There is no default.
                               maxLength: 71
                               pattern: ^([0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$
                               type: string
                           type: object
                       type: object
                     health:
-                      description: Health says what counts as a fault.
+                      description: Health has the policy's health settings.
                       properties:
                         ignoredXIDs:
                           description: |-
-                            IgnoredXIDs are the NVIDIA error codes that leave a GPU healthy. Omitted, they are those
-                            for which NVIDIA's catalogue asks nothing, or only a restart of the application.
+                            IgnoredXIDs are the error codes of NVIDIA's driver that leave a GPU healthy. If they are omitted, Riser ignores the
+                            codes for which NVIDIA's catalogue asks for no action, or only for a restart of the application.
                           items:
                             format: int32
                             maximum: 65535
@@ -463,8 +496,9 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         test:
-                          description: Test is a pod of the admin's own, which each
-                            check of a GPU ends with.
+                          description: |-
+                            Test is a pod of your own that a GPU must pass after a repair, after a change of driver, and when you ask for a
+                            check. The pod runs in Riser's namespace with that GPU alone, and passes by exiting with status 0.
                           properties:
                             command:
                               description: Command replaces the image's entry point.
@@ -497,12 +531,11 @@ spec:
                       type: object
                     heldSelector:
                       description: |-
-                        HeldSelector is set while this is an earlier version of the policy, which the node keeps because
-                        an edit gave the policy this selector, which selected no node.
+                        HeldSelector is set after an edit gave the policy a selector that matches no node, and shows that selector. The node
+                        keeps the earlier version of the policy until the edit is corrected or approved.
                       type: string
                     hostPaths:
-                      description: HostPaths say where a node keeps NVIDIA's driver,
-                        as paths on the host.
+                      description: HostPaths is the policy's hostPaths.
                       properties:
                         driverInstallDir:
                           default: /run/nvidia/driver
@@ -513,22 +546,26 @@ spec:
                           type: string
                         rootFS:
                           default: /
-                          description: RootFS is the root of the host's file system,
-                            in which a preinstalled driver is looked for.
+                          description: RootFS is the directory under which Riser looks
+                            for a driver that is installed on the host.
                           maxLength: 256
                           pattern: ^/[A-Za-z0-9._+@/-]*$
                           type: string
                       type: object
                     name:
+                      description: Name is the policy's name.
                       type: string
                     pools:
+                      description: Pools are the policy's pools.
                       items:
                         description: Pool is a set of units under one resource name.
                           Entries that share a name form one pool.
                         properties:
                           api:
                             default: DevicePlugin
-                            description: API says how pods ask for a unit.
+                            description: |-
+                              API says how pods ask for a unit. With DevicePlugin they name the resource in their limits. With DRA they use a
+                              ResourceClaim.
                             enum:
                             - DevicePlugin
                             - DRA
@@ -537,12 +574,19 @@ spec:
                             description: ExcludeTopology hides the units' NUMA nodes
                               from the kubelet.
                             type: boolean
+                          imexChannel:
+                            description: IMEXChannel gives the pool's pods IMEX channel
+                              0, through which NVIDIA GPUs in different nodes of one
+                              NVLink domain share memory.
+                            type: boolean
                           linkHealth:
                             description: LinkHealth makes a NIC's units unhealthy
-                              while its port has no carrier. Omitted, it is true.
+                              while its port has no carrier. The default is true.
                             type: boolean
                           match:
-                            description: Match chooses the devices.
+                            description: |-
+                              Match chooses the devices. A device must match every field that is set, by any one of that field's values. Devices
+                              are matched as they were before Riser changed them.
                             properties:
                               addresses:
                                 description: 'Addresses are PCI addresses, such as
@@ -567,8 +611,9 @@ spec:
                                 type: array
                                 x-kubernetes-list-type: atomic
                               drivers:
-                                description: Drivers are kernel driver names. A VF
-                                  matches by its own driver only.
+                                description: Drivers are names of kernel drivers.
+                                  A VF is matched by its own driver, and not by its
+                                  card's.
                                 items:
                                   maxLength: 64
                                   minLength: 1
@@ -588,10 +633,23 @@ spec:
                                 minItems: 1
                                 type: array
                                 x-kubernetes-list-type: atomic
+                              indexes:
+                                description: Indexes choose cards by their position.
+                                  The node's cards of one kind and one vendor are
+                                  counted from 0, in the order of their PCI addresses.
+                                items:
+                                  format: int32
+                                  maximum: 255
+                                  minimum: 0
+                                  type: integer
+                                maxItems: 64
+                                minItems: 1
+                                type: array
+                                x-kubernetes-list-type: atomic
                               interfaces:
                                 description: |-
-                                  Interfaces are network interface names, in which * and ? are wildcards and [0-3] is a
-                                  set of characters. Ranges of VFs go in sriov.vfs.
+                                  Interfaces are names of network interfaces. In a name, * and ? are wildcards, and [0-3] stands for one of those
+                                  characters. To pick a range of VFs, use sriov.vfs.
                                 items:
                                   maxLength: 127
                                   minLength: 1
@@ -602,7 +660,8 @@ spec:
                                 type: array
                                 x-kubernetes-list-type: atomic
                               kind:
-                                description: Kind is the sort of device.
+                                description: Kind is the sort of device, as riser
+                                  inspect shows it.
                                 enum:
                                 - GPU
                                 - NIC
@@ -610,7 +669,8 @@ spec:
                                 - Other
                                 type: string
                               linkTypes:
-                                description: LinkTypes are kinds of network link.
+                                description: LinkTypes limit the pool to Ethernet
+                                  or to InfiniBand ports.
                                 items:
                                   description: LinkType is a kind of network link.
                                   enum:
@@ -623,8 +683,8 @@ spec:
                                 x-kubernetes-list-type: atomic
                               products:
                                 description: |-
-                                  Products are names from the PCI ID table, as riser inspect prints them, in any case.
-                                  Only * and ? are wildcards; brackets stand for themselves.
+                                  Products are product names as riser inspect prints them, in upper or lower case. In a name, * and ? are wildcards,
+                                  and brackets stand for themselves.
                                 items:
                                   maxLength: 200
                                   minLength: 1
@@ -648,16 +708,23 @@ spec:
                             - kind
                             type: object
                           mig:
-                            description: MIG makes the pool one of slices of NVIDIA
-                              GPUs.
+                            description: |-
+                              MIG divides each matching NVIDIA GPU into slices that have their own memory and processors. The pool then offers the
+                              slices.
                             properties:
                               count:
-                                description: Count is how many such slices each GPU
-                                  gets. Omitted, it is as many as fit.
+                                description: Count is how many slices of this profile
+                                  each GPU gets. If it is omitted, each GPU gets as
+                                  many as fit.
                                 format: int32
                                 maximum: 16
                                 minimum: 1
                                 type: integer
+                              onDemand:
+                                description: |-
+                                  OnDemand makes a slice when a ResourceClaim asks for it, and removes the slice when that claim is released.
+                                  The profile "*" then offers every profile that the GPU has. It needs api: DRA.
+                                type: boolean
                               profile:
                                 description: Profile is a name such as 1g.10gb. "*"
                                   picks whichever slices exist, and divides nothing.
@@ -669,26 +736,31 @@ spec:
                             type: object
                           minPerNode:
                             description: |-
-                              MinPerNode is how many healthy units a node needs to be Ready. Omitted, a node may have
-                              none, but some selected node must have one. Zero makes the pool optional.
+                              MinPerNode is how many healthy units a node needs in order to be Ready. If it is omitted, a node may have none, but
+                              at least one selected node must have one. Zero lets the pool be empty on every node.
                             format: int32
                             maximum: 2048
                             minimum: 0
                             type: integer
                           mode:
                             default: Container
-                            description: Mode says how a pod receives a unit.
+                            description: |-
+                              Mode says how a pod receives a unit. Container leaves the device on its usual kernel driver. VFIO binds it to a VFIO
+                              driver, as DPDK needs. VirtualMachine does the same, and also permits the resource in KubeVirt.
                             enum:
                             - Container
                             - VFIO
                             - VirtualMachine
                             type: string
                           partition:
-                            description: Partition divides AMD GPUs, and makes the
-                              pool one of their partitions.
+                            description: Partition divides each matching AMD GPU.
+                              The pool then offers the partitions.
                             minProperties: 1
                             properties:
                               compute:
+                                description: |-
+                                  Compute is the compute partition mode. SPX leaves the GPU whole, DPX, TPX and QPX divide it in two, three and four,
+                                  and CPX makes a partition of each compute die. If it is omitted, the mode stays as Riser found it.
                                 enum:
                                 - SPX
                                 - DPX
@@ -697,8 +769,9 @@ spec:
                                 - CPX
                                 type: string
                               memory:
-                                description: Memory is the same for all GPUs of an
-                                  XGMI hive. Changing it reloads their driver.
+                                description: |-
+                                  Memory is the memory partition mode. It is the same for all GPUs that XGMI links together, and a change reloads
+                                  their driver. If it is omitted, the mode stays as Riser found it.
                                 enum:
                                 - NPS1
                                 - NPS2
@@ -708,25 +781,35 @@ spec:
                                 - NPS8
                                 type: string
                             type: object
+                          powerLimitWatts:
+                            description: |-
+                              PowerLimitWatts caps the power that each of the pool's GPUs may draw. It must lie in the range that the card allows.
+                              If it is omitted, the cards keep the limit that they have.
+                            format: int32
+                            maximum: 10000
+                            minimum: 1
+                            type: integer
                           rdma:
-                            description: RDMA gives pods each unit's nodes under /dev/infiniband.
+                            description: RDMA gives a pod the files under /dev/infiniband
+                              that belong to its units.
                             type: boolean
                           rdmaMode:
                             description: |-
-                              RDMAMode is the mode that the node's RDMA subsystem must be in. Riser checks it, and does
-                              not set it. Omitted, either will do.
+                              RDMAMode is the mode that the node's RDMA subsystem must be in. Riser checks the mode, and does not set it. If it is
+                              omitted, either mode will do.
                             enum:
                             - Shared
                             - Exclusive
                             type: string
                           resourceName:
-                            description: ResourceName is what pods request, such as
-                              example.com/rdma.
+                            description: ResourceName is the name that pods request,
+                              such as nvidia.com/gpu. Entries with the same name form
+                              one pool.
                             maxLength: 200
                             type: string
                           sharing:
-                            description: Sharing offers each GPU, or slice, to several
-                              pods.
+                            description: Sharing lets several pods use each GPU or
+                              slice at once.
                             properties:
                               replicas:
                                 description: Replicas is how many units each one counts
@@ -737,14 +820,20 @@ spec:
                                 type: integer
                               strategy:
                                 default: TimeSlicing
+                                description: |-
+                                  Strategy says how the pods share a GPU. With TimeSlicing they take turns, and nothing limits a pod's memory.
+                                  With MPS they run side by side, and each gets an equal part of an NVIDIA GPU's memory and threads.
                                 enum:
                                 - TimeSlicing
+                                - MPS
                                 type: string
                             required:
                             - replicas
                             type: object
                           sriov:
-                            description: SRIOV makes the pool one of virtual functions.
+                            description: SRIOV divides each matching card into virtual
+                              functions (VFs). The pool then offers the VFs instead
+                              of the card.
                             properties:
                               breakHardwareBond:
                                 description: |-
@@ -752,23 +841,25 @@ spec:
                                   bond, and the host loses its RDMA device, such as mlx5_bond_0.
                                 type: boolean
                               mtu:
-                                description: MTU is set on VFs that are on their kernel
-                                  driver. The card's own MTU is raised to it.
+                                description: |-
+                                  MTU is set on each VF that is on its usual kernel driver. If the card's own MTU is lower, Riser raises it to this
+                                  value.
                                 format: int32
                                 maximum: 65535
                                 minimum: 68
                                 type: integer
                               numVFs:
                                 description: NumVFs is how many VFs each matching
-                                  card gets. Omitted, the pool uses the VFs that exist.
+                                  card gets. If it is omitted, the pool uses the VFs
+                                  that exist already.
                                 format: int32
                                 maximum: 2048
                                 minimum: 1
                                 type: integer
                               vfs:
                                 description: |-
-                                  VFs picks VFs by index, from 0: "3", "0-3" or "0,2,4-7", in at most eight parts.
-                                  Omitted, the pool takes all of them.
+                                  VFs picks some of a card's VFs by their numbers, which start at 0. Write "3", "0-3" or "0,2,4-7", with at most eight
+                                  parts. If it is omitted, the pool takes all of them.
                                 maxLength: 79
                                 pattern: ^[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?){0,7}$
                                 type: string
@@ -779,20 +870,22 @@ spec:
                               A pod that has such a device can read and write all of the node's memory.
                             type: boolean
                           vgpu:
-                            description: VGPU divides NVIDIA GPUs into virtual GPUs,
-                              and makes the pool one of those.
+                            description: VGPU divides each matching NVIDIA GPU into
+                              virtual GPUs for VMs. The pool then offers the virtual
+                              GPUs.
                             properties:
                               count:
-                                description: Count is how many each GPU gets. Omitted,
-                                  it is as many as fit.
+                                description: Count is how many vGPUs of this type
+                                  each GPU gets. If it is omitted, each GPU gets as
+                                  many as fit.
                                 format: int32
                                 maximum: 64
                                 minimum: 1
                                 type: integer
                               type:
                                 description: |-
-                                  Type is a name such as A100-4C, with or without the NVIDIA or GRID before it. "*" picks
-                                  whichever vGPUs exist, and divides nothing.
+                                  Type is the name of a vGPU type, such as A100-4C, with or without NVIDIA or GRID before it. With "*" Riser makes no
+                                  vGPUs, and the pool takes those that exist already.
                                 maxLength: 64
                                 pattern: ^(\*|[A-Za-z0-9]([A-Za-z0-9 ._-]*[A-Za-z0-9])?)$
                                 type: string
@@ -810,26 +903,25 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     priority:
-                      description: Priority is the policy's priority, by which the
-                        agent tells a tie from an override.
+                      description: Priority is the policy's priority. The agent needs
+                        it to tell a conflict from an override.
                       format: int32
                       maximum: 2147483647
                       minimum: -2147483648
                       type: integer
                     reboot:
-                      description: RebootMode says whether Riser may reboot a node.
+                      description: Reboot is the policy's rollout.reboot.
                       enum:
                       - Never
                       - IfNeeded
                       type: string
                     repair:
-                      description: Repair says how far Riser may go to bring a faulty
-                        GPU back.
+                      description: Repair has the policy's repair settings.
                       properties:
                         drain:
                           default: Wait
                           description: Drain says whether a repair waits for the pods
-                            that hold the GPU, or evicts them.
+                            that use the GPU (Wait) or evicts them (Evict).
                           enum:
                           - Evict
                           - Wait
@@ -844,13 +936,15 @@ spec:
                           - type: integer
                           - type: string
                           description: |-
-                            MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes: a count, or a percentage
-                            that is rounded down. It is never less than 3. Past it, no repair starts until an admin approves. Omitted, it is 20%.
+                            MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes. If more have one, the cause is
+                            probably shared, so no repair starts until an admin approves. The value is a count, or a percentage that is rounded
+                            down, and never counts as less than 3. The default is 20%.
                           x-kubernetes-int-or-string: true
                         upTo:
                           default: Reset
-                          description: UpTo is the strongest remedy that Riser may
-                            use by itself. Reboot also drains the whole node.
+                          description: |-
+                            UpTo is the strongest remedy that Riser may use by itself: None, Reset or Reboot. Before a reboot, Riser drains the
+                            whole node.
                           enum:
                           - None
                           - Reset
@@ -862,9 +956,9 @@ spec:
                             rule: self != 'Replace'
                       type: object
                     selector:
-                      description: Selector is the policy's nodeSelector, by which
-                        the operator tells an edit of it from a change of the Node's
-                        labels.
+                      description: |-
+                        Selector is the policy's nodeSelector as text. The operator needs it to tell an edit of the selector from a change
+                        of the Node's labels.
                       type: string
                   required:
                   - deletionPolicy
@@ -877,37 +971,38 @@ spec:
                 x-kubernetes-list-type: atomic
               quarantined:
                 description: |-
-                  Quarantined are the devices, by address or ID, that the annotation riser.io/quarantine has named,
-                  and that have not been released.
+                  Quarantined are the addresses or IDs of the devices that an admin has taken out of service, and has not yet
+                  released.
                 items:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
               released:
                 description: |-
-                  Released are policies that have left the node. An entry stays until the agent has
-                  observed it and dropped the name from status.policies.
+                  Released are the policies that were deleted or no longer select the node. An entry stays until the agent has cleaned
+                  up after that policy.
                 items:
                   description: ReleasedPolicy is a policy that was deleted or no longer
                     selects the node.
                   properties:
                     deletionPolicy:
-                      description: DeletionPolicy says what becomes of the hardware
-                        when a policy leaves a node.
+                      description: DeletionPolicy is the deletionPolicy that the policy
+                        had when it left.
                       enum:
                       - Restore
                       - Retain
                       type: string
                     held:
                       description: |-
-                        Held is true if only the agent's report shows that the node had the policy, as when its DeviceNode was made anew,
-                        while an edit of that policy is held or refused. The node then gives nothing up without approval either.
+                        Held is true if the node may have lost the policy through an edit that is held or refused. This happens when the
+                        DeviceNode is made anew during such an edit. The node then gives nothing up without approval.
                       type: boolean
                     manual:
                       description: 'Manual is true if the policy has drain: Manual,
                         so that it gives nothing up without approval.'
                       type: boolean
                     name:
+                      description: Name is the policy's name.
                       type: string
                   required:
                   - deletionPolicy
@@ -916,14 +1011,14 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               requests:
-                description: Requests are what an admin has asked for with riser.io/repair
-                  and riser.io/check, until the agent has seen them.
+                description: Requests are the repairs and checks that an admin has
+                  asked for. An entry stays until the agent has seen it.
                 items:
                   description: DeviceRequest is an admin's request for work on one
                     GPU.
                   properties:
                     action:
-                      description: RequestAction is what an admin can ask for.
+                      description: Action is what the admin asks for.
                       enum:
                       - Repair
                       - Check
@@ -943,8 +1038,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               slot:
-                description: Slot is the node's permission to make one disruptive
-                  change.
+                description: |-
+                  Slot is the node's permission to make one disruptive change. It uses one place of each affected policy's
+                  rollout.maxUnavailable.
                 properties:
                   approved:
                     description: Approved is true once an admin has approved this
@@ -967,7 +1063,8 @@ spec:
                     x-kubernetes-list-type: atomic
                   soak:
                     description: Soak is set once the change is made, if one of its
-                      policies has rollout.soak.
+                      policies has rollout.soak. The node keeps its slot for that
+                      time.
                     properties:
                       since:
                         description: Since is when the change was made, or when the
@@ -988,21 +1085,22 @@ spec:
                 - policies
                 type: object
               testResults:
-                description: TestResults are those of the pods of health.test, until
-                  the agent has seen them.
+                description: TestResults say how the pods of health.test have ended.
+                  An entry stays until the agent has seen it.
                 items:
                   description: TestResult is how a pod of health.test has ended.
                   properties:
                     attempt:
-                      description: Attempt is that of the repair which asked for the
-                        test.
+                      description: Attempt names the attempt in status.repairs that
+                        asked for the test.
                       type: string
                     message:
                       description: Message says why the test has failed or could not
                         start.
                       type: string
                     outcome:
-                      description: TestOutcome is the verdict of a test.
+                      description: Outcome is the test's verdict. A test that did
+                        not start says nothing about the device.
                       enum:
                       - Passed
                       - Failed
@@ -1016,19 +1114,19 @@ spec:
                 x-kubernetes-list-type: atomic
               unquarantined:
                 description: |-
-                  Unquarantined are the names that have left Quarantined, for as long as the agent has yet to
-                  release them. The agent ends a quarantine in no other way.
+                  Unquarantined are the devices that an admin has released from quarantine. An entry stays until the agent has put the
+                  device back.
                 items:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
             type: object
           status:
-            description: DeviceNodeStatus is what the agent found and did, and the
-              operator's verdict on it.
+            description: Status is what the agent has found and done, and whether
+              the node is Ready.
             properties:
               agent:
-                description: Agent says who wrote the report.
+                description: Agent identifies the agent that wrote this status.
                 properties:
                   bootID:
                     description: BootID is the kernel's boot ID.
@@ -1038,8 +1136,8 @@ spec:
                     type: string
                 type: object
               change:
-                description: Change is the disruptive change that the agent asks a
-                  slot for, or is making.
+                description: Change is the disruptive change that the node is making,
+                  or for which it waits for a slot.
                 properties:
                   drain:
                     description: Drain is the most cautious drain mode among those
@@ -1058,7 +1156,8 @@ spec:
                       change then needs approval, whatever its drain mode.
                     type: string
                   holders:
-                    description: Holders use an affected unit now.
+                    description: Holders are the pods and processes that use an affected
+                      unit now.
                     items:
                       description: |-
                         Holder is something that uses a unit. A pod is known by namespace and name, by UID, or by
@@ -1069,18 +1168,17 @@ spec:
                             to be a pod, such as "process 4242 (qemu)".
                           type: string
                         device:
-                          description: Device is the unit's ID; the first, if the
-                            holder has several units.
+                          description: Device is the ID of the unit. If the holder
+                            has several units, it is the first.
                           type: string
                         namespace:
+                          description: Namespace is the pod's namespace.
                           type: string
                         pod:
+                          description: Pod is the pod's name.
                           type: string
                         podUID:
-                          description: |-
-                            UID is a type that holds unique ID values, including UUIDs.  Because we
-                            don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                            intent and helps make sure that UIDs and names do not get conflated.
+                          description: PodUID is the pod's UID.
                           type: string
                         waitOnly:
                           description: WaitOnly is true if the holder's unit only
@@ -1094,8 +1192,8 @@ spec:
                     x-kubernetes-list-type: atomic
                   intact:
                     description: |-
-                      Intact is true until the change has begun. The node then offers all that it did before, and has no use
-                      for a slot that it still holds from an earlier change.
+                      Intact is true until the change has begun. While it is true, the node offers all that it did before, and does not
+                      need a slot that it still has from an earlier change.
                     type: boolean
                   phase:
                     description: Phase is how far the change has come.
@@ -1107,8 +1205,9 @@ spec:
                     - Failed
                     type: string
                   policies:
-                    description: Policies own an affected unit, before or after the
-                      change. Each must have room in its budget.
+                    description: |-
+                      Policies are the policies that have an affected unit, before or after the change. Each must have room in its
+                      rollout.maxUnavailable before the change can begin.
                     items:
                       type: string
                     type: array
@@ -1142,8 +1241,8 @@ spec:
                 type: object
               conditions:
                 description: |-
-                  Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Unlabelled,
-                  DriverNotReady, MachineConfigMissing and RolloutWaiting.
+                  Conditions always include Ready. Reconciling, Stalled, Degraded, Unlabelled, DriverNotReady, MachineConfigMissing
+                  and RolloutWaiting appear only while they are true.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1227,27 +1326,31 @@ spec:
                       description: DeviceID is the PCI device ID, as four hex digits.
                       type: string
                     division:
-                      description: Division is the one in force, if a pool divides
-                        the card.
+                      description: Division says how a pool has had the card divided,
+                        if one has.
                       properties:
                         named:
                           description: Named is true if the pool names the card by
                             address or exact interface.
                           type: boolean
                         numVFs:
+                          description: NumVFs is how many VFs the pool asks for.
                           format: int32
                           maximum: 2147483647
                           minimum: 0
                           type: integer
                         policy:
+                          description: Policy is the policy that has that pool.
                           type: string
                         pool:
+                          description: Pool is the resource name of the pool that
+                            divides the card.
                           type: string
                         settings:
                           additionalProperties:
                             type: string
-                          description: 'Settings are a GPU''s: mig, vgpu, or computePartition
-                            and memoryPartition.'
+                          description: Settings are what the pool asks of a GPU, such
+                            as mig, vgpu, computePartition and memoryPartition.
                           type: object
                       required:
                       - policy
@@ -1261,23 +1364,24 @@ spec:
                         will bind, if one is set.
                       type: string
                     fault:
-                      description: Fault says why the function cannot be read.
+                      description: Fault says why the device cannot be read.
                       type: string
                     formerDriver:
-                      description: FormerDriver is the one that it had before Riser
-                        rebound it, or before that driver went away.
+                      description: FormerDriver is the driver that the device had
+                        before Riser bound it to another, or before that driver was
+                        unloaded.
                       type: string
                     gpu:
-                      description: GPU is what its vendor's driver says of it.
+                      description: GPU is what the vendor's driver says of a GPU or
+                        a slice.
                       properties:
                         amd:
-                          description: AMDGPU holds what only AMD's GPUs have. A partition
-                            has only ComputeUnits and SIMDs.
+                          description: AMD has the facts that only AMD's GPUs have.
                           properties:
                             absentPeers:
                               description: |-
-                                AbsentPeers are the GPUs of its model that are not on amdgpu, and so may be in its XGMI hive.
-                                Its memory mode cannot change until they are back.
+                                AbsentPeers are the node's GPUs of the same model that are not bound to amdgpu. XGMI may link them to this GPU, so
+                                its memory mode cannot change until they are back.
                               items:
                                 type: string
                               type: array
@@ -1290,6 +1394,8 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                             computeUnits:
+                              description: ComputeUnits is how many compute units
+                                the GPU or partition has.
                               format: int32
                               maximum: 2147483647
                               minimum: 0
@@ -1309,18 +1415,20 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                             reloadObstacle:
-                              description: ReloadObstacle says why the driver could
-                                not take its XGMI hive again, as a new memory mode
+                              description: ReloadObstacle says why the driver cannot
+                                be reloaded for the linked GPUs, as a new memory mode
                                 needs.
                               type: string
                             simds:
+                              description: SIMDs is how many SIMD units the GPU or
+                                partition has.
                               format: int32
                               maximum: 2147483647
                               minimum: 0
                               type: integer
                             xccs:
-                              description: XCCs are its compute dies, each of which
-                                CPX makes a partition.
+                              description: XCCs is how many compute dies the GPU has.
+                                The mode CPX makes a partition of each.
                               format: int32
                               maximum: 64
                               minimum: 0
@@ -1335,10 +1443,11 @@ spec:
                             XGMI joins.
                           type: string
                         id:
-                          description: ID is the kubelet's name for it, such as a
-                            UUID.
+                          description: ID is the name by which the kubelet knows the
+                            GPU or slice, such as a UUID.
                           type: string
                         memoryMiB:
+                          description: MemoryMiB is the size of its memory.
                           format: int32
                           maximum: 2147483647
                           minimum: 0
@@ -1347,8 +1456,8 @@ spec:
                           description: Name is the driver's name for the product.
                           type: string
                         nvidia:
-                          description: NVIDIAGPU holds what only NVIDIA's GPUs have.
-                            A slice has only Multiprocessors.
+                          description: NVIDIA has the facts that only NVIDIA's GPUs
+                            have.
                           properties:
                             architecture:
                               description: Architecture is a name such as hopper.
@@ -1358,7 +1467,8 @@ spec:
                                 joins across nodes.
                               type: string
                             computeCapability:
-                              description: ComputeCapability is CUDA's, such as 9.0.
+                              description: ComputeCapability is CUDA's compute capability,
+                                such as 9.0.
                               type: string
                             mediated:
                               description: Mediated is true if its vGPUs are mediated
@@ -1366,8 +1476,8 @@ spec:
                               type: boolean
                             migProfiles:
                               description: MIGProfiles are the kinds of slice that
-                                it can have. Some drivers name them only while MIG
-                                is on.
+                                the GPU can have. Some drivers name them only while
+                                MIG is on.
                               items:
                                 description: MIGProfile is a kind of MIG slice, and
                                   where such a slice can lie in a GPU's row of memory
@@ -1381,16 +1491,19 @@ spec:
                                     minimum: 0
                                     type: integer
                                   name:
+                                    description: Name is the profile's name, such
+                                      as 1g.10gb.
                                     type: string
                                   size:
-                                    description: Size is how many blocks one takes.
+                                    description: Size is how many of the GPU's memory
+                                      blocks one slice takes.
                                     format: int32
                                     maximum: 64
                                     minimum: 0
                                     type: integer
                                   starts:
-                                    description: Starts are the blocks at which one
-                                      can begin.
+                                    description: Starts are the memory blocks at which
+                                      a slice can begin.
                                     items:
                                       format: int32
                                       maximum: 63
@@ -1407,6 +1520,8 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                             multiprocessors:
+                              description: Multiprocessors is how many streaming multiprocessors
+                                the GPU or slice has.
                               format: int32
                               maximum: 2147483647
                               minimum: 0
@@ -1425,6 +1540,8 @@ spec:
                                     minimum: 0
                                     type: integer
                                   name:
+                                    description: Name is the driver's name for the
+                                      type.
                                     type: string
                                 required:
                                 - name
@@ -1448,15 +1565,15 @@ spec:
                         settings:
                           additionalProperties:
                             type: string
-                          description: 'Settings are how it is divided now: mig, vgpu,
-                            or computePartition and memoryPartition.'
+                          description: Settings say how the GPU is set up now, such
+                            as mig, vgpu, computePartition and memoryPartition.
                           type: object
                       required:
                       - id
                       type: object
                     inUse:
-                      description: InUse says how the host itself uses the function.
-                        Riser never rebinds or hands out such a one.
+                      description: InUse says how the host itself uses the device.
+                        Riser never rebinds such a device or gives it to a pod.
                       type: string
                     interfaces:
                       description: Interfaces are the device's network interfaces.
@@ -1465,13 +1582,14 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     iommuGroup:
+                      description: IOMMUGroup is the device's IOMMU group. The devices
+                        of one group can be passed through only together.
                       format: int32
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     kind:
-                      description: DeviceKind is the sort of a PCI device, judged
-                        by its class and maker.
+                      description: Kind is the sort of device.
                       enum:
                       - GPU
                       - NIC
@@ -1479,7 +1597,8 @@ spec:
                       - Other
                       type: string
                     linkType:
-                      description: LinkType is a kind of network link.
+                      description: LinkType says whether a network port is Ethernet
+                        or InfiniBand.
                       enum:
                       - Ethernet
                       - InfiniBand
@@ -1503,33 +1622,41 @@ spec:
                           but does not exist now, as after a reboot.
                         properties:
                           index:
+                            description: Index is the number of the VF or slice on
+                              its card.
                             format: int32
                             maximum: 2147483647
                             minimum: 0
                             type: integer
                           policy:
+                            description: Policy is the policy that put it in that
+                              pool.
                             type: string
                           pool:
+                            description: Pool is the resource name that it belongs
+                              to.
                             type: string
                           terms:
-                            description: |-
-                              OfferTerms say how a unit is in its pool. An edit of the policy changes
-                              a unit's terms only once the node has made that change.
+                            description: Terms are the pool's settings that are in
+                              force for it.
                             properties:
                               api:
-                                description: API is left out for DevicePlugin.
+                                description: API is the pool's api. It is left out
+                                  for DevicePlugin.
                                 enum:
                                 - DevicePlugin
                                 - DRA
                                 type: string
                               excludeTopology:
+                                description: ExcludeTopology is the pool's excludeTopology.
                                 type: boolean
                               ignoreLink:
                                 description: 'IgnoreLink is true if the pool has linkHealth:
                                   false.'
                                 type: boolean
                               mode:
-                                description: Mode is left out for Container.
+                                description: Mode is the pool's mode. It is left out
+                                  for Container.
                                 enum:
                                 - Container
                                 - VFIO
@@ -1546,6 +1673,7 @@ spec:
                                   card by address or exact interface.
                                 type: boolean
                               rdma:
+                                description: RDMA is the pool's rdma.
                                 type: boolean
                               replicas:
                                 description: Replicas is how many pods can share the
@@ -1555,15 +1683,18 @@ spec:
                                 minimum: 0
                                 type: integer
                               state:
-                                description: State is left out while the unit is on
-                                  offer.
+                                description: |-
+                                  State says why the unit is not on offer. A Withdrawn unit has left its pool, but a pod still uses it. A Suspended
+                                  unit will come back once it has been remade or its driver is up.
                                 enum:
                                 - Withdrawn
                                 - Suspended
                                 type: string
                               unsafeNoIOMMU:
+                                description: UnsafeNoIOMMU is the pool's unsafeNoIOMMU.
                                 type: boolean
                               vhostNet:
+                                description: VhostNet is the pool's vhostNet.
                                 type: boolean
                             type: object
                         required:
@@ -1574,6 +1705,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     mtu:
+                      description: MTU is the interface's MTU.
                       format: int32
                       maximum: 2147483647
                       minimum: 0
@@ -1583,19 +1715,22 @@ spec:
                         port has no link.
                       type: boolean
                     numVFs:
-                      description: NumVFs is how many VFs it has.
+                      description: NumVFs is how many VFs the card has now.
                       format: int32
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     numaNode:
+                      description: NUMANode is the NUMA node that the device is attached
+                        to.
                       format: int32
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     original:
-                      description: Original lists what Riser found before it changed
-                        the function.
+                      description: 'Original lists the settings that Riser found before
+                        it changed the device, which deletionPolicy: Restore puts
+                        back.'
                       items:
                         description: OriginalSetting is a value that Restore puts
                           back.
@@ -1606,13 +1741,15 @@ spec:
                               settings or their places. Restore then makes them anew, even if the value is as it was.
                             type: boolean
                           policy:
-                            description: Policy is the policy for which it was changed.
+                            description: Policy is the policy for which Riser changed
+                              the setting.
                             type: string
                           setting:
                             description: Setting is driver, driverOverride, numVFs,
                               autoprobe, mtu, link, mac, or one of a GPU's settings.
                             type: string
                           value:
+                            description: Value is the value that Riser found.
                             type: string
                         required:
                         - policy
@@ -1624,17 +1761,18 @@ spec:
                       description: PCIeRoot is the root complex, such as pci0000:00.
                       type: string
                     policy:
-                      description: Policy is the policy that put it in that pool.
+                      description: Policy is the policy that put the device in that
+                        pool.
                       type: string
                     pool:
-                      description: Pool is the resource name under which the function
+                      description: Pool is the resource name under which the device
                         is offered.
                       type: string
                     product:
                       description: Product is the name in the PCI ID table.
                       type: string
                     rdma:
-                      description: RDMA is true if the function has an RDMA device.
+                      description: RDMA is true if the device supports RDMA.
                       type: boolean
                     rdmaDevice:
                       description: |-
@@ -1660,23 +1798,25 @@ spec:
                               kernel will bind, if one is set.
                             type: string
                           fault:
-                            description: Fault says why the function cannot be read.
+                            description: Fault says why the device cannot be read.
                             type: string
                           formerDriver:
-                            description: FormerDriver is the one that it had before
-                              Riser rebound it, or before that driver went away.
+                            description: FormerDriver is the driver that the device
+                              had before Riser bound it to another, or before that
+                              driver was unloaded.
                             type: string
                           gpu:
-                            description: GPU is what its vendor's driver says of it.
+                            description: GPU is what the vendor's driver says of a
+                              GPU or a slice.
                             properties:
                               amd:
-                                description: AMDGPU holds what only AMD's GPUs have.
-                                  A partition has only ComputeUnits and SIMDs.
+                                description: AMD has the facts that only AMD's GPUs
+                                  have.
                                 properties:
                                   absentPeers:
                                     description: |-
-                                      AbsentPeers are the GPUs of its model that are not on amdgpu, and so may be in its XGMI hive.
-                                      Its memory mode cannot change until they are back.
+                                      AbsentPeers are the node's GPUs of the same model that are not bound to amdgpu. XGMI may link them to this GPU, so
+                                      its memory mode cannot change until they are back.
                                     items:
                                       type: string
                                     type: array
@@ -1690,6 +1830,8 @@ spec:
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   computeUnits:
+                                    description: ComputeUnits is how many compute
+                                      units the GPU or partition has.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
@@ -1710,17 +1852,19 @@ spec:
                                     x-kubernetes-list-type: atomic
                                   reloadObstacle:
                                     description: ReloadObstacle says why the driver
-                                      could not take its XGMI hive again, as a new
-                                      memory mode needs.
+                                      cannot be reloaded for the linked GPUs, as a
+                                      new memory mode needs.
                                     type: string
                                   simds:
+                                    description: SIMDs is how many SIMD units the
+                                      GPU or partition has.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
                                     type: integer
                                   xccs:
-                                    description: XCCs are its compute dies, each of
-                                      which CPX makes a partition.
+                                    description: XCCs is how many compute dies the
+                                      GPU has. The mode CPX makes a partition of each.
                                     format: int32
                                     maximum: 64
                                     minimum: 0
@@ -1735,10 +1879,11 @@ spec:
                                   or XGMI joins.
                                 type: string
                               id:
-                                description: ID is the kubelet's name for it, such
-                                  as a UUID.
+                                description: ID is the name by which the kubelet knows
+                                  the GPU or slice, such as a UUID.
                                 type: string
                               memoryMiB:
+                                description: MemoryMiB is the size of its memory.
                                 format: int32
                                 maximum: 2147483647
                                 minimum: 0
@@ -1747,8 +1892,8 @@ spec:
                                 description: Name is the driver's name for the product.
                                 type: string
                               nvidia:
-                                description: NVIDIAGPU holds what only NVIDIA's GPUs
-                                  have. A slice has only Multiprocessors.
+                                description: NVIDIA has the facts that only NVIDIA's
+                                  GPUs have.
                                 properties:
                                   architecture:
                                     description: Architecture is a name such as hopper.
@@ -1758,8 +1903,8 @@ spec:
                                       NVLink joins across nodes.
                                     type: string
                                   computeCapability:
-                                    description: ComputeCapability is CUDA's, such
-                                      as 9.0.
+                                    description: ComputeCapability is CUDA's compute
+                                      capability, such as 9.0.
                                     type: string
                                   mediated:
                                     description: Mediated is true if its vGPUs are
@@ -1767,8 +1912,8 @@ spec:
                                     type: boolean
                                   migProfiles:
                                     description: MIGProfiles are the kinds of slice
-                                      that it can have. Some drivers name them only
-                                      while MIG is on.
+                                      that the GPU can have. Some drivers name them
+                                      only while MIG is on.
                                     items:
                                       description: MIGProfile is a kind of MIG slice,
                                         and where such a slice can lie in a GPU's
@@ -1782,17 +1927,19 @@ spec:
                                           minimum: 0
                                           type: integer
                                         name:
+                                          description: Name is the profile's name,
+                                            such as 1g.10gb.
                                           type: string
                                         size:
-                                          description: Size is how many blocks one
-                                            takes.
+                                          description: Size is how many of the GPU's
+                                            memory blocks one slice takes.
                                           format: int32
                                           maximum: 64
                                           minimum: 0
                                           type: integer
                                         starts:
-                                          description: Starts are the blocks at which
-                                            one can begin.
+                                          description: Starts are the memory blocks
+                                            at which a slice can begin.
                                           items:
                                             format: int32
                                             maximum: 63
@@ -1809,6 +1956,8 @@ spec:
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   multiprocessors:
+                                    description: Multiprocessors is how many streaming
+                                      multiprocessors the GPU or slice has.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
@@ -1827,6 +1976,8 @@ spec:
                                           minimum: 0
                                           type: integer
                                         name:
+                                          description: Name is the driver's name for
+                                            the type.
                                           type: string
                                       required:
                                       - name
@@ -1850,18 +2001,19 @@ spec:
                               settings:
                                 additionalProperties:
                                   type: string
-                                description: 'Settings are how it is divided now:
-                                  mig, vgpu, or computePartition and memoryPartition.'
+                                description: Settings say how the GPU is set up now,
+                                  such as mig, vgpu, computePartition and memoryPartition.
                                 type: object
                             required:
                             - id
                             type: object
                           inUse:
-                            description: InUse says how the host itself uses the function.
-                              Riser never rebinds or hands out such a one.
+                            description: InUse says how the host itself uses the device.
+                              Riser never rebinds such a device or gives it to a pod.
                             type: string
                           linkType:
-                            description: LinkType is a kind of network link.
+                            description: LinkType says whether a network port is Ethernet
+                              or InfiniBand.
                             enum:
                             - Ethernet
                             - InfiniBand
@@ -1874,13 +2026,15 @@ spec:
                             minimum: 0
                             type: integer
                           mtu:
+                            description: MTU is the interface's MTU.
                             format: int32
                             maximum: 2147483647
                             minimum: 0
                             type: integer
                           original:
-                            description: Original lists what Riser found before it
-                              changed the function.
+                            description: 'Original lists the settings that Riser found
+                              before it changed the device, which deletionPolicy:
+                              Restore puts back.'
                             items:
                               description: OriginalSetting is a value that Restore
                                 puts back.
@@ -1891,8 +2045,8 @@ spec:
                                     settings or their places. Restore then makes them anew, even if the value is as it was.
                                   type: boolean
                                 policy:
-                                  description: Policy is the policy for which it was
-                                    changed.
+                                  description: Policy is the policy for which Riser
+                                    changed the setting.
                                   type: string
                                 setting:
                                   description: Setting is driver, driverOverride,
@@ -1900,6 +2054,7 @@ spec:
                                     GPU's settings.
                                   type: string
                                 value:
+                                  description: Value is the value that Riser found.
                                   type: string
                               required:
                               - policy
@@ -1908,37 +2063,41 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           policy:
-                            description: Policy is the policy that put it in that
-                              pool.
+                            description: Policy is the policy that put the device
+                              in that pool.
                             type: string
                           pool:
                             description: Pool is the resource name under which the
-                              function is offered.
+                              device is offered.
                             type: string
                           product:
                             description: Product is the name in the PCI ID table.
                             type: string
                           rdma:
-                            description: RDMA is true if the function has an RDMA
-                              device.
+                            description: RDMA is true if the device supports RDMA.
                             type: boolean
                           terms:
-                            description: Terms say how it is in that pool.
+                            description: |-
+                              Terms are the pool's settings that are in force for this device. They follow an edit of the policy only once the
+                              node has made that change.
                             properties:
                               api:
-                                description: API is left out for DevicePlugin.
+                                description: API is the pool's api. It is left out
+                                  for DevicePlugin.
                                 enum:
                                 - DevicePlugin
                                 - DRA
                                 type: string
                               excludeTopology:
+                                description: ExcludeTopology is the pool's excludeTopology.
                                 type: boolean
                               ignoreLink:
                                 description: 'IgnoreLink is true if the pool has linkHealth:
                                   false.'
                                 type: boolean
                               mode:
-                                description: Mode is left out for Container.
+                                description: Mode is the pool's mode. It is left out
+                                  for Container.
                                 enum:
                                 - Container
                                 - VFIO
@@ -1955,6 +2114,7 @@ spec:
                                   card by address or exact interface.
                                 type: boolean
                               rdma:
+                                description: RDMA is the pool's rdma.
                                 type: boolean
                               replicas:
                                 description: Replicas is how many pods can share the
@@ -1964,40 +2124,48 @@ spec:
                                 minimum: 0
                                 type: integer
                               state:
-                                description: State is left out while the unit is on
-                                  offer.
+                                description: |-
+                                  State says why the unit is not on offer. A Withdrawn unit has left its pool, but a pod still uses it. A Suspended
+                                  unit will come back once it has been remade or its driver is up.
                                 enum:
                                 - Withdrawn
                                 - Suspended
                                 type: string
                               unsafeNoIOMMU:
+                                description: UnsafeNoIOMMU is the pool's unsafeNoIOMMU.
                                 type: boolean
                               vhostNet:
+                                description: VhostNet is the pool's vhostNet.
                                 type: boolean
                             type: object
                           unhealthy:
-                            description: Unhealthy says why it must not be allocated.
+                            description: Unhealthy says why the device must not be
+                              given to a pod.
                             type: string
                         type: object
                       type: array
                       x-kubernetes-list-type: atomic
                     terms:
-                      description: Terms say how it is in that pool.
+                      description: |-
+                        Terms are the pool's settings that are in force for this device. They follow an edit of the policy only once the
+                        node has made that change.
                       properties:
                         api:
-                          description: API is left out for DevicePlugin.
+                          description: API is the pool's api. It is left out for DevicePlugin.
                           enum:
                           - DevicePlugin
                           - DRA
                           type: string
                         excludeTopology:
+                          description: ExcludeTopology is the pool's excludeTopology.
                           type: boolean
                         ignoreLink:
                           description: 'IgnoreLink is true if the pool has linkHealth:
                             false.'
                           type: boolean
                         mode:
-                          description: Mode is left out for Container.
+                          description: Mode is the pool's mode. It is left out for
+                            Container.
                           enum:
                           - Container
                           - VFIO
@@ -2014,6 +2182,7 @@ spec:
                             card by address or exact interface.
                           type: boolean
                         rdma:
+                          description: RDMA is the pool's rdma.
                           type: boolean
                         replicas:
                           description: Replicas is how many pods can share the unit,
@@ -2023,14 +2192,18 @@ spec:
                           minimum: 0
                           type: integer
                         state:
-                          description: State is left out while the unit is on offer.
+                          description: |-
+                            State says why the unit is not on offer. A Withdrawn unit has left its pool, but a pod still uses it. A Suspended
+                            unit will come back once it has been remade or its driver is up.
                           enum:
                           - Withdrawn
                           - Suspended
                           type: string
                         unsafeNoIOMMU:
+                          description: UnsafeNoIOMMU is the pool's unsafeNoIOMMU.
                           type: boolean
                         vhostNet:
+                          description: VhostNet is the pool's vhostNet.
                           type: boolean
                       type: object
                     totalVFs:
@@ -2040,16 +2213,18 @@ spec:
                       minimum: 0
                       type: integer
                     unhealthy:
-                      description: Unhealthy says why it must not be allocated.
+                      description: Unhealthy says why the device must not be given
+                        to a pod.
                       type: string
                     vendor:
                       description: Vendor is the PCI vendor ID, as four hex digits.
                       type: string
                     vfDeviceID:
-                      description: VFDeviceID is the PCI device ID that its VFs have.
+                      description: VFDeviceID is the PCI device ID of the card's VFs.
                       type: string
                     vfs:
-                      description: VFs are those VFs.
+                      description: VFs describes the card's VFs. Neighbouring VFs
+                        that are set up alike share one entry.
                       items:
                         description: VFRange is a run of VFs that differ only in address,
                           IOMMU group and interface name.
@@ -2073,23 +2248,25 @@ spec:
                               kernel will bind, if one is set.
                             type: string
                           fault:
-                            description: Fault says why the function cannot be read.
+                            description: Fault says why the device cannot be read.
                             type: string
                           formerDriver:
-                            description: FormerDriver is the one that it had before
-                              Riser rebound it, or before that driver went away.
+                            description: FormerDriver is the driver that the device
+                              had before Riser bound it to another, or before that
+                              driver was unloaded.
                             type: string
                           gpu:
-                            description: GPU is what its vendor's driver says of it.
+                            description: GPU is what the vendor's driver says of a
+                              GPU or a slice.
                             properties:
                               amd:
-                                description: AMDGPU holds what only AMD's GPUs have.
-                                  A partition has only ComputeUnits and SIMDs.
+                                description: AMD has the facts that only AMD's GPUs
+                                  have.
                                 properties:
                                   absentPeers:
                                     description: |-
-                                      AbsentPeers are the GPUs of its model that are not on amdgpu, and so may be in its XGMI hive.
-                                      Its memory mode cannot change until they are back.
+                                      AbsentPeers are the node's GPUs of the same model that are not bound to amdgpu. XGMI may link them to this GPU, so
+                                      its memory mode cannot change until they are back.
                                     items:
                                       type: string
                                     type: array
@@ -2103,6 +2280,8 @@ spec:
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   computeUnits:
+                                    description: ComputeUnits is how many compute
+                                      units the GPU or partition has.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
@@ -2123,17 +2302,19 @@ spec:
                                     x-kubernetes-list-type: atomic
                                   reloadObstacle:
                                     description: ReloadObstacle says why the driver
-                                      could not take its XGMI hive again, as a new
-                                      memory mode needs.
+                                      cannot be reloaded for the linked GPUs, as a
+                                      new memory mode needs.
                                     type: string
                                   simds:
+                                    description: SIMDs is how many SIMD units the
+                                      GPU or partition has.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
                                     type: integer
                                   xccs:
-                                    description: XCCs are its compute dies, each of
-                                      which CPX makes a partition.
+                                    description: XCCs is how many compute dies the
+                                      GPU has. The mode CPX makes a partition of each.
                                     format: int32
                                     maximum: 64
                                     minimum: 0
@@ -2148,10 +2329,11 @@ spec:
                                   or XGMI joins.
                                 type: string
                               id:
-                                description: ID is the kubelet's name for it, such
-                                  as a UUID.
+                                description: ID is the name by which the kubelet knows
+                                  the GPU or slice, such as a UUID.
                                 type: string
                               memoryMiB:
+                                description: MemoryMiB is the size of its memory.
                                 format: int32
                                 maximum: 2147483647
                                 minimum: 0
@@ -2160,8 +2342,8 @@ spec:
                                 description: Name is the driver's name for the product.
                                 type: string
                               nvidia:
-                                description: NVIDIAGPU holds what only NVIDIA's GPUs
-                                  have. A slice has only Multiprocessors.
+                                description: NVIDIA has the facts that only NVIDIA's
+                                  GPUs have.
                                 properties:
                                   architecture:
                                     description: Architecture is a name such as hopper.
@@ -2171,8 +2353,8 @@ spec:
                                       NVLink joins across nodes.
                                     type: string
                                   computeCapability:
-                                    description: ComputeCapability is CUDA's, such
-                                      as 9.0.
+                                    description: ComputeCapability is CUDA's compute
+                                      capability, such as 9.0.
                                     type: string
                                   mediated:
                                     description: Mediated is true if its vGPUs are
@@ -2180,8 +2362,8 @@ spec:
                                     type: boolean
                                   migProfiles:
                                     description: MIGProfiles are the kinds of slice
-                                      that it can have. Some drivers name them only
-                                      while MIG is on.
+                                      that the GPU can have. Some drivers name them
+                                      only while MIG is on.
                                     items:
                                       description: MIGProfile is a kind of MIG slice,
                                         and where such a slice can lie in a GPU's
@@ -2195,17 +2377,19 @@ spec:
                                           minimum: 0
                                           type: integer
                                         name:
+                                          description: Name is the profile's name,
+                                            such as 1g.10gb.
                                           type: string
                                         size:
-                                          description: Size is how many blocks one
-                                            takes.
+                                          description: Size is how many of the GPU's
+                                            memory blocks one slice takes.
                                           format: int32
                                           maximum: 64
                                           minimum: 0
                                           type: integer
                                         starts:
-                                          description: Starts are the blocks at which
-                                            one can begin.
+                                          description: Starts are the memory blocks
+                                            at which a slice can begin.
                                           items:
                                             format: int32
                                             maximum: 63
@@ -2222,6 +2406,8 @@ spec:
                                     type: array
                                     x-kubernetes-list-type: atomic
                                   multiprocessors:
+                                    description: Multiprocessors is how many streaming
+                                      multiprocessors the GPU or slice has.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
@@ -2240,6 +2426,8 @@ spec:
                                           minimum: 0
                                           type: integer
                                         name:
+                                          description: Name is the driver's name for
+                                            the type.
                                           type: string
                                       required:
                                       - name
@@ -2263,15 +2451,15 @@ spec:
                               settings:
                                 additionalProperties:
                                   type: string
-                                description: 'Settings are how it is divided now:
-                                  mig, vgpu, or computePartition and memoryPartition.'
+                                description: Settings say how the GPU is set up now,
+                                  such as mig, vgpu, computePartition and memoryPartition.
                                 type: object
                             required:
                             - id
                             type: object
                           inUse:
-                            description: InUse says how the host itself uses the function.
-                              Riser never rebinds or hands out such a one.
+                            description: InUse says how the host itself uses the device.
+                              Riser never rebinds such a device or gives it to a pod.
                             type: string
                           interfaces:
                             description: Interfaces has one name for each VF, or is
@@ -2291,7 +2479,8 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           linkType:
-                            description: LinkType is a kind of network link.
+                            description: LinkType says whether a network port is Ethernet
+                              or InfiniBand.
                             enum:
                             - Ethernet
                             - InfiniBand
@@ -2304,13 +2493,15 @@ spec:
                             minimum: 0
                             type: integer
                           mtu:
+                            description: MTU is the interface's MTU.
                             format: int32
                             maximum: 2147483647
                             minimum: 0
                             type: integer
                           original:
-                            description: Original lists what Riser found before it
-                              changed the function.
+                            description: 'Original lists the settings that Riser found
+                              before it changed the device, which deletionPolicy:
+                              Restore puts back.'
                             items:
                               description: OriginalSetting is a value that Restore
                                 puts back.
@@ -2321,8 +2512,8 @@ spec:
                                     settings or their places. Restore then makes them anew, even if the value is as it was.
                                   type: boolean
                                 policy:
-                                  description: Policy is the policy for which it was
-                                    changed.
+                                  description: Policy is the policy for which Riser
+                                    changed the setting.
                                   type: string
                                 setting:
                                   description: Setting is driver, driverOverride,
@@ -2330,6 +2521,7 @@ spec:
                                     GPU's settings.
                                   type: string
                                 value:
+                                  description: Value is the value that Riser found.
                                   type: string
                               required:
                               - policy
@@ -2338,12 +2530,12 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           policy:
-                            description: Policy is the policy that put it in that
-                              pool.
+                            description: Policy is the policy that put the device
+                              in that pool.
                             type: string
                           pool:
                             description: Pool is the resource name under which the
-                              function is offered.
+                              device is offered.
                             type: string
                           product:
                             description: Product is the name in the PCI ID table.
@@ -2352,26 +2544,30 @@ spec:
                             description: Range is the VFs' indexes, such as "0-3".
                             type: string
                           rdma:
-                            description: RDMA is true if the function has an RDMA
-                              device.
+                            description: RDMA is true if the device supports RDMA.
                             type: boolean
                           terms:
-                            description: Terms say how it is in that pool.
+                            description: |-
+                              Terms are the pool's settings that are in force for this device. They follow an edit of the policy only once the
+                              node has made that change.
                             properties:
                               api:
-                                description: API is left out for DevicePlugin.
+                                description: API is the pool's api. It is left out
+                                  for DevicePlugin.
                                 enum:
                                 - DevicePlugin
                                 - DRA
                                 type: string
                               excludeTopology:
+                                description: ExcludeTopology is the pool's excludeTopology.
                                 type: boolean
                               ignoreLink:
                                 description: 'IgnoreLink is true if the pool has linkHealth:
                                   false.'
                                 type: boolean
                               mode:
-                                description: Mode is left out for Container.
+                                description: Mode is the pool's mode. It is left out
+                                  for Container.
                                 enum:
                                 - Container
                                 - VFIO
@@ -2388,6 +2584,7 @@ spec:
                                   card by address or exact interface.
                                 type: boolean
                               rdma:
+                                description: RDMA is the pool's rdma.
                                 type: boolean
                               replicas:
                                 description: Replicas is how many pods can share the
@@ -2397,19 +2594,23 @@ spec:
                                 minimum: 0
                                 type: integer
                               state:
-                                description: State is left out while the unit is on
-                                  offer.
+                                description: |-
+                                  State says why the unit is not on offer. A Withdrawn unit has left its pool, but a pod still uses it. A Suspended
+                                  unit will come back once it has been remade or its driver is up.
                                 enum:
                                 - Withdrawn
                                 - Suspended
                                 type: string
                               unsafeNoIOMMU:
+                                description: UnsafeNoIOMMU is the pool's unsafeNoIOMMU.
                                 type: boolean
                               vhostNet:
+                                description: VhostNet is the pool's vhostNet.
                                 type: boolean
                             type: object
                           unhealthy:
-                            description: Unhealthy says why it must not be allocated.
+                            description: Unhealthy says why the device must not be
+                              given to a pod.
                             type: string
                         required:
                         - addresses
@@ -2432,8 +2633,8 @@ spec:
                   properties:
                     allowed:
                       description: |-
-                        Allowed is the only configuration that the operator may have on the node. The agent changes
-                        it, by way of empty, when the node is drained.
+                        Allowed is the digest of the driver configuration that this node may run. In an upgrade the agent waits for the
+                        drain, clears this field so that the old driver is removed, and then sets the new value.
                       type: string
                     blacklisted:
                       description: Blacklisted is true if the host keeps its own driver
@@ -2459,15 +2660,16 @@ spec:
                           type: string
                         rootFS:
                           default: /
-                          description: RootFS is the root of the host's file system,
-                            in which a preinstalled driver is looked for.
+                          description: RootFS is the directory under which Riser looks
+                            for a driver that is installed on the host.
                           maxLength: 256
                           pattern: ^/[A-Za-z0-9._+@/-]*$
                           type: string
                       type: object
                     idle:
-                      description: Idle is true while VFIO has every GPU, so that
-                        the driver cannot start. Riser then starts no driver pod.
+                      description: Idle is true while every GPU is bound to VFIO,
+                        so that the driver would find none. Riser then starts no driver
+                        pod.
                       type: boolean
                     message:
                       description: Message says why the driver is not ready or what
@@ -2503,18 +2705,18 @@ spec:
                           type: string
                         rootFS:
                           default: /
-                          description: RootFS is the root of the host's file system,
-                            in which a preinstalled driver is looked for.
+                          description: RootFS is the directory under which Riser looks
+                            for a driver that is installed on the host.
                           maxLength: 256
                           pattern: ^/[A-Za-z0-9._+@/-]*$
                           type: string
                       type: object
                     vendor:
-                      description: Vendor is a maker of GPUs whose driver Riser knows,
-                        such as nvidia or amd.
+                      description: Vendor is the maker of the driver.
                       pattern: ^[a-z][a-z0-9]{0,31}$
                       type: string
                     version:
+                      description: Version is the version of the driver that is loaded.
                       type: string
                   required:
                   - ready
@@ -2579,8 +2781,10 @@ spec:
                     to.
                   properties:
                     namespace:
+                      description: Namespace is the pod's namespace.
                       type: string
                     pod:
+                      description: Pod is the pod's name.
                       type: string
                     unit:
                       description: Unit is the unit's ID, without the number of a
@@ -2599,7 +2803,7 @@ spec:
                 properties:
                   addressBits:
                     description: AddressBits is the width of the processor's physical
-                      addresses, which bounds a guest's.
+                      addresses. A VM on this node cannot have wider ones.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
@@ -2652,14 +2856,15 @@ spec:
                     description: Kernel is the kernel's release.
                     type: string
                   os:
-                    description: OS is the distribution.
+                    description: OS is the node's Linux distribution.
                     properties:
                       build:
                         description: Build is OSTREE_VERSION, which names one image
                           of RHCOS.
                         type: string
                       id:
-                        description: ID is such as ubuntu or rhel.
+                        description: ID is the distribution's name in os-release,
+                          such as ubuntu or rhel.
                         type: string
                       variant:
                         description: Variant is VARIANT_ID, such as coreos.
@@ -2699,8 +2904,8 @@ spec:
                 format: int64
                 type: integer
               overrides:
-                description: Overrides say what each policy lost to one that takes
-                  precedence.
+                description: Overrides say which devices or settings each policy has
+                  lost to a policy that takes precedence.
                 items:
                   description: Override records that a policy lost devices to another.
                   properties:
@@ -2708,7 +2913,7 @@ spec:
                       description: Message says what was lost, and to whom.
                       type: string
                     policy:
-                      description: Policy is the loser.
+                      description: Policy is the policy that lost something.
                       type: string
                     winner:
                       description: Winner is the policy that takes precedence.
@@ -2734,7 +2939,7 @@ spec:
                   description: PoolStatus counts one resource's units on a node.
                   properties:
                     api:
-                      description: API is left out for DevicePlugin.
+                      description: API is the pool's api. It is left out for DevicePlugin.
                       enum:
                       - DevicePlugin
                       - DRA
@@ -2750,7 +2955,7 @@ spec:
                       description: Message says what is wrong with the unhealthy units.
                       type: string
                     mode:
-                      description: Mode is left out for Container.
+                      description: Mode is the pool's mode. It is left out for Container.
                       enum:
                       - Container
                       - VFIO
@@ -2792,6 +2997,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     resourceName:
+                      description: ResourceName is the pool's name.
                       type: string
                     unhealthy:
                       description: Unhealthy is how many more units the agent lists
@@ -2801,8 +3007,8 @@ spec:
                       minimum: 0
                       type: integer
                     wholeNICs:
-                      description: WholeNICs is true if a unit is a NIC that is no
-                        VF of a card on this node.
+                      description: WholeNICs is true if the pool has a NIC that is
+                        not a VF of one of this node's cards.
                       type: boolean
                   required:
                   - count
@@ -2811,8 +3017,8 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               problems:
-                description: Problems keep the node from being Ready. The most fundamental
-                  is first.
+                description: Problems are what keeps the node from being Ready. The
+                  one to fix first is listed first.
                 items:
                   description: Problem is something that keeps a node from being Ready.
                   properties:
@@ -2827,8 +3033,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: atomic
                     reason:
-                      description: Reason is the machine-readable cause of a condition
-                        or a problem.
+                      description: Reason names the kind of problem.
                       type: string
                     resourceName:
                       description: ResourceName is the pool that the problem is about,
@@ -2842,8 +3047,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               quarantined:
-                description: Quarantined are the quarantines in the agent's journal,
-                  from which a new DeviceNode gets them back.
+                description: |-
+                  Quarantined are the quarantines that the agent has stored on the node. If the DeviceNode is deleted, the new one
+                  gets them back from here.
                 items:
                   description: Quarantine is one device that an admin has taken out
                     of service.
@@ -2867,8 +3073,8 @@ spec:
                 x-kubernetes-list-type: atomic
               queuedChanges:
                 description: |-
-                  QueuedChanges are further changes, of other policies, that the agent asks a slot for. A node makes
-                  one change at a time, and the operator grants whichever has room first.
+                  QueuedChanges are further changes that wait for a slot. A node makes one change at a time, and the operator grants
+                  whichever has room in its policies' maxUnavailable first.
                 items:
                   description: Change is a set of steps, or of withdrawals, that takes
                     away something which a node offers or uses.
@@ -2890,7 +3096,8 @@ spec:
                         The change then needs approval, whatever its drain mode.
                       type: string
                     holders:
-                      description: Holders use an affected unit now.
+                      description: Holders are the pods and processes that use an
+                        affected unit now.
                       items:
                         description: |-
                           Holder is something that uses a unit. A pod is known by namespace and name, by UID, or by
@@ -2901,18 +3108,17 @@ spec:
                               to be a pod, such as "process 4242 (qemu)".
                             type: string
                           device:
-                            description: Device is the unit's ID; the first, if the
-                              holder has several units.
+                            description: Device is the ID of the unit. If the holder
+                              has several units, it is the first.
                             type: string
                           namespace:
+                            description: Namespace is the pod's namespace.
                             type: string
                           pod:
+                            description: Pod is the pod's name.
                             type: string
                           podUID:
-                            description: |-
-                              UID is a type that holds unique ID values, including UUIDs.  Because we
-                              don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                              intent and helps make sure that UIDs and names do not get conflated.
+                            description: PodUID is the pod's UID.
                             type: string
                           waitOnly:
                             description: WaitOnly is true if the holder's unit only
@@ -2926,8 +3132,8 @@ spec:
                       x-kubernetes-list-type: atomic
                     intact:
                       description: |-
-                        Intact is true until the change has begun. The node then offers all that it did before, and has no use
-                        for a slot that it still holds from an earlier change.
+                        Intact is true until the change has begun. While it is true, the node offers all that it did before, and does not
+                        need a slot that it still has from an earlier change.
                       type: boolean
                     phase:
                       description: Phase is how far the change has come.
@@ -2939,8 +3145,9 @@ spec:
                       - Failed
                       type: string
                     policies:
-                      description: Policies own an affected unit, before or after
-                        the change. Each must have room in its budget.
+                      description: |-
+                        Policies are the policies that have an affected unit, before or after the change. Each must have room in its
+                        rollout.maxUnavailable before the change can begin.
                       items:
                         type: string
                       type: array
@@ -2990,8 +3197,8 @@ spec:
                             a check or a test.
                           type: string
                         cause:
-                          description: RepairCause is why a device is being repaired
-                            or checked.
+                          description: Cause says whether a fault, an admin's request
+                            or a new driver started the work.
                           enum:
                           - Fault
                           - Request
@@ -3001,7 +3208,7 @@ spec:
                           description: Message says what is being done or waited for.
                           type: string
                         phase:
-                          description: RepairPhase is how far a repair has come.
+                          description: Phase is how far the work has come.
                           enum:
                           - Pending
                           - Waiting
@@ -3035,21 +3242,22 @@ spec:
                       description: Device is the PCI address.
                       type: string
                     history:
-                      description: History has what has ended, with the latest last.
+                      description: History lists the faults, repairs and checks that
+                        have ended. The latest is last.
                       items:
                         description: PastRepair is a fault, a repair or a check that
                           has ended.
                         properties:
                           cause:
-                            description: RepairCause is why a device is being repaired
-                              or checked.
+                            description: Cause says whether a fault, an admin's request
+                              or a new driver started the work.
                             enum:
                             - Fault
                             - Request
                             - Driver
                             type: string
                           codes:
-                            description: Codes are those of the faults.
+                            description: Codes are the codes of the faults.
                             items:
                               description: FaultCode names a kind of fault. Each vendor
                                 may have codes of its own.
@@ -3061,8 +3269,7 @@ spec:
                               check was not made.
                             type: string
                           outcome:
-                            description: RepairOutcome is how a fault, a repair or
-                              a check has ended.
+                            description: Outcome says how it ended.
                             enum:
                             - Repaired
                             - Passed
@@ -3072,7 +3279,8 @@ spec:
                             - Ended
                             type: string
                           remedy:
-                            description: Remedy is the strongest one that Riser took.
+                            description: Remedy is the strongest remedy that Riser
+                              used.
                             enum:
                             - None
                             - Reset
@@ -3080,9 +3288,12 @@ spec:
                             - Replace
                             type: string
                           since:
+                            description: Since is when the fault was seen, or the
+                              work was asked for.
                             format: date-time
                             type: string
                           until:
+                            description: Until is when it ended.
                             format: date-time
                             type: string
                         required:
@@ -3115,8 +3326,8 @@ spec:
                 description: Summary is the pools' counts on one line.
                 type: string
               warnings:
-                description: Warnings say what probably does not work as the policies
-                  mean it to. The node can be Ready with them.
+                description: Warnings name things that probably do not work as the
+                  policies intend. A node with warnings can still be Ready.
                 items:
                   type: string
                 type: array

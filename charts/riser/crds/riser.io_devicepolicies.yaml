@@ -42,8 +42,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: DevicePolicy says which devices to set up, how, and under which
-          resource names.
+        description: DevicePolicy says which devices Riser sets up on which nodes,
+          and under which resource names pods can request them.
         properties:
           apiVersion:
             description: |-
@@ -63,62 +63,70 @@ spec:
           metadata:
             type: object
           spec:
-            description: DevicePolicySpec is what an admin asks for.
+            description: Spec is what the admin asks for.
             properties:
               deletionPolicy:
                 default: Restore
                 description: |-
-                  DeletionPolicy says what happens to a node's devices when this policy is deleted or
-                  stops selecting the node.
+                  DeletionPolicy says what happens to a node's devices when this policy is deleted or stops selecting the node.
+                  Restore puts back what Riser changed, once the pods that use the devices have finished. Retain leaves the hardware
+                  as it is.
                 enum:
                 - Restore
                 - Retain
                 type: string
               drivers:
-                description: Drivers say where each vendor's driver comes from.
+                description: |-
+                  Drivers says where the GPU drivers come from. If it is omitted, Riser uses the drivers that the nodes already have.
+                  If several policies of a node set one vendor's driver, the one with the highest priority counts.
                 properties:
                   amd:
-                    description: AMDDriver configures AMD's driver. All but source
-                      applies only to the source KMM.
+                    description: AMD configures AMD's driver.
                     properties:
                       build:
-                        description: Build can change without a new load of the driver.
-                          An image that exists is not built again.
+                        description: |-
+                          Build says where a build gets its inputs. Changing it does not reload the driver, and an image that exists is not
+                          built again.
                         properties:
                           baseImage:
                             description: |-
-                              BaseImage replaces docker.io/library/ubuntu, whose tag is the node's release, or on RHCOS
-                              registry.access.redhat.com/ubi9/ubi-minimal, whose tag is latest.
+                              BaseImage is the repository of the image that a build starts from. On Ubuntu the default is
+                              docker.io/library/ubuntu, with the node's release as the tag. On RHCOS it is
+                              registry.access.redhat.com/ubi9/ubi-minimal, with the tag latest.
                             maxLength: 255
                             pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
                             type: string
                           mirror:
-                            description: Mirror replaces https://repo.radeon.com or,
-                              for GIM, the address of its releases.
+                            description: Mirror is the address of a mirror of https://repo.radeon.com
+                              or, for GIM, of its releases.
                             maxLength: 255
                             pattern: ^https?://[A-Za-z0-9.-]+(:[0-9]{1,5})?(/[A-Za-z0-9._~-]+)*/?$
                             type: string
                           packageURL:
-                            description: PackageURL is where GIM's .deb or .rpm is,
-                              in place of the file that version names.
+                            description: |-
+                              PackageURL is the address of GIM's .deb or .rpm file. If it is omitted, Riser works out the address from the
+                              version.
                             maxLength: 1024
                             pattern: ^https?://[A-Za-z0-9.-]+(:[0-9]{1,5})?(/[A-Za-z0-9._~%+-]+)+$
                             type: string
                         type: object
                       image:
-                        description: Image holds the driver's images. KMM builds and
-                          pushes those that it lacks.
+                        description: |-
+                          Image is the repository of the driver's images, without a tag. KMM builds any image that is missing, and pushes it
+                          there.
                         maxLength: 255
                         pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
                         type: string
                       imagePullSecrets:
                         description: |-
-                          ImagePullSecrets has one secret at most, with which KMM pulls and pushes. The secret can change
-                          without a new load of the driver.
+                          ImagePullSecrets names at most one Secret, with which KMM pulls and pushes images. Changing it does not reload the
+                          driver.
                         items:
                           description: SecretReference names a Secret in Riser's namespace.
                           properties:
                             name:
+                              description: Name is the name of a Secret in Riser's
+                                namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                               type: string
@@ -129,15 +137,16 @@ spec:
                         type: array
                         x-kubernetes-list-type: atomic
                       module:
-                        description: Module is the driver for containers, AMDGPU,
-                          or the one that makes VFs. Omitted, it is AMDGPU.
+                        description: |-
+                          Module chooses between the driver for containers (AMDGPU) and the driver that divides a GPU into VFs for VMs (GIM).
+                          The default is AMDGPU.
                         enum:
                         - AMDGPU
                         - GIM
                         type: string
                       moduleParameters:
-                        description: ModuleParameters are the parameters of amdgpu,
-                          or of gim.
+                        description: ModuleParameters are the parameters of the module
+                          amdgpu or gim, each written as name=value.
                         items:
                           maxLength: 512
                           pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -147,16 +156,19 @@ spec:
                         x-kubernetes-list-type: atomic
                       precompiled:
                         description: Precompiled says that the images exist already,
-                          and that none is to be built.
+                          so that KMM builds none.
                         type: boolean
                       sign:
-                        description: Sign has the modules signed for Secure Boot.
+                        description: Sign has KMM sign the modules for Secure Boot,
+                          with a key that the nodes' firmware trusts.
                         properties:
                           certSecret:
-                            description: CertSecret holds the certificate in DER,
-                              as "cert".
+                            description: CertSecret names a Secret that has the certificate,
+                              in DER format, in its entry "cert".
                             properties:
                               name:
+                                description: Name is the name of a Secret in Riser's
+                                  namespace.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                                 type: string
@@ -164,9 +176,12 @@ spec:
                             - name
                             type: object
                           keySecret:
-                            description: KeySecret holds the private key, as "key".
+                            description: KeySecret names a Secret that has the private
+                              key in its entry "key".
                             properties:
                               name:
+                                description: Name is the name of a Secret in Riser's
+                                  namespace.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                                 type: string
@@ -179,7 +194,9 @@ spec:
                         type: object
                       source:
                         default: Existing
-                        description: DriverSource is where a driver comes from.
+                        description: |-
+                          Source says where the driver comes from. Existing uses the driver that the node has, and the other fields then have
+                          no effect. KMM has the Kernel Module Management operator build and load the driver.
                         enum:
                         - Existing
                         - KMM
@@ -193,16 +210,15 @@ spec:
                         type: string
                     type: object
                   nvidia:
-                    description: NVIDIADriver configures NVIDIA's driver. All but
-                      source applies only to the source Container.
+                    description: NVIDIA configures NVIDIA's driver.
                     properties:
                       certConfig:
-                        description: CertConfig holds the certificates of authorities
-                          that the image is to trust.
+                        description: CertConfig names a ConfigMap with the certificates
+                          of authorities that the image should trust.
                         properties:
                           name:
-                            description: ObjectName is the name of a Secret or a ConfigMap
-                              in Riser's namespace.
+                            description: Name is the name of a ConfigMap in Riser's
+                              namespace.
                             maxLength: 253
                             pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                             type: string
@@ -216,10 +232,12 @@ spec:
                           description: EnvVar is a variable of a container.
                           properties:
                             name:
+                              description: Name is the variable's name.
                               maxLength: 128
                               pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                               type: string
                             value:
+                              description: Value is the variable's value.
                               maxLength: 4096
                               type: string
                           required:
@@ -228,18 +246,30 @@ spec:
                         maxItems: 32
                         type: array
                         x-kubernetes-list-type: atomic
+                      gdrcopy:
+                        description: GDRCopy loads gdrdrv, with which a CPU copies
+                          to and from GPU memory directly, and gives GPU pods its
+                          device file.
+                        type: boolean
+                      gds:
+                        description: GDS loads nvidia_fs, for GPUDirect Storage, and
+                          gives GPU pods its device files.
+                        type: boolean
                       image:
-                        description: Image replaces nvcr.io/nvidia/driver.
+                        description: Image is the repository of the driver's images,
+                          without a tag. The default is nvcr.io/nvidia/driver.
                         maxLength: 255
                         pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
                         type: string
                       imagePullSecrets:
-                        description: ImagePullSecrets can change without a new load
-                          of the driver.
+                        description: ImagePullSecrets are the Secrets with which the
+                          image is pulled. Changing them does not reload the driver.
                         items:
                           description: SecretReference names a Secret in Riser's namespace.
                           properties:
                             name:
+                              description: Name is the name of a Secret in Riser's
+                                namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                               type: string
@@ -250,7 +280,8 @@ spec:
                         type: array
                         x-kubernetes-list-type: atomic
                       kernelModuleType:
-                        description: KernelModuleType overrides the image's own choice.
+                        description: KernelModuleType chooses NVIDIA's open or proprietary
+                          kernel modules. If it is omitted, the image chooses.
                         enum:
                         - Open
                         - Proprietary
@@ -269,18 +300,20 @@ spec:
                         - secretName
                         type: object
                       module:
-                        description: Module is the driver for containers, Datacenter,
-                          or the one for vGPUs. Omitted, it is Datacenter.
+                        description: |-
+                          Module chooses between the driver for containers (Datacenter) and the driver that makes vGPUs for VMs (VGPUManager).
+                          The default is Datacenter.
                         enum:
                         - Datacenter
                         - VGPUManager
                         type: string
                       moduleParameters:
-                        description: ModuleParameters are by module.
+                        description: ModuleParameters are the parameters of the driver's
+                          kernel modules, each written as name=value.
                         properties:
                           modeset:
-                            description: ModuleParameters are the parameters of one
-                              kernel module, each as name=value.
+                            description: Modeset has the parameters of the module
+                              nvidia-modeset.
                             items:
                               maxLength: 512
                               pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -289,8 +322,7 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           nvidia:
-                            description: ModuleParameters are the parameters of one
-                              kernel module, each as name=value.
+                            description: NVIDIA has the parameters of the module nvidia.
                             items:
                               maxLength: 512
                               pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -299,8 +331,8 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           peermem:
-                            description: ModuleParameters are the parameters of one
-                              kernel module, each as name=value.
+                            description: Peermem has the parameters of the module
+                              nvidia-peermem.
                             items:
                               maxLength: 512
                               pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -309,8 +341,7 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           uvm:
-                            description: ModuleParameters are the parameters of one
-                              kernel module, each as name=value.
+                            description: UVM has the parameters of the module nvidia-uvm.
                             items:
                               maxLength: 512
                               pattern: ^[A-Za-z][A-Za-z0-9_]*=[A-Za-z0-9_.,:;=+/-]+$
@@ -320,20 +351,21 @@ spec:
                             x-kubernetes-list-type: atomic
                         type: object
                       precompiled:
-                        description: Precompiled chooses the image that was built
-                          for each node's kernel.
+                        description: |-
+                          Precompiled chooses an image that was built for each node's kernel, instead of one that compiles the driver on the
+                          node.
                         type: boolean
                       rdma:
                         description: RDMA loads nvidia-peermem, for GPUDirect RDMA.
                           The module needs MOFED or DOCA-OFED.
                         type: boolean
                       repoConfig:
-                        description: RepoConfig holds files for the image's package
-                          manager, such as the list of a mirror.
+                        description: RepoConfig names a ConfigMap with files for the
+                          image's package manager, such as the address of a mirror.
                         properties:
                           name:
-                            description: ObjectName is the name of a Secret or a ConfigMap
-                              in Riser's namespace.
+                            description: Name is the name of a ConfigMap in Riser's
+                              namespace.
                             maxLength: 253
                             pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                             type: string
@@ -348,7 +380,9 @@ spec:
                         type: string
                       source:
                         default: Existing
-                        description: DriverSource is where a driver comes from.
+                        description: |-
+                          Source says where the driver comes from. Existing uses the driver that the node has, or that something else
+                          installs. Container has Riser run NVIDIA's driver image.
                         enum:
                         - Existing
                         - Container
@@ -359,8 +393,8 @@ spec:
                         type: boolean
                       version:
                         description: |-
-                          Version starts the image's tag: a version such as 595.91.07 or, if precompiled, a branch such
-                          as 595. An image's digest, sha256:…, names one image for every node. The version has no default.
+                          Version is the start of the image's tag, such as 595.91.07. For a precompiled image it is a branch, such as 595. It
+                          can also be a digest (sha256:…), which names one image for every node. There is no default.
                         maxLength: 71
                         pattern: ^([0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$
                         type: string
@@ -435,12 +469,14 @@ spec:
                     !p.contains('';'') || p.startsWith(''virtual_display='')) || oldSelf.?amd.?moduleParameters.orValue([])
                     == self.amd.moduleParameters'
               health:
-                description: Health says what counts as a fault.
+                description: |-
+                  Health says what counts as a GPU fault, and which test a GPU must pass. If several policies of a node set it, the
+                  one with the highest priority counts.
                 properties:
                   ignoredXIDs:
                     description: |-
-                      IgnoredXIDs are the NVIDIA error codes that leave a GPU healthy. Omitted, they are those
-                      for which NVIDIA's catalogue asks nothing, or only a restart of the application.
+                      IgnoredXIDs are the error codes of NVIDIA's driver that leave a GPU healthy. If they are omitted, Riser ignores the
+                      codes for which NVIDIA's catalogue asks for no action, or only for a restart of the application.
                     items:
                       format: int32
                       maximum: 65535
@@ -450,8 +486,9 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   test:
-                    description: Test is a pod of the admin's own, which each check
-                      of a GPU ends with.
+                    description: |-
+                      Test is a pod of your own that a GPU must pass after a repair, after a change of driver, and when you ask for a
+                      check. The pod runs in Riser's namespace with that GPU alone, and passes by exiting with status 0.
                     properties:
                       command:
                         description: Command replaces the image's entry point.
@@ -484,8 +521,8 @@ spec:
                 type: object
               hostPaths:
                 description: |-
-                  HostPaths, Drivers and Health are for GPUs. On each node, each of them, and each vendor's
-                  driver, comes from the first policy that sets it.
+                  HostPaths says where the nodes keep NVIDIA's driver, if that is not the usual place. If several policies of a node
+                  set it, the one with the highest priority counts.
                 properties:
                   driverInstallDir:
                     default: /run/nvidia/driver
@@ -496,8 +533,8 @@ spec:
                     type: string
                   rootFS:
                     default: /
-                    description: RootFS is the root of the host's file system, in
-                      which a preinstalled driver is looked for.
+                    description: RootFS is the directory under which Riser looks for
+                      a driver that is installed on the host.
                     maxLength: 256
                     pattern: ^/[A-Za-z0-9._+@/-]*$
                     type: string
@@ -515,8 +552,8 @@ spec:
                     == self.driverInstallDir'
               machineConfigPool:
                 description: |-
-                  MachineConfigPool is for OpenShift, and names the pool for which Riser renders a MachineConfig
-                  with what the policy needs of its nodes' boot configuration. That pool reboots its nodes.
+                  MachineConfigPool is for OpenShift only. It names the pool for which Riser writes a MachineConfig with the boot
+                  settings that this policy needs. OpenShift then reboots the nodes of that pool.
                 maxLength: 63
                 pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                 type: string
@@ -526,15 +563,16 @@ spec:
                 - type: string
                 default: 100%
                 description: |-
-                  MinReady is how many of the selected nodes make the policy Ready: a count, or a
-                  percentage that is rounded up.
+                  MinReady is how many of the selected nodes must be Ready for the policy to be Ready. It is a count, or a percentage
+                  that is rounded up.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a count of nodes, or a percentage from 0% to 100%
                   rule: 'type(self) == int ? self >= 0 && self <= 2147483647 : self.matches(''^(100|[1-9]?[0-9])%$'')'
               nodeSelector:
-                description: NodeSelector chooses the nodes. Omitted, it selects every
-                  node. A policy that passes GPUs through must have one.
+                description: |-
+                  NodeSelector chooses the nodes that the policy applies to. If it is omitted, the policy applies to every node. A
+                  policy that passes GPUs through to VMs or VFIO must have a selector.
                 properties:
                   matchExpressions:
                     nullable: true
@@ -603,15 +641,18 @@ spec:
                   rule: '!has(self.matchLabels) || self.matchLabels.all(key, type(self.matchLabels[key])
                     == string)'
               pools:
-                description: Pools are the resources to advertise. The first pool
-                  to match a unit claims it.
+                description: |-
+                  Pools are the resources that pods can request. Each pool is a set of units, and a unit is what one pod can be given:
+                  a GPU, a slice of one, a NIC or a virtual function (VF). A unit goes to the first pool that matches it.
                 items:
                   description: Pool is a set of units under one resource name. Entries
                     that share a name form one pool.
                   properties:
                     api:
                       default: DevicePlugin
-                      description: API says how pods ask for a unit.
+                      description: |-
+                        API says how pods ask for a unit. With DevicePlugin they name the resource in their limits. With DRA they use a
+                        ResourceClaim.
                       enum:
                       - DevicePlugin
                       - DRA
@@ -620,12 +661,19 @@ spec:
                       description: ExcludeTopology hides the units' NUMA nodes from
                         the kubelet.
                       type: boolean
+                    imexChannel:
+                      description: IMEXChannel gives the pool's pods IMEX channel
+                        0, through which NVIDIA GPUs in different nodes of one NVLink
+                        domain share memory.
+                      type: boolean
                     linkHealth:
                       description: LinkHealth makes a NIC's units unhealthy while
-                        its port has no carrier. Omitted, it is true.
+                        its port has no carrier. The default is true.
                       type: boolean
                     match:
-                      description: Match chooses the devices.
+                      description: |-
+                        Match chooses the devices. A device must match every field that is set, by any one of that field's values. Devices
+                        are matched as they were before Riser changed them.
                       properties:
                         addresses:
                           description: 'Addresses are PCI addresses, such as "0000:3b:00.0".
@@ -652,8 +700,8 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         drivers:
-                          description: Drivers are kernel driver names. A VF matches
-                            by its own driver only.
+                          description: Drivers are names of kernel drivers. A VF is
+                            matched by its own driver, and not by its card's.
                           items:
                             maxLength: 64
                             minLength: 1
@@ -675,10 +723,24 @@ spec:
                           nullable: true
                           type: array
                           x-kubernetes-list-type: atomic
+                        indexes:
+                          description: Indexes choose cards by their position. The
+                            node's cards of one kind and one vendor are counted from
+                            0, in the order of their PCI addresses.
+                          items:
+                            format: int32
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          maxItems: 64
+                          minItems: 1
+                          nullable: true
+                          type: array
+                          x-kubernetes-list-type: atomic
                         interfaces:
                           description: |-
-                            Interfaces are network interface names, in which * and ? are wildcards and [0-3] is a
-                            set of characters. Ranges of VFs go in sriov.vfs.
+                            Interfaces are names of network interfaces. In a name, * and ? are wildcards, and [0-3] stands for one of those
+                            characters. To pick a range of VFs, use sriov.vfs.
                           items:
                             maxLength: 127
                             minLength: 1
@@ -690,7 +752,8 @@ spec:
                           type: array
                           x-kubernetes-list-type: atomic
                         kind:
-                          description: Kind is the sort of device.
+                          description: Kind is the sort of device, as riser inspect
+                            shows it.
                           enum:
                           - GPU
                           - NIC
@@ -698,7 +761,8 @@ spec:
                           - Other
                           type: string
                         linkTypes:
-                          description: LinkTypes are kinds of network link.
+                          description: LinkTypes limit the pool to Ethernet or to
+                            InfiniBand ports.
                           items:
                             description: LinkType is a kind of network link.
                             enum:
@@ -712,8 +776,8 @@ spec:
                           x-kubernetes-list-type: atomic
                         products:
                           description: |-
-                            Products are names from the PCI ID table, as riser inspect prints them, in any case.
-                            Only * and ? are wildcards; brackets stand for themselves.
+                            Products are product names as riser inspect prints them, in upper or lower case. In a name, * and ? are wildcards,
+                            and brackets stand for themselves.
                           items:
                             maxLength: 200
                             minLength: 1
@@ -739,15 +803,22 @@ spec:
                       - kind
                       type: object
                     mig:
-                      description: MIG makes the pool one of slices of NVIDIA GPUs.
+                      description: |-
+                        MIG divides each matching NVIDIA GPU into slices that have their own memory and processors. The pool then offers the
+                        slices.
                       properties:
                         count:
-                          description: Count is how many such slices each GPU gets.
-                            Omitted, it is as many as fit.
+                          description: Count is how many slices of this profile each
+                            GPU gets. If it is omitted, each GPU gets as many as fit.
                           format: int32
                           maximum: 16
                           minimum: 1
                           type: integer
+                        onDemand:
+                          description: |-
+                            OnDemand makes a slice when a ResourceClaim asks for it, and removes the slice when that claim is released.
+                            The profile "*" then offers every profile that the GPU has. It needs api: DRA.
+                          type: boolean
                         profile:
                           description: Profile is a name such as 1g.10gb. "*" picks
                             whichever slices exist, and divides nothing.
@@ -759,26 +830,31 @@ spec:
                       type: object
                     minPerNode:
                       description: |-
-                        MinPerNode is how many healthy units a node needs to be Ready. Omitted, a node may have
-                        none, but some selected node must have one. Zero makes the pool optional.
+                        MinPerNode is how many healthy units a node needs in order to be Ready. If it is omitted, a node may have none, but
+                        at least one selected node must have one. Zero lets the pool be empty on every node.
                       format: int32
                       maximum: 2048
                       minimum: 0
                       type: integer
                     mode:
                       default: Container
-                      description: Mode says how a pod receives a unit.
+                      description: |-
+                        Mode says how a pod receives a unit. Container leaves the device on its usual kernel driver. VFIO binds it to a VFIO
+                        driver, as DPDK needs. VirtualMachine does the same, and also permits the resource in KubeVirt.
                       enum:
                       - Container
                       - VFIO
                       - VirtualMachine
                       type: string
                     partition:
-                      description: Partition divides AMD GPUs, and makes the pool
-                        one of their partitions.
+                      description: Partition divides each matching AMD GPU. The pool
+                        then offers the partitions.
                       minProperties: 1
                       properties:
                         compute:
+                          description: |-
+                            Compute is the compute partition mode. SPX leaves the GPU whole, DPX, TPX and QPX divide it in two, three and four,
+                            and CPX makes a partition of each compute die. If it is omitted, the mode stays as Riser found it.
                           enum:
                           - SPX
                           - DPX
@@ -787,8 +863,9 @@ spec:
                           - CPX
                           type: string
                         memory:
-                          description: Memory is the same for all GPUs of an XGMI
-                            hive. Changing it reloads their driver.
+                          description: |-
+                            Memory is the memory partition mode. It is the same for all GPUs that XGMI links together, and a change reloads
+                            their driver. If it is omitted, the mode stays as Riser found it.
                           enum:
                           - NPS1
                           - NPS2
@@ -798,23 +875,34 @@ spec:
                           - NPS8
                           type: string
                       type: object
+                    powerLimitWatts:
+                      description: |-
+                        PowerLimitWatts caps the power that each of the pool's GPUs may draw. It must lie in the range that the card allows.
+                        If it is omitted, the cards keep the limit that they have.
+                      format: int32
+                      maximum: 10000
+                      minimum: 1
+                      type: integer
                     rdma:
-                      description: RDMA gives pods each unit's nodes under /dev/infiniband.
+                      description: RDMA gives a pod the files under /dev/infiniband
+                        that belong to its units.
                       type: boolean
                     rdmaMode:
                       description: |-
-                        RDMAMode is the mode that the node's RDMA subsystem must be in. Riser checks it, and does
-                        not set it. Omitted, either will do.
+                        RDMAMode is the mode that the node's RDMA subsystem must be in. Riser checks the mode, and does not set it. If it is
+                        omitted, either mode will do.
                       enum:
                       - Shared
                       - Exclusive
                       type: string
                     resourceName:
-                      description: ResourceName is what pods request, such as example.com/rdma.
+                      description: ResourceName is the name that pods request, such
+                        as nvidia.com/gpu. Entries with the same name form one pool.
                       maxLength: 200
                       type: string
                     sharing:
-                      description: Sharing offers each GPU, or slice, to several pods.
+                      description: Sharing lets several pods use each GPU or slice
+                        at once.
                       properties:
                         replicas:
                           description: Replicas is how many units each one counts
@@ -825,14 +913,19 @@ spec:
                           type: integer
                         strategy:
                           default: TimeSlicing
+                          description: |-
+                            Strategy says how the pods share a GPU. With TimeSlicing they take turns, and nothing limits a pod's memory.
+                            With MPS they run side by side, and each gets an equal part of an NVIDIA GPU's memory and threads.
                           enum:
                           - TimeSlicing
+                          - MPS
                           type: string
                       required:
                       - replicas
                       type: object
                     sriov:
-                      description: SRIOV makes the pool one of virtual functions.
+                      description: SRIOV divides each matching card into virtual functions
+                        (VFs). The pool then offers the VFs instead of the card.
                       properties:
                         breakHardwareBond:
                           description: |-
@@ -840,23 +933,24 @@ spec:
                             bond, and the host loses its RDMA device, such as mlx5_bond_0.
                           type: boolean
                         mtu:
-                          description: MTU is set on VFs that are on their kernel
-                            driver. The card's own MTU is raised to it.
+                          description: |-
+                            MTU is set on each VF that is on its usual kernel driver. If the card's own MTU is lower, Riser raises it to this
+                            value.
                           format: int32
                           maximum: 65535
                           minimum: 68
                           type: integer
                         numVFs:
                           description: NumVFs is how many VFs each matching card gets.
-                            Omitted, the pool uses the VFs that exist.
+                            If it is omitted, the pool uses the VFs that exist already.
                           format: int32
                           maximum: 2048
                           minimum: 1
                           type: integer
                         vfs:
                           description: |-
-                            VFs picks VFs by index, from 0: "3", "0-3" or "0,2,4-7", in at most eight parts.
-                            Omitted, the pool takes all of them.
+                            VFs picks some of a card's VFs by their numbers, which start at 0. Write "3", "0-3" or "0,2,4-7", with at most eight
+                            parts. If it is omitted, the pool takes all of them.
                           maxLength: 79
                           pattern: ^[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?){0,7}$
                           type: string
@@ -867,20 +961,20 @@ spec:
                         A pod that has such a device can read and write all of the node's memory.
                       type: boolean
                     vgpu:
-                      description: VGPU divides NVIDIA GPUs into virtual GPUs, and
-                        makes the pool one of those.
+                      description: VGPU divides each matching NVIDIA GPU into virtual
+                        GPUs for VMs. The pool then offers the virtual GPUs.
                       properties:
                         count:
-                          description: Count is how many each GPU gets. Omitted, it
-                            is as many as fit.
+                          description: Count is how many vGPUs of this type each GPU
+                            gets. If it is omitted, each GPU gets as many as fit.
                           format: int32
                           maximum: 64
                           minimum: 1
                           type: integer
                         type:
                           description: |-
-                            Type is a name such as A100-4C, with or without the NVIDIA or GRID before it. "*" picks
-                            whichever vGPUs exist, and divides nothing.
+                            Type is the name of a vGPU type, such as A100-4C, with or without NVIDIA or GRID before it. With "*" Riser makes no
+                            vGPUs, and the pool takes those that exist already.
                           maxLength: 64
                           pattern: ^(\*|[A-Za-z0-9]([A-Za-z0-9 ._-]*[A-Za-z0-9])?)$
                           type: string
@@ -970,15 +1064,41 @@ spec:
                   - fieldPath: .mig.count
                     message: count needs a profile that is not *
                     rule: '!has(self.mig) || self.mig.profile != ''*'' || !has(self.mig.count)'
+                  - fieldPath: .mig.onDemand
+                    message: 'onDemand needs api: DRA, since only a ResourceClaim
+                      can ask for a slice that does not exist yet'
+                    rule: '!self.?mig.?onDemand.orValue(false) || self.api == ''DRA'''
+                  - fieldPath: .mig.count
+                    message: count cannot be used with onDemand, where the claims
+                      decide how many slices there are
+                    rule: '!self.?mig.?onDemand.orValue(false) || !has(self.mig.count)'
+                  - fieldPath: .sharing.strategy
+                    message: MPS shares whole NVIDIA GPUs, so it cannot be used with
+                      mig, partition or sriov
+                    rule: self.?sharing.?strategy.orValue('') != 'MPS' || !has(self.mig)
+                      && !has(self.partition) && !has(self.sriov)
+                  - fieldPath: .sharing.replicas
+                    message: 'must be at most 48 with strategy: MPS, which serves
+                      no more clients on one GPU'
+                    rule: self.?sharing.?strategy.orValue('') != 'MPS' || self.sharing.replicas
+                      <= 48
+                  - fieldPath: .powerLimitWatts
+                    message: 'powerLimitWatts needs match.kind: GPU and mode: Container'
+                    rule: '!has(self.powerLimitWatts) || self.match.kind == ''GPU''
+                      && self.mode == ''Container'''
+                  - fieldPath: .imexChannel
+                    message: 'imexChannel needs match.kind: GPU and mode: Container'
+                    rule: '!self.?imexChannel.orValue(false) || self.match.kind ==
+                      ''GPU'' && self.mode == ''Container'''
                   - fieldPath: .match
                     message: a list has no value, so the pool would match more devices;
                       add an entry, or remove the field
                     rule: 'size(dyn(self.match)) == (has(self.match.kind) ? 1 : 0)
                       + (has(self.match.vendors) ? 1 : 0) + (has(self.match.deviceIDs)
-                      ? 1 : 0) + (has(self.match.addresses) ? 1 : 0) + (has(self.match.interfaces)
-                      ? 1 : 0) + (has(self.match.products) ? 1 : 0) + (has(self.match.drivers)
-                      ? 1 : 0) + (has(self.match.linkTypes) ? 1 : 0) + (has(self.match.exclude)
-                      ? 1 : 0)'
+                      ? 1 : 0) + (has(self.match.addresses) ? 1 : 0) + (has(self.match.indexes)
+                      ? 1 : 0) + (has(self.match.interfaces) ? 1 : 0) + (has(self.match.products)
+                      ? 1 : 0) + (has(self.match.drivers) ? 1 : 0) + (has(self.match.linkTypes)
+                      ? 1 : 0) + (has(self.match.exclude) ? 1 : 0)'
                 maxItems: 64
                 minItems: 1
                 type: array
@@ -986,20 +1106,21 @@ spec:
               priority:
                 default: 0
                 description: |-
-                  Priority orders policies that want the same device: the higher wins. Policies of equal
-                  priority that disagree about a device are a conflict.
+                  Priority decides between policies that want the same device: the policy with the higher number gets it. If two
+                  policies of equal priority disagree about a device, both report a conflict.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               repair:
-                description: Repair says how far Riser may go to bring a faulty GPU
-                  back. Omitted, Riser resets a GPU once no pod holds it.
+                description: |-
+                  Repair says how far Riser may go to bring a faulty GPU back. If it is omitted, Riser resets the GPU once no pod uses
+                  it.
                 properties:
                   drain:
                     default: Wait
                     description: Drain says whether a repair waits for the pods that
-                      hold the GPU, or evicts them.
+                      use the GPU (Wait) or evicts them (Evict).
                     enum:
                     - Evict
                     - Wait
@@ -1014,13 +1135,15 @@ spec:
                     - type: integer
                     - type: string
                     description: |-
-                      MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes: a count, or a percentage
-                      that is rounded down. It is never less than 3. Past it, no repair starts until an admin approves. Omitted, it is 20%.
+                      MaxFaulty is how many of the policy's nodes may have a new fault within ten minutes. If more have one, the cause is
+                      probably shared, so no repair starts until an admin approves. The value is a count, or a percentage that is rounded
+                      down, and never counts as less than 3. The default is 20%.
                     x-kubernetes-int-or-string: true
                   upTo:
                     default: Reset
-                    description: UpTo is the strongest remedy that Riser may use by
-                      itself. Reboot also drains the whole node.
+                    description: |-
+                      UpTo is the strongest remedy that Riser may use by itself: None, Reset or Reboot. Before a reboot, Riser drains the
+                      whole node.
                     enum:
                     - None
                     - Reset
@@ -1038,12 +1161,15 @@ spec:
                     >= 0 && self.maxFaulty <= 2147483647 : self.maxFaulty.matches(''^(100|[1-9]?[0-9])%$''))'
               rollout:
                 default: {}
-                description: Rollout governs changes that disturb devices which are
-                  on offer or in use.
+                description: |-
+                  Rollout sets the pace of disruptive changes, which are those that take away something that a node offers or a pod
+                  uses.
                 properties:
                   alsoEvict:
-                    description: 'AlsoEvict lets drain: Evict take pods that cannot
-                      come back whole. Omitted, it takes none of them.'
+                    description: |-
+                      AlsoEvict lets drain: Evict take pods that lose something when they are evicted. BarePods have no controller,
+                      LocalData pods have an emptyDir on disk, and VirtualMachines are VMs that cannot migrate. If it is omitted, Riser
+                      waits for all such pods.
                     items:
                       description: FragilePods is a kind of pod that loses something
                         when it is evicted.
@@ -1057,8 +1183,9 @@ spec:
                     x-kubernetes-list-type: set
                   drain:
                     default: Evict
-                    description: Drain says how the holders of affected devices are
-                      moved out of the way.
+                    description: |-
+                      Drain says what happens to the pods that use a device which is about to change. Evict evicts them, and Wait lets
+                      them finish. Manual takes nothing away until an admin has approved the change, and then lets them finish.
                     enum:
                     - Evict
                     - Wait
@@ -1070,8 +1197,9 @@ spec:
                     - type: string
                     default: 1
                     description: |-
-                      MaxUnavailable is how many of the policy's nodes may be changed at once: a count, or a
-                      percentage that is rounded down but gives at least 1. Zero pauses the rollout.
+                      MaxUnavailable is how many of the policy's nodes may make a disruptive change at the same time. A node's permission
+                      to do so is called a slot. The value is a count, or a percentage that is rounded down but gives at least 1. Zero
+                      pauses the rollout.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a count of nodes, or a percentage from 0% to
@@ -1080,15 +1208,16 @@ spec:
                         self.matches(''^(100|[1-9]?[0-9])%$'')'
                   reboot:
                     default: Never
-                    description: Reboot says whether Riser may reboot a node that
-                      needs it.
+                    description: Reboot says whether Riser may drain and reboot a
+                      node when a change needs a reboot.
                     enum:
                     - Never
                     - IfNeeded
                     type: string
                   soak:
-                    description: Soak is how long a changed node keeps its slot. A
-                      new fault there in that time stops the rollout.
+                    description: |-
+                      Soak is how long Riser watches a changed node before it lets another node take its slot. A new fault on the node in
+                      that time stops the rollout.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -1096,8 +1225,9 @@ spec:
                         as 30m or 1h30m
                       rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,5}m)?([0-9]{1,7}s)?$')
                   windows:
-                    description: Windows are the only times at which slots are granted.
-                      Omitted, they are granted at any time.
+                    description: |-
+                      Windows are the only times at which a node may begin a disruptive change. If they are omitted, it may begin at any
+                      time.
                     items:
                       description: Window is a recurring time in which a policy grants
                         slots.
@@ -1132,9 +1262,9 @@ spec:
                               to sat
                             rule: self.split(' ').size() != 5 || self.split(' ')[4].matches('(?i)^((^|,)([*]|([0-6]|sun|mon|tue|wed|thu|fri|sat)(-([0-6]|sun|mon|tue|wed|thu|fri|sat))?)(/[1-9][0-9]?)?)+$')
                         timeZone:
-                          description: TimeZone is the zone of Start, by its name
-                            in the IANA database, such as Europe/Berlin. Omitted,
-                            it is UTC.
+                          description: TimeZone is the time zone of the start, by
+                            its name in the IANA database, such as Europe/Berlin.
+                            The default is UTC.
                           maxLength: 64
                           type: string
                           x-kubernetes-validations:
@@ -1180,18 +1310,19 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: DevicePolicyStatus sums up the policy's nodes.
+            description: Status says how far the selected nodes have come.
             properties:
               changingNodes:
                 default: 0
-                description: ChangingNodes counts the nodes that hold one of the policy's
-                  rollout slots.
+                description: ChangingNodes counts the nodes that have a slot, and
+                  so use one place of rollout.maxUnavailable.
                 format: int32
                 type: integer
               conditions:
                 description: |-
-                  Conditions are Ready and, while they are true, Reconciling, Stalled, Degraded, Overridden, ClaimsOnly and RepairsHalted.
-                  A policy that needs those objects also has DeviceClassesReady, AllowListReady or MachineConfigsReady.
+                  Conditions always include Ready. Reconciling, Stalled, Degraded, Overridden, ClaimsOnly and RepairsHalted appear
+                  only while they are true. A policy that needs DeviceClasses, entries in KubeVirt's allow-list or MachineConfigs also
+                  has DeviceClassesReady, AllowListReady or MachineConfigsReady.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1259,6 +1390,7 @@ spec:
                     and whose Node was then deleted.
                   properties:
                     name:
+                      description: Name is the name of the deleted Node.
                       type: string
                     uid:
                       description: UID is the UID of the deleted Node.
@@ -1276,18 +1408,19 @@ spec:
                 type: integer
               notReady:
                 description: |-
-                  NotReady lists the first ten nodes that are not ready or, while the policy is being
-                  deleted, that it waits for.
+                  NotReady lists the first ten nodes that are not Ready. While the policy is being deleted, it lists the first ten
+                  nodes that the deletion waits for.
                 items:
                   description: NodeSummary says why one node is not ready.
                   properties:
                     message:
+                      description: Message gives the cause and the way out.
                       type: string
                     name:
+                      description: Name is the node's name.
                       type: string
                     reason:
-                      description: Reason is the machine-readable cause of a condition
-                        or a problem.
+                      description: Reason is the reason of the node's Ready condition.
                       type: string
                   required:
                   - name
@@ -1304,12 +1437,12 @@ spec:
               readyNodes:
                 default: 0
                 description: ReadyNodes counts the selected nodes that are Ready with
-                  this generation.
+                  the policy as it is now.
                 format: int32
                 type: integer
               waitingNodes:
                 default: 0
-                description: WaitingNodes counts the nodes that wait for such a slot.
+                description: WaitingNodes counts the nodes that wait for a slot.
                 format: int32
                 type: integer
             type: object

@@ -42,8 +42,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: VMNodePool is a set of like KubeVirt VMs with devices, which
-          are another cluster's workers.
+        description: |-
+          VMNodePool is a set of identical KubeVirt VMs with GPUs or other devices, which serve as the worker nodes of another
+          cluster.
         properties:
           apiVersion:
             description: |-
@@ -63,12 +64,12 @@ spec:
           metadata:
             type: object
           spec:
-            description: VMNodePoolSpec says how many VMs there are, and what each
-              is.
+            description: Spec says how many VMs there are, and what each is made from.
             properties:
               autoRepair:
-                description: AutoRepair replaces a VM whose Node has not joined, or
-                  is not Ready, for too long. It needs tenant.
+                description: |-
+                  AutoRepair replaces a VM whose Node takes too long to join, or is not Ready for too long. The VM's disk is deleted
+                  with it. It needs tenant.
                 properties:
                   joinTimeout:
                     default: 20m
@@ -87,8 +88,8 @@ spec:
                     - type: string
                     default: 2
                     description: |-
-                      MaxUnhealthy is a count of VMs, or a percentage that is rounded down but gives at least 1. While more
-                      are unhealthy, none is replaced, as the cause is probably shared.
+                      MaxUnhealthy is how many VMs may be unhealthy at once. While more are, the cause is probably shared, so none is
+                      replaced. The value is a count, or a percentage that is rounded down but gives at least 1.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a count of VMs, or a percentage from 0% to
@@ -107,7 +108,8 @@ spec:
                         && self.matches('[1-9]')
                 type: object
               bootstrap:
-                description: Bootstrap is the data with which a VM joins its cluster.
+                description: Bootstrap is the cloud-init or Ignition data with which
+                  a VM joins its cluster. The VM finds it on a config drive.
                 properties:
                   secretName:
                     description: SecretName names a Secret in the pool's namespace,
@@ -124,8 +126,9 @@ spec:
                 description: Compute is each VM's processor and memory.
                 properties:
                   cores:
-                    description: Cores is the number of virtual processors. Omitted
-                      or zero, it is KubeVirt's default, or 2 if Guaranteed.
+                    description: |-
+                      Cores is the number of virtual processors. If it is omitted or zero, a Guaranteed VM gets 2, and any other gets
+                      KubeVirt's default.
                     format: int32
                     maximum: 1024
                     minimum: 0
@@ -135,7 +138,7 @@ spec:
                     - type: integer
                     - type: string
                     default: 8Gi
-                    description: Memory is what the guest has.
+                    description: Memory is how much memory the guest has.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -144,43 +147,45 @@ spec:
                         && !quantity(self).isLessThan(quantity(''64Mi''))'
                   model:
                     description: |-
-                      Model HostPassthrough shows the guest the host's own processor, and so its address width.
-                      Omitted, the model is KubeVirt's default.
+                      Model is the processor that the guest sees. HostPassthrough shows it the host's own, with the host's address width,
+                      which GPUs with much memory need. If it is omitted, KubeVirt chooses.
                     enum:
                     - HostPassthrough
                     type: string
                   qosClass:
                     default: Burstable
-                    description: QOSClass Guaranteed gives the VM equal requests and
-                      limits.
+                    description: QOSClass is the quality of service of the VM's pod.
+                      Guaranteed gives it equal requests and limits.
                     enum:
                     - Burstable
                     - Guaranteed
                     type: string
                 type: object
               firmware:
-                description: Firmware is what each VM boots with. UEFI is without
-                  Secure Boot. Omitted, it is KubeVirt's default, which on x86 is
-                  BIOS.
+                description: |-
+                  Firmware is what each VM boots with. UEFI leaves Secure Boot off. If it is omitted, KubeVirt chooses, and on x86 it
+                  chooses BIOS.
                 enum:
                 - BIOS
                 - UEFI
                 type: string
               hostDevices:
-                description: HostDevices are passed through to each VM.
+                description: HostDevices are the devices, such as GPUs, that are passed
+                  through to each VM.
                 items:
                   description: VMHostDevice asks for some units of one resource.
                   properties:
                     count:
                       default: 1
-                      description: Count is how many each VM gets.
+                      description: Count is how many of these devices each VM gets.
                       format: int32
                       maximum: 64
                       minimum: 1
                       type: integer
                     deviceName:
-                      description: 'DeviceName is a resource name: that of a pool
-                        with mode VirtualMachine, or one that KubeVirt permits.'
+                      description: 'DeviceName is the resource name of a pool with
+                        mode: VirtualMachine, or another resource name that KubeVirt
+                        permits.'
                       maxLength: 200
                       type: string
                       x-kubernetes-validations:
@@ -214,8 +219,9 @@ spec:
                     pool gives an SR-IOV interface, and any other a bridged one.
                   properties:
                     name:
-                      description: Name is a NetworkAttachmentDefinition's, with its
-                        namespace and a slash before it if that is another.
+                      description: |-
+                        Name is the name of a NetworkAttachmentDefinition. Write NAMESPACE/NAME for one in another namespace. A network on a
+                        pool with mode: VFIO gives the VM an SR-IOV interface, and any other gives it a bridged one.
                       maxLength: 317
                       pattern: ^([a-z0-9]([a-z0-9-]*[a-z0-9])?/)?[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                       type: string
@@ -228,7 +234,7 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: NodeSelector chooses the hosts.
+                description: NodeSelector chooses the nodes on which the VMs may run.
                 maxProperties: 32
                 type: object
               replicas:
@@ -240,12 +246,13 @@ spec:
                 type: integer
               rollout:
                 default: {}
-                description: Rollout says how VMs are replaced.
+                description: Rollout sets the pace at which VMs are replaced after
+                  an edit. An old VM always goes before its successor is made.
                 properties:
                   alsoEvict:
-                    description: AlsoEvict lets the drain of a tenant's Node take
-                      pods that cannot come back whole. Omitted, it takes none of
-                      them.
+                    description: |-
+                      AlsoEvict lets the drain of a VM's Node take pods that lose something when they are evicted, as in a DevicePolicy's
+                      rollout. If it is omitted, Riser waits for all such pods.
                     items:
                       description: FragilePods is a kind of pod that loses something
                         when it is evicted.
@@ -259,7 +266,7 @@ spec:
                     x-kubernetes-list-type: set
                   drainTimeout:
                     description: |-
-                      DrainTimeout is how long a tenant's Node may take to drain before its VM is stopped anyway. Omitted or 0s,
+                      DrainTimeout is how long the drain of a VM's Node may take before the VM is stopped anyway. If it is omitted or 0s,
                       a drain takes as long as it needs.
                     maxLength: 32
                     minLength: 2
@@ -271,8 +278,8 @@ spec:
                     - type: string
                     default: 1
                     description: |-
-                      MaxUnavailable is how many VMs may be out of service for a replacement: a number, or a
-                      percentage that is rounded down but at least 1. Zero pauses.
+                      MaxUnavailable is how many VMs may be out of service at once while they are replaced. It is a count, or a percentage
+                      that is rounded down but gives at least 1. Zero pauses the rollout.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0, or a percentage such as 5%
@@ -283,7 +290,8 @@ spec:
                   is deleted with its VM.
                 properties:
                   image:
-                    description: Image is a container disk's name in a registry.
+                    description: Image is the name of a container disk in a registry.
+                      The Containerized Data Importer fills the disk from it.
                     maxLength: 512
                     pattern: ^[A-Za-z0-9][A-Za-z0-9._/:@-]*$
                     type: string
@@ -292,7 +300,7 @@ spec:
                     - type: integer
                     - type: string
                     default: 32Gi
-                    description: Size is the disk's.
+                    description: Size is the size of the disk.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -300,14 +308,17 @@ spec:
                       rule: 'type(self) == int ? self >= 67108864 : isQuantity(self)
                         && !quantity(self).isLessThan(quantity(''64Mi''))'
                   storageClass:
-                    description: StorageClass replaces the cluster's default.
+                    description: StorageClass is the disk's storage class. If it is
+                      omitted, the cluster's default is used.
                     maxLength: 253
                     type: string
                 required:
                 - image
                 type: object
               tenant:
-                description: Tenant lets Riser drain and watch the VMs' Nodes.
+                description: |-
+                  Tenant describes the cluster that the VMs join. With it, Riser drains a VM's Node before it stops the VM, and counts
+                  a VM as ready only when its Node is Ready. Each Node must have its VM's name.
                 properties:
                   approveCertificates:
                     description: |-
@@ -333,7 +344,7 @@ spec:
           status:
             default:
               observedGeneration: -1
-            description: VMNodePoolStatus counts a pool's VMs.
+            description: Status counts the pool's VMs.
             properties:
               conditions:
                 description: Conditions are Ready, LiveMigratable and, while they
@@ -403,8 +414,8 @@ spec:
                 type: integer
               readyReplicas:
                 default: 0
-                description: ReadyReplicas is how many run and, with a tenant, have
-                  a Node that is Ready.
+                description: ReadyReplicas is how many VMs are running and, if tenant
+                  is set, have a Node that is Ready.
                 format: int32
                 type: integer
               replicas:
@@ -417,8 +428,8 @@ spec:
                 type: string
               updatedReplicas:
                 default: 0
-                description: UpdatedReplicas is how many were made from the current
-                  template.
+                description: UpdatedReplicas is how many VMs match the spec as it
+                  is now.
                 format: int32
                 type: integer
             type: object
