@@ -22,7 +22,8 @@ import (
 )
 
 // claimsVersion goes up whenever an older agent would misread, or drop, something that is stored.
-const claimsVersion = 1
+// Version 2 only adds fields, so a file of version 1 is read as it is.
+const claimsVersion = 2
 
 type claimsFile struct {
 	Version int                 `json:"version"`
@@ -46,6 +47,15 @@ type Device struct {
 	ID       string `json:"id"`
 	// Admin is true for a claim that only watches the unit, beside whoever uses it.
 	Admin bool `json:"admin,omitempty"`
+	// Slice is set if the device is a slice that is made for the claim.
+	Slice Place `json:"slice,omitzero"`
+}
+
+// Place is where a slice lies in its GPU's row of memory blocks.
+type Place struct {
+	Profile string `json:"profile"`
+	Start   int    `json:"start"`
+	Size    int    `json:"size"`
 }
 
 // Pod is a pod in the claim's namespace.
@@ -111,7 +121,7 @@ func (d *Driver) prepare(claim *resourcev1.ResourceClaim) ([]kubeletplugin.Devic
 		if err != nil {
 			return nil, err
 		}
-		record.Devices = append(record.Devices, Device{result.Device, u.resource, u.ID, ptr.Deref(result.AdminAccess, false)})
+		record.Devices = append(record.Devices, Device{Name: result.Device, Resource: u.resource, ID: u.ID, Admin: ptr.Deref(result.AdminAccess, false)})
 		byPool[u.resource] = append(byPool[u.resource], u.Unit)
 		names := []string{cdi.Name(u.resource, u.Device)}
 		if len(device.Environment(u.resource, []device.Unit{u.Unit})) > 0 {

@@ -27,7 +27,7 @@ const (
 
 // version goes up whenever an older agent would misread, or drop, something that is stored.
 // migrate.go reads the earlier versions.
-const version = 3
+const version = 4
 
 // Journal is the agent's durable state.
 type Journal struct {

@@ -22,7 +22,7 @@ func withJournal(t *testing.T, data []byte) host.Machine {
 // Every release must open what an earlier one stored, so a released fixture is never edited.
 func TestEachVersionOpensWhole(t *testing.T) {
 	migrated := strings.NewReplacer(
-		`"version": 1,`, `"version": 3,`, `"version": 2,`, `"version": 3,`,
+		`"version": 1,`, `"version": 4,`, `"version": 2,`, `"version": 4,`, `"version": 3,`, `"version": 4,`,
 		`"faults": {`, `"deviceFaults": {`,
 		`{"key": "xid-79", "message": "it reported XID 79", "bootID": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d", "cleared": true}`,
 		`[{"code": "Unknown", "detail": "it reported XID 79", "recovery": "None", "bootID": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d", "cleared": true}]`,
@@ -30,7 +30,7 @@ func TestEachVersionOpensWhole(t *testing.T) {
 		`"begun": true, "approved": true},`, `"phase": "Draining", "approved": true,`,
 		`"reboot": {"argument": "intel_iommu=on", "bootID": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d"}`, `"rebootedFrom": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d"}]`,
 	)
-	for _, fixture := range []string{"testdata/version1.json", "testdata/version2.json", "testdata/version3.json"} {
+	for _, fixture := range []string{"testdata/version1.json", "testdata/version2.json", "testdata/version3.json", "testdata/version4.json"} {
 		stored, err := os.ReadFile(fixture)
 		require.NoError(t, err)
 		machine := withJournal(t, stored)
@@ -46,7 +46,7 @@ func TestEachVersionOpensWhole(t *testing.T) {
 
 func TestAJournalThatCannotBeTrustedIsRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"version": 4, "spec": "in another shape"}`: "version 4, which is newer",
+		`{"version": 5, "spec": "in another shape"}`: "version 5, which is newer",
 		`{"version": 1, "spec": {"polic`:             "damaged",
 		`{"spec": {}}`:                               "no version",
 		``:                                           "damaged",
