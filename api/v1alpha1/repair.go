@@ -46,6 +46,11 @@ func CompareRecoveries(a, b Recovery) int {
 	return cmp.Compare(slices.Index(ladder, a), slices.Index(ladder, b))
 }
 
+// StrongerRecovery returns the more disruptive of two recoveries, or the first if they are equally so.
+func StrongerRecovery(a, b Recovery) Recovery {
+	return slices.MaxFunc([]Recovery{a, b}, CompareRecoveries)
+}
+
 // HealthTest is a pod that a GPU must pass before it is offered after a repair, a change of driver or a request.
 // The pod runs in Riser's namespace, has that GPU alone, and passes by exiting with 0.
 type HealthTest struct {

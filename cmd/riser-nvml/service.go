@@ -27,7 +27,7 @@ type Service struct {
 	events  nvml.EventSet
 	// cards are by NVML's index, which is fixed while the library is open.
 	cards []*card
-	// nextPulse belongs to AwaitEvents, of which one call runs at a time.
+	// nextPulse belongs to AwaitEvent, of which one call runs at a time.
 	nextPulse time.Time
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"regexp"
 	"strings"
 	"syscall"
 )
@@ -27,6 +28,11 @@ func Text(r Reader, file string) string {
 	text, _ := Attribute(r, file)
 	return text
 }
+
+var hypervisorFlag = regexp.MustCompile(`(?m)^flags\s*:.* hypervisor\b`)
+
+// InGuest reports whether the machine is a virtual one. Only x86 tells that.
+func InGuest(r Reader) bool { return hypervisorFlag.MatchString(Text(r, "/proc/cpuinfo")) }
 
 // LinkName returns the last element of a link's target, or "" if the link does not exist.
 func LinkName(r Reader, link string) (string, error) {

@@ -45,7 +45,7 @@ func Make(in Input) *Plan {
 func runStages(in Input) *results {
 	drivers := driver.States(in)
 	in.State = repair.Track(in, drivers, health.Assess(in).Observed)
-	report := health.Assess(in)
+	report := health.Assess(in) // Once more, since the repairs that began or ended decide which faults are kept.
 	n := model.NewNode(in, drivers, report)
 
 	wanted, matching := match.Layout(n)

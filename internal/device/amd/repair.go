@@ -112,7 +112,7 @@ func resetObstacle(r host.Reader, c *card, cards []*card) string {
 	if len(c.nodes) == 0 {
 		return "KFD does not list the GPU, so its XGMI hive is unknown"
 	}
-	if isGuest(r) {
+	if host.InGuest(r) {
 		return "AMD does not support resetting a GPU from within a VM"
 	}
 	for _, f := range readGPUs(r) {
@@ -122,10 +122,6 @@ func resetObstacle(r host.Reader, c *card, cards []*card) string {
 		}
 	}
 	return ""
-}
-
-func isGuest(r host.Reader) bool {
-	return slices.Contains(strings.Fields(host.Text(r, "/proc/cpuinfo")), "hypervisor")
 }
 
 // recoverGPU has the driver reset a card. Reading the file does that, and returns the result once the reset is over.

@@ -33,7 +33,7 @@ type Monitor struct {
 
 // New returns a monitor that gives up on reading a link after timeout.
 func New(r host.Reader, clock clock.Clock, timeout time.Duration) *Monitor {
-	return &Monitor{host: r, clock: clock, limit: timelimit.New(timeout), inGuest: sync.OnceValue(func() bool { return inGuest(r) })}
+	return &Monitor{host: r, clock: clock, limit: timelimit.New(timeout), inGuest: sync.OnceValue(func() bool { return host.InGuest(r) })}
 }
 
 // source says how to read one link, and which functions depend on it.

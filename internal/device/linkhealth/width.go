@@ -1,7 +1,6 @@
 package linkhealth
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,7 +70,3 @@ func (c card) speed(address, attribute string) float64 {
 func (c card) emulated(port string) bool {
 	return c.inGuest() || slices.Contains([]string{"0x1b36", "0x15ad"}, host.Text(c.host, pci.Path(port, "vendor")))
 }
-
-var hypervisorFlag = regexp.MustCompile(`(?m)^flags\s*:.* hypervisor\b`)
-
-func inGuest(r host.Reader) bool { return hypervisorFlag.MatchString(host.Text(r, "/proc/cpuinfo")) }

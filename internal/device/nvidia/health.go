@@ -60,7 +60,7 @@ func (s healthInputs) faultsOf(gpu nvml.GPU) (faults []device.Fault) {
 	needsRecovery := !slices.Contains([]nvml.Recovery{"", nvml.RecoveryNone, nvml.RecoveryIMEX}, gpu.Recovery)
 	recovered := xid.Acknowledged && gpu.Recovery == nvml.RecoveryNone
 	if reported && !recovered {
-		xid.Acknowledged, xid.Recovery = xid.Acknowledged || needsRecovery, graver(xid.Recovery, recovery)
+		xid.Acknowledged, xid.Recovery = xid.Acknowledged || needsRecovery, v1alpha1.StrongerRecovery(xid.Recovery, recovery)
 		faults = append(faults, xid)
 	}
 	if gpu.UncorrectableECC > s.containedECC[gpu.Address] {
@@ -118,7 +118,7 @@ func (s healthInputs) faultsOfLost(address string) (faults []device.Fault) {
 		lost.Detail, lost.Recovery = "the driver cannot read it ("+failure.Message+"). See the kernel's log", v1alpha1.RecoveryNone
 	}
 	if xid, reported := s.xids[address]; reported {
-		xid.Acknowledged, xid.Recovery = xid.Acknowledged || lost.NeedsRepair(), graver(xid.Recovery, lost.Recovery)
+		xid.Acknowledged, xid.Recovery = xid.Acknowledged || lost.NeedsRepair(), v1alpha1.StrongerRecovery(xid.Recovery, lost.Recovery)
 		faults = append(faults, xid)
 	}
 	return append(faults, lost)

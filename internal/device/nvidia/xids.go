@@ -48,10 +48,6 @@ func ignores(health v1alpha1.Health, code int) bool {
 	return code == xidRecoveryAction || slices.Contains(health.IgnoredXIDs, int32(code))
 }
 
-func graver(a, b v1alpha1.Recovery) v1alpha1.Recovery {
-	return slices.MaxFunc([]v1alpha1.Recovery{a, b}, v1alpha1.CompareRecoveries)
-}
-
 // xidInbox holds XIDs from when they arrive until the agent has journalled them. Unlike other
 // faults, an XID cannot be read off the GPU again.
 type xidInbox struct {
@@ -72,7 +68,7 @@ func (in *xidInbox) receive(xid nvml.XID, driver string) bool {
 		}
 		return xid.Code == xidContainedECC
 	}
-	recovery := graver(recoveryOf(xid.Code), v1alpha1.RecoveryReset)
+	recovery := v1alpha1.StrongerRecovery(recoveryOf(xid.Code), v1alpha1.RecoveryReset)
 	// An XID that has yet to be journalled does not give way to a lesser one.
 	if v1alpha1.CompareRecoveries(in.faults[xid.Address].Recovery, recovery) > 0 {
 		return true

@@ -65,7 +65,7 @@ func (l *ladder) add(faults ...device.Fault) {
 		}
 		kept := only(r.Faults, func(earlier device.Fault) bool { return earlier.Code != fault.Code || earlier.Number != fault.Number })
 		r.Faults = slices.Concat(kept[:min(len(kept), maxFaults-1)], []device.Fault{fault})
-		r.Remedy = stronger(r.Remedy, fault.Recovery)
+		r.Remedy = v1alpha1.StrongerRecovery(fault.Recovery, r.Remedy)
 	}
 }
 
@@ -80,11 +80,11 @@ func (l *ladder) fail(faults ...device.Fault) {
 	}
 	l.add(faults...)
 	for _, fault := range r.Faults {
-		r.Remedy = stronger(r.Remedy, fault.Recovery)
+		r.Remedy = v1alpha1.StrongerRecovery(fault.Recovery, r.Remedy)
 	}
 	switch {
 	case r.Taken == v1alpha1.RecoveryReset && upTo(l.in, l.Pools) == v1alpha1.RecoveryReboot:
-		r.Remedy = stronger(r.Remedy, v1alpha1.RecoveryReboot)
+		r.Remedy = v1alpha1.StrongerRecovery(v1alpha1.RecoveryReboot, r.Remedy)
 	case r.Taken != "":
 		r.Remedy = v1alpha1.RecoveryReplace
 	}
@@ -155,13 +155,6 @@ func upTo(in model.Input, pools []model.PoolName) v1alpha1.Recovery {
 		return v1alpha1.RecoveryNone
 	}
 	return slices.MinFunc(allowed, v1alpha1.CompareRecoveries)
-}
-
-func stronger(a, b v1alpha1.Recovery) v1alpha1.Recovery {
-	if v1alpha1.CompareRecoveries(a, b) > 0 {
-		return a
-	}
-	return b
 }
 
 // only returns a copy of the items to keep.

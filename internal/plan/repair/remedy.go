@@ -55,7 +55,7 @@ func (c *considerer) needsAdmin(job *model.RepairJob, dev *device.Function) stri
 	record := c.out.Records[job.Address]
 	limit := upTo(c.node.Input, record.Pools)
 	if job.Attempt.Allowed {
-		limit = stronger(limit, v1alpha1.RecoveryReset)
+		limit = v1alpha1.StrongerRecovery(v1alpha1.RecoveryReset, limit)
 	}
 	quarantined := dev != nil && slices.ContainsFunc(c.node.Health.Faults(dev), func(f device.Fault) bool { return f.Code == device.FaultQuarantined })
 	switch allowed := v1alpha1.CompareRecoveries(job.Remedy, limit) <= 0; {

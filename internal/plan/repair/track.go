@@ -215,13 +215,13 @@ func (t *tracker) followRemedy(faults []device.Fault) {
 	case result.CannotStart, result.NeedsReboot && len(r.Faults) == 0:
 		t.stall(result.Failure)
 	case result.NeedsReboot:
-		r.Remedy = stronger(r.Remedy, v1alpha1.RecoveryReboot)
+		r.Remedy = v1alpha1.StrongerRecovery(v1alpha1.RecoveryReboot, r.Remedy)
 		t.begin(model.StageRemedy)
 	case result.Failure != "":
-		r.Taken = stronger(r.Taken, v1alpha1.RecoveryReset)
+		r.Taken = v1alpha1.StrongerRecovery(v1alpha1.RecoveryReset, r.Taken)
 		t.failCheck("its reset failed: " + result.Failure)
 	default:
-		r.Taken = stronger(r.Taken, v1alpha1.RecoveryReset)
+		r.Taken = v1alpha1.StrongerRecovery(v1alpha1.RecoveryReset, r.Taken)
 		if t.dev != nil && t.in.Inventory.Vendors.TraitsOf(t.dev).CountsOutlastReset {
 			t.beginCheck(device.Fault.Historic)
 		} else {
