@@ -46,15 +46,18 @@ demo: ## Show a policy taking a simulated node from bare to a running pod, and a
 
 test: test-unit test-cluster ## Run the unit and cluster tiers
 
+# The race detector slows a test tenfold, so it leaves out the planner and the command line, which compute much and share little.
+SEQUENTIAL := ./internal/plan/... ./internal/convert/... ./internal/manifest/... ./internal/cli/...
 # The race detector needs cgo. The packages are listed without cgo, which leaves out riser-nvml: the tests build their own.
-UNIT_TIER = $$(go list ./... | grep -vxF "$$(go list $(CLUSTER_TIER))")
+CONCURRENT = $$(go list ./... | grep -vxF "$$(go list $(CLUSTER_TIER) $(SEQUENTIAL))")
 
-test-unit: programs ## Run the unit tier, under the race detector
-	packages=$(UNIT_TIER) && $(CGO) $(TEST) -race $$packages
+test-unit: programs ## Run the unit tier, most of it under the race detector
+	$(TEST) $(SEQUENTIAL)
+	packages=$(CONCURRENT) && $(CGO) $(TEST) -race $$packages
 
-# Compiles what test-unit needs, and links and runs nothing.
+# Compiles what the race detector needs, and links and runs nothing.
 build-race:
-	packages=$(UNIT_TIER) && $(CGO) go list -race -test -export $$packages >/dev/null
+	packages=$(CONCURRENT) && $(CGO) go list -race -test -export $$packages >/dev/null
 
 test-cluster: programs ## Run the cluster tier
 	$(TEST) $(CLUSTER_TIER)

@@ -143,7 +143,7 @@ func (c *Child) start(args []string) (*process.Process, error) {
 	}
 	cmd := exec.Command(self, args...)
 	// Riser's image holds no other program.
-	cmd.Env = []string{"PATH="}
+	cmd.Env = process.BareEnvironment()
 	c.starts++
 	c.process, err = process.Start(cmd, c.Log)
 	return c.process, err

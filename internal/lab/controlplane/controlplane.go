@@ -155,7 +155,7 @@ func (c *ControlPlane) run(ctx context.Context, program programs.Program, args [
 		return nil, err
 	}
 	cmd := exec.Command(path, args...)
-	cmd.Env = []string{} // A proxy's variables would send its calls off this machine.
+	cmd.Env = process.BareEnvironment() // A proxy's variables would send its calls off this machine.
 	return process.Start(cmd, c.path("logs", string(program)+".log"))
 }
 
