@@ -101,6 +101,11 @@ type Device struct {
 	Address string `json:"address"`
 	// Kind is the sort of device.
 	Kind DeviceKind `json:"kind"`
+	// Index is the number that match.indexes goes by. It is left out for the kind Other, and for a card whose place is unknown.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	// +optional
+	Index *int32 `json:"index,omitempty"`
 	// Class is the PCI class and subclass, as four hex digits.
 	// +optional
 	Class string `json:"class,omitempty"`
@@ -168,6 +173,18 @@ type Device struct {
 	MissingParts []MissingPart `json:"missingParts,omitempty"`
 
 	DeviceState `json:",inline"`
+}
+
+// MissingCard is a card that the node once had, and whose index is kept for it.
+type MissingCard struct {
+	// Address is the PCI address that the card last had.
+	Address string     `json:"address"`
+	Kind    DeviceKind `json:"kind"`
+	// Vendor is the PCI vendor ID, as four hex digits.
+	Vendor string `json:"vendor"`
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	Index int32 `json:"index"`
 }
 
 // VFRange is a run of VFs that differ only in address, IOMMU group and interface name.

@@ -56,6 +56,11 @@ type DeviceNodeStatus struct {
 	// +optional
 	Devices []Device `json:"devices,omitempty"`
 
+	// MissingCards are the cards that are gone from the PCI bus. They keep their indexes, so that the others keep theirs.
+	// +listType=atomic
+	// +optional
+	MissingCards []MissingCard `json:"missingCards,omitempty"`
+
 	// Pools has an entry for each resource name that the spec holds or the agent still offers.
 	// +listType=atomic
 	// +optional

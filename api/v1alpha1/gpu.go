@@ -5,8 +5,9 @@ import "strings"
 // MIG divides an NVIDIA GPU into slices, and picks those of one profile.
 type MIG struct {
 	// Profile is a name such as 1g.10gb. "*" picks whichever slices exist, and divides nothing.
+	// A name such as 1c.3g.40gb is a compute instance: one third of the processors of a 3g.40gb, whose memory it shares with the other two.
 	// +kubebuilder:validation:MaxLength=32
-	// +kubebuilder:validation:Pattern=`^(\*|[0-9]+g\.[0-9]+gb([+-][a-z.]+)?)$`
+	// +kubebuilder:validation:Pattern=`^(\*|([0-9]c\.)?[0-9]+g\.[0-9]+gb([+-][a-z.]+)?)$`
 	Profile string `json:"profile"`
 
 	// Count is how many slices of this profile each GPU gets. If it is omitted, each GPU gets as many as fit.
@@ -72,9 +73,9 @@ type Sharing struct {
 	// +optional
 	Strategy SharingStrategy `json:"strategy,omitempty"`
 
-	// Replicas is how many units each one counts as.
+	// Replicas is how many units each GPU or slice counts as. All the shared pools of a node can have 60,000 together.
 	// +kubebuilder:validation:Minimum=2
-	// +kubebuilder:validation:Maximum=256
+	// +kubebuilder:validation:Maximum=60000
 	Replicas int32 `json:"replicas"`
 }
 

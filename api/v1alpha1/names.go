@@ -85,8 +85,11 @@ const (
 
 // Limits that Riser refuses to go past.
 const (
-	// MaxUnitsPerNode bounds the units of all pools on one node.
+	// MaxUnitsPerNode bounds the units of all pools on one node. A shared unit counts once.
 	MaxUnitsPerNode = 2048
+	// MaxReplicasPerNode bounds the replicas of all shared units on one node, and so Sharing.Replicas. The kubelet takes
+	// a pool's list as one message of at most 4 MiB, in which an unhealthy replica of a GPU needs 68 bytes.
+	MaxReplicasPerNode = 60000
 	// MaxPoliciesPerNode bounds the policies that select one node.
 	MaxPoliciesPerNode = 256
 	// MaxPolicyBytesPerNode bounds the JSON of a node's policies, so that its DeviceNode fits in etcd.

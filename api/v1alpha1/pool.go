@@ -86,7 +86,7 @@ type Pool struct {
 	// MinPerNode is how many healthy units a node needs in order to be Ready. If it is omitted, a node may have none, but
 	// at least one selected node must have one. Zero lets the pool be empty on every node.
 	// +kubebuilder:validation:Minimum=0
-	// +kubebuilder:validation:Maximum=2048
+	// +kubebuilder:validation:Maximum=60000
 	// +optional
 	MinPerNode *int32 `json:"minPerNode,omitempty"`
 }

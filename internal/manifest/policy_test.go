@@ -200,7 +200,13 @@ func gpuRules() []rule {
 		{name: "empty partition", text: gpu("partition: {}"), want: p + "partition: is empty; set at least one of compute, memory"},
 		{name: "two divisions", text: gpu("mig: {profile: 1g.10gb}, partition: {compute: CPX}"), want: "6: spec.pools[0]: a pool can have only one of"},
 		{name: "sharing a NIC", text: nic("sharing: {replicas: 2}"), want: p + "sharing: sharing needs match.kind: GPU"},
-		{name: "one replica", text: gpu("sharing: {replicas: 1}"), want: p + "sharing.replicas: 1 is out of range; use a number from 2 to 256"},
+		{name: "one replica", text: gpu("sharing: {replicas: 1}"), want: p + "sharing.replicas: 1 is out of range; use a number from 2 to 60000"},
+		{name: "the most replicas", text: gpu("sharing: {replicas: 60000}")},
+		{name: "more replicas than the kubelet takes", text: gpu("sharing: {replicas: 60001}"), want: p + "sharing.replicas: 60001 is out of range"},
+		{name: "a compute instance", text: gpu("mig: {profile: 2c.3g.40gb}")},
+		{name: "a compute instance that no GPU has", text: gpu("mig: {profile: 3c.4g.40gb}"), want: p + "mig.profile: a compute instance has 1c to 4c"},
+		{name: "a compute instance on demand", text: gpu("api: DRA, mig: {profile: 1c.3g.40gb, onDemand: true}"), want: p + "mig.profile: onDemand makes whole GPU instances"},
+		{name: "an index of no kind of card", text: pool("match: {kind: Other, indexes: [0]}"), want: p + "match.indexes: only GPUs, NICs and accelerators"},
 	}
 }
 

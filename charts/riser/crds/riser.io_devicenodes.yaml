@@ -726,10 +726,11 @@ spec:
                                   The profile "*" then offers every profile that the GPU has. It needs api: DRA.
                                 type: boolean
                               profile:
-                                description: Profile is a name such as 1g.10gb. "*"
-                                  picks whichever slices exist, and divides nothing.
+                                description: |-
+                                  Profile is a name such as 1g.10gb. "*" picks whichever slices exist, and divides nothing.
+                                  A name such as 1c.3g.40gb is a compute instance: one third of the processors of a 3g.40gb, whose memory it shares with the other two.
                                 maxLength: 32
-                                pattern: ^(\*|[0-9]+g\.[0-9]+gb([+-][a-z.]+)?)$
+                                pattern: ^(\*|([0-9]c\.)?[0-9]+g\.[0-9]+gb([+-][a-z.]+)?)$
                                 type: string
                             required:
                             - profile
@@ -739,7 +740,7 @@ spec:
                               MinPerNode is how many healthy units a node needs in order to be Ready. If it is omitted, a node may have none, but
                               at least one selected node must have one. Zero lets the pool be empty on every node.
                             format: int32
-                            maximum: 2048
+                            maximum: 60000
                             minimum: 0
                             type: integer
                           mode:
@@ -812,10 +813,11 @@ spec:
                               slice at once.
                             properties:
                               replicas:
-                                description: Replicas is how many units each one counts
-                                  as.
+                                description: Replicas is how many units each GPU or
+                                  slice counts as. All the shared pools of a node
+                                  can have 60,000 together.
                                 format: int32
-                                maximum: 256
+                                maximum: 60000
                                 minimum: 2
                                 type: integer
                               strategy:
@@ -1575,6 +1577,14 @@ spec:
                       description: InUse says how the host itself uses the device.
                         Riser never rebinds such a device or gives it to a pod.
                       type: string
+                    index:
+                      description: Index is the number that match.indexes goes by.
+                        It is left out for the kind Other, and for a card whose place
+                        is unknown.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
                     interfaces:
                       description: Interfaces are the device's network interfaces.
                       items:
@@ -2898,6 +2908,41 @@ spec:
                   under devices.riser.io/, and those with which the vendors describe GPUs.
                 maxProperties: 128
                 type: object
+              missingCards:
+                description: MissingCards are the cards that are gone from the PCI
+                  bus. They keep their indexes, so that the others keep theirs.
+                items:
+                  description: MissingCard is a card that the node once had, and whose
+                    index is kept for it.
+                  properties:
+                    address:
+                      description: Address is the PCI address that the card last had.
+                      type: string
+                    index:
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    kind:
+                      description: DeviceKind is the sort of a PCI device, judged
+                        by its class and maker.
+                      enum:
+                      - GPU
+                      - NIC
+                      - Accelerator
+                      - Other
+                      type: string
+                    vendor:
+                      description: Vendor is the PCI vendor ID, as four hex digits.
+                      type: string
+                  required:
+                  - address
+                  - index
+                  - kind
+                  - vendor
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               observedGeneration:
                 description: ObservedGeneration is the generation of the spec that
                   the agent's report describes.

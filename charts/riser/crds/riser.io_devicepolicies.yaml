@@ -820,10 +820,11 @@ spec:
                             The profile "*" then offers every profile that the GPU has. It needs api: DRA.
                           type: boolean
                         profile:
-                          description: Profile is a name such as 1g.10gb. "*" picks
-                            whichever slices exist, and divides nothing.
+                          description: |-
+                            Profile is a name such as 1g.10gb. "*" picks whichever slices exist, and divides nothing.
+                            A name such as 1c.3g.40gb is a compute instance: one third of the processors of a 3g.40gb, whose memory it shares with the other two.
                           maxLength: 32
-                          pattern: ^(\*|[0-9]+g\.[0-9]+gb([+-][a-z.]+)?)$
+                          pattern: ^(\*|([0-9]c\.)?[0-9]+g\.[0-9]+gb([+-][a-z.]+)?)$
                           type: string
                       required:
                       - profile
@@ -833,7 +834,7 @@ spec:
                         MinPerNode is how many healthy units a node needs in order to be Ready. If it is omitted, a node may have none, but
                         at least one selected node must have one. Zero lets the pool be empty on every node.
                       format: int32
-                      maximum: 2048
+                      maximum: 60000
                       minimum: 0
                       type: integer
                     mode:
@@ -905,10 +906,11 @@ spec:
                         at once.
                       properties:
                         replicas:
-                          description: Replicas is how many units each one counts
-                            as.
+                          description: Replicas is how many units each GPU or slice
+                            counts as. All the shared pools of a node can have 60,000
+                            together.
                           format: int32
-                          maximum: 256
+                          maximum: 60000
                           minimum: 2
                           type: integer
                         strategy:
@@ -1023,6 +1025,19 @@ spec:
                     message: 'mig needs match.kind: GPU and mode: Container'
                     rule: '!has(self.mig) || self.match.kind == ''GPU'' && self.mode
                       == ''Container'''
+                  - fieldPath: .mig.profile
+                    message: a compute instance has 1c to 4c, and at most half of
+                      its GPU instance's g, rounded up, as in 2c.3g.40gb; for a whole
+                      GPU instance, leave out the part with c
+                    rule: '!has(self.mig) || !self.mig.profile.matches(''^[0-9]c'')
+                      || self.mig.profile.matches(''^(1c.[2-8]|2c.[3-8]|3c.[5-8]|4c.[78])g'')'
+                  - fieldPath: .mig.profile
+                    message: onDemand makes whole GPU instances, so it cannot be used
+                      with a compute instance's profile
+                    rule: '!self.?mig.?onDemand.orValue(false) || !self.mig.profile.matches(''^[0-9]c'')'
+                  - fieldPath: .match.indexes
+                    message: only GPUs, NICs and accelerators have indexes; use addresses
+                    rule: '!has(self.match.indexes) || self.match.kind != ''Other'''
                   - fieldPath: .partition
                     message: 'partition needs match.kind: GPU and mode: Container'
                     rule: '!has(self.partition) || self.match.kind == ''GPU'' && self.mode
