@@ -1,6 +1,6 @@
 package v1alpha1
 
-// NVIDIADriver configures NVIDIA's driver. All but source applies only to the source Container.
+// NVIDIADriver configures NVIDIA's driver. All but source, gds and gdrcopy applies only to the source Container.
 type NVIDIADriver struct {
 	// Source says where the driver comes from. Existing uses the driver that the node has, or that something else
 	// installs. Container has Riser run NVIDIA's driver image.
@@ -62,6 +62,14 @@ type NVIDIADriver struct {
 	// +optional
 	GDRCopy bool `json:"gdrcopy,omitempty"`
 
+	// GDSImage replaces nvcr.io/nvidia/cloud-native/nvidia-fs, or its version 2.29.4.
+	// +optional
+	GDSImage *ModuleImage `json:"gdsImage,omitempty"`
+
+	// GDRCopyImage replaces nvcr.io/nvidia/cloud-native/gdrdrv, or its version v2.6.
+	// +optional
+	GDRCopyImage *ModuleImage `json:"gdrcopyImage,omitempty"`
+
 	// Env are further variables of the driver's container, such as HTTPS_PROXY.
 	// +kubebuilder:validation:MaxItems=32
 	// +listType=atomic
@@ -83,6 +91,19 @@ type NVIDIADriver struct {
 	// LicensingConfig licenses the driver of a node that is itself a VM with a vGPU.
 	// +optional
 	LicensingConfig *NVIDIALicensing `json:"licensingConfig,omitempty"`
+}
+
+// ModuleImage names the image that compiles and loads a further kernel module beside NVIDIA's driver.
+type ModuleImage struct {
+	// Image is the image's name, without a tag.
+	// +optional
+	Image Repository `json:"image,omitempty"`
+
+	// Version starts the image's tag, which ends with the node's distribution. An image's digest, sha256:…, names one image for every node.
+	// +kubebuilder:validation:MaxLength=71
+	// +kubebuilder:validation:Pattern=`^([A-Za-z0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$`
+	// +optional
+	Version string `json:"version,omitempty"`
 }
 
 // EnvVar is a variable of a container.

@@ -51,6 +51,8 @@ func (d *NVIDIADriver) digest() string {
 		RepoConfig       ObjectName   `json:"repoConfig,omitempty"`
 		CertConfig       ObjectName   `json:"certConfig,omitempty"`
 		LicensingConfig  ObjectName   `json:"licensingConfig,omitempty"`
+		GDS              []string     `json:"gds,omitempty"`
+		GDRCopy          []string     `json:"gdrcopy,omitempty"`
 	}{
 		Source: d.Source, Module: d.Module.unless(ModuleDatacenter), Version: d.Version, Image: d.Image,
 		Precompiled: d.Precompiled, KernelModuleType: d.KernelModuleType, RDMA: d.RDMA, UseHostMOFED: d.UseHostMOFED,
@@ -58,7 +60,18 @@ func (d *NVIDIADriver) digest() string {
 
 		Env: env, SecretEnv: d.SecretEnv, RepoConfig: repositories.Name, CertConfig: certificates.Name,
 		LicensingConfig: cmp.Or(d.LicensingConfig, &NVIDIALicensing{}).SecretName,
+
+		GDS: d.GDSImage.digested(d.GDS), GDRCopy: d.GDRCopyImage.digested(d.GDRCopy),
 	})
+}
+
+// digested returns what a digest holds of a module whose image may be nil. That is nothing unless the module is loaded.
+func (i *ModuleImage) digested(loaded bool) []string {
+	if !loaded {
+		return nil
+	}
+	named := cmp.Or(i, &ModuleImage{})
+	return []string{string(named.Image), named.Version}
 }
 
 func (d *AMDDriver) digest() string {

@@ -45,6 +45,12 @@ var pinnedDigests = func() []struct{ drivers, digest string } {
 		{nvidia(`repoConfig: {name: a}`), "2decdcd62a"},
 		{nvidia(`certConfig: {name: a}`), "877f43db38"},
 		{nvidia(`licensingConfig: {secretName: a}`), "66c44b1b9b"},
+		{`{nvidia: {source: Existing, gds: true, gdrcopy: true}}`, ""},
+		{nvidia(`gds: false, gdsImage: {version: 2.28.2}, gdrcopyImage: {version: v2.5}`), "8c9ec71043"},
+		{nvidia(`gds: true`), "e90a0c9146"},
+		{nvidia(`gds: true, gdsImage: {image: registry.example/nvidia-fs, version: 2.28.2}`), "b43817bad6"},
+		{nvidia(`gdrcopy: true`), "6a44e9b806"},
+		{nvidia(`gdrcopy: true, gdrcopyImage: {version: v2.5}`), "b0f8132503"},
 		{nvidia(`module: VGPUManager, image: registry.example/driver, precompiled: true, kernelModuleType: Proprietary, rdma: true, useHostMOFED: true,
 			moduleParameters: {nvidia: [b=2, a=1], uvm: [c=3], modeset: [d=4], peermem: [e=5]}`), "a6c9114875"},
 

@@ -138,6 +138,11 @@ type DriverStatus struct {
 	// +optional
 	Blacklisted bool `json:"blacklisted,omitempty"`
 
+	// Features has an entry for each optional part of a ready driver that the node has been asked for.
+	// +listType=atomic
+	// +optional
+	Features []FeatureStatus `json:"features,omitempty"`
+
 	// Facts are further values that the vendor's labels are made from.
 	// +optional
 	Facts map[string]string `json:"facts,omitempty"`

@@ -155,6 +155,9 @@ type GPUStatus struct {
 	// Settings say how the GPU is set up now, such as mig, vgpu, computePartition and memoryPartition.
 	// +optional
 	Settings map[string]string `json:"settings,omitempty"`
+	// Power is a whole GPU's power limit. It is left out while the driver does not tell it, and is empty if the GPU takes no limit.
+	// +optional
+	Power *PowerStatus `json:"power,omitempty"`
 
 	// NVIDIA has the facts that only NVIDIA's GPUs have.
 	// +optional

@@ -24,6 +24,15 @@ type OfferTerms struct {
 	// +optional
 	MTU int32 `json:"mtu,omitempty"`
 	// RDMA is the pool's rdma.
+	// PowerLimitWatts is the limit that the pool asks of the unit's card.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
+	// +optional
+	PowerLimitWatts int32 `json:"powerLimitWatts,omitempty"`
+	// Features are the optional parts of the driver whose files the unit's pods get.
+	// +listType=atomic
+	// +optional
+	Features []DriverFeature `json:"features,omitempty"`
 	// +optional
 	RDMA bool `json:"rdma,omitempty"`
 	// VhostNet is the pool's vhostNet.

@@ -35,7 +35,7 @@ type Pool struct {
 	Sharing *Sharing `json:"sharing,omitempty"`
 
 	// PowerLimitWatts caps the power that each of the pool's GPUs may draw. It must lie in the range that the card allows.
-	// If it is omitted, the cards keep the limit that they have.
+	// For slices it caps the whole card. A change takes a rollout slot, and stops no pod. If it is omitted, the cards have the limit that Riser found.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=10000
 	// +optional

@@ -70,6 +70,7 @@ func (s *Service) read(index int) (protocol.GPU, error) {
 	gpu.Recovery, gpu.Slowed, gpu.Memory = now.recovery, now.slowed, s.memory(handle, now)
 	gpu.Fabric, gpu.MIG = s.fabric(&c, handle), s.readMIG(&c, handle, gpu.Minor)
 	gpu.Fabric.Health = now.fabricHealth
+	gpu.Power = readPower(handle)
 	s.links(&c, handle, &gpu)
 	if count, ret := handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); c.want(ret, "its ECC errors") {
 		gpu.UncorrectableECC = count

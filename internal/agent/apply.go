@@ -31,7 +31,7 @@ func (r *runner) apply(ctx context.Context, step device.Step) error {
 		return session.Reset(ctx, step.WholeGPUs())
 	case step.Action == device.ActionCheck:
 		return session.Check(ctx, step.Function)
-	case step.Spec.DividesGPU():
+	case step.Spec.NeedsGPUDriver():
 		return session.Apply(ctx, step)
 	case step.Action == device.ActionSwitchDriver:
 		// No scan may open the driver again before it is on record as going.

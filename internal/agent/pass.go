@@ -41,7 +41,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	in.Running, in.Attempts = a.runner.state(in.Generation)
 	scan := inventory.Config{
 		Spec: next.Spec, Serving: plan.Serving(a.Vendors, next.Spec, next.State, a.usage),
-		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(),
+		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(), Features: next.State.Features(),
 	}
 	inv, scanErr := a.scanner.Scan(ctx, scan)
 	if ctx.Err() != nil {
@@ -88,8 +88,8 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	}
 	failed := a.act(ctx, r, problems)
 	faulty := slices.ContainsFunc(inv.Functions(), func(f *device.Function) bool { return f.ReadError != "" })
-	// Once the last of a vendor's GPUs has been given back, one more scan removes its files.
-	needsCleanup := !maps.Equal(scan.Serving, plan.Serving(a.Vendors, next.Spec, p.State, a.usage))
+	// Once the last of a vendor's GPUs, or of a feature's units, has been given back, one more scan removes its files.
+	needsCleanup := !maps.Equal(scan.Serving, plan.Serving(a.Vendors, next.Spec, p.State, a.usage)) || scan.Features != p.State.Features()
 	return p.Poll || faulty || needsCleanup || failed
 }
 

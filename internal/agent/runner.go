@@ -98,7 +98,7 @@ func (r *runner) blockedVendors() map[v1alpha1.Vendor]bool {
 	defer r.mu.Unlock()
 	blocked := map[v1alpha1.Vendor]bool{}
 	for b := range r.batches {
-		if b.overdue != nil && !b.overdue.Spec.DividesGPU() && b.overdue.Action != device.ActionCheck {
+		if b.overdue != nil && !b.overdue.Spec.NeedsGPUDriver() && b.overdue.Action != device.ActionCheck {
 			blocked[b.overdue.Vendor] = true
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/operator/checks"
 )
 
@@ -17,6 +18,9 @@ func gpuNotes(gpu *v1alpha1.GPUStatus) []string {
 	}
 	for _, setting := range slices.Sorted(maps.Keys(gpu.Settings)) {
 		notes = append(notes, setting+" "+gpu.Settings[setting])
+	}
+	if power := gpu.Power; power.Adjustable() {
+		notes = append(notes, "power limit "+device.PowerValue(power.LimitMilliwatts)+" ("+device.PowerRange(power)+")")
 	}
 	return slices.DeleteFunc(notes, func(note string) bool { return note == "" })
 }

@@ -150,7 +150,10 @@ func stepRows(steps []device.Step) [][]string {
 	var rows [][]string
 	for _, run := range device.Fold(steps) {
 		text := run.String()
-		if run.Disruptive() {
+		switch {
+		case run.Disruptive() && run[0].Spec.Live:
+			text += " (disruptive, but pods keep running)"
+		case run.Disruptive():
 			text += " (disruptive)"
 		}
 		rows = append(rows, []string{text})

@@ -54,9 +54,9 @@ func group[T any](items []T, key func(T) string) [][]T {
 // foldKey is the same for steps that read the same but for their device.
 func (s Step) foldKey() string { return fmt.Sprint(s.Function.Kind, s.Disruptive, s.diff("")) }
 
-// diff is phrase, but for the division of a GPU it also says what that is now.
+// diff is phrase, but for a GPU's division or power limit it also says what that is now.
 func (s Step) diff(device string) string {
-	if !s.Spec.DividesGPU() {
+	if !s.Spec.NeedsGPUDriver() {
 		return s.phrase(device)
 	}
 	if current, _ := s.Function.Current(s.Setting); current != "" && current != s.Value {

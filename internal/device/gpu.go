@@ -1,6 +1,8 @@
 package device
 
 import (
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device/mig"
 )
@@ -10,6 +12,8 @@ type GPU struct {
 	v1alpha1.GPUStatus
 	// Access is what a container needs in order to use the GPU.
 	Access Access
+	// FeatureEdits give a container the files of each feature that a whole GPU's driver provides.
+	FeatureEdits map[v1alpha1.DriverFeature]specs.ContainerEdits
 	// Files are the device files through which a process holds the GPU.
 	Files []string
 	// Slices are in a stable order.

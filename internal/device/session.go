@@ -65,6 +65,8 @@ type HostGoal struct {
 	// HostPaths has its defaults filled in.
 	HostPaths v1alpha1.HostPaths
 	Health    v1alpha1.Health
+	// Features are those that a policy asks for, or that a pod may still be using.
+	Features Features
 }
 
 // HostUse says what Riser does with a vendor's GPUs on a host.

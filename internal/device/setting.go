@@ -59,6 +59,8 @@ type SettingSpec struct {
 
 	// Repairs is true if a step only makes up for an omission. It waits for no holder, and Restore does not undo it.
 	Repairs bool
+	// Live is true if the vendor's driver takes a new value while jobs run. A step then waits for no holder and withdraws nothing.
+	Live bool
 	// OutlastsDriver is true if the value stays while the GPU is off its driver.
 	OutlastsDriver bool
 	// ForVMs is true if the slices that the setting makes are for virtual machines.
@@ -117,6 +119,7 @@ var linuxSettings = []SettingSpec{
 	{Name: SettingAutoprobe, Action: ActionSetAutoprobe, Title: "sriov_drivers_autoprobe of", Order: OrderBeforeDividing},
 	{Name: SettingLink, Action: ActionSetLink, Title: "the link of", Order: OrderBeforeDividing},
 	{Name: SettingNodeGUID, Action: ActionRebind, Order: OrderHostDriver, Repairs: true},
+	{Name: SettingPowerLimit, Action: ActionSetPowerLimit, Title: "the power limit of", Order: OrderAfterDividing, Timeout: ResetTimeout, Live: true},
 	// Some drivers take an address only while the link is down.
 	{Name: SettingMAC, Action: ActionSetMAC, Title: "the MAC address of", Order: OrderHostDriver},
 }
@@ -126,6 +129,9 @@ func (s SettingSpec) Divides() bool { return s.Scope != ScopeFunction }
 
 // DividesGPU reports whether the setting is one by which a vendor slices a GPU.
 func (s SettingSpec) DividesGPU() bool { return s.Divides() && s.Vendor != "" }
+
+// NeedsGPUDriver reports whether only a vendor's driver can read and write the setting.
+func (s SettingSpec) NeedsGPUDriver() bool { return s.DividesGPU() || s.Live }
 
 // Current returns a setting's value, and whether it is known.
 func (f *Function) Current(setting Setting) (value string, known bool) {
@@ -150,6 +156,8 @@ func (f *Function) Current(setting Setting) (value string, known bool) {
 			return GUIDZero, true
 		}
 		return GUIDFromCard, f.Net.RDMA != nil
+	case SettingPowerLimit:
+		return f.powerLimit()
 	case SettingLink:
 		if f.Net.LinkUp != nil && *f.Net.LinkUp {
 			return LinkUp, true

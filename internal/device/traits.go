@@ -28,6 +28,8 @@ type Traits struct {
 	VFDriver *VFDriver
 	// Driver describes the driver that a policy asks Riser to install. A policy that asks for none is never passed.
 	Driver func(*v1alpha1.Drivers) ManagedDriver
+	// Features returns those that a policy which sets the vendor's driver asks of it. It is nil if the driver has no features.
+	Features func(*v1alpha1.Drivers) Features
 	// Mediated reports whether VMs get a GPU's slices as mediated devices.
 	Mediated func(*GPU) bool
 

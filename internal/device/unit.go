@@ -26,6 +26,10 @@ type PoolAssignment struct {
 	UnsafeNoIOMMU bool `json:"unsafeNoIOMMU,omitempty"`
 	// Replicas is how many pods can share the unit, if more than one.
 	Replicas int `json:"replicas,omitempty"`
+	// PowerLimitWatts is the limit that the unit's card is to have, if the pool decides that.
+	PowerLimitWatts int `json:"powerLimitWatts,omitempty"`
+	// Features are the optional parts of a GPU's driver whose files the unit's pods get.
+	Features Features `json:"features,omitzero"`
 	// Named is true if the pool names the unit's card by address or exact interface.
 	Named bool `json:"named,omitempty"`
 }

@@ -107,6 +107,7 @@ func (n *node) plan() *plan.Plan {
 	var err error
 	n.in.Inventory, err = n.scanner.Scan(context.Background(), inventory.Config{
 		Spec: &n.in.Spec, Serving: plan.Serving(family.Vendors(), &n.in.Spec, n.in.State, n.in.Usage), Faults: n.in.State.FaultsByBoot(),
+		Features: n.in.State.Features(),
 	})
 	require.NoError(n.t, err)
 	n.in.State.Recall(n.in.Inventory)
@@ -165,7 +166,7 @@ func (n *node) apply(step device.Step) error {
 		return n.scanner.Session(step.Vendor).Reset(context.Background(), step.WholeGPUs())
 	case step.Action == device.ActionCheck:
 		return n.scanner.Session(step.Vendor).Check(context.Background(), step.Function)
-	case step.Spec.DividesGPU():
+	case step.Spec.NeedsGPUDriver():
 		return n.scanner.Session(step.Vendor).Apply(context.Background(), step)
 	default:
 		if session := n.scanner.Session(step.Vendor); session != nil {

@@ -50,7 +50,7 @@ func runStages(in Input) *results {
 
 	wanted, matching := match.Layout(n)
 	diffs, diffing := diff.Cards(n, wanted)
-	verifying := driver.Verify(n, diffs)
+	verifying := model.Merged(driver.Verify(n, diffs), driver.Features(n, wanted, diffs))
 	verdicts, checking := safety.Check(n, wanted, diffs)
 	restart := reboot.Consider(n, wanted)
 	if restart.Step != nil { // Riser reboots the node itself.

@@ -27,7 +27,7 @@ func Serving(vendors device.Vendors, spec *v1alpha1.DeviceNodeSpec, state State,
 		}
 		for _, original := range state.Originals {
 			for setting, saved := range original.Settings {
-				if needsDriver := vendors.Spec(setting).DividesGPU() || saved.Value == device.DriverDefault; needsDriver && original.Vendor == id {
+				if needsDriver := vendors.Spec(setting).NeedsGPUDriver() || saved.Value == device.DriverDefault; needsDriver && original.Vendor == id {
 					serving[name] = true
 				}
 			}

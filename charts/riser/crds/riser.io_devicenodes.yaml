@@ -325,10 +325,46 @@ spec:
                                 copies to and from GPU memory directly, and gives
                                 GPU pods its device file.
                               type: boolean
+                            gdrcopyImage:
+                              description: GDRCopyImage replaces nvcr.io/nvidia/cloud-native/gdrdrv,
+                                or its version v2.6.
+                              properties:
+                                image:
+                                  description: Image is the image's name, without
+                                    a tag.
+                                  maxLength: 255
+                                  pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
+                                  type: string
+                                version:
+                                  description: Version starts the image's tag, which
+                                    ends with the node's distribution. An image's
+                                    digest, sha256:…, names one image for every node.
+                                  maxLength: 71
+                                  pattern: ^([A-Za-z0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$
+                                  type: string
+                              type: object
                             gds:
                               description: GDS loads nvidia_fs, for GPUDirect Storage,
                                 and gives GPU pods its device files.
                               type: boolean
+                            gdsImage:
+                              description: GDSImage replaces nvcr.io/nvidia/cloud-native/nvidia-fs,
+                                or its version 2.29.4.
+                              properties:
+                                image:
+                                  description: Image is the image's name, without
+                                    a tag.
+                                  maxLength: 255
+                                  pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
+                                  type: string
+                                version:
+                                  description: Version starts the image's tag, which
+                                    ends with the node's distribution. An image's
+                                    digest, sha256:…, names one image for every node.
+                                  maxLength: 71
+                                  pattern: ^([A-Za-z0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$
+                                  type: string
+                              type: object
                             image:
                               description: Image is the repository of the driver's
                                 images, without a tag. The default is nvcr.io/nvidia/driver.
@@ -785,7 +821,7 @@ spec:
                           powerLimitWatts:
                             description: |-
                               PowerLimitWatts caps the power that each of the pool's GPUs may draw. It must lie in the range that the card allows.
-                              If it is omitted, the cards keep the limit that they have.
+                              For slices it caps the whole card. A change takes a rollout slot, and stops no pod. If it is omitted, the cards have the limit that Riser found.
                             format: int32
                             maximum: 10000
                             minimum: 1
@@ -1551,6 +1587,27 @@ spec:
                               type: array
                               x-kubernetes-list-type: atomic
                           type: object
+                        power:
+                          description: Power is a whole GPU's power limit. It is left
+                            out while the driver does not tell it, and is empty if
+                            the GPU takes no limit.
+                          properties:
+                            limitMilliwatts:
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                            maxMilliwatts:
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                            minMilliwatts:
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                          type: object
                         profile:
                           description: Profile is a slice's MIG profile, partition
                             mode or vGPU type.
@@ -1660,6 +1717,20 @@ spec:
                               excludeTopology:
                                 description: ExcludeTopology is the pool's excludeTopology.
                                 type: boolean
+                              features:
+                                description: Features are the optional parts of the
+                                  driver whose files the unit's pods get.
+                                items:
+                                  description: |-
+                                    DriverFeature is an optional part of a GPU's driver, which pods use through device files of its own. It is named as
+                                    the field of a policy that asks for it.
+                                  enum:
+                                  - gds
+                                  - gdrcopy
+                                  - imexChannel
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
                               ignoreLink:
                                 description: 'IgnoreLink is true if the pool has linkHealth:
                                   false.'
@@ -1682,8 +1753,15 @@ spec:
                                 description: Named is true if the pool names the unit's
                                   card by address or exact interface.
                                 type: boolean
+                              powerLimitWatts:
+                                description: |-
+                                  RDMA is the pool's rdma.
+                                  PowerLimitWatts is the limit that the pool asks of the unit's card.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
                               rdma:
-                                description: RDMA is the pool's rdma.
                                 type: boolean
                               replicas:
                                 description: Replicas is how many pods can share the
@@ -1995,6 +2073,27 @@ spec:
                                     type: array
                                     x-kubernetes-list-type: atomic
                                 type: object
+                              power:
+                                description: Power is a whole GPU's power limit. It
+                                  is left out while the driver does not tell it, and
+                                  is empty if the GPU takes no limit.
+                                properties:
+                                  limitMilliwatts:
+                                    format: int32
+                                    maximum: 2147483647
+                                    minimum: 0
+                                    type: integer
+                                  maxMilliwatts:
+                                    format: int32
+                                    maximum: 2147483647
+                                    minimum: 0
+                                    type: integer
+                                  minMilliwatts:
+                                    format: int32
+                                    maximum: 2147483647
+                                    minimum: 0
+                                    type: integer
+                                type: object
                               profile:
                                 description: Profile is a slice's MIG profile, partition
                                   mode or vGPU type.
@@ -2101,6 +2200,20 @@ spec:
                               excludeTopology:
                                 description: ExcludeTopology is the pool's excludeTopology.
                                 type: boolean
+                              features:
+                                description: Features are the optional parts of the
+                                  driver whose files the unit's pods get.
+                                items:
+                                  description: |-
+                                    DriverFeature is an optional part of a GPU's driver, which pods use through device files of its own. It is named as
+                                    the field of a policy that asks for it.
+                                  enum:
+                                  - gds
+                                  - gdrcopy
+                                  - imexChannel
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
                               ignoreLink:
                                 description: 'IgnoreLink is true if the pool has linkHealth:
                                   false.'
@@ -2123,8 +2236,15 @@ spec:
                                 description: Named is true if the pool names the unit's
                                   card by address or exact interface.
                                 type: boolean
+                              powerLimitWatts:
+                                description: |-
+                                  RDMA is the pool's rdma.
+                                  PowerLimitWatts is the limit that the pool asks of the unit's card.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
                               rdma:
-                                description: RDMA is the pool's rdma.
                                 type: boolean
                               replicas:
                                 description: Replicas is how many pods can share the
@@ -2169,6 +2289,20 @@ spec:
                         excludeTopology:
                           description: ExcludeTopology is the pool's excludeTopology.
                           type: boolean
+                        features:
+                          description: Features are the optional parts of the driver
+                            whose files the unit's pods get.
+                          items:
+                            description: |-
+                              DriverFeature is an optional part of a GPU's driver, which pods use through device files of its own. It is named as
+                              the field of a policy that asks for it.
+                            enum:
+                            - gds
+                            - gdrcopy
+                            - imexChannel
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
                         ignoreLink:
                           description: 'IgnoreLink is true if the pool has linkHealth:
                             false.'
@@ -2191,8 +2325,15 @@ spec:
                           description: Named is true if the pool names the unit's
                             card by address or exact interface.
                           type: boolean
+                        powerLimitWatts:
+                          description: |-
+                            RDMA is the pool's rdma.
+                            PowerLimitWatts is the limit that the pool asks of the unit's card.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
                         rdma:
-                          description: RDMA is the pool's rdma.
                           type: boolean
                         replicas:
                           description: Replicas is how many pods can share the unit,
@@ -2445,6 +2586,27 @@ spec:
                                     type: array
                                     x-kubernetes-list-type: atomic
                                 type: object
+                              power:
+                                description: Power is a whole GPU's power limit. It
+                                  is left out while the driver does not tell it, and
+                                  is empty if the GPU takes no limit.
+                                properties:
+                                  limitMilliwatts:
+                                    format: int32
+                                    maximum: 2147483647
+                                    minimum: 0
+                                    type: integer
+                                  maxMilliwatts:
+                                    format: int32
+                                    maximum: 2147483647
+                                    minimum: 0
+                                    type: integer
+                                  minMilliwatts:
+                                    format: int32
+                                    maximum: 2147483647
+                                    minimum: 0
+                                    type: integer
+                                type: object
                               profile:
                                 description: Profile is a slice's MIG profile, partition
                                   mode or vGPU type.
@@ -2571,6 +2733,20 @@ spec:
                               excludeTopology:
                                 description: ExcludeTopology is the pool's excludeTopology.
                                 type: boolean
+                              features:
+                                description: Features are the optional parts of the
+                                  driver whose files the unit's pods get.
+                                items:
+                                  description: |-
+                                    DriverFeature is an optional part of a GPU's driver, which pods use through device files of its own. It is named as
+                                    the field of a policy that asks for it.
+                                  enum:
+                                  - gds
+                                  - gdrcopy
+                                  - imexChannel
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
                               ignoreLink:
                                 description: 'IgnoreLink is true if the pool has linkHealth:
                                   false.'
@@ -2593,8 +2769,15 @@ spec:
                                 description: Named is true if the pool names the unit's
                                   card by address or exact interface.
                                 type: boolean
+                              powerLimitWatts:
+                                description: |-
+                                  RDMA is the pool's rdma.
+                                  PowerLimitWatts is the limit that the pool asks of the unit's card.
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
                               rdma:
-                                description: RDMA is the pool's rdma.
                                 type: boolean
                               replicas:
                                 description: Replicas is how many pods can share the
@@ -2657,6 +2840,31 @@ spec:
                       description: Facts are further values that the vendor's labels
                         are made from.
                       type: object
+                    features:
+                      description: Features has an entry for each optional part of
+                        a ready driver that the node has been asked for.
+                      items:
+                        description: FeatureStatus says whether a node has a feature.
+                        properties:
+                          missing:
+                            description: Missing says why pods do not get the feature,
+                              and what to do about that. It is left out while they
+                              do.
+                            type: string
+                          name:
+                            description: |-
+                              DriverFeature is an optional part of a GPU's driver, which pods use through device files of its own. It is named as
+                              the field of a policy that asks for it.
+                            enum:
+                            - gds
+                            - gdrcopy
+                            - imexChannel
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
                     hostPaths:
                       description: HostPaths are the paths under which the agent looks
                         for NVIDIA's driver, unless they are the defaults.

@@ -251,10 +251,44 @@ spec:
                           to and from GPU memory directly, and gives GPU pods its
                           device file.
                         type: boolean
+                      gdrcopyImage:
+                        description: GDRCopyImage replaces nvcr.io/nvidia/cloud-native/gdrdrv,
+                          or its version v2.6.
+                        properties:
+                          image:
+                            description: Image is the image's name, without a tag.
+                            maxLength: 255
+                            pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
+                            type: string
+                          version:
+                            description: Version starts the image's tag, which ends
+                              with the node's distribution. An image's digest, sha256:…,
+                              names one image for every node.
+                            maxLength: 71
+                            pattern: ^([A-Za-z0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$
+                            type: string
+                        type: object
                       gds:
                         description: GDS loads nvidia_fs, for GPUDirect Storage, and
                           gives GPU pods its device files.
                         type: boolean
+                      gdsImage:
+                        description: GDSImage replaces nvcr.io/nvidia/cloud-native/nvidia-fs,
+                          or its version 2.29.4.
+                        properties:
+                          image:
+                            description: Image is the image's name, without a tag.
+                            maxLength: 255
+                            pattern: ^([A-Za-z0-9][A-Za-z0-9.-]*(:[0-9]{1,5})?/)?[a-z0-9]+([._-]+[a-z0-9]+)*(/[a-z0-9]+([._-]+[a-z0-9]+)*)*$
+                            type: string
+                          version:
+                            description: Version starts the image's tag, which ends
+                              with the node's distribution. An image's digest, sha256:…,
+                              names one image for every node.
+                            maxLength: 71
+                            pattern: ^([A-Za-z0-9][A-Za-z0-9._-]{0,31}|sha256:[0-9a-f]{64})$
+                            type: string
+                        type: object
                       image:
                         description: Image is the repository of the driver's images,
                           without a tag. The default is nvcr.io/nvidia/driver.
@@ -426,6 +460,21 @@ spec:
                   rule: self.?nvidia.?module.orValue('') != 'VGPUManager' || !has(self.nvidia.kernelModuleType)
                     || oldSelf.?nvidia.?module.orValue('') == 'VGPUManager' && oldSelf.?nvidia.?kernelModuleType.orValue('')
                     == self.nvidia.kernelModuleType
+                - fieldPath: .nvidia.precompiled
+                  message: gds and gdrcopy are compiled against the driver's sources,
+                    which a precompiled image lacks
+                  rule: '!(self.?nvidia.?gds.orValue(false) || self.?nvidia.?gdrcopy.orValue(false))
+                    || self.nvidia.source != ''Container'' || !self.nvidia.?precompiled.orValue(false)'
+                - fieldPath: .nvidia.module
+                  message: the vGPU Manager has neither GPUDirect Storage nor GDRCopy;
+                    remove gds and gdrcopy
+                  rule: '!(self.?nvidia.?gds.orValue(false) || self.?nvidia.?gdrcopy.orValue(false))
+                    || self.nvidia.?module.orValue('''') != ''VGPUManager'''
+                - fieldPath: .nvidia.kernelModuleType
+                  message: gds needs the open kernel modules
+                  rule: '!self.?nvidia.?gds.orValue(false) || self.nvidia.source !=
+                    ''Container'' || self.nvidia.?kernelModuleType.orValue('''') !=
+                    ''Proprietary'''
                 - fieldPath: .nvidia.env
                   message: Riser itself sets NODE_NAME, NODE_IP, KERNEL_MODULE_TYPE,
                     GPU_DIRECT_RDMA_ENABLED, USE_HOST_MOFED, DRIVER_CONFIG_DIGEST,
@@ -879,7 +928,7 @@ spec:
                     powerLimitWatts:
                       description: |-
                         PowerLimitWatts caps the power that each of the pool's GPUs may draw. It must lie in the range that the card allows.
-                        If it is omitted, the cards keep the limit that they have.
+                        For slices it caps the whole card. A change takes a rollout slot, and stops no pod. If it is omitted, the cards have the limit that Riser found.
                       format: int32
                       maximum: 10000
                       minimum: 1
@@ -1101,6 +1150,10 @@ spec:
                     message: 'powerLimitWatts needs match.kind: GPU and mode: Container'
                     rule: '!has(self.powerLimitWatts) || self.match.kind == ''GPU''
                       && self.mode == ''Container'''
+                  - fieldPath: .powerLimitWatts
+                    message: powerLimitWatts cannot be used with sriov, because a
+                      VF cannot limit its card
+                    rule: '!has(self.powerLimitWatts) || !has(self.sriov)'
                   - fieldPath: .imexChannel
                     message: 'imexChannel needs match.kind: GPU and mode: Container'
                     rule: '!self.?imexChannel.orValue(false) || self.match.kind ==

@@ -19,6 +19,7 @@ func termsOf(offer plan.Offer) v1alpha1.OfferTerms {
 		API: assignment.API, Replicas: int32(assignment.Replicas), MTU: int32(assignment.MTU), RDMA: assignment.RDMA, VhostNet: assignment.VhostNet,
 		ExcludeTopology: assignment.ExcludeTopology, IgnoreLink: assignment.IgnoreLink, Named: assignment.Named, UnsafeNoIOMMU: assignment.UnsafeNoIOMMU,
 	}
+	terms.PowerLimitWatts, terms.Features = int32(assignment.PowerLimitWatts), assignment.Features.List()
 	if assignment.Mode != v1alpha1.ModeContainer {
 		terms.Mode = assignment.Mode
 	}
@@ -41,6 +42,7 @@ func restoreOffer(in *plan.Input, f *device.Function, pool, policy string, terms
 			UnsafeNoIOMMU: terms.UnsafeNoIOMMU,
 		},
 	}
+	offer.Assignment.PowerLimitWatts, offer.Assignment.Features = int(terms.PowerLimitWatts), device.FeaturesIn(terms.Features)
 	needsDriver := f.IsSlice() || offer.Assignment.Mode == v1alpha1.ModeContainer
 	if vendor := in.Inventory.Vendors.Of(f); vendor != nil && needsDriver {
 		offer.Vendor, offer.Driver = vendor.Name(), driver

@@ -25,6 +25,8 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 		return setCompute(m, step.Function.Address, step.Value)
 	case ActionSetMemory:
 		return s.setMemory(ctx, m, step)
+	case device.ActionSetPowerLimit:
+		return limitPower(m, step.Function.Address, step.Value)
 	case device.ActionSwitchDriver:
 		if s.backoff.Get(driverName) > minBackoff { // A GPU that does not bind must not put off the node's own driver.
 			s.retrySoon()

@@ -44,7 +44,7 @@ func (Families) Discover(r host.Reader, f *device.Function) error {
 
 // Goals implements device.Families.
 func (Families) Goals(f *device.Function, want device.Want) []device.Goal {
-	return slices.Concat(pci.Goals(want), nic.Goals(f, want), gpu.Goals(f, want), vfio.Goals(f, want))
+	return slices.Concat(pci.Goals(want), nic.Goals(f, want), gpu.Goals(f, want), gpu.PowerGoals(f, want), vfio.Goals(f, want))
 }
 
 // Access implements device.Families.
@@ -59,6 +59,7 @@ func (Families) Access(f *device.Function, assignment device.PoolAssignment, mac
 	}
 	if f.KnownByDriver(assignment.Mode) {
 		access.Merge(f.GPU.Access)
+		access.Edits = gpu.WithFeatures(access.Edits, f, assignment.Features)
 	}
 	access.Merge(group)
 	return access, nil

@@ -20,6 +20,8 @@ type Config struct {
 	Spec *v1alpha1.DeviceNodeSpec
 	// Serving holds the vendors of whose GPUs Riser serves or has changed some.
 	Serving map[v1alpha1.Vendor]bool
+	// Features are those that units have been offered with. They stay while an edit that drops them waits for its slot.
+	Features device.Features
 	// Faults come from the journal, by boot ID and then by address.
 	Faults map[string]map[string][]device.Fault
 	// Blocked holds the vendors that have released something for a step which is overdue. A stale
@@ -102,6 +104,9 @@ func (s *Scanner) addVendor(ctx context.Context, inv *device.Inventory, vendor d
 		return err
 	}
 	goal, journalled := config.goalFor(name, state.allowed), withoutLinks(config.Faults[inv.BootID])
+	if config.Spec != nil {
+		goal.Features = device.WantedFeatures(config.Spec, vendor).Union(config.Features)
+	}
 	found, answered := s.observe(ctx, name, gpus, goal, journalled)
 	if absent {
 		state.last = device.Observation{} // The session was asked only so that it lets go.

@@ -20,6 +20,8 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 		return s.divide(ctx, step)
 	case ActionSetVGPUs:
 		return setVGPUs(s.site.Machine, step.Function.Address, step.Value)
+	case device.ActionSetPowerLimit:
+		return s.limitPower(ctx, step)
 	case device.ActionSwitchDriver:
 		return s.switchDriver(step.Value != "")
 	default:

@@ -23,7 +23,7 @@ func describe(gpus []nvml.GPU, known map[string][]v1alpha1.MIGProfile) map[strin
 		whole := &device.GPU{
 			GPUStatus: v1alpha1.GPUStatus{
 				ID: gpu.UUID, Name: gpu.Name, MemoryMiB: int32(gpu.MemoryMiB), Fabric: fabricOf(gpu, gpus),
-				Serial: gpu.Serial, ResetGroup: resetGroupOf(gpu, gpus),
+				Serial: gpu.Serial, ResetGroup: resetGroupOf(gpu, gpus), Power: powerOf(gpu),
 				NVIDIA: &v1alpha1.NVIDIAGPU{
 					Architecture: gpu.Architecture, ComputeCapability: fmt.Sprintf("%d.%d", gpu.ComputeMajor, gpu.ComputeMinor), Clique: gpu.Fabric.Clique,
 				},

@@ -22,6 +22,8 @@ type ledger struct {
 
 	// Made has the files that Riser made, each with a mark that tells it from a successor.
 	Made map[string]string `json:"made,omitempty"`
+	// Loaded are the host's optional modules that Riser has loaded.
+	Loaded []string `json:"loaded,omitempty"`
 	// Profiles are by product. Remembering them spares turning MIG on again only to find that a
 	// pool's profile is not among them.
 	Profiles map[string][]v1alpha1.MIGProfile `json:"profiles,omitempty"`
@@ -41,7 +43,7 @@ func (l *ledger) load() {
 		stored = ledger{}
 	}
 	l.Made, l.Profiles, l.ContainedECC = orEmpty(stored.Made), orEmpty(stored.Profiles), orEmpty(stored.ContainedECC)
-	l.Links = orEmpty(stored.Links)
+	l.Links, l.Loaded = orEmpty(stored.Links), stored.Loaded
 }
 
 func orEmpty[V any](m map[string]V) map[string]V {

@@ -35,6 +35,9 @@ var traits = device.Traits{
 	Driver: func(drivers *v1alpha1.Drivers) device.ManagedDriver {
 		return device.ManagedDriver{Version: drivers.NVIDIA.Version, ForVMs: drivers.NVIDIA.Module == v1alpha1.ModuleVGPUManager}
 	},
+	Features: func(drivers *v1alpha1.Drivers) device.Features {
+		return device.Features{GDS: drivers.NVIDIA.GDS, GDRCopy: drivers.NVIDIA.GDRCopy}
+	},
 	Mediated:    func(gpu *device.GPU) bool { return gpu.NVIDIA != nil && gpu.NVIDIA.Mediated },
 	Software:    software,
 	GPUsExposed: gpusExposed,

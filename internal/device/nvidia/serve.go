@@ -40,7 +40,7 @@ func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal 
 	forgetUnbinds(m, gpus)
 	if goal.Use == device.UseClean {
 		if s.hostErr = s.disconnect(); s.hostErr == nil {
-			s.hostErr = errors.Join(removeHook(m), forgetVGPUTypes(m, gpus), s.ledger.discard(), removeWithDir(m, pathsFile))
+			s.hostErr = errors.Join(s.dropFeatures(device.Features{}), removeHook(m), forgetVGPUTypes(m, gpus), s.ledger.discard(), removeWithDir(m, pathsFile))
 		}
 		return
 	}
@@ -68,6 +68,8 @@ func (s *session) serve(ctx context.Context, gpus []*device.Function, goal devic
 		s.driver = nil
 		return nil, errors.Join(err, s.disconnect())
 	}
+	// The features come first, so that their device files get links in /dev/char with the others.
+	statuses, edits := s.provideFeatures(ctx, goal)
 	bound := boundAddresses(gpus)
 	if len(bound) == 0 { // The library does not load without a GPU.
 		return &served{}, s.disconnect()
@@ -79,6 +81,10 @@ func (s *session) serve(ctx context.Context, gpus []*device.Function, goal devic
 	})
 	if err != nil {
 		return nil, err
+	}
+	now.observation.Driver.Features = statuses
+	for _, gpu := range now.observation.GPUs {
+		gpu.FeatureEdits = edits
 	}
 	if err := checkFabric(now.health.survey.GPUs, now.health.unmanagedSwitch, &now.observation); err != nil {
 		return nil, err
@@ -165,5 +171,5 @@ func (s *session) ensureDeviceNodes(gpus []nvml.GPU, found *device.Observation) 
 		delete(found.GPUs, address)
 		found.Driver.Message = fmt.Sprintf("%s lacks a device file: %v. Check that the node's /dev is writable and has room", address, failed[address])
 	}
-	return linkNodes(&s.ledger, listNodes(s.site.Reader, s.driver.devRoot))
+	return linkNodes(&s.ledger, append(listNodes(s.site.Reader, s.driver.devRoot), s.featureNodes...))
 }

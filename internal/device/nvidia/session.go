@@ -54,6 +54,8 @@ type session struct {
 	foreignPod bool
 	// triedModeset is the driver whose nvidia_modeset was last asked for.
 	triedModeset *installation
+	// featureNodes are the device files of the features that the last EnsureHost provided.
+	featureNodes []string
 	// ordinaryNICs are the RDMA devices among which none was found to manage NVSwitches.
 	ordinaryNICs []string
 	rescan       *time.Timer

@@ -72,6 +72,7 @@ func newDriverContainer(h *simhost.Host, pod *corev1.Pod) *driverContainer {
 func (n *Node) nvidiaDriver(pod *corev1.Pod) kubelet.Program {
 	c := newDriverContainer(n.Host, pod)
 	return func(ctx context.Context, setUp func(bool)) {
+		defer n.startSidecars(ctx, pod)()
 		_ = wait.PollUntilContextCancel(ctx, driverDelay, true, func(context.Context) (bool, error) { // It ends with the pod.
 			if err := errors.Join(c.run(ctx, setUp, n.driverKills), c.stopDaemons()); err != nil {
 				n.log.Info("The driver's container has ended", "pod", pod.Name, "cause", err)

@@ -86,6 +86,11 @@ func (i *Images) obstacle(pod *corev1.Pod) string {
 	if isWorker {
 		image = pod.Spec.InitContainers[0].Image
 	}
+	for _, c := range pod.Spec.Containers[1:] { // A driver's pod starts without its sidecars.
+		if unpulled := i.pullObstacle(c.Image, len(pod.Spec.ImagePullSecrets) > 0); unpulled != "" && component != variant.Component {
+			return string(unpulled)
+		}
+	}
 	loads := component == variant.Component || pod.Labels[kmm.LabelAction] == actionLoad
 	switch unpulled := i.pullObstacle(image, len(pod.Spec.ImagePullSecrets) > 0); {
 	case unpulled != "":

@@ -136,7 +136,7 @@ func (n *Node) start(options NodeOptions) error {
 	}
 	n.Kubelet, err = kubelet.New(n.Host, kubelet.Options{
 		Node:  &kubelet.NodeOptions{Client: api, Name: n.Name, Labels: options.Labels, Taints: options.Taints},
-		Grace: options.Grace, Program: n.program, Obstacle: n.obstacle, Initializing: n.awaitsMOFED, Log: n.log,
+		Grace: options.Grace, Program: n.program, Obstacle: n.obstacle, ContainerObstacle: n.sidecarObstacle, Initializing: n.awaitsMOFED, Log: n.log,
 	})
 	if err != nil {
 		return err

@@ -139,6 +139,8 @@ func (d *Driver) gpuCall(c call, g *gpu) answer {
 		return put(uint32(41))
 	case "DeviceGetPowerUsage":
 		return put(uint32(118_500))
+	case "DeviceGetPowerManagementLimit", "DeviceGetPowerManagementLimitConstraints", FunctionSetPowerLimit:
+		return g.powerCall(c)
 	case "DeviceGetMemoryInfo":
 		const total uint64 = 81559 << 20
 		return put(total, total, uint64(0))

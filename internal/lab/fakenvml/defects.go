@@ -147,7 +147,7 @@ func (d *Driver) reset(c call) answer {
 	for _, g := range gpus {
 		needsReboot := g.recovery == recoveryReboot && len(g.defects) == 0
 		g.cure(ByReset)
-		g.forgetMIG()
+		g.forgetSettings()
 		if needsReboot {
 			g.recovery = recoveryReboot
 		}

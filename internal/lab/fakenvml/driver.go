@@ -75,6 +75,9 @@ type gpu struct {
 	defects    []Defect
 	computing  Computing
 	linkErrors uint64
+	// powerLimit is in milliwatts, and 0 while the GPU has its default. fixedPower is true if it takes no limit.
+	powerLimit uint32
+	fixedPower bool
 	// stalled is true while its firmware does not answer.
 	stalled bool
 	// persistent is the kernel's own persistence mode, which needs no daemon.
@@ -161,14 +164,14 @@ func (d *Driver) Reload() {
 	d.update(func() {
 		for _, g := range d.gpus {
 			g.cure(ByReset)
-			g.forgetMIG()
+			g.forgetSettings()
 			g.persistent = false
 		}
 	})
 }
 
 // Unbind takes a GPU from the driver, which forgets its slices and its MIG mode as at a Reload.
-func (d *Driver) Unbind(address string) { d.updateGPU(address, (*gpu).forgetMIG) }
+func (d *Driver) Unbind(address string) { d.updateGPU(address, (*gpu).forgetSettings) }
 
 func (g *gpu) forgetMIG() {
 	g.mig = g.needsReset && g.pendingMIG

@@ -7,7 +7,7 @@ import (
 )
 
 // Interceptor stands between a program and the driver, for each call that changes a GPU's MIG mode or slices, and
-// for FunctionReset and FunctionLaunch. It calls apply to let the call happen. If it returns an error, the call fails.
+// for FunctionSetPowerLimit, FunctionReset and FunctionLaunch. It calls apply to let the call happen. If it returns an error, the call fails.
 type Interceptor func(address, function string, apply func() error) error
 
 // The functions that reset a GPU, and that run a kernel on a GPU or on one of its slices.
@@ -56,7 +56,7 @@ func (d *Driver) interceptorFor(pid uint64, c call) (Interceptor, []string) {
 		if s := d.sessions[pid]; s != nil && s.cuda != nil {
 			return d.interceptor, []string{s.gpus[0].Address}
 		}
-	case "DeviceSetMigMode", "DeviceCreateGpuInstanceWithPlacement", "GpuInstanceCreateComputeInstance", "ComputeInstanceDestroy", "GpuInstanceDestroy":
+	case FunctionSetPowerLimit, "DeviceSetMigMode", "DeviceCreateGpuInstanceWithPlacement", "GpuInstanceCreateComputeInstance", "ComputeInstanceDestroy", "GpuInstanceDestroy":
 		for _, g := range d.gpus {
 			if g.handle == c.args[0] || slices.ContainsFunc(g.instances, func(i *instance) bool { return i.owns(c.args[0]) }) {
 				return d.interceptor, []string{g.Address}

@@ -115,9 +115,11 @@ func (d *Driver) handle(connection net.Conn) {
 	d.update(func() { d.connections[connection] = true })
 	_, _ = io.Copy(io.Discard, connection) // However it ends, the session is over.
 	var ended func()
+	open := d.kernel().InUse
 	d.update(func() {
 		delete(d.connections, connection)
 		delete(d.sessions, request.PID)
+		d.forgetIdleLimits(open)
 		ended = d.sessionEnded
 	})
 	ended()

@@ -35,6 +35,8 @@ type Options struct {
 	Program func(*corev1.Pod) Program
 	// Obstacle returns the reason, such as ImagePullBackOff, for which a pod does not start yet. It may be empty.
 	Obstacle func(*corev1.Pod) string
+	// ContainerObstacle returns such a reason for one container of a pod that has started. The pod is then not Ready.
+	ContainerObstacle func(*corev1.Pod, corev1.Container) string
 	// Initializing reports whether a pod's first ordinary init container is still at work.
 	Initializing func(*corev1.Pod) bool
 	// Log receives what the kubelet does.

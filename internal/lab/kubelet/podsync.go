@@ -78,9 +78,9 @@ func (k *Kubelet) syncPod(ctx context.Context, run *instance, pod *corev1.Pod) e
 	if terminal {
 		return nil
 	}
-	updated := pod.DeepCopy()
+	updated, held := pod.DeepCopy(), k.containerObstacles(pod)
 	k.edit(func() {
-		err = p.report(updated)
+		err = p.report(updated, held)
 		p.reportHealth(run, updated)
 	})
 	if err != nil || equality.Semantic.DeepEqual(updated, pod) {
@@ -90,8 +90,22 @@ func (k *Kubelet) syncPod(ctx context.Context, run *instance, pod *corev1.Pod) e
 	return err
 }
 
-// report writes the pod's state into its API object.
-func (p *podState) report(pod *corev1.Pod) error {
+// containerObstacles returns, by name, why some of a pod's containers are not up while the others are.
+func (k *Kubelet) containerObstacles(pod *corev1.Pod) map[string]string {
+	reasons := map[string]string{}
+	if k.options.ContainerObstacle == nil {
+		return reasons
+	}
+	for _, container := range pod.Spec.Containers {
+		if reason := k.options.ContainerObstacle(pod, container); reason != "" {
+			reasons[container.Name] = reason
+		}
+	}
+	return reasons
+}
+
+// report writes the pod's state into its API object. held are the containerObstacles.
+func (p *podState) report(pod *corev1.Pod, held map[string]string) error {
 	status := &pod.Status
 	status.Phase = p.phase
 	status.StartTime = cmp.Or(status.StartTime, new(metav1.Now().Rfc3339Copy()))
@@ -101,8 +115,8 @@ func (p *podState) report(pod *corev1.Pod) error {
 	}
 	ready := p.sandbox != nil && p.sandbox.complete && !p.sandbox.programDown.Load()
 	setCondition(status, corev1.PodInitialized, p.phase != corev1.PodPending || len(pod.Spec.InitContainers) == 0)
-	setCondition(status, corev1.ContainersReady, ready)
-	setCondition(status, corev1.PodReady, ready)
+	setCondition(status, corev1.ContainersReady, ready && len(held) == 0)
+	setCondition(status, corev1.PodReady, ready && len(held) == 0)
 
 	status.InitContainerStatuses, status.ContainerStatuses = nil, nil
 	for _, container := range pod.Spec.InitContainers {
@@ -113,13 +127,14 @@ func (p *podState) report(pod *corev1.Pod) error {
 	}
 	for _, container := range pod.Spec.Containers {
 		var state corev1.ContainerState
+		ready := ready && held[container.Name] == ""
 		switch {
 		case ready:
 			state.Running = &corev1.ContainerStateRunning{StartedAt: *status.StartTime}
 		case p.ended():
 			state.Terminated = &corev1.ContainerStateTerminated{Reason: "Completed"}
 		default:
-			state.Waiting = &corev1.ContainerStateWaiting{Reason: cmp.Or(p.reason, "ContainerCreating"), Message: p.message}
+			state.Waiting = &corev1.ContainerStateWaiting{Reason: cmp.Or(p.reason, held[container.Name], "ContainerCreating"), Message: p.message}
 		}
 		status.ContainerStatuses = append(status.ContainerStatuses,
 			corev1.ContainerStatus{Name: container.Name, Image: container.Image, Ready: ready, Started: &ready, State: state})

@@ -100,6 +100,8 @@ type amdState struct {
 	uncorrectable map[string]int
 	// reservedPages are the bad pages that a reset has taken out of use.
 	reservedPages int
+	// powerCap is in watts, and 0 while the GPU has its default. The driver sets it again after a reset.
+	powerCap int
 	// hot is how long heat has throttled it.
 	hot time.Duration
 }

@@ -71,6 +71,7 @@ func renderAMDAttributes(t tree, f *function) {
 	t.attribute(f.path+"/gpu_busy_percent", 50)
 	t.attribute(f.path+"/hwmon/hwmon0/temp2_input", 44_000)
 	t.attribute(f.path+"/hwmon/hwmon0/power1_input", 136_000_000)
+	renderPowerCap(t, f)
 	if f.AMDGPU.XCCs > 1 {
 		t.attribute(f.path+"/current_compute_partition", f.amd.compute)
 		t.attribute(f.path+"/current_memory_partition", f.amd.memory)

@@ -43,6 +43,8 @@ type Host struct {
 	shown tree
 	// firstGroup is the lowest IOMMU group number of the next boot.
 	firstGroup int
+	// majorsPicked counts the majors that the kernel has picked for NVIDIA's optional devices, in all boots.
+	majorsPicked uint32
 	// events counts what the kernel has announced.
 	events uint64
 

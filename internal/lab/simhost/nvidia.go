@@ -30,6 +30,9 @@ type nvidiaModule struct {
 	mounted bool
 	// drmModeset is true once nvidia_drm has been loaded with modeset=1.
 	drmModeset bool
+	// majors are those that the kernel has picked for IMEX channels and the GPUDirect modules, by their names in /proc/devices.
+	majors map[string]uint32
+	noIMEX bool
 	// locked holds the GPUs whose unbindLock is taken.
 	locked map[string]bool
 }
@@ -143,6 +146,7 @@ func (h *Host) loadNVIDIA(version string) error {
 		return fmt.Errorf("loading nvidia: no GPU is free, and there is no NVSwitch: %w", syscall.ENODEV)
 	}
 	k.nvidia.version, k.nvidia.locked, k.announce = version, map[string]bool{}, true
+	k.nvidia.majors = map[string]uint32{imexChannels: h.pickMajor()}
 	k.loadDriver(nvidiaDriver)
 	h.nvml.Reload()
 	for _, f := range k.nvidiaGPUs() {
@@ -163,9 +167,11 @@ func (h *Host) unloadModule(module string) error {
 		return nil
 	case module == amdgpuDriver:
 		return k.unloadAMDGPU()
+	case slices.Contains(gpuDirectModules, module):
+		return h.unloadGPUDirect(module)
 	case strings.HasPrefix(module, nvidiaDriver):
 		inUse = len(k.openFiles("/dev/nvidia")) > 0 || h.nvml.Sessions() > 0 || k.vgpuInUse() ||
-			module == nvidiaDriver && (k.modules["nvidia_uvm"] || k.modules["nvidia_modeset"])
+			module == nvidiaDriver && (k.modules["nvidia_uvm"] || k.modules["nvidia_modeset"] || k.hasGPUDirect())
 	case module != nouveauDriver:
 		return errors.ErrUnsupported
 	}
@@ -197,8 +203,8 @@ func (k *kernel) renderNVIDIA(t tree) {
 	}
 	t.attribute("sys/module/nvidia/version", k.nvidia.version)
 	t.attribute("sys/module/nvidia/refcnt", len(k.openFiles("/dev/nvidia")))
-	t.file("proc/devices", fmt.Sprintf("Character devices:\n  1 mem\n%d nvidia\n%[1]d nvidia-modeset\n%[1]d nvidiactl\n%d nvidia-caps\n%d nvidia-uvm\n\nBlock devices:\n259 blkext\n",
-		nvidiaMajor, nvidiaCapsMajor, nvidiaUVMMajor))
+	t.file("proc/devices", fmt.Sprintf("Character devices:\n  1 mem\n%d nvidia\n%[1]d nvidia-modeset\n%[1]d nvidiactl\n%d nvidia-caps\n%d nvidia-uvm\n%s\nBlock devices:\n259 blkext\n",
+		nvidiaMajor, nvidiaCapsMajor, nvidiaUVMMajor, k.pickedMajors()))
 	t.attribute("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  "+k.nvidia.version+"  Release Build")
 	k.renderNVIDIAHolds(t)
 	gpus := k.nvidiaGPUs()

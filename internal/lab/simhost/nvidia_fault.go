@@ -62,9 +62,9 @@ func (k *kernel) nvidiaInUse() []string {
 	return addresses
 }
 
-// interceptNVIDIA passes a call to the driver through the interceptors, and records it if it is a reset or a kernel's launch.
+// interceptNVIDIA passes a call to the driver through the interceptors, and records it if it is a reset, a kernel's launch or a power limit.
 func (h *Host) interceptNVIDIA(address, function string, apply func() error) error {
-	op, recorded := map[string]Op{fakenvml.FunctionReset: OpNVIDIAReset, fakenvml.FunctionLaunch: OpNVIDIACheck}[function]
+	op, recorded := map[string]Op{fakenvml.FunctionReset: OpNVIDIAReset, fakenvml.FunctionLaunch: OpNVIDIACheck, fakenvml.FunctionSetPowerLimit: OpPowerLimit}[function]
 	if !recorded {
 		return h.intercepted(Write{Op: OpMIG, Device: address, Value: function}, apply)
 	}
@@ -75,7 +75,7 @@ func (h *Host) interceptNVIDIA(address, function string, apply func() error) err
 	h.mu.Unlock()
 	err := h.intercepted(w, func() error {
 		h.mu.Lock()
-		if f := h.kernel.functions[address]; f != nil {
+		if f := h.kernel.functions[address]; f != nil && op != OpPowerLimit {
 			h.writes[index].Disturbed = slices.DeleteFunc(h.kernel.holders(f), func(p *Process) bool { return p.Daemon })
 		}
 		h.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"syscall"
 
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/fakenvml"
@@ -26,6 +27,10 @@ type NVIDIADriver struct {
 	Layout  NVIDIALayout
 	// VGPUManager makes it the driver for hosts of VMs.
 	VGPUManager bool
+	// Modules are those of ModuleGDS and ModuleGDRCopy that the host has installed beside the driver.
+	Modules []string
+	// NoIMEX is a driver with NVreg_ImexChannelCount=0, or one from before IMEX.
+	NoIMEX bool
 	// VFsLater leaves the vGPU Manager's VFs to EnableVGPUVFs. Its image makes them 15 seconds after it has loaded.
 	VFsLater bool
 }
@@ -96,6 +101,10 @@ func (h *Host) bootNVIDIA() error {
 }
 
 func (h *Host) unloadNVIDIA() error {
+	// NVIDIA's image unloads nothing if a module that it does not know refers to nvidia.
+	if h.kernel.hasGPUDirect() {
+		return fmt.Errorf("unloading %s: %w", nvidiaDriver, syscall.EBUSY)
+	}
 	for _, module := range []string{"nvidia_modeset", "nvidia_uvm", nvidiaDriver} {
 		if err := h.unloadModule(module); err != nil {
 			return fmt.Errorf("unloading %s: %w", module, err)
@@ -116,6 +125,7 @@ func (h *Host) startNVIDIA(driver NVIDIADriver) error {
 			return err
 		}
 		h.kernel.modules["nvidia_uvm"], h.kernel.modules["nvidia_modeset"] = true, true
+		h.kernel.nvidia.noIMEX = driver.NoIMEX
 	}
 	devRoot := "/"
 	if driver.Layout == LayoutContainer {

@@ -60,7 +60,7 @@ func (h *Host) Device(address string) (DeviceState, bool) {
 // Snapshot holds a machine's settings by PCI address, and its files by path.
 type Snapshot map[string]string
 
-// Snapshot records what a program that leaves no trace must put back. It leaves out loaded modules,
+// Snapshot records what a program that leaves no trace must put back. It leaves out most loaded modules,
 // empty directories, the kubelet's own files, and what a reboot alone changes.
 func (h *Host) Snapshot() (Snapshot, error) {
 	snapshot := Snapshot{}
@@ -70,7 +70,7 @@ func (h *Host) Snapshot() (Snapshot, error) {
 		if f.onAMDGPU() {
 			snapshot[address] += " partition=" + f.partition() + f.amd.requested + f.amd.pending
 		}
-		snapshot[address] += h.migState(f)
+		snapshot[address] += h.migState(f) + h.powerState(f)
 		for _, v := range f.vgpus {
 			snapshot[address] += " vgpu=" + v.kind.name
 		}
@@ -84,6 +84,7 @@ func (h *Host) Snapshot() (Snapshot, error) {
 			snapshot[address] += fmt.Sprintf(" %+v", f.settings)
 		}
 	}
+	h.recordGPUDirect(snapshot)
 	h.mu.Unlock()
 
 	const checkpoint, claims = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint", "/var/lib/kubelet/dra_manager_state"

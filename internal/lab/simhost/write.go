@@ -97,6 +97,8 @@ func (h *Host) attributeWrite(file, value string) (Write, error) {
 		w.Device = owner
 	case OpUnbindLock:
 		w.Device = owner
+	case OpPowerLimit:
+		w.Device = path.Base(path.Dir(path.Dir(path.Dir(resolved)))) // The file is in hwmon/hwmonN.
 	case OpCreateVGPU, OpRemoveVGPU, OpVGPUType:
 		w.Device, w.Target = vgpuTarget(w.Op, resolved)
 	case OpMTU:
@@ -173,6 +175,9 @@ func (h *Host) apply(w Write) error {
 			k.modules[w.Target], k.announce = true, true
 			return nil
 		}
+		if slices.Contains(gpuDirectModules, w.Target) && h.hardware.NVIDIA != nil && slices.Contains(h.hardware.NVIDIA.Modules, w.Target) {
+			return h.loadGPUDirect(w.Target)
+		}
 		return k.loadModule(w.Target)
 	case OpMTU:
 		return k.withLink(w.Target, func(f *function) error { return f.setMTU(w.Value) })
@@ -211,6 +216,8 @@ func (k *kernel) writeDevice(f *function, w Write) error {
 		return k.setNumVFs(f, w.Value)
 	case OpComputePartition, OpMemoryPartition:
 		return k.setPartition(f, w.Op, w.Value)
+	case OpPowerLimit:
+		return f.setPowerCap(w.Value)
 	case OpRecoverGPU:
 		return k.recoverHive(f)
 	case OpCreateVGPU, OpRemoveVGPU, OpVGPUType:

@@ -60,7 +60,7 @@ func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, e
 			t.pullers.Delete(want.Name)
 		}
 		return variant.Failure("The kubelet has ended the pod that pulls %s. See `kubectl describe pod -n %s %s`.", v.Image, pod.Namespace, pod.Name), nil
-	case slices.ContainsFunc(pod.Status.ContainerStatuses, pulled):
+	case len(pod.Status.ContainerStatuses) > 0 && !slices.ContainsFunc(pod.Status.ContainerStatuses, unpulled):
 		return variant.Done(), nil
 	case failed:
 		return failure, nil
@@ -69,8 +69,8 @@ func (t *task) pull(ctx context.Context, v variant.Variant) (variant.Progress, e
 	}
 }
 
-// pulled is true even of an image that has no sleep to run.
-func pulled(c corev1.ContainerStatus) bool { return c.ImageID != "" || c.State.Running != nil }
+// unpulled is false even of an image that has no sleep to run.
+func unpulled(c corev1.ContainerStatus) bool { return c.ImageID == "" && c.State.Running == nil }
 
 // deletePullers deletes the vendor's pullers that have done their job, or whose image is no longer wanted.
 func (t *task) deletePullers(ctx context.Context) error {
@@ -96,7 +96,7 @@ func puller(namespace string, node *v1alpha1.DeviceNode, v variant.Variant) *cor
 	for _, volume := range v.Inputs {
 		mounts = append(mounts, corev1.VolumeMount{Name: volume.Name, MountPath: "/mnt/" + volume.Name, ReadOnly: true})
 	}
-	return &corev1.Pod{
+	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: namespace,
 			// A pod's secrets cannot change, so others make another pod.
@@ -124,4 +124,10 @@ func puller(namespace string, node *v1alpha1.DeviceNode, v variant.Variant) *cor
 			}},
 		},
 	}
+	for _, sidecar := range v.Sidecars {
+		c := pod.Spec.Containers[0]
+		c.Name, c.Image = sidecar.Name, sidecar.Image
+		pod.Spec.Containers = append(pod.Spec.Containers, c)
+	}
+	return pod
 }

@@ -122,6 +122,9 @@ func (a *advertiser) serve(c *model.CardSchedule, f *device.Function, to device.
 		pool.Units = append(pool.Units, unit)
 	}
 	offer := model.Offer{Ref: f.Ref(), Assignment: to, BootID: a.node.Inventory.BootID, Net: f.Net, Model: before.Model}
+	if offer.FormerFeatures = a.node.FeaturesStillHeld(f.Address, to); offer.FormerFeatures != (device.Features{}) {
+		a.found.Poll = true // No event tells of a pod's end.
+	}
 	if f.Kind == v1alpha1.KindNIC && to.Mode == v1alpha1.ModeContainer {
 		offer.NetDriver, offer.RebindingSince = f.Driver, f.RebindingSince
 		a.found.Poll = a.found.Poll || f.RebindingSince != nil

@@ -18,7 +18,7 @@ func losses(n *model.Node, w *model.Wanted, d *model.Diff) (lost []model.Loss) {
 	for _, offer := range d.Offers {
 		next, kept := w.Assignments[offer.Ref]
 		switch f := present[offer.Ref]; {
-		case kept && !narrows(offer.Assignment, next):
+		case kept && !narrows(offer.Assignment, next) && !n.Drivers[offer.Vendor].Withdraws(offer.Assignment.Features, next.Features):
 		case f != nil && stillOffered(n, d, f, offer), f == nil && n.AwaitsDriver(offer) && !w.Lists(offer.Assignment):
 			loss := model.Loss{Offer: offer, Overridden: overridden(n, w, offer)}
 			if winner := w.Displaced[model.PoolOf(offer.Assignment)]; winner != "" {

@@ -189,7 +189,7 @@ func heldAsAssigned(n *model.Node, f *device.Function, to device.PoolAssignment)
 func reach(n *model.Node, step device.Step) (affects, fromHost []*device.Function) {
 	f, allowedOnHostsCard := step.Function, step.Named || step.Restoring
 	switch {
-	case f.Predicted, step.Setting == device.SettingOverride, step.Setting == device.SettingAutoprobe, step.Value == device.LinkUp:
+	case f.Predicted, step.Spec.Live, step.Setting == device.SettingOverride, step.Setting == device.SettingAutoprobe, step.Value == device.LinkUp:
 		return nil, nil
 	case step.Spec.Scope == device.ScopeFabric:
 		fromHost = append(n.Peers(f), f)

@@ -16,10 +16,12 @@ type assigner struct {
 	builder *builder
 	// parts holds each device's VFs or slices under the wanted layout.
 	parts map[string]model.Parts
+	// limiters holds, by address, the pool that decides each GPU's power limit.
+	limiters map[string]*entry
 }
 
 func assign(b *builder) {
-	a := assigner{node: b.node, wanted: b.wanted, builder: b, parts: map[string]model.Parts{}}
+	a := assigner{node: b.node, wanted: b.wanted, builder: b, parts: map[string]model.Parts{}, limiters: map[string]*entry{}}
 	for _, dev := range a.node.Inventory.Devices {
 		a.parts[dev.Address] = a.node.PartsUnder(a.wanted.Layout, dev)
 	}
@@ -131,6 +133,7 @@ func (a assigner) take(e *entry, f *device.Function) {
 		return
 	}
 	to.Named = e.selector.names(ids[len(ids)-1:])
+	to.PowerLimitWatts, to.Features = a.powerLimit(e, f), to.Features.Union(driverFeatures(n, e, f))
 	if _, err := n.Inventory.Families.Access(f, to, n.Inventory.Host); err != nil && wasOffered && f.ReadError == "" {
 		a.builder.refuse(f, e, model.MissingFiles(f, to, err))
 		to = old

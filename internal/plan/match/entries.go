@@ -54,6 +54,10 @@ func assignmentTo(e *model.Entry) device.PoolAssignment {
 		RDMA: e.RDMA, VhostNet: e.VhostNet, ExcludeTopology: e.ExcludeTopology, IgnoreLink: e.LinkHealth != nil && !*e.LinkHealth,
 		UnsafeNoIOMMU: e.UnsafeNoIOMMU,
 	}
+	to.Features.IMEXChannel = e.IMEXChannel
+	if e.PowerLimitWatts != nil {
+		to.PowerLimitWatts = int(*e.PowerLimitWatts)
+	}
 	if e.Sharing != nil {
 		to.Replicas = int(e.Sharing.Replicas)
 	}

@@ -94,6 +94,8 @@ type Offer struct {
 	Withdrawn bool   `json:"withdrawn,omitempty"`
 	// Suspended is true while the unit waits to be rebuilt, or for its driver.
 	Suspended bool `json:"suspended,omitempty"`
+	// FormerFeatures are those that the unit has lost while it was held, and that its holder may still use.
+	FormerFeatures device.Features `json:"formerFeatures,omitzero"`
 	// Net is the unit's network side as last seen, which sysfs hides while a pod has the unit.
 	Net device.Net `json:"net,omitzero"`
 	// NetDriver is the driver that Net was seen under, and RebindingSince is set while that driver is away from a held unit.

@@ -115,7 +115,7 @@ func (r *recorder) undecided(c *model.CardSchedule, at model.SettingOf, outstand
 	case at.Setting == device.SettingDriver && n.AwaitsDefaultDriver(f) && n.DriverOf(f).Allowed != "":
 		return true // Riser's driver may be loaded already, and then takes no GPU by itself.
 	}
-	if n.Vendors.Spec(at.Setting).DividesGPU() {
+	if n.Vendors.Spec(at.Setting).NeedsGPUDriver() {
 		driver, traits := n.DriverOf(f), n.Vendors.TraitsOf(f)
 		driverGone := driver.Owner != "" && driver.State == model.DriverAbsent
 		switch {

@@ -42,13 +42,13 @@ func (k *checker) judge(c *model.Verdict) {
 	steps, inForce := slices.Clone(c.ToWanted.Steps), model.KeysOf(c.ToInForce.Steps)
 	for i, step := range steps {
 		// After a reboot nothing is on offer yet, but only what stood before the reboot comes back unasked.
-		var suspended sets.Set[string]
+		var affected sets.Set[string]
 		if !inForce.Has(step.Key()) {
-			suspended = k.suspendedBy(step)
+			affected = k.suspendedBy(step).Union(limitedBy(c, step))
 		}
 		dropsHostsLink := onHostsCard(step) && !c.Rebuilds.Has(step.Key())
-		steps[i].Disruptive = k.disturbs(step, k.wanted.Layout) || k.replacesDriver(step) || dropsHostsLink || len(suspended) > 0
-		c.Budgets = c.Budgets.Union(suspended)
+		steps[i].Disruptive = k.disturbs(step, k.wanted.Layout) || k.replacesDriver(step) || dropsHostsLink || len(affected) > 0
+		c.Budgets = c.Budgets.Union(affected)
 	}
 	if k.mustLeaveAlone(c) {
 		c.Gate = model.Blocked
@@ -104,6 +104,18 @@ func (k *checker) suspendedBy(step device.Step) sets.Set[string] {
 	}
 	for _, f := range reached {
 		policies.Insert(k.cardOf(f).Suspended.UnsortedList()...)
+	}
+	return policies
+}
+
+// limitedBy returns the policies whose units a live step changes while they stay on offer. A wrong power limit slows
+// every job or overloads a rack, so it goes through the same budget as any other change.
+func limitedBy(c *model.Verdict, step device.Step) sets.Set[string] {
+	policies := sets.New[string]()
+	for _, offer := range c.Offers {
+		if step.Spec.Live && offer.Ref.Device() == step.Function.Address {
+			policies.Insert(offer.Assignment.Policy)
+		}
 	}
 	return policies
 }

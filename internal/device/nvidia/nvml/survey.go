@@ -51,6 +51,8 @@ type GPU struct {
 
 	// MIG is nil if the GPU cannot be divided.
 	MIG *MIG
+	// Power is nil if it could not be read, and zero if the GPU takes no limit.
+	Power *Power
 
 	// UncorrectableECC counts such memory errors since the driver was loaded or the GPU reset.
 	UncorrectableECC uint64

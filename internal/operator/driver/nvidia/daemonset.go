@@ -52,6 +52,7 @@ func daemonSet(namespace string, v variant.Variant) *appsv1.DaemonSet {
 		addToolkit(&pod.Spec, v)
 	}
 	addUsersFiles(&pod.Spec, v)
+	addSidecars(&pod.Spec, v, mounts)
 	switch {
 	case forVMs(v):
 		// The vGPU Manager removes every VF before it unloads, which takes longer than the usual 30 seconds.

@@ -21,6 +21,9 @@ func (*Installer) Variant(drivers *v1alpha1.Drivers, host v1alpha1.HostStatus) (
 	if v.Inputs, err = inputs(config, v.OS); err != nil {
 		return v, err
 	}
+	if v.Sidecars, err = sidecarImages(config, v.OS); err != nil {
+		return v, err
+	}
 	v.PullSecrets = variant.Secrets(config.ImagePullSecrets)
 	switch repository := cmp.Or(config.Image, defaultRepository); {
 	case config.Precompiled:

@@ -11,22 +11,24 @@ import (
 // needsToolkit reports whether the driver is compiled in OpenShift's Driver Toolkit, which has RHCOS's kernel headers.
 func needsToolkit(v variant.Variant) bool { return v.CoreOS() && !v.Config.NVIDIA.Precompiled }
 
+// The Driver Toolkit's container shares a directory with those whose modules it compiles, which all start from one script.
+const (
+	toolkitContainer, toolkitVolume = "toolkit", "toolkit"
+	toolkitDir, toolkitEntrypoint   = "/mnt/shared-nvidia-driver-toolkit", "ocp_dtk_entrypoint"
+)
+
 // addToolkit has the driver's container hand its sources to a second one, and wait for the modules.
 func addToolkit(pod *corev1.PodSpec, v variant.Variant) {
-	const (
-		shared     = "/mnt/shared-nvidia-driver-toolkit"
-		entrypoint = "ocp_dtk_entrypoint"
-	)
-	mount := corev1.VolumeMount{Name: "toolkit", MountPath: shared}
+	mount := corev1.VolumeMount{Name: toolkitVolume, MountPath: toolkitDir}
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: mount.Name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
 
 	driver := &pod.Containers[0]
-	driver.Command, driver.Args = []string{entrypoint}, []string{"nv-ctr-run-with-dtk"}
+	driver.Command, driver.Args = []string{toolkitEntrypoint}, []string{"nv-ctr-run-with-dtk"}
 	driver.VolumeMounts = append(slices.Clip(driver.VolumeMounts), mount)
 	driver.Env = append(driver.Env, corev1.EnvVar{Name: "RHCOS_VERSION", Value: v.OS.Build})
 
 	toolkit := *driver.DeepCopy()
-	toolkit.Name, toolkit.Image = "toolkit", v.Build.Toolkit
+	toolkit.Name, toolkit.Image = toolkitContainer, v.Build.Toolkit
 	// The vGPU Manager is also installed and loaded in the second container, so only that one has nvidia-smi.
 	bystander := &toolkit
 	if forVMs(v) {
@@ -34,7 +36,7 @@ func addToolkit(pod *corev1.PodSpec, v variant.Variant) {
 	}
 	bystander.StartupProbe, bystander.Lifecycle = nil, nil
 	toolkit.Command = []string{"bash", "-c"}
-	toolkit.Args = []string{"while [ ! -f " + shared + "/dir_prepared ]; do sleep 2; done; exec " + shared + "/" + entrypoint + " dtk-build-driver"}
+	toolkit.Args = []string{"while [ ! -f " + toolkitDir + "/dir_prepared ]; do sleep 2; done; exec " + toolkitDir + "/" + toolkitEntrypoint + " dtk-build-driver"}
 	toolkit.Env = append(toolkit.Env, corev1.EnvVar{Name: "NVIDIA_VISIBLE_DEVICES", Value: "void"})
 	pod.Containers = append(pod.Containers, toolkit)
 }

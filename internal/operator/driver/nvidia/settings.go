@@ -59,10 +59,19 @@ func inputs(config *v1alpha1.NVIDIADriver, os v1alpha1.OSRelease) (volumes []cor
 	return volumes, nil
 }
 
-// addUsersFiles gives the driver's container the files that its policy names. A ConfigMap's files are copied in
-// before the image starts, because a mount would hide the image's own files in that directory.
+// addUsersFiles gives the pod the files that its policy names, and mounts them in the driver's container.
 func addUsersFiles(pod *corev1.PodSpec, v variant.Variant) {
-	driver := &pod.Containers[0]
+	for _, volume := range v.Inputs {
+		if volume.Name != secretEnvVolume {
+			pod.Volumes = append(pod.Volumes, volume)
+		}
+	}
+	mountUsersFiles(&pod.Containers[0], v)
+}
+
+// mountUsersFiles gives those files to a container that compiles modules. A ConfigMap's files are copied in
+// before the image starts, because a mount would hide the image's own files in that directory.
+func mountUsersFiles(driver *corev1.Container, v variant.Variant) {
 	mount := func(volume, key, at string) {
 		driver.VolumeMounts = append(slices.Clip(driver.VolumeMounts), corev1.VolumeMount{Name: volume, SubPath: key, MountPath: at, ReadOnly: true})
 	}
@@ -70,7 +79,6 @@ func addUsersFiles(pod *corev1.PodSpec, v variant.Variant) {
 	for _, volume := range v.Inputs {
 		switch volume.Name {
 		case secretEnvVolume:
-			continue
 		case licenceVolume:
 			mount(volume.Name, licenceConfig, "/drivers/"+licenceConfig)
 			mount(volume.Name, licenceToken, "/drivers/ClientConfigToken/"+licenceToken)
@@ -79,7 +87,6 @@ func addUsersFiles(pod *corev1.PodSpec, v variant.Variant) {
 			mount(volume.Name, "", from)
 			copying = append(copying, fmt.Sprintf(`mkdir -p %[2]s; for file in %[1]s/*; do test ! -e "$file" || cp -fL "$file" %[2]s/; done`, from, to))
 		}
-		pod.Volumes = append(pod.Volumes, volume)
 	}
 	// Precompiled images and the vGPU Manager's do not look for new authorities by themselves.
 	if v.Config.NVIDIA.CertConfig != nil {

@@ -49,11 +49,16 @@ type Variant struct {
 
 	Image       string
 	PullSecrets []corev1.LocalObjectReference
+	// Sidecars are the images of the containers that load further modules beside the driver's.
+	Sidecars []Sidecar
 	// Inputs are the ConfigMaps and Secrets without which the driver's pod cannot start.
 	Inputs []corev1.Volume
 	// Build is set on RHCOS.
 	Build Build
 }
+
+// Sidecar is a container of the driver's pod without which the GPUs work.
+type Sidecar struct{ Name, Image string }
 
 // Build is what a driver's build must know of an OpenShift cluster. A Build can change without a new load of the driver.
 type Build struct {
