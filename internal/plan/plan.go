@@ -71,6 +71,7 @@ func runStages(in Input) *results {
 		repairs: repairs, shownRepairs: shownRepairs, current: current, queued: progress.Queued(n, wanted, decision, restart, repairs),
 		state: State{
 			Originals: originals, Drivers: restore.Drivers(n, work), Quarantines: report.Quarantines, Offers: offering.Offers, Faults: faults, Devices: devices,
+			Numbering: n.Numbering,
 		},
 	}
 }

@@ -18,8 +18,11 @@ import (
 // Hardware returns the part of a status that describes the machine. stored may be the zero value.
 func Hardware(inv *device.Inventory, stored plan.State) v1alpha1.DeviceNodeStatus {
 	status := v1alpha1.DeviceNodeStatus{Host: inv.Host, Drivers: driversOf(inv, stored), Agent: v1alpha1.AgentStatus{BootID: inv.BootID}}
+	numbering := stored.Numbering.Updated(inv)
+	status.MissingCards = numbering.MissingCards()
 	for _, f := range inv.Devices {
 		if dev := describe(f, stored); !chipset(f) || dev.Pool != "" || len(dev.Original) > 0 {
+			dev.Index = numbering.Index(f)
 			status.Devices = append(status.Devices, dev)
 		}
 	}

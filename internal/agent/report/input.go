@@ -32,7 +32,7 @@ func Input(status *v1alpha1.DeviceNodeStatus, vendors device.Vendors) plan.Input
 	for _, q := range status.Quarantined {
 		in.State.Quarantines[q.Name] = plan.Quarantine{Device: q.Device, Unmatched: q.Unmatched}
 	}
-	in.State.Devices = recordsOf(status)
+	in.State.Devices, in.State.Numbering = recordsOf(status), model.NumberingOf(status)
 	for _, dev := range status.Devices {
 		f := &device.Function{
 			Address: dev.Address, Kind: dev.Kind, Class: dev.Class, Vendor: dev.Vendor,

@@ -31,6 +31,7 @@ func Layout(n *model.Node) (*model.Wanted, model.Findings) {
 	b.divideGPUs()
 	assign(b)
 	b.explainEmptyPools()
+	b.warnOfIndexes()
 	for _, e := range b.entries {
 		e.MayFill = b.mayFill(e)
 	}

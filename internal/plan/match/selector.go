@@ -19,6 +19,8 @@ type identity struct {
 	// altNames match only in full, so that a pattern does not grow with udev's many names for an interface.
 	altNames []string
 	linkType v1alpha1.LinkType
+	// index is nil for a VF or a slice, which matches by its card's.
+	index *int32
 }
 
 // lineage returns the identity of a function and, after it, the identity of its PF if it has one.
@@ -39,6 +41,7 @@ func lineage(n *model.Node, f *device.Function) []identity {
 	if f.Parent != nil {
 		return append([]identity{id}, lineage(n, f.Parent)...)
 	}
+	id.index = n.Numbering.Index(f)
 	return []identity{id}
 }
 
@@ -71,6 +74,7 @@ func (s selector) matches(lineage []identity) bool {
 		allows(s.Vendors, lineage, func(v string, id identity) bool { return v == id.Vendor }) &&
 		allows(s.DeviceIDs, lineage, hasDeviceID) &&
 		allows(s.Addresses, lineage, hasAddress) &&
+		allows(s.Indexes, lineage, hasIndex) &&
 		allows(s.Interfaces, lineage, hasInterface) &&
 		allows(s.Products, lineage, func(v string, id identity) bool { return matchesProduct(v, id.Product) }) &&
 		allows(s.LinkTypes, lineage, func(v v1alpha1.LinkType, id identity) bool { return v == id.linkType })
@@ -99,7 +103,8 @@ func (s selector) names(lineage []identity) bool {
 func (s selector) specificEnough(lineage []identity) bool {
 	f := lineage[0]
 	if wholeNIC := f.Kind == v1alpha1.KindNIC && f.Parent == nil; wholeNIC || f.Kind == v1alpha1.KindOther {
-		return s.names(lineage) || anyOf(s.DeviceIDs, lineage, hasDeviceID)
+		byPlace := len(s.Vendors) > 0 && len(s.Indexes) > 0
+		return s.names(lineage) || anyOf(s.DeviceIDs, lineage, hasDeviceID) || byPlace
 	}
 	return true
 }
@@ -121,6 +126,8 @@ func anyOf[T any](values []T, lineage []identity, has func(T, identity) bool) bo
 func hasDeviceID(deviceID string, id identity) bool { return deviceID == id.DeviceID }
 
 func hasAddress(address string, id identity) bool { return address == id.Address }
+
+func hasIndex(index int32, id identity) bool { return id.index != nil && *id.index == index }
 
 func hasInterface(pattern string, id identity) bool {
 	return slices.Contains(id.altNames, pattern) || slices.ContainsFunc(id.interfaces, func(name string) bool {

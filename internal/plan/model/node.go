@@ -23,6 +23,8 @@ type Node struct {
 	Originals map[device.Ref]Original
 	// InForce is what the node has been serving, less what policies have let go of with Retain.
 	InForce Layout
+	// Numbering is State.Numbering, brought up to date.
+	Numbering Numbering
 }
 
 // Health says which faults count against a function, which need not exist yet.
@@ -40,6 +42,7 @@ type Health interface {
 // NewNode indexes an input.
 func NewNode(in Input, drivers map[v1alpha1.Vendor]Driver, health Health) *Node {
 	n := &Node{Input: in, Topology: newTopology(in.Inventory), Policies: Policies{&in.Spec}, Drivers: drivers, Health: health}
+	n.Numbering = numberingOf(in)
 	n.Holds, n.Foreign = resolveHolders(n)
 	n.Originals, n.InForce = applicableOriginals(n), NewLayout()
 	for _, address := range slices.Sorted(maps.Keys(in.State.Offers)) {

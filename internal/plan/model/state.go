@@ -25,6 +25,8 @@ type State struct {
 	Faults map[string][]Fault `json:"deviceFaults,omitempty"`
 	// Devices has the repairs and their history, by address.
 	Devices map[string]DeviceRecord `json:"devices,omitempty"`
+	// Numbering gives the cards their indexes, and remembers the cards that have gone.
+	Numbering Numbering `json:"numbering,omitempty"`
 	// Operations start with the one that has begun, if any has. The others wait for slots.
 	Operations []Operation `json:"operations,omitempty"`
 }
