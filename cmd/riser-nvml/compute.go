@@ -70,6 +70,9 @@ func (s *Service) fill(gi nvml.GpuInstance, wanted mig.Instance) error {
 	if err != nil {
 		return err
 	}
+	if len(wanted.Computes) > 0 && wanted.Computes[0].Slices > 0 {
+		return split(gi, profiles, existing, wanted.Computes)
+	}
 	whole := profiles.whole()
 	done := len(existing) == 1 && profiles[existing[0].Profile].SliceCount == whole.SliceCount
 	if wanted.Split {

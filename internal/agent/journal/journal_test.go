@@ -23,6 +23,7 @@ func withJournal(t *testing.T, data []byte) host.Machine {
 func TestEachVersionOpensWhole(t *testing.T) {
 	migrated := strings.NewReplacer(
 		`"version": 1,`, `"version": 4,`, `"version": 2,`, `"version": 4,`, `"version": 3,`, `"version": 4,`,
+		`"value": "1g.10gb,3g.40gb"`, `"value": "1c.3g.40gb,1g.10gb"`,
 		`"faults": {`, `"deviceFaults": {`,
 		`{"key": "xid-79", "message": "it reported XID 79", "bootID": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d", "cleared": true}`,
 		`[{"code": "Unknown", "detail": "it reported XID 79", "recovery": "None", "bootID": "0b0e3f0c-6a57-4d0a-9d53-0f6a1a2b3c4d", "cleared": true}]`,

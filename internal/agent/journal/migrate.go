@@ -3,12 +3,14 @@ package journal
 import (
 	"encoding/json"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/mig"
 	"riser.io/riser/internal/plan"
 	"riser.io/riser/internal/plan/model"
 )
@@ -29,8 +31,14 @@ type version1 struct {
 // UnmarshalJSON reads a journal of any version up to the present one.
 func (f *file) UnmarshalJSON(data []byte) error {
 	type fields file // The same, without this method.
-	if err := json.Unmarshal(data, (*fields)(f)); err != nil || f.Version > 1 {
+	if err := json.Unmarshal(data, (*fields)(f)); err != nil {
 		return err
+	}
+	if f.Version < 4 {
+		nameComputeInstances(f.State.Originals)
+	}
+	if f.Version > 1 {
+		return nil
 	}
 	var old version1
 	if err := json.Unmarshal(data, &old); err != nil {
@@ -56,6 +64,25 @@ func (f *file) UnmarshalJSON(data []byte) error {
 		f.State.Operations = []plan.Operation{op}
 	}
 	return nil
+}
+
+// nameComputeInstances rewrites each MIG layout that was found with a split GPU instance. Before version 4, the
+// layout names that instance, and not its compute instances, so Restore would never see it reached.
+func nameComputeInstances(originals map[device.Ref]plan.Original) {
+	for _, original := range originals {
+		for setting, saved := range original.Settings {
+			if saved.Parts == nil || !slices.ContainsFunc(saved.Parts.MIG, func(i mig.Instance) bool { return i.Split && len(i.Computes) > 0 }) {
+				continue
+			}
+			var profiles []string
+			for _, instance := range saved.Parts.MIG {
+				profiles = append(profiles, instance.SliceProfiles()...)
+			}
+			slices.Sort(profiles)
+			saved.Value = strings.Join(profiles, ",")
+			original.Settings[setting] = saved
+		}
+	}
 }
 
 // version1Fault has a fault's data packed into the words of Key, and its detail into Message.

@@ -129,7 +129,7 @@ func setMIG(ctx context.Context, client *nvml.Client, address, value string) err
 			return errors.New("the GPU has no room for these slices")
 		}
 		for _, p := range placements {
-			layout.Instances = append(layout.Instances, mig.Instance{Profile: p.profile.Name, Start: int(p.start)})
+			layout.Instances = append(layout.Instances, p.request())
 		}
 	}
 	if gpu, err = setLayout(ctx, client, gpu, layout); err != nil {

@@ -75,10 +75,8 @@ func settingOf(mig nvml.MIG) string {
 		return migOff
 	}
 	var profiles []string
-	for _, instance := range mig.Instances {
-		if slices.ContainsFunc(mig.Slices, func(slice nvml.Slice) bool { return slice.Start == instance.Start }) {
-			profiles = append(profiles, instance.Profile)
-		}
+	for _, slice := range mig.Slices {
+		profiles = append(profiles, slice.Profile)
 	}
 	return migValue(profiles)
 }

@@ -61,12 +61,12 @@ func divide(f *device.Function, requests []device.DivisionRequest) device.Decisi
 
 // extend adds a request's slices to those chosen so far, the first of which the pool of rank first asked for.
 func extend(offered []v1alpha1.MIGProfile, chosen []string, request v1alpha1.MIG, first int) ([]string, *device.Refusal) {
-	if findProfile(offered, request.Profile).Name == "" {
+	if instance, _ := splitProfile(request.Profile); findProfile(offered, instance).Name == "" {
 		var names []string
 		for _, profile := range offered {
 			names = append(names, profile.Name)
 		}
-		return chosen, &device.Refusal{Why: fmt.Sprintf("it has no MIG profile %s. Choose one of %s", request.Profile, strings.Join(names, ", "))}
+		return chosen, &device.Refusal{Why: fmt.Sprintf("it has no MIG profile %s. Choose one of %s", instance, strings.Join(names, ", "))}
 	}
 	left := room(offered, chosen, request.Profile)
 	count := max(left, 1)

@@ -9,7 +9,8 @@ import (
 )
 
 // The values of SettingMIG that name no slices. Any other value is a sorted list of profiles,
-// such as "1g.10gb,1g.10gb,3g.40gb". Placement is left out, as no pod can tell placements apart.
+// one for each slice, such as "1c.3g.40gb,1c.3g.40gb,4g.40gb".
+// Placement is left out, as no pod can tell placements apart.
 const (
 	migOff = "off"
 	migOn  = "on"
@@ -28,10 +29,12 @@ func migSlices(value string) []string {
 	return strings.Split(value, ",")
 }
 
-// placement is one slice in its place.
+// placement is one GPU instance in its place.
 type placement struct {
 	profile v1alpha1.MIGProfile
 	start   int32
+	// computes are the sizes of its compute instances, if it is split.
+	computes []int
 }
 
 // blocks returns a bit for each memory block that the slice takes.
@@ -50,14 +53,14 @@ func findProfile(offered []v1alpha1.MIGProfile, name string) v1alpha1.MIGProfile
 func place(offered []v1alpha1.MIGProfile, wanted []string) ([]placement, bool) {
 	var placements []placement
 	counts := map[string]int32{}
-	for _, name := range wanted {
-		profile := findProfile(offered, name)
-		if counts[name]++; counts[name] > profile.Limit {
+	for _, instance := range pack(wanted) {
+		profile := findProfile(offered, instance.profile)
+		if counts[instance.profile]++; counts[instance.profile] > profile.Limit {
 			return nil, false
 		}
-		placements = append(placements, placement{profile: profile})
+		placements = append(placements, placement{profile: profile, computes: instance.computes})
 	}
-	slices.SortFunc(placements, func(a, b placement) int {
+	slices.SortStableFunc(placements, func(a, b placement) int {
 		return cmp.Or(cmp.Compare(b.profile.Size, a.profile.Size), cmp.Compare(b.profile.Name, a.profile.Name))
 	})
 	return placements, arrange(placements, 0, 0)

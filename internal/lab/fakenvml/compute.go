@@ -2,6 +2,7 @@ package fakenvml
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 )
 
@@ -19,7 +20,7 @@ type compute struct {
 func (i *instance) computeSlices() map[uint32]int {
 	sizes := map[uint32]int{i.computeKind: int(i.slices)}
 	for kind, size := range []int{1, 2, 3, 4} {
-		if size < int(i.slices) {
+		if size < int(i.slices) && 2*size <= int(i.slices)+1 { // The rule by which go-nvlib lists them.
 			sizes[uint32(kind)] = size
 		}
 	}
@@ -42,9 +43,11 @@ func (i *instance) sharedEngines(size int) []uint32 {
 	return engines
 }
 
-// placeCompute adds a compute instance, if it is aligned to its size and overlaps no other.
+// placeCompute adds a compute instance, if it overlaps no other. Like a GPU instance, it starts at a multiple of
+// the power of two that holds it, so one of three slices starts at 0 or 4.
 func (d *Driver) placeCompute(i *instance, wanted Compute) (*compute, result) {
-	if _, offered := i.computeKindOf(wanted.Slices); !offered || wanted.Start%wanted.Slices != 0 || wanted.Start+wanted.Slices > int(i.slices) {
+	alignment := 1 << bits.Len(uint(max(wanted.Slices, 1)-1))
+	if _, offered := i.computeKindOf(wanted.Slices); !offered || wanted.Start%alignment != 0 || wanted.Start+wanted.Slices > int(i.slices) {
 		return nil, invalidArgument
 	}
 	overlaps := func(other *compute) bool {
