@@ -5,6 +5,9 @@ import (
 	"errors"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/metrics"
@@ -47,21 +50,32 @@ func (a *agent) collectUnits(ctx context.Context, samples metrics.Samples) error
 	}
 	for _, pool := range a.served.Load().pools {
 		counts := map[string]int{"healthy": 0, "unhealthy": pool.Lost}
+		// Thousands of replicas would make as many series, so in such a pool a GPU has one, and one for each of its pods.
+		name, added := func(unit device.Unit) string { return unit.ID }, sets.New[[3]string]()
+		if len(pool.Units) > v1alpha1.MaxUnitsPerNode {
+			name = func(unit device.Unit) string { return unit.Device }
+		}
+		isNew := func(series [3]string) bool {
+			defer added.Insert(series)
+			return !added.Has(series)
+		}
 		for _, unit := range pool.Units {
 			health, value := "healthy", 1.0
 			if unit.Unhealthy != "" {
 				health, value = "unhealthy", 0
 			}
 			counts[health]++
-			samples.Add(unitHealthy, value, a.NodeName, pool.ResourceName, unit.ID, unit.Hardware.Address)
+			if isNew([3]string{name(unit)}) {
+				samples.Add(unitHealthy, value, a.NodeName, pool.ResourceName, name(unit), unit.Hardware.Address)
+			}
 		}
 		for health, count := range counts {
 			samples.Add(poolUnits, float64(count), a.NodeName, pool.ResourceName, health)
 		}
 		for _, unit := range slices.Concat(pool.Units, pool.Retired) {
 			for _, holder := range held[unit.ID] {
-				if holder.Resource == pool.ResourceName && holder.Pod != "" {
-					samples.Add(unitHolder, 1, a.NodeName, pool.ResourceName, unit.ID, unit.Hardware.Address, holder.Namespace, holder.Pod)
+				if holder.Resource == pool.ResourceName && holder.Pod != "" && isNew([3]string{name(unit), holder.Namespace, holder.Pod}) {
+					samples.Add(unitHolder, 1, a.NodeName, pool.ResourceName, name(unit), unit.Hardware.Address, holder.Namespace, holder.Pod)
 				}
 			}
 		}

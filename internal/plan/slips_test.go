@@ -193,8 +193,8 @@ func TestAnEditThatCannotWorkIsRefusedBeforeAnyDrain(t *testing.T) {
 		before := n.want(policy("p", gpus("x", "mig: {profile: 1g.10gb}"))).settle()
 		require.Len(t, offered(before)["x"], 14)
 		for edit, reason := range map[string]v1alpha1.Reason{
-			"mig: {profile: 1g.11gb}":                           v1alpha1.ReasonUnsupportedDevice,
-			"mig: {profile: 1g.10gb}, sharing: {replicas: 256}": v1alpha1.ReasonTooManyUnits,
+			"mig: {profile: 1g.11gb}":                            v1alpha1.ReasonUnsupportedDevice,
+			"mig: {profile: 1g.10gb}, sharing: {replicas: 5000}": v1alpha1.ReasonTooManyUnits,
 		} {
 			p := n.want(policy("p", gpus("x", edit))).requireUntouched(before)
 			requireProblem(t, p, reason)

@@ -120,9 +120,11 @@ func (w *Writer) writePool(pool plan.Pool, corrections map[string]string) error 
 // corrections mends the _INFO variable of containers that outlive a reboot. The kubelet gives them
 // the value that it stored, whose device paths may have been renumbered, but CDI's edits come last.
 func corrections(resource string, units []device.Unit, grants []Grant) map[string]string {
-	byID := make(map[string]device.Unit, len(units))
+	byID := map[string]device.Unit{}
 	for _, unit := range units {
-		byID[unit.ID] = unit
+		if unit.ID == unit.Device { // Only GPUs have replicas, and they have no such variable.
+			byID[unit.ID] = unit
+		}
 	}
 	variable := device.InfoVariable(resource)
 	found := map[string]string{}

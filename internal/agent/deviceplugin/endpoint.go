@@ -20,6 +20,8 @@ const (
 	registerTimeout = 10 * time.Second
 	// stopTimeout bounds the wait for a last list to reach the kubelet.
 	stopTimeout = time.Second
+	// maxRequestSize holds a request for a preference that names every replica twice, as available and as required.
+	maxRequestSize = 8 << 20
 )
 
 // endpoint is one life of a plugin's socket: from registration until the kubelet stops listening.
@@ -57,7 +59,8 @@ func (p *plugin) register(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listening on a socket in %s: %w", Dir, host.Cause(err))
 	}
-	e := &endpoint{plugin: p, socket: socket, grpc: grpc.NewServer(), listed: make(chan struct{}), stopping: make(chan struct{})}
+	server := grpc.NewServer(grpc.MaxRecvMsgSize(maxRequestSize))
+	e := &endpoint{plugin: p, socket: socket, grpc: server, listed: make(chan struct{}), stopping: make(chan struct{})}
 	e.markListed = sync.OnceFunc(func() { close(e.listed) })
 	pluginapi.RegisterDevicePluginServer(e.grpc, e)
 	p.endpoint = e

@@ -2,8 +2,11 @@ package deviceplugin
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/internal/device"
 )
@@ -30,10 +33,10 @@ func prefer(units map[string]device.Unit, available, required []string, size int
 // closest picks up to size units, the required ones among them, that lie as close together as they can.
 // Of the places that have room it takes the fullest, to keep the emptier ones for larger requests.
 func closest(units map[string]device.Unit, available, required []string, size int) []string {
-	chosen := slices.Clone(required)
+	chosen, isRequired := slices.Clone(required), sets.New(required...)
 	free := slices.DeleteFunc(slices.Sorted(slices.Values(available)), func(id string) bool {
 		unit, offered := units[id]
-		return !offered || unit.Unhealthy != "" || slices.Contains(required, id)
+		return !offered || unit.Unhealthy != "" || isRequired.Has(id)
 	})
 	if len(free) > 0 && units[free[0]].Device != free[0] {
 		return spread(units, free, chosen, size)
@@ -63,12 +66,17 @@ func closest(units map[string]device.Unit, available, required []string, size in
 // among those from the unit that the fewest pods share.
 func spread(units map[string]device.Unit, free, chosen []string, size int) []string {
 	unit := func(id string) string { return units[id].Device }
-	for len(chosen) < size && len(free) > 0 {
-		left, taken := groupBy(free, unit), groupBy(chosen, unit)
-		best := slices.MinFunc(free, func(a, b string) int {
-			return cmp.Or(cmp.Compare(len(taken[unit(a)]), len(taken[unit(b)])), cmp.Compare(len(left[unit(b)]), len(left[unit(a)])))
+	left, taken := groupBy(free, unit), groupBy(chosen, unit)
+	open := slices.Sorted(maps.Keys(left))
+	for len(chosen) < size && len(open) > 0 {
+		best := slices.MinFunc(open, func(a, b string) int {
+			return cmp.Or(cmp.Compare(len(taken[a]), len(taken[b])), cmp.Compare(len(left[b]), len(left[a])))
 		})
-		chosen, free = append(chosen, best), slices.DeleteFunc(free, func(id string) bool { return id == best })
+		id := left[best][0]
+		chosen, taken[best], left[best] = append(chosen, id), append(taken[best], id), left[best][1:]
+		if len(left[best]) == 0 {
+			open = slices.DeleteFunc(open, func(other string) bool { return other == best })
+		}
 	}
 	return chosen
 }

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
@@ -76,7 +78,7 @@ func (s *Server) Allocations() []Allocation {
 func (s *Server) Forget(settled []Allocation) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.allocations = slices.DeleteFunc(s.allocations, func(a Allocation) bool { return slices.Contains(settled, a) })
+	s.allocations = slices.DeleteFunc(s.allocations, sets.New(settled...).Has)
 }
 
 // Withdraw stops offering every unit that pools do not have under the same name. If one of those
@@ -91,8 +93,9 @@ func (s *Server) Withdraw(pools []plan.Pool, known []Allocation) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	accounted := sets.New(known...)
 	for _, a := range s.allocations {
-		if !staying[[2]string{a.Resource, a.ID}] && !slices.Contains(known, a) {
+		if !staying[[2]string{a.Resource, a.ID}] && !accounted.Has(a) {
 			return false
 		}
 	}

@@ -120,7 +120,7 @@ func (m *deviceManager) allocate(ctx context.Context, a allocation, count int, r
 	}
 
 	m.kubelet.count(a.ResourceName, Counts{Allocations: 1})
-	response, err := p.Allocate(ctx, &pluginapi.AllocateRequest{ContainerRequests: []*pluginapi.ContainerAllocateRequest{{DevicesIds: ids}}})
+	response, err := p.Allocate(ctx, &pluginapi.AllocateRequest{ContainerRequests: []*pluginapi.ContainerAllocateRequest{{DevicesIds: ids}}}, answerLimit)
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +148,7 @@ func (p *plugin) choose(ctx context.Context, count int, reusable, free []string)
 			ContainerRequests: []*pluginapi.ContainerPreferredAllocationRequest{{
 				AvailableDeviceIDs: slices.Concat(free, reusable), MustIncludeDeviceIDs: reusable, AllocationSize: int32(count),
 			}},
-		})
+		}, answerLimit)
 		if err != nil {
 			return nil, err
 		}
@@ -156,10 +156,11 @@ func (p *plugin) choose(ctx context.Context, count int, reusable, free []string)
 			preferred = answers[0].GetDeviceIDs()
 		}
 	}
-	chosen := slices.Clone(reusable)
+	chosen, left := slices.Clone(reusable), sets.New(free...).Delete(reusable...)
 	for _, id := range slices.Concat(preferred, free) {
-		if len(chosen) < count && slices.Contains(free, id) && !slices.Contains(chosen, id) {
+		if len(chosen) < count && left.Has(id) {
 			chosen = append(chosen, id)
+			left.Delete(id)
 		}
 	}
 	return chosen, nil

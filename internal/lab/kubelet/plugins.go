@@ -150,9 +150,12 @@ func (m *deviceManager) connect(name string, p *plugin) error {
 	return nil
 }
 
+// answerLimit is gRPC's default, which the real kubelet keeps for a plugin's answers. It drops a plugin whose list is longer.
+var answerLimit = grpc.MaxCallRecvMsgSize(4 << 20)
+
 func (m *deviceManager) listAndWatch(name string, p *plugin) {
 	defer p.connection.Close()
-	stream, err := p.ListAndWatch(m.lifetime, &pluginapi.Empty{})
+	stream, err := p.ListAndWatch(m.lifetime, &pluginapi.Empty{}, answerLimit)
 	for err == nil {
 		var list *pluginapi.ListAndWatchResponse
 		if list, err = stream.Recv(); err == nil {

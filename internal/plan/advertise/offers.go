@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -54,7 +55,7 @@ func (a *advertiser) free(c *model.CardSchedule, f *device.Function, to device.P
 		}
 		for _, h := range a.node.Holds[sharer.Address] {
 			// The kubelet keeps count only of the very IDs that it gave out, under the same name and API.
-			sameID := h.ID == "" || slices.Contains(ids(f, to), h.ID)
+			sameID := h.ID == "" || hasID(f, to, h.ID)
 			if counted := h.Under(to) && h.Unit == f.Address && sameID; h.FromKubelet() && !counted {
 				name := h.Resource
 				if h.Device = sharer.Address; h.API == v1alpha1.APIDRA {
@@ -96,6 +97,16 @@ func ids(f *device.Function, to device.PoolAssignment) []string {
 	return replicas
 }
 
+// hasID reports whether ids would return id, without making thousands of names for each holder.
+func hasID(f *device.Function, to device.PoolAssignment, id string) bool {
+	unit, replica, shared := strings.Cut(id, model.ReplicaSeparator)
+	if !shared {
+		return to.Replicas == 0 && id == f.ID(to.Mode)
+	}
+	number, err := strconv.Atoi(replica)
+	return err == nil && unit == f.ID(to.Mode) && number >= 0 && number < to.Replicas && replica == strconv.Itoa(number)
+}
+
 func (a *advertiser) serve(c *model.CardSchedule, f *device.Function, to device.PoolAssignment) {
 	before, known := a.node.State.Offers[f.Address]
 	if isNew := !known || before.Withdrawn; isNew && f.ReadError != "" {
@@ -118,6 +129,7 @@ func (a *advertiser) serve(c *model.CardSchedule, f *device.Function, to device.
 		pool.Mode, pool.API = to.Mode, to.API
 	}
 	a.out.Served[f.Ref().Device()]++
+	pool.Units = slices.Grow(pool.Units, to.Replicas)
 	for _, unit.ID = range ids(f, to) {
 		pool.Units = append(pool.Units, unit)
 	}

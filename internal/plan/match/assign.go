@@ -25,20 +25,25 @@ func assign(b *builder) {
 	for _, dev := range a.node.Inventory.Devices {
 		a.parts[dev.Address] = a.node.PartsUnder(a.wanted.Layout, dev)
 	}
-	total := 0
+	replicas := 0
 	for _, e := range b.entries {
-		units, each := a.candidates(e), max(1, assignmentTo(e.Entry).Replicas)
-		free := each * len(slices.DeleteFunc(slices.Clone(units), a.taken))
-		if total+free > v1alpha1.MaxUnitsPerNode {
+		units, each, before := a.candidates(e), assignmentTo(e.Entry).Replicas, len(a.wanted.Assignments)
+		free := len(slices.DeleteFunc(slices.Clone(units), a.taken))
+		if before+free > v1alpha1.MaxUnitsPerNode {
 			b.refuseEverywhere(e, model.Problem(v1alpha1.ReasonTooManyUnits,
 				"The %s claims nothing: its %d units would take the node past %d. Match fewer devices.", e, free, v1alpha1.MaxUnitsPerNode))
 			continue
 		}
-		before := len(a.wanted.Assignments)
+		if replicas+each*free > v1alpha1.MaxReplicasPerNode {
+			b.refuseEverywhere(e, model.Problem(v1alpha1.ReasonTooManyUnits,
+				"The %s claims nothing: its %d replicas would take the node past %d, which is near the most that the kubelet accepts. "+
+					"Lower sharing.replicas to %d, or match fewer GPUs.", e, each*free, v1alpha1.MaxReplicasPerNode, (v1alpha1.MaxReplicasPerNode-replicas)/free))
+			continue
+		}
 		for _, f := range units {
 			a.take(e, f)
 		}
-		total += each * (len(a.wanted.Assignments) - before)
+		replicas += each * (len(a.wanted.Assignments) - before)
 	}
 }
 
