@@ -21,9 +21,11 @@ func AgentCommand(open func(root string) (host.Machine, error), vendors device.V
 	var kubeconfig, root string
 	opts := agent.Options{Vendors: vendors}
 	cmd := &cobra.Command{
-		Use:   "agent --node-name NAME --pod-uid UID",
-		Short: "Run a node's agent (the chart does this)",
-		Args:  cobra.NoArgs,
+		Use:     "agent --node-name NAME --pod-uid UID",
+		Short:   "Run Riser's agent on a node (the Helm chart does this for you)",
+		Long:    agentHelp,
+		Example: agentExample,
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if problems := validation.IsDNS1123Subdomain(opts.NodeName); len(problems) > 0 {
 				return fmt.Errorf("--node-name %q must name this machine's Node: %s", opts.NodeName, strings.Join(problems, "; "))
@@ -66,9 +68,11 @@ func AgentCommand(open func(root string) (host.Machine, error), vendors device.V
 func probeCommand() *cobra.Command {
 	var socket string
 	cmd := &cobra.Command{
-		Use:   "probe --health-socket PATH",
-		Short: "Fail if the agent is stuck (its liveness probe does this)",
-		Args:  cobra.NoArgs,
+		Use:     "probe --health-socket PATH",
+		Short:   "Fail if the agent is stuck (its liveness probe does this for you)",
+		Long:    probeHelp,
+		Example: probeExample,
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !path.IsAbs(socket) {
 				return fmt.Errorf("--health-socket %q must be the absolute path that the agent was given", socket)

@@ -26,10 +26,12 @@ import (
 
 func approveCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "approve (NODE... | --policy NAME)",
-		Short: "Show the changes that wait for approval, and approve them",
+		Use:     "approve (NODE... | --policy NAME)",
+		Short:   "Let a change that waits for your approval go ahead",
+		Long:    approveHelp,
+		Example: approveExample,
 	}
-	policy := cmd.Flags().String("policy", "", "approve this DevicePolicy as it is now, and the changes and repairs that its nodes wait with")
+	policy := cmd.Flags().String("policy", "", "approve the policy with this `name` as it is now, and the changes and repairs that wait on its nodes")
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
 	cmd.Flags().SortFlags = false
 

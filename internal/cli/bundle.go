@@ -35,14 +35,12 @@ const (
 
 func bundleCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "bundle [NODE...]",
-		Short: "Collect what a bug report needs into an archive, without passwords",
-		Long: fmt.Sprintf(`Collects Riser's objects, and the operator's pods, logs and Events. For each NODE, or else for the
-first %d that are not ready, it adds the Node, its ResourceSlices and Riser's pods there.
-It reads no Secret and no ConfigMap, and leaves out free-form text, in which a password could be.
-What it cannot read is listed in errors.txt.`, bundleNodes),
+		Use:     "bundle [NODE...]",
+		Short:   "Collect what a bug report needs into an archive",
+		Long:    fmt.Sprintf(bundleHelp, bundleNodes),
+		Example: bundleExample,
 	}
-	file := cmd.Flags().String("file", "riser-bundle.tar.gz", "where to write the archive, which must not exist")
+	file := cmd.Flags().String("file", "riser-bundle.tar.gz", "write the archive to this `file`, which must not exist yet")
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, nodes []string) error {
 		c, err := connect(kubeconfig)

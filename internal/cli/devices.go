@@ -21,9 +21,11 @@ type deviceList struct {
 
 func devicesCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "devices [NODE]",
-		Short: "List every device: what it is, its state, and who holds it",
-		Args:  cobra.MaximumNArgs(1),
+		Use:     "devices [NODE]",
+		Short:   "List the devices, their states and the pods that use them",
+		Long:    devicesHelp,
+		Example: devicesExample,
+		Args:    cobra.MaximumNArgs(1),
 	}
 	output := addFormatFlag(cmd)
 	kubeconfig := addKubeconfigFlags(cmd.Flags())

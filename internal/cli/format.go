@@ -23,7 +23,7 @@ const (
 
 func addFormatFlag(cmd *cobra.Command) *format {
 	f := new(formatText)
-	cmd.Flags().VarP(f, "output", "o", "text, or json or yaml for scripts")
+	cmd.Flags().VarP(f, "output", "o", "print text for people, or json or yaml for scripts")
 	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json", "yaml"}, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
 	return f
 }

@@ -10,14 +10,23 @@ import (
 
 func inspectCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "inspect",
-		Short: "Show this machine's devices as a PCIe tree, and check the host",
-		Args:  cobra.NoArgs,
+		Use:     "inspect",
+		Short:   "Show a machine's devices, and check that the machine can serve them",
+		Long:    inspectHelp,
+		Example: inspectExample,
+		Args:    cobra.NoArgs,
 	}
-	root := cmd.Flags().String("root", "/", "a `directory` that holds a machine's sys/, proc/, dev/ and etc/, or some of them")
+	root := cmd.Flags().String("root", "/", "read the machine from this `directory`, which holds a copy of its sys/, proc/, dev/ and etc/")
+	name := cmd.Flags().String("node", "", "show the node with this `name` as its agent last reported it to the cluster")
 	output := addFormatFlag(cmd)
+	kubeconfig := addKubeconfigFlags(cmd.Flags())
+	cmd.Flags().SortFlags = false
+	cmd.MarkFlagsMutuallyExclusive("root", "node")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("node") {
+			return inspectNode(cmd, kubeconfig, *name, output)
+		}
 		m, err := readMachine(cmd.Context(), *root, cmd.ErrOrStderr())
 		if err != nil {
 			return err

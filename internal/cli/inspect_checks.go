@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -17,12 +18,9 @@ const (
 	markUnknown = "??"
 )
 
+// drawHostChecks goes by the status alone if r is nil.
 func drawHostChecks(p *page, node *v1alpha1.DeviceNode, r host.Reader) {
-	rows := [][]string{checkIOMMU(node.Status.Host.IOMMU, r)}
-	marks := map[cri.State]string{cri.On: markOK, cri.Off: markFailed, cri.Unknown: markUnknown}
-	for _, support := range cri.CheckCDI(r) {
-		rows = append(rows, []string{marks[support.State], "CDI", checks.Sentence(string(support.State) + "; " + support.Message)})
-	}
+	rows := append([][]string{checkIOMMU(node.Status.Host.IOMMU, r)}, checkCDI(node.Status.Host, r)...)
 	if why := node.Status.Host.GPUsExposed; why != "" {
 		rows = append(rows, []string{markFailed, "Runtime", why})
 	}
@@ -30,14 +28,43 @@ func drawHostChecks(p *page, node *v1alpha1.DeviceNode, r host.Reader) {
 		rows = append(rows, []string{markUnknown, "Use", why})
 	}
 	rows = append(rows, checkDrivers(node.Status.Devices)...)
+	rows = append(rows, checkMissingCards(node.Status.MissingCards)...)
 	rows = append(rows, checkGPUs(&node.Status)...)
 	rows = append(rows, checkLinks(node.Status.Faults)...)
 	p.line("Host checks")
 	p.table("  ", rows)
 }
 
+func checkCDI(status v1alpha1.HostStatus, r host.Reader) (rows [][]string) {
+	switch {
+	case r != nil:
+		marks := map[cri.State]string{cri.On: markOK, cri.Off: markFailed, cri.Unknown: markUnknown}
+		for _, support := range cri.CheckCDI(r) {
+			rows = append(rows, []string{marks[support.State], "CDI", checks.Sentence(string(support.State) + "; " + support.Message)})
+		}
+		return rows
+	case status.CDIDisabled != "":
+		return [][]string{{markFailed, "CDI", checks.Sentence("off; " + status.CDIDisabled)}}
+	case status.CDIUnset != "":
+		return [][]string{{markUnknown, "CDI", checks.Sentence("on from containerd 2, and off before that; " + status.CDIUnset)}}
+	default:
+		return [][]string{{markOK, "CDI", "the agent has found no setting that turns it off."}}
+	}
+}
+
+func checkMissingCards(cards []v1alpha1.MissingCard) (rows [][]string) {
+	for _, card := range cards {
+		rows = append(rows, []string{markFailed, "Cards", fmt.Sprintf(
+			"the %s at %s is gone from the PCI bus. Its index, %d, is kept for it.", card.Kind, card.Address, card.Index)})
+	}
+	return rows
+}
+
 // unknownUse says what a capture lacks that would tell which devices the host itself uses, or returns "".
 func unknownUse(r host.Reader) string {
+	if r == nil {
+		return ""
+	}
 	var lacking []string
 	if !r.Exists("/proc/net/route") {
 		lacking = append(lacking, "proc/net/route")
@@ -61,7 +88,7 @@ func checkIOMMU(iommu v1alpha1.IOMMUStatus, r host.Reader) []string {
 		return []string{markFailed, "IOMMU", "off, and VFIO is in no-IOMMU mode, which isolates nothing. mode: VFIO works only in a pool with unsafeNoIOMMU: true."}
 	case iommu.BlockingArgument != "":
 		return []string{markFailed, "IOMMU", off + "Boot without " + iommu.BlockingArgument + "."}
-	case !r.Exists("/proc/cmdline"):
+	case r != nil && !r.Exists("/proc/cmdline"):
 		return []string{markUnknown, "IOMMU", "unknown; the capture has neither IOMMU groups nor proc/cmdline. mode: VFIO needs an IOMMU."}
 	case iommu.StagedIn != "":
 		return []string{markFailed, "IOMMU", off + "Reboot: " + iommu.StagedIn + " already has " + iommu.MissingArgument + "."}

@@ -44,7 +44,7 @@ func sliceBranches(states []v1alpha1.DeviceState) []*branch {
 		if first == last {
 			label = "slice " + itoa(first)
 		}
-		branches = append(branches, &branch{label: label, cells: []string{string(v1alpha1.KindGPU), "", "", "", "", "", text}})
+		branches = append(branches, &branch{label: label, cells: []string{string(v1alpha1.KindGPU), "", "", "", "", "", "", text}})
 		first = last + 1
 	}
 	return branches

@@ -43,7 +43,7 @@ func drawTree(p *page, node *v1alpha1.DeviceNode, r host.Reader) {
 	if len(tree.children) == 0 {
 		return
 	}
-	rows := [][]string{{"ADDRESS", "KIND", "ID", "DRIVER", "NUMA", "GROUP", "INTERFACES", "PRODUCT"}}
+	rows := [][]string{{"ADDRESS", "KIND", "ID", "DRIVER", "NUMA", "GROUP", "INDEX", "INTERFACES", "PRODUCT"}}
 	for _, root := range tree.children {
 		rows = root.rows(rows, "", "")
 	}
@@ -51,14 +51,17 @@ func drawTree(p *page, node *v1alpha1.DeviceNode, r host.Reader) {
 	p.table("", rows)
 }
 
-// bridgesAbove returns the bridges between a function and its root complex, from the top.
+// bridgesAbove returns the bridges between a function and its root complex, from the top. A status names none, so r may be nil.
 func bridgesAbove(r host.Reader, address string) []string {
+	if r == nil {
+		return nil
+	}
 	target, _ := r.Readlink(pci.DevicesDir + "/" + address) // A capture may hold a directory here.
 	return slices.DeleteFunc(strings.Split(target, "/"), func(part string) bool { return part == address || !device.IsAddress(part) })
 }
 
 func (b *branch) rows(rows [][]string, stem, indent string) [][]string {
-	const columns = 7
+	const columns = 8
 	row := append([]string{stem + b.label}, make([]string, columns)...)
 	copy(row[1:], b.cells)
 	rows = append(rows, row)
@@ -82,7 +85,7 @@ func describeDevice(b *branch, dev v1alpha1.Device) {
 		b.children = sliceBranches(dev.Slices)
 	}
 	b.cells = []string{
-		string(dev.Kind), dev.Vendor + ":" + dev.DeviceID, dev.Driver, optional(dev.NUMANode), optional(dev.IOMMUGroup),
+		string(dev.Kind), dev.Vendor + ":" + dev.DeviceID, dev.Driver, optional(dev.NUMANode), optional(dev.IOMMUGroup), optional(dev.Index),
 		strings.Join(dev.Interfaces, ","), product(dev.Product, dev.DeviceState, notes),
 	}
 	for _, run := range dev.VFs {
@@ -91,7 +94,7 @@ func describeDevice(b *branch, dev v1alpha1.Device) {
 			groups = append(groups, itoa(group))
 		}
 		b.children = append(b.children, &branch{label: "VF " + run.Range, cells: []string{
-			string(dev.Kind), dev.Vendor + ":" + run.DeviceID, run.Driver, optional(dev.NUMANode), span(groups),
+			string(dev.Kind), dev.Vendor + ":" + run.DeviceID, run.Driver, optional(dev.NUMANode), span(groups), "",
 			span(run.Interfaces), product(span(run.Addresses), run.DeviceState, nil),
 		}})
 	}

@@ -21,9 +21,11 @@ func OperatorCommand() *cobra.Command {
 	var kubeconfig string
 	opts := operator.Options{Clock: clock.RealClock{}}
 	cmd := &cobra.Command{
-		Use:   "operator --namespace NAMESPACE",
-		Short: "Run the cluster's operator (the chart does this)",
-		Args:  cobra.NoArgs,
+		Use:     "operator --namespace NAMESPACE",
+		Short:   "Run Riser's operator (the Helm chart does this for you)",
+		Long:    operatorHelp,
+		Example: operatorExample,
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if problems := validation.IsDNS1123Label(opts.Namespace); len(problems) > 0 {
 				return fmt.Errorf("--namespace %q must name the namespace that Riser is installed in: %s", opts.Namespace, strings.Join(problems, "; "))

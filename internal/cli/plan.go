@@ -14,22 +14,26 @@ import (
 
 func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "plan -f FILE... | --delete NAME",
-		Short: "Show what applying or deleting policies would do on each node, and which pods it may evict",
-		Long: "Show what applying or deleting policies would do on each node, and which pods it may evict. Nothing is changed.\n\n" +
-			"The exit status is 0, 1 for bad input, or 2 for a plan with problems.",
-		Example: "  riser plan -f policies/\n  riser plan --delete rdma\n  riser plan -f new-name.yaml --delete old-name\n  riser plan -f rdma.yaml --root /",
+		Use:     "plan -f FILE... | --delete NAME",
+		Short:   "Preview what applying or deleting policies would do",
+		Long:    planHelp,
+		Example: planExample,
 	}
-	files := cmd.Flags().StringArrayP("filename", "f", nil, "a `file` or directory of policies, or - for standard input; more may follow")
-	deleted := cmd.Flags().StringSlice("delete", nil, "the `name` of a policy to plan the deletion of; it can be repeated")
-	root := cmd.Flags().String("root", "", "plan for the machine whose sys/ and proc/ are in this `directory`, with no cluster")
+	files := cmd.Flags().StringArrayP("filename", "f", nil, "read policies from this `file` or directory, or from standard input for -; it can be repeated")
+	deleted := cmd.Flags().StringSlice("delete", nil, "preview the deletion of the policy with this `name`; it can be repeated")
+	root := cmd.Flags().String("root", "", "plan for the machine whose sys/ and proc/ are in this `directory`, which is / for this machine")
+	nodeFile := cmd.Flags().String("node-file", "", "plan for the machine that this `file` from riser inspect -o yaml describes")
+	cmd.MarkFlagsMutuallyExclusive("root", "node-file")
 	output := addFormatFlag(cmd)
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
 	cmd.Flags().SortFlags = false
 
 	cmd.RunE = func(cmd *cobra.Command, more []string) (err error) {
 		edit, local := preview.Edit{Delete: *deleted}, cmd.Flags().Changed("root")
+		fromFile := cmd.Flags().Changed("node-file")
 		switch {
+		case fromFile && len(edit.Delete) > 0:
+			return errors.New("--delete needs a cluster: with --node-file, each policy that the files leave out counts as deleted")
 		case local && len(edit.Delete) > 0:
 			return errors.New("--delete needs a cluster: with --root, each policy that the files leave out counts as deleted")
 		case len(*files) > 0:
@@ -42,9 +46,12 @@ func planCommand() *cobra.Command {
 			return errors.New("give --delete once for each policy, and -f before the files")
 		}
 		var report preview.Report
-		if local {
+		switch {
+		case local:
 			report, err = planMachine(cmd.Context(), *root, edit.Apply, cmd.ErrOrStderr())
-		} else {
+		case fromFile:
+			report, err = planNodeFile(cmd, *nodeFile, edit.Apply)
+		default:
 			report, err = planCluster(cmd.Context(), kubeconfig, edit)
 		}
 		if err != nil {

@@ -81,12 +81,12 @@ func keepReasons(node *v1alpha1.DeviceNode, names sets.Set[string]) {
 func quarantineCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "quarantine NODE DEVICE --reason TEXT",
-		Short:   "Take one device out of service, until it is released",
-		Long:    "No new pod gets the device, and those that have it keep running. DEVICE is a PCI address, an ID or a serial number.",
-		Example: `  riser quarantine gpu-1 18:00.0 --reason "slow in all-reduce"`,
+		Short:   "Take one device out of service",
+		Long:    quarantineHelp,
+		Example: quarantineExample,
 		Args:    cobra.ExactArgs(2),
 	}
-	reason := cmd.Flags().String("reason", "", "why the device is taken out, for whoever finds it so")
+	reason := cmd.Flags().String("reason", "", "why you take the device out; it is required, and riser devices shows it")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		switch {
 		case strings.TrimSpace(*reason) == "":

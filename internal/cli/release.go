@@ -13,16 +13,11 @@ import (
 
 func releaseCommand() *cobra.Command {
 	return requestCommand(&cobra.Command{
-		Use:   "release NODE DEVICE",
-		Short: "End a device's quarantine, clear its faults, or take back a repair or check",
-		Long: `A device that is both quarantined and faulty stays out for its fault. Clearing a fault repairs and
-checks nothing: it is for a fault that you know to be harmless.
-
-For a GPU that is neither quarantined nor faulty, the command takes back a repair or check that you have asked for,
-unless that has begun.
-
-DEVICE is a PCI address, an ID or a serial number.`,
-		Args: cobra.ExactArgs(2),
+		Use:     "release NODE DEVICE",
+		Short:   "Put a quarantined or faulty device back into service",
+		Long:    releaseHelp,
+		Example: releaseExample,
+		Args:    cobra.ExactArgs(2),
 	}, agentTimeout, func(ctx context.Context, r *requester, args []string) error { return r.release(ctx, args[0]) })
 }
 

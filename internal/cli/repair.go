@@ -20,10 +20,11 @@ const repairTimeout = 30 * time.Minute
 
 func repairCommand() *cobra.Command {
 	return requestCommand(&cobra.Command{
-		Use:   "repair NODE DEVICE",
-		Short: "Reset a GPU, check it and offer it again, and follow that",
-		Long:  "The GPU's holders are waited for, or evicted under repair.drain: Evict. DEVICE is a PCI address, an ID or a serial number.",
-		Args:  cobra.ExactArgs(2),
+		Use:     "repair NODE DEVICE",
+		Short:   "Reset a GPU, check it, and offer it to pods again",
+		Long:    repairHelp,
+		Example: repairExample,
+		Args:    cobra.ExactArgs(2),
 	}, repairTimeout, func(ctx context.Context, r *requester, args []string) error {
 		return r.repair(ctx, v1alpha1.RequestRepair, v1alpha1.AnnotationRepair, args)
 	})
@@ -31,10 +32,11 @@ func repairCommand() *cobra.Command {
 
 func checkCommand() *cobra.Command {
 	return requestCommand(&cobra.Command{
-		Use:   "check NODE [DEVICE]",
-		Short: "Check one GPU, or all of a node's, and follow that",
-		Long:  "A GPU is checked once nobody holds it. DEVICE is a PCI address, an ID or a serial number.",
-		Args:  cobra.RangeArgs(1, 2),
+		Use:     "check NODE [DEVICE]",
+		Short:   "Test one GPU, or all of a node's",
+		Long:    checkHelp,
+		Example: checkExample,
+		Args:    cobra.RangeArgs(1, 2),
 	}, repairTimeout, func(ctx context.Context, r *requester, args []string) error {
 		return r.repair(ctx, v1alpha1.RequestCheck, v1alpha1.AnnotationCheck, args)
 	})

@@ -43,7 +43,7 @@ type requester struct {
 
 // requestCommand completes a command whose first argument is a node. run is given the other arguments.
 func requestCommand(cmd *cobra.Command, timeout time.Duration, run func(context.Context, *requester, []string) error) *cobra.Command {
-	cmd.Flags().DurationVar(&timeout, "timeout", timeout, "how long to wait, or 0 for no limit; the work goes on after that")
+	cmd.Flags().DurationVar(&timeout, "timeout", timeout, "how long to wait for the result, or 0 for no limit; Riser goes on with the work after that")
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
 	cmd.Flags().SortFlags = false
 

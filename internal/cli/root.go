@@ -48,7 +48,9 @@ func Run(ctx context.Context, argv []string, stdin io.Reader, stdout, stderr io.
 func rootCommand(program string) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "riser",
-		Short:         "Riser makes a node's PCI devices schedulable, and keeps them so",
+		Short:         "Riser makes the GPUs and network cards of Kubernetes nodes available to pods",
+		Long:          rootHelp,
+		Example:       rootExample,
 		Version:       currentVersion().Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,

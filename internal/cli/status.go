@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -16,16 +18,24 @@ type view struct {
 
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status [NODE]",
-		Short: "Show the fleet, or why one node is not ready",
-		Args:  cobra.MaximumNArgs(1),
+		Use:     "status [NODE]",
+		Short:   "Show how the policies and the nodes are doing",
+		Long:    statusHelp,
+		Example: statusExample,
+		Args:    cobra.MaximumNArgs(1),
 	}
-	watching := cmd.Flags().BoolP("watch", "w", false, "show each change, until interrupted")
+	watching := cmd.Flags().BoolP("watch", "w", false, "keep showing the status as it changes, until you press Ctrl-C")
+	waiting := cmd.Flags().Bool("wait", false, "wait until everything is Ready, and exit with status 2 if it is not in time")
+	timeout := cmd.Flags().Duration("timeout", waitTimeout, "how long --wait waits, or 0 for no limit")
+	cmd.MarkFlagsMutuallyExclusive("watch", "wait")
 	output := addFormatFlag(cmd)
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
 	cmd.Flags().SortFlags = false
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if withoutWait := cmd.Flags().Changed("timeout") && !*waiting; withoutWait || *timeout < 0 {
+			return errors.New("--timeout needs --wait, and must not be negative")
+		}
 		c, err := connect(kubeconfig)
 		if err != nil {
 			return err
@@ -35,7 +45,10 @@ func statusCommand() *cobra.Command {
 			v = nodeView(args[0])
 		}
 		if *watching {
-			return c.watch(cmd.Context(), v, newScreen(cmd.OutOrStdout(), cmd.ErrOrStderr(), output))
+			return c.watch(cmd.Context(), v, newScreen(cmd.OutOrStdout(), cmd.ErrOrStderr(), output).show)
+		}
+		if *waiting {
+			return c.awaitReady(cmd, v, *timeout, output)
 		}
 
 		var objects []client.Object

@@ -31,7 +31,7 @@ func currentVersion() version {
 }
 
 func versionCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "version", Short: "Show this program's version", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "version", Short: "Show this program's version", Long: versionHelp, Example: versionExample, Args: cobra.NoArgs}
 	output := addFormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		v := currentVersion()

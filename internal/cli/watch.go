@@ -73,7 +73,7 @@ func (c *cluster) listAndWatch(ctx context.Context, q query, m *mirror, update f
 }
 
 // watch shows a view whenever it changes, until ctx ends. After the first frame, a lost connection only marks the view as stale.
-func (c *cluster) watch(ctx context.Context, v view, s *screen) error {
+func (c *cluster) watch(ctx context.Context, v view, show func(r result, stale error) error) error {
 	var followers sync.WaitGroup
 	defer followers.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -94,7 +94,7 @@ func (c *cluster) watch(ctx context.Context, v view, s *screen) error {
 			}
 		case <-frame:
 			frame = nil
-			if err := showMirrors(mirrors, v, s); err != nil {
+			if err := showMirrors(mirrors, v, show); err != nil {
 				return err
 			}
 		}
@@ -102,7 +102,7 @@ func (c *cluster) watch(ctx context.Context, v view, s *screen) error {
 }
 
 // showMirrors shows a frame once every query has been listed. Before that, a failure ends the watch.
-func showMirrors(mirrors []mirror, v view, s *screen) error {
+func showMirrors(mirrors []mirror, v view, show func(result, error) error) error {
 	var objects []client.Object
 	var stale error
 	for _, m := range mirrors {
@@ -115,5 +115,5 @@ func showMirrors(mirrors []mirror, v view, s *screen) error {
 	if err != nil {
 		return err
 	}
-	return s.show(r, stale)
+	return show(r, stale)
 }
