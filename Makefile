@@ -26,7 +26,7 @@ keep-nulls = crd=$(1)/riser.io_devicepolicies.yaml && sed \
 	-e '/^ *matchLabels:$$/{p;s/matchLabels:/  nullable: true/;n;p;s/additionalProperties:/  nullable: true/;}' \
 	"$$crd" >"$$crd.new" && mv "$$crd.new" "$$crd"
 
-.PHONY: help build image dist demo test test-unit build-race test-cluster test-kernel test-kernel-hosts test-nvidia soak test-guards bench bench-node programs lint vulncheck generate check-generated
+.PHONY: help build image dist demo test test-unit build-race test-cluster test-manual test-kernel test-kernel-hosts test-nvidia soak test-guards bench bench-node programs lint vulncheck generate check-generated
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -61,6 +61,9 @@ build-race:
 
 test-cluster: programs ## Run the cluster tier
 	$(TEST) $(CLUSTER_TIER)
+
+test-manual: programs ## Run the commands of the manual's pages against the lab (RISER_MANUAL=record renews their output)
+	RISER_MANUAL=$${RISER_MANUAL:-compare} go test -vet=off ./cmd/riser-lab -run 'Show.*Print' -count 1 -timeout 30m
 
 test-kernel: ## Run the kernel tier in QEMU (Debian 12 on amd64)
 	go test -vet=off -tags kernel -count 1 -timeout 60m -v ./test/kernel -run '^TestKernel$$'
@@ -102,18 +105,20 @@ vulncheck: ## Look for known vulnerabilities in what the product calls (VULNDB=U
 	{ echo 'Nothing was checked: the vulnerability database at $(VULNDB) cannot be reached. Set VULNDB to a mirror of it.' >&2; exit 1; }
 	checker=$$($(LAB) program govulncheck) && $(CGO) "$$checker" -db '$(VULNDB)' ./cmd/riser ./cmd/riser-nvml
 
-generate: ## Regenerate the CRDs, the deep-copy code and the API reference from api/
+generate: ## Regenerate the CRDs, the deep-copy code and the manual's pages on the API and the commands
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=charts/riser/crds
 	@$(call keep-nulls,charts/riser/crds)
 	$(LAB) reference >docs/reference/api.md
+	$(LAB) reference --commands >docs/reference/cli.md
 
 check-generated: ## Fail if generated files or go.mod are out of date
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir="$$fresh/crds" output:object:dir="$$fresh" && \
 	$(call keep-nulls,"$$fresh/crds") && \
-	$(LAB) reference >"$$fresh/api.md" || exit; \
+	$(LAB) reference >"$$fresh/api.md" && $(LAB) reference --commands >"$$fresh/cli.md" || exit; \
 	diff -ru charts/riser/crds "$$fresh/crds" && \
 	diff -u api/v1alpha1/zz_generated.deepcopy.go "$$fresh/zz_generated.deepcopy.go" && \
-	diff -u docs/reference/api.md "$$fresh/api.md" || \
+	diff -u docs/reference/api.md "$$fresh/api.md" && \
+	diff -u docs/reference/cli.md "$$fresh/cli.md" || \
 	{ echo 'The generated files are out of date: run "make generate".' >&2; exit 1; }
 	go mod tidy -diff

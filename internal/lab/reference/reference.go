@@ -1,4 +1,4 @@
-// Package reference writes the API reference.
+// Package reference writes the manual's generated pages: the API's and the commands'.
 package reference
 
 import (
