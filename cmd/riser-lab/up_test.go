@@ -15,12 +15,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"riser.io/riser/internal/cli"
 	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/process"
 )
 
-// TestMain makes the test binary riser-lab itself when it is run with a subcommand.
+// TestMain makes the test binary riser when it is run under that name, and riser-lab when it is run with a subcommand.
 func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "riser" {
+		os.Exit(cli.Run(context.Background(), os.Args, os.Stdin, os.Stdout, os.Stderr))
+	}
 	if len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-") {
 		main()
 		return

@@ -39,7 +39,7 @@ func startIncumbent(t *testing.T, n *clustertest.Node) *kubelet.Plugin {
 	return plugin
 }
 
-// This follows docs/handover.md, there and back.
+// This follows docs/tasks/hand-over-nodes.md, there and back.
 func TestANodeIsHandedOverAndBackUnderRunningPods(t *testing.T) {
 	s := parallel(t)
 	n := s.Node(connectX5(), func(h *simhost.Host) error {

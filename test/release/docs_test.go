@@ -2,6 +2,7 @@ package release_test
 
 import (
 	"cmp"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -14,20 +15,24 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// pages returns the text of each Markdown file, by its path.
+// pages returns the text of each Markdown file in the repository, by its path.
 func pages(t *testing.T) map[string]string {
-	top, _ := filepath.Glob(root + "*.md")
-	docs, _ := filepath.Glob(root + "docs/*.md")
-	nested, _ := filepath.Glob(root + "docs/*/*.md")
 	texts := map[string]string{}
-	for _, path := range slices.Concat(top, docs, nested) {
-		texts[path] = read(t, path)
-	}
+	require.NoError(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if slices.Contains([]string{root + ".git", root + "bin", root + "dist"}, path) && entry.IsDir() {
+			return fs.SkipDir
+		}
+		if filepath.Ext(path) == ".md" {
+			texts[path] = read(t, path)
+		}
+		return err
+	}))
+	require.Contains(t, texts, root+"docs/tasks/install.md")
 	return texts
 }
 
 func TestEveryExampleIsAccepted(t *testing.T) {
-	block := regexp.MustCompile("(?ms)^( *)```yaml\n(.*?)^ *```")
+	block := regexp.MustCompile("(?ms)^( *)```ya?ml\n(.*?)^ *```")
 	for path, text := range pages(t) {
 		for _, match := range block.FindAllStringSubmatch(text, -1) {
 			example := regexp.MustCompile("(?m)^"+match[1]).ReplaceAllString(match[2], "")
@@ -55,18 +60,39 @@ func TestEveryExampleIsAccepted(t *testing.T) {
 	}
 }
 
+var (
+	// A link with a colon leads out of the repository.
+	localLink = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	codeBlock = regexp.MustCompile("(?ms)^ *```.*?^ *```")
+)
+
+// anchors returns the names that GitHub gives a page's headings.
+func anchors(page string) (names []string) {
+	dropped := regexp.MustCompile(`[^a-z0-9 _-]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(codeBlock.ReplaceAllString(page, ""), -1) {
+		names = append(names, strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return names
+}
+
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
-	link, heading, dropped := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^a-z0-9 -]`)
 	for path, text := range pages(t) {
-		for _, match := range link.FindAllStringSubmatch(text, -1) {
-			target := filepath.Join(filepath.Dir(path), cmp.Or(match[1], filepath.Base(path)))
-			_, err := os.Stat(target)
-			require.NoError(t, err, path)
-			if match[2] != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(read(t, target), -1), func(h []string) bool {
-				return strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == match[2]
-			}) {
-				t.Errorf("%s links to %s, which has no heading %s", path, target, match[2])
+		for _, link := range localLink.FindAllStringSubmatch(codeBlock.ReplaceAllString(text, ""), -1) {
+			target := filepath.Join(filepath.Dir(path), cmp.Or(link[1], filepath.Base(path)))
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s has a broken link: %v", path, err)
+			} else if link[2] != "" && !slices.Contains(anchors(read(t, target)), link[2]) {
+				t.Errorf("%s links to %s, which has no heading %s", path, target, link[2])
 			}
+		}
+	}
+}
+
+func TestTheIndexListsEveryPage(t *testing.T) {
+	index := read(t, root+"docs/README.md")
+	for path := range pages(t) {
+		if name, inManual := strings.CutPrefix(path, root+"docs/"); inManual && name != "README.md" && !strings.Contains(index, "]("+name+")") {
+			t.Errorf("docs/README.md has no link to %s", name)
 		}
 	}
 }
@@ -74,9 +100,9 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 func TestEveryReasonMetricAndValueIsInTheManual(t *testing.T) {
 	for _, kind := range []struct{ page, sources, pattern string }{
 		{"reference/reasons.md", "api/v1alpha1/*.go", `Reason = "(\w+)"`},
-		{"metrics.md", "internal/*/metrics.go", `New\("(riser_\w+)"`},
-		{"metrics.md", "charts/riser/files/alerts.yaml", `alert: (\w+)`},
-		{"install.md", "charts/riser/values.yaml", `(?m)^(?:  )?(\w+):`},
+		{"reference/metrics.md", "internal/*/metrics.go", `New\("(riser_\w+)"`},
+		{"reference/metrics.md", "charts/riser/files/alerts.yaml", `alert: (\w+)`},
+		{"reference/chart-values.md", "charts/riser/values.yaml", `(?m)^(?:  )?(\w+):`},
 	} {
 		page, names := read(t, root+"docs/"+kind.page), 0
 		files, _ := filepath.Glob(root + kind.sources)
