@@ -18,6 +18,9 @@ type OfferTerms struct {
 	// +kubebuilder:validation:Maximum=2147483647
 	// +optional
 	Replicas int32 `json:"replicas,omitempty"`
+	// Strategy says how those pods share the unit, and is left out for TimeSlicing.
+	// +optional
+	Strategy SharingStrategy `json:"strategy,omitempty"`
 	// MTU is the MTU that the pool asks for.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647

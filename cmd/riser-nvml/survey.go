@@ -72,6 +72,7 @@ func (s *Service) read(index int) (protocol.GPU, error) {
 	gpu.Fabric.Health = now.fabricHealth
 	gpu.Power = readPower(handle)
 	s.links(&c, handle, &gpu)
+	gpu.ComputeMode = s.computeMode(&c, handle)
 	if count, ret := handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); c.want(ret, "its ECC errors") {
 		gpu.UncorrectableECC = count
 	}

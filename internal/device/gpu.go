@@ -14,6 +14,8 @@ type GPU struct {
 	Access Access
 	// FeatureEdits give a container the files of each feature that a whole GPU's driver provides.
 	FeatureEdits map[v1alpha1.DriverFeature]specs.ContainerEdits
+	// SharedAccess takes the place of Access in a pool that limits each replica. It is empty until the GPU has such a compute mode.
+	SharedAccess Access
 	// Files are the device files through which a process holds the GPU.
 	Files []string
 	// Slices are in a stable order.

@@ -125,6 +125,8 @@ func (s Step) Order() Order {
 	switch {
 	case s.Setting == SettingDriver && !IsHostDriver(s.Value):
 		return OrderOtherDriver
+	case s.Setting == SettingComputeMode && LimitedReplicas(s.Value) > 0: // The GPU must be whole first.
+		return OrderAfterDividing
 	case s.Setting == SettingMTU && to < from, s.Setting == SettingLink && s.Value == LinkDown:
 		return OrderAfterDividing
 	default:

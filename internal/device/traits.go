@@ -32,6 +32,8 @@ type Traits struct {
 	Features func(*v1alpha1.Drivers) Features
 	// Mediated reports whether VMs get a GPU's slices as mediated devices.
 	Mediated func(*GPU) bool
+	// SharingObstacle says why a GPU cannot be shared with limits, and the way out, or returns "". Without it, none can be.
+	SharingObstacle func(*Function, v1alpha1.DriverStatus) string
 
 	Software Software
 	// CompleteCapture adds to the functions of a capture what the driver's own files tell of them.
@@ -46,7 +48,7 @@ type Software struct {
 	Daemons []string
 	// Yielding are those of the Daemons that also let a GPU be unbound, because the session, as a Preparer, asks them to let go.
 	Yielding []string
-	// BearingResets are those of the Daemons that may keep a GPU open while it is reset.
+	// BearingResets are those of the Daemons that may keep a GPU open while it is reset, or that the session stops for that.
 	BearingResets []string
 	// Helper is the command of the session's own child, which the session stops before a step that needs that.
 	Helper string

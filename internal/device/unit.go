@@ -30,6 +30,8 @@ type PoolAssignment struct {
 	PowerLimitWatts int `json:"powerLimitWatts,omitempty"`
 	// Features are the optional parts of a GPU's driver whose files the unit's pods get.
 	Features Features `json:"features,omitzero"`
+	// Strategy says how those pods share the unit. It is empty for TimeSlicing.
+	Strategy v1alpha1.SharingStrategy `json:"strategy,omitempty"`
 	// Named is true if the pool names the unit's card by address or exact interface.
 	Named bool `json:"named,omitempty"`
 }
@@ -89,6 +91,8 @@ type Access struct {
 	Passthrough bool
 	// Mediated is true if such a unit goes by a UUID, and not by a PCI address.
 	Mediated bool
+	// OnlyOne says why a container can have only one unit of the pool, if that is so.
+	OnlyOne string
 	// Edits are more CDI edits for the unit, and Common those that all of a vendor's units share.
 	Edits, Common *specs.ContainerEdits
 }
@@ -104,5 +108,6 @@ func (a *Access) Merge(more Access) {
 		a.Env = more.Env
 	}
 	a.Passthrough, a.Mediated = a.Passthrough || more.Passthrough, a.Mediated || more.Mediated
+	a.OnlyOne = cmp.Or(more.OnlyOne, a.OnlyOne)
 	a.Edits, a.Common = cmp.Or(more.Edits, a.Edits), cmp.Or(more.Common, a.Common)
 }

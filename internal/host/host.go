@@ -83,6 +83,7 @@ const (
 // Its writes take no context, because the kernel does not let go of a caller that it has blocked.
 type Machine interface {
 	Reader
+	Sandboxes
 
 	// Files gives access to the machine's ordinary files.
 	Files() *Root

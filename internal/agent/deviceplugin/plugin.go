@@ -136,6 +136,9 @@ func (p *plugin) take(ids []string) ([]device.Unit, error) {
 		if !offered || unit.Unhealthy != "" {
 			return nil, status.Errorf(codes.FailedPrecondition, "%s is no longer offered as %s; `riser status` says why", id, p.resource)
 		}
+		if why := unit.Access.OnlyOne; why != "" && len(ids) > 1 {
+			return nil, status.Errorf(codes.InvalidArgument, "a container can have only 1 of %s, since %s. Ask for 1, or use a pool with fewer replicas", p.resource, why)
+		}
 		units[i] = unit
 	}
 	for _, id := range ids {

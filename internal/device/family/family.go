@@ -44,7 +44,7 @@ func (Families) Discover(r host.Reader, f *device.Function) error {
 
 // Goals implements device.Families.
 func (Families) Goals(f *device.Function, want device.Want) []device.Goal {
-	return slices.Concat(pci.Goals(want), nic.Goals(f, want), gpu.Goals(f, want), gpu.PowerGoals(f, want), vfio.Goals(f, want))
+	return slices.Concat(pci.Goals(want), nic.Goals(f, want), gpu.Goals(f, want), gpu.PowerGoals(f, want), gpu.SharingGoals(f, want), vfio.Goals(f, want))
 }
 
 // Access implements device.Families.
@@ -58,7 +58,7 @@ func (Families) Access(f *device.Function, assignment device.PoolAssignment, mac
 		access.Info["generic"] = map[string]string{"deviceID": f.Address}
 	}
 	if f.KnownByDriver(assignment.Mode) {
-		access.Merge(f.GPU.Access)
+		access.Merge(f.GPU.AccessUnder(assignment))
 		access.Edits = gpu.WithFeatures(access.Edits, f, assignment.Features)
 	}
 	access.Merge(group)

@@ -18,18 +18,20 @@ func (s *session) Apply(ctx context.Context, step device.Step) error {
 	switch step.Action {
 	case ActionSetMIG:
 		return s.divide(ctx, step)
+	case ActionSetComputeMode:
+		return s.setComputeMode(ctx, step.Function.Address, step.Value)
 	case ActionSetVGPUs:
 		return setVGPUs(s.site.Machine, step.Function.Address, step.Value)
 	case device.ActionSetPowerLimit:
 		return s.limitPower(ctx, step)
 	case device.ActionSwitchDriver:
-		return s.switchDriver(step.Value != "")
+		return s.switchDriver(ctx, step.Value != "")
 	default:
 		return fmt.Errorf("NVIDIA's driver has no step %s", step.Action)
 	}
 }
 
-func (s *session) switchDriver(install bool) error {
+func (s *session) switchDriver(ctx context.Context, install bool) error {
 	s.dividing.Lock()
 	defer s.dividing.Unlock()
 	s.mu.Lock()
@@ -39,7 +41,7 @@ func (s *session) switchDriver(install bool) error {
 	}
 	s.ledger.load()
 	s.driver, s.probe = nil, nil
-	if err := errors.Join(s.disconnect(), s.ledger.discard()); err != nil {
+	if err := errors.Join(s.removeAllMPS(ctx), s.disconnect(), s.ledger.discard()); err != nil {
 		return err
 	}
 	if !install {

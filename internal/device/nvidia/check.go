@@ -48,6 +48,10 @@ func (s *session) Check(ctx context.Context, f *device.Function) error {
 		return cannotStart(errors.New("other GPUs are still being checked or reset"))
 	}
 	defer s.visitors.Release(1)
+	defer s.takeOverMPS(f.Address)()
+	if err := s.clearForCheck(ctx, f.Address); err != nil {
+		return cannotStart(err)
+	}
 	ctx, cancel := context.WithTimeout(ctx, checkTime)
 	defer cancel()
 	for _, request.UUID = range uuids {

@@ -34,7 +34,7 @@ func (Vendor) Labels(driver v1alpha1.DriverStatus, members []device.Member) map[
 	l := labels{}
 	l.set("gpu.present", "true")
 	l.set("gpu.machine", driver.Facts[factMachine])
-	l.set("mps.capable", "false")
+	l.set("mps.capable", strconv.FormatBool(slices.ContainsFunc(members, func(m device.Member) bool { return m.Assignment.Strategy == v1alpha1.SharingMPS })))
 	l.setVersion("cuda.driver-version", driver.Version, "major", "minor", "revision")
 	l.setParts("cuda.driver", driver.Version, "major", "minor", "rev")
 	l.setVersion("cuda.runtime-version", driver.Facts[factCUDA], "major", "minor")
@@ -148,7 +148,9 @@ func (l labels) describe(prefix string, group []device.Member) {
 	l.set(prefix+".count", strconv.Itoa(len(group)))
 	l.set(prefix+".replicas", strconv.Itoa(cmp.Or(m.Assignment.Replicas, 1)))
 	l.set(prefix+".sharing-strategy", "none")
-	if m.Assignment.Replicas > 1 {
+	if m.Assignment.Strategy == v1alpha1.SharingMPS {
+		l.set(prefix+".sharing-strategy", "mps")
+	} else if m.Assignment.Replicas > 1 {
 		l.set(prefix+".sharing-strategy", "time-slicing")
 	}
 	if m.GPU != nil && m.GPU.MemoryMiB > 0 {

@@ -29,7 +29,7 @@ var traits = device.Traits{
 	}, {
 		Name: SettingVGPU, Action: ActionSetVGPUs, Title: "the vGPUs of", Order: device.OrderDividing,
 		Scope: device.ScopeCard, Timeout: device.ResetTimeout, Failure: v1alpha1.ReasonPartitionFailed, ForVMs: true,
-	}},
+	}, computeModeSetting},
 	UnusableDrivers: []string{"nouveau"},
 	UsesHostPaths:   true,
 	Driver: func(drivers *v1alpha1.Drivers) device.ManagedDriver {
@@ -41,6 +41,8 @@ var traits = device.Traits{
 	Mediated:    func(gpu *device.GPU) bool { return gpu.NVIDIA != nil && gpu.NVIDIA.Mediated },
 	Software:    software,
 	GPUsExposed: gpusExposed,
+
+	SharingObstacle: sharingObstacle,
 }
 
 // Vendor implements device.Vendor.

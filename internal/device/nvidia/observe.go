@@ -35,7 +35,7 @@ func (s *session) Observe(ctx context.Context, gpus []*device.Function, goal dev
 	case duringRelease, errors.Is(err, errReleased):
 		stale := s.last
 		stale.Stale, stale.Rescan = true, false
-		stale.Faults = withXIDs(stale.Faults, xids)
+		stale.Faults = s.withMPSFaults(withXIDs(stale.Faults, xids))
 		return stale
 	case err != nil:
 		found = device.Observation{Faults: faultsWhileUnreadable(xids, journalled, loaded), Awaited: driverFiles(goal.HostPaths)}
@@ -45,6 +45,7 @@ func (s *session) Observe(ctx context.Context, gpus []*device.Function, goal dev
 	case found.GPUs != nil && !s.underVGPUManager(goal): // Only the kernel has described them.
 		found.Faults = faultsWhileUnreadable(xids, journalled, loaded)
 	}
+	found.Faults = s.withMPSFaults(found.Faults)
 	if goal.HostPaths != v1alpha1.DefaultHostPaths() {
 		found.Driver.HostPaths = new(goal.HostPaths)
 	}
@@ -117,7 +118,8 @@ func (s *session) describe(survey nvml.Survey) device.Observation {
 	if machine, _ := host.Attribute(s.site.Reader, "/sys/class/dmi/id/product_name"); machine != "" {
 		facts[factMachine] = machine
 	}
-	return device.Observation{Driver: v1alpha1.DriverStatus{Version: survey.DriverVersion, Facts: facts}, GPUs: describe(survey.GPUs, s.ledger.Profiles)}
+	found := device.Observation{Driver: v1alpha1.DriverStatus{Version: survey.DriverVersion, Facts: facts}, GPUs: describe(survey.GPUs, s.ledger.Profiles)}
+	return s.describeMPS(survey.GPUs, found)
 }
 
 // faultsWhileUnreadable returns the faults that hold while the GPUs cannot be read. Only unloading the driver ends those.

@@ -59,7 +59,8 @@ func (s *session) Reset(ctx context.Context, gpus []*device.Function) error {
 	watched := s.watched()
 	// Only now does a scan leave alone the marks by which it restores persistence.
 	resume := s.release(addresses)
-	if err = s.endAllPersistence(ctx, addresses); err != nil {
+	defer s.takeOverMPS(addresses...)()
+	if err = errors.Join(s.stopMPS(ctx, addresses...), s.endAllPersistence(ctx, addresses)); err != nil {
 		err = cannotStart(err)
 	} else {
 		err = runReset(ctx, m, program, driver.library, addresses)

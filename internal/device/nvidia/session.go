@@ -66,6 +66,7 @@ type session struct {
 	contained []string
 	// lastDivided is when a GPU's MIG layout last changed.
 	lastDivided time.Time
+	mps         mpsSupervisor
 }
 
 // The kinds of work that start a program.

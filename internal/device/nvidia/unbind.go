@@ -41,6 +41,10 @@ func (s *session) Prepare(ctx context.Context, step device.Step) error {
 		return errors.New("nvidia_drm has modeset=1 and so keeps every GPU open, which would hang the kernel's unbind. " +
 			"Unload nvidia_drm, boot with nvidia-drm.modeset=0, or upgrade the driver to 580.105.08 or later")
 	}
+	defer s.takeOverMPS(address)()
+	if err := s.removeMPS(ctx, address); err != nil {
+		return err
+	}
 	if err := endPersistence(ctx, m, address); err != nil {
 		return fmt.Errorf("asking nvidia-persistenced to let go: %w. See that daemon's log, or stop it", err)
 	}

@@ -128,6 +128,10 @@ func (d *Driver) gpuCall(c call, g *gpu) answer {
 		return put(Serial(g.UUID))
 	case "DeviceGetName":
 		return put("NVIDIA H100 80GB HBM3")
+	case "DeviceGetComputeMode":
+		return put(g.computeMode)
+	case FunctionSetComputeMode:
+		return g.setComputeMode(ComputeMode(c.args[1]))
 	case "DeviceGetMinorNumber":
 		return put(uint32(c.kernel.Minors[g.Address]))
 	case "DeviceGetUtilizationRates":

@@ -126,7 +126,7 @@ func (d *Driver) deviceCall(c call) answer {
 		return put(modeProhibited)
 	case c.function == "cuDeviceGetAttribute":
 		return put(modeDefault)
-	case computing == ComputingProhibited:
+	case computing == ComputingProhibited, !c.session.gpus[0].computeMode.Admits(slices.Contains(c.kernel.Contexts, c.session.gpus[0].Address)):
 		return refuse(unknownError)
 	case computing == ComputingUnsupported:
 		return refuse(cudaNotSupported)

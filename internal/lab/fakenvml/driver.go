@@ -37,6 +37,8 @@ type Kernel struct {
 	OpenFiles []string
 	// InUse are the addresses of the GPUs that a program, a daemon or another module has open, and so keeps from being reset.
 	InUse []string
+	// Contexts are the addresses of the GPUs on which a simulated process has a CUDA context.
+	Contexts []string
 }
 
 // Driver is one machine's driver. Its methods are safe for concurrent use, and those that take an
@@ -81,7 +83,8 @@ type gpu struct {
 	// stalled is true while its firmware does not answer.
 	stalled bool
 	// persistent is the kernel's own persistence mode, which needs no daemon.
-	persistent bool
+	persistent  bool
+	computeMode ComputeMode
 
 	mig, pendingMIG bool
 	// needsReset is true if the MIG mode changes only at a reset, and inVM if only a reboot gives it one.
@@ -174,6 +177,7 @@ func (d *Driver) Reload() {
 func (d *Driver) Unbind(address string) { d.updateGPU(address, (*gpu).forgetSettings) }
 
 func (g *gpu) forgetMIG() {
+	g.computeMode = ModeDefault // It is lost on the same occasions.
 	g.mig = g.needsReset && g.pendingMIG
 	g.pendingMIG, g.instances = g.mig, nil
 }

@@ -51,6 +51,7 @@ func (d *Driver) Install(ctx context.Context, files Files) error {
 	}
 	smi, err := compile(ctx, smiSource)
 	errs = append(errs, err, write(filepath.Join(bin, "nvidia-smi"), smi), write(filepath.Join(bin, "nvidia-persistenced"), placeholder),
+		write(filepath.Join(bin, "nvidia-cuda-mps-control"), placeholder), write(filepath.Join(bin, "nvidia-cuda-mps-server"), placeholder),
 		installLibrary(ctx, lib, cudaName, files.Version, clientSource+cudaSource),
 		// libcuda only looks whether the compiler can be loaded.
 		installLibrary(ctx, lib, compilerName, files.Version, "int compiler;\n"))

@@ -56,7 +56,7 @@ func (d *Driver) interceptorFor(pid uint64, c call) (Interceptor, []string) {
 		if s := d.sessions[pid]; s != nil && s.cuda != nil {
 			return d.interceptor, []string{s.gpus[0].Address}
 		}
-	case FunctionSetPowerLimit, "DeviceSetMigMode", "DeviceCreateGpuInstanceWithPlacement", "GpuInstanceCreateComputeInstance", "ComputeInstanceDestroy", "GpuInstanceDestroy":
+	case FunctionSetPowerLimit, FunctionSetComputeMode, "DeviceSetMigMode", "DeviceCreateGpuInstanceWithPlacement", "GpuInstanceCreateComputeInstance", "ComputeInstanceDestroy", "GpuInstanceDestroy":
 		for _, g := range d.gpus {
 			if g.handle == c.args[0] || slices.ContainsFunc(g.instances, func(i *instance) bool { return i.owns(c.args[0]) }) {
 				return d.interceptor, []string{g.Address}

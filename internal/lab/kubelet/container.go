@@ -15,6 +15,7 @@ import (
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 	cdispec "tags.cncf.io/container-device-interface/specs-go"
 
+	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/simhost"
 )
 
@@ -28,6 +29,8 @@ type Container struct {
 	DeviceNodes []string `json:"deviceNodes,omitempty"`
 	// ClaimFiles are the files that DRA drivers have mounted, each as the host's path, a colon and the container's.
 	ClaimFiles []string `json:"claimFiles,omitempty"`
+	// Mounts has the host's path by the container's, for what is mounted of a sandbox or of a process.
+	Mounts map[string]string `json:"mounts,omitempty"`
 }
 
 // configure builds a container from its Allocate responses and its claims. Where two set one variable, the first wins.
@@ -115,6 +118,15 @@ func (c *Container) inject(h *simhost.Host, spec *oci.Spec, names []string) erro
 		c.DeviceNodes = append(c.DeviceNodes, device.Path)
 	}
 	for _, mount := range spec.Mounts {
+		if strings.HasPrefix(mount.Source, host.SandboxesDir+"/") || strings.HasPrefix(mount.Source, "/proc/") {
+			if !h.Files().Exists(mount.Source) {
+				return fmt.Errorf("mounting %s: no such file or directory", mount.Source)
+			}
+			if c.Mounts == nil {
+				c.Mounts = map[string]string{}
+			}
+			c.Mounts[mount.Destination] = mount.Source
+		}
 		if strings.HasPrefix(mount.Source, Dir+"/plugins/") {
 			c.ClaimFiles = append(c.ClaimFiles, mount.Source+":"+mount.Destination)
 		}

@@ -120,6 +120,9 @@ func (k *Kubelet) startContainer(ctx context.Context, run *instance, p *podState
 			return errors.Join(err, process.Exit())
 		}
 	}
+	if err := process.StartCUDA(container.Env, container.Mounts); err != nil {
+		return errors.Join(err, process.Exit())
+	}
 	k.edit(func() { p.sandbox.containers[name], p.received[name] = process, container })
 	return nil
 }

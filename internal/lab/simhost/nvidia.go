@@ -35,6 +35,10 @@ type nvidiaModule struct {
 	noIMEX bool
 	// locked holds the GPUs whose unbindLock is taken.
 	locked map[string]bool
+	// mounts counts the driver containers that have mounted their roots.
+	mounts int
+	// mpsSockets has the daemon that last bound the socket in each directory.
+	mpsSockets map[string]*mpsDaemon
 }
 
 // NVIDIA returns the driver's simulation, through which a test breaks GPUs and looks at their
@@ -85,6 +89,7 @@ func (h *Host) startNVML() error {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		state := fakenvml.Kernel{Version: h.kernel.nvidia.version, Minors: h.kernel.nvidiaMinors(), InUse: h.kernel.nvidiaInUse()}
+		state.Contexts = h.kernel.cudaContexts()
 		for _, p := range h.kernel.processes {
 			if !p.Daemon {
 				state.OpenFiles = append(state.OpenFiles, p.files...)
@@ -223,5 +228,5 @@ func (h *Host) migState(f *function) string {
 		return ""
 	}
 	enabled, instances := h.nvml.MIG(f.Address)
-	return fmt.Sprintf(" mig=%t %v %v", enabled, instances, h.nvml.Computes(f.Address))
+	return fmt.Sprintf(" mig=%t %v %v mode=%d", enabled, instances, h.nvml.Computes(f.Address), h.nvml.ComputeMode(f.Address))
 }

@@ -65,6 +65,9 @@ func (k *kernel) nvidiaInUse() []string {
 // interceptNVIDIA passes a call to the driver through the interceptors, and records it if it is a reset, a kernel's launch or a power limit.
 func (h *Host) interceptNVIDIA(address, function string, apply func() error) error {
 	op, recorded := map[string]Op{fakenvml.FunctionReset: OpNVIDIAReset, fakenvml.FunctionLaunch: OpNVIDIACheck, fakenvml.FunctionSetPowerLimit: OpPowerLimit}[function]
+	if function == fakenvml.FunctionSetComputeMode {
+		return h.intercepted(Write{Op: OpComputeMode, Device: address}, apply)
+	}
 	if !recorded {
 		return h.intercepted(Write{Op: OpMIG, Device: address, Value: function}, apply)
 	}

@@ -133,6 +133,7 @@ func (h *Host) startNVIDIA(driver NVIDIADriver) error {
 			return err
 		}
 		devRoot, h.kernel.nvidia.mounted = nvidiaContainerRoot, true
+		h.kernel.nvidia.mounts++
 	}
 	// The first use of the driver makes these. It makes no others.
 	minors := map[string]uint32{"nvidiactl": 255}

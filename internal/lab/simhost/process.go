@@ -19,6 +19,9 @@ type Process struct {
 
 	host  *Host
 	files []string
+	// sandbox names the sandbox that it is in, if any.
+	sandbox string
+	cuda    cudaState
 }
 
 // Spawn starts a process, in a pod's cgroup unless podUID is empty.

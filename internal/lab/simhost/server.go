@@ -25,6 +25,7 @@ type Reply struct {
 	Errno   syscall.Errno
 	Message string
 
+	Output  string
 	Claimed bool
 	Number  host.DeviceNumber
 	Routed  map[string]string

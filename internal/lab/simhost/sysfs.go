@@ -34,6 +34,7 @@ func (k *kernel) render() tree {
 	k.renderDisks(t, functions)
 	k.renderProc(t, functions)
 	k.renderNVIDIA(t)
+	k.renderSandboxes(t)
 	return t
 }
 

@@ -39,6 +39,8 @@ func narrows(was, next device.PoolAssignment) bool {
 	// The first replicas change the unit's ID, and end its exclusive use.
 	gainsReplicas := was.Replicas > 0 && next.Replicas > was.Replicas
 	switch {
+	case was.ComputeMode() != next.ComputeMode(): // Each replica's limits change.
+		return true
 	case was.Resource != next.Resource, was.API != next.API, was.Mode != next.Mode && !gainsVMs, was.Replicas != next.Replicas && !gainsReplicas:
 		return true
 	case was.RDMA && !next.RDMA, was.VhostNet && !next.VhostNet:

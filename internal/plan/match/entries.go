@@ -60,6 +60,9 @@ func assignmentTo(e *model.Entry) device.PoolAssignment {
 	}
 	if e.Sharing != nil {
 		to.Replicas = int(e.Sharing.Replicas)
+		if e.Sharing.Strategy != v1alpha1.SharingTimeSlicing {
+			to.Strategy = e.Sharing.Strategy
+		}
 	}
 	if e.SRIOV != nil && e.SRIOV.MTU != nil {
 		to.MTU = int(*e.SRIOV.MTU)
@@ -124,7 +127,7 @@ func (e *entry) prepare(first *entry) string {
 	case first.API != e.API:
 		return fmt.Sprintf("it has api %s, and the earlier %s has api %s. Give them one api, or two names",
 			cmp.Or(e.API, v1alpha1.APIDevicePlugin), first, cmp.Or(first.API, v1alpha1.APIDevicePlugin))
-	case assignmentTo(first.Entry).Replicas != assignmentTo(e.Entry).Replicas:
+	case assignmentTo(first.Entry).Replicas != assignmentTo(e.Entry).Replicas, assignmentTo(first.Entry).Strategy != assignmentTo(e.Entry).Strategy:
 		return fmt.Sprintf("its sharing differs from that of the earlier %s. Give them the same, or two names", first)
 	case e.SRIOV == nil:
 		return ""

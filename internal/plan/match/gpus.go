@@ -120,7 +120,7 @@ func (b *builder) follow(dev *device.Function, decision device.Decision) {
 		case refusal.Winner != nil:
 			why.Reason = v1alpha1.ReasonPoolConflict
 			b.found.Add(e.Blame(why))
-		case len(dev.GPU.Settings) == 0 && !e.selector.names(lineage(n, dev)):
+		case !canHaveSlices(n, dev) && !e.selector.names(lineage(n, dev)):
 			e.passedOver = append(e.passedOver, why)
 		default:
 			// A mistake in an edit must neither take away the GPU's slices, nor hand the GPU out whole.

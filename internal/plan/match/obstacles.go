@@ -29,6 +29,8 @@ func (a assigner) obstacle(e *entry, f *device.Function) *v1alpha1.Problem {
 		}
 		return new(model.Problem(v1alpha1.ReasonUnsupportedDevice,
 			"%s cannot join the %s: mode Container serves only NICs, and the GPUs of %s. Use mode: VFIO.", f, e, strings.Join(names, " and ")))
+	case sharingObstacle(a.node, e, f) != "":
+		return new(model.Problem(v1alpha1.ReasonUnsupportedDevice, "%s cannot join the %s: %s.", f, e, sharingObstacle(a.node, e, f)))
 	default:
 		return cmp.Or(powerObstacle(e, f), imexObstacle(a.node, e, f))
 	}

@@ -67,7 +67,7 @@ func offeredAs(was, next device.PoolAssignment) string {
 		return "through " + string(cmp.Or(next.API, v1alpha1.APIDevicePlugin))
 	case was.Mode != next.Mode:
 		return "in mode " + string(next.Mode)
-	case was.Replicas != next.Replicas:
+	case was.Replicas != next.Replicas, was.Strategy != next.Strategy:
 		return "with other sharing"
 	default:
 		return "with fewer device files"

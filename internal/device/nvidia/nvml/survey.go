@@ -49,6 +49,9 @@ type GPU struct {
 	LinkErrors uint64
 	Fabric     Fabric
 
+	// ComputeMode is empty if the driver does not tell it.
+	ComputeMode ComputeMode
+
 	// MIG is nil if the GPU cannot be divided.
 	MIG *MIG
 	// Power is nil if it could not be read, and zero if the GPU takes no limit.
