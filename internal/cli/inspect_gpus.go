@@ -17,7 +17,9 @@ func gpuNotes(gpu *v1alpha1.GPUStatus) []string {
 		notes = append(notes, "serial "+gpu.Serial)
 	}
 	for _, setting := range slices.Sorted(maps.Keys(gpu.Settings)) {
-		notes = append(notes, setting+" "+gpu.Settings[setting])
+		if value := gpu.Settings[setting]; value != device.ComputeModeDefault {
+			notes = append(notes, setting+" "+value)
+		}
 	}
 	if power := gpu.Power; power.Adjustable() {
 		notes = append(notes, "power limit "+device.PowerValue(power.LimitMilliwatts)+" ("+device.PowerRange(power)+")")

@@ -107,7 +107,7 @@ func (n *node) checkPools(want layout, object *corev1.Node) error {
 	for resource, units := range pools {
 		var ids []string
 		for _, unit := range units {
-			ids = append(ids, idsOn(n.Host, unit)...)
+			ids = append(ids, want.claims[unit].replicasOf(idsOn(n.Host, unit))...)
 		}
 		slices.Sort(ids)
 		var claimable []string

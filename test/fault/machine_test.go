@@ -133,7 +133,7 @@ func (m machine) unitOn(h *simhost.Host, id string) string {
 func setupOn(h *simhost.Host, address string) (s setup) {
 	switch {
 	case isH100(address):
-		s.Version = h.NVIDIAVersion()
+		s.Version, s.Division = h.NVIDIAVersion(), mpsDivision(h, address)
 		if divided, instances := h.NVIDIA().MIG(address); divided && s.Version != "" {
 			s.Division = "MIG"
 			for _, instance := range instances {
@@ -165,6 +165,8 @@ func (m machine) reach(h *simhost.Host, w simhost.Write) []string {
 		return nil
 	case w.Op == simhost.OpRemoveDriver, w.Op == simhost.OpUnload, w.Op == simhost.OpUnmount, w.Op == simhost.OpMemoryPartition, w.Op == simhost.OpRecoverGPU:
 		return m.functions()
+	case w.Op == simhost.OpComputeMode: // It changes no context that exists. watchMPS judges what follows from it.
+		return nil
 	case w.Device == gpu, w.Device == audio:
 		return []string{gpu, audio}
 	case w.Device == "":

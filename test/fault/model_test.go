@@ -35,6 +35,7 @@ type claim struct {
 	mtu              int
 	mig              v1alpha1.MIG
 	partition        v1alpha1.Partition
+	sharing          v1alpha1.Sharing
 }
 
 // layout is what a node's policies ask of it.
@@ -57,6 +58,7 @@ func layoutOf(policies []v1alpha1.AssignedPolicy) layout {
 		for _, pool := range policy.Pools {
 			c := claim{policy: policy.Name, resource: pool.ResourceName, vfio: pool.Mode == v1alpha1.ModeVFIO, dra: pool.API == v1alpha1.APIDRA}
 			c.mig, c.partition = ptr.Deref(pool.MIG, c.mig), ptr.Deref(pool.Partition, c.partition)
+			c.sharing = ptr.Deref(pool.Sharing, c.sharing)
 			units := pool.Match.Addresses
 			if _, taken := l.claims[units[0]]; !taken && pool.Partition != nil {
 				l = l.withMemoryFor(c.partition)
@@ -108,6 +110,8 @@ func (l layout) division(address string) string {
 		return cmp.Or(c.partition.Compute, "QPX") + "/NPS4"
 	case isInstinct(address):
 		return cmp.Or(c.partition.Compute, "SPX") + "/NPS1"
+	case c.sharing.Strategy == v1alpha1.SharingMPS:
+		return fmt.Sprint("MPS ", c.sharing.Replicas)
 	case c.mig.Profile != "":
 		return "MIG" + strings.Repeat(" "+c.mig.Profile, migProfiles()[c.mig.Profile])
 	default:

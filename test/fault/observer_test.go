@@ -79,6 +79,8 @@ type nodeRecord struct {
 	// injuries are by address, and repair is the change of a repair whose slot licenses something.
 	injuries map[string]*injury
 	repair   *v1alpha1.Change
+	// daemonless has the GPUs whose MPS daemon a fault has killed, until they are back on offer.
+	daemonless map[string]bool
 
 	// plans are those that the node may be acting on, of which so many are for edits that have arrived in its spec.
 	plans    []*planRecord

@@ -68,6 +68,7 @@ func (o *observer) replaceOffers(n *nodeRecord, bootID string, now []listing, co
 		if n.offers[l] == nil {
 			n.offers[l] = &offer{listing: l, unit: o.machine.unitOn(n.Host, l.id), bootID: bootID}
 			o.returning(n, n.offers[l].unit)
+			n.noteDaemon(n.offers[l].unit)
 		}
 	}
 	o.compareWithReport(n)
@@ -104,7 +105,7 @@ func (o *observer) withdrawn(n *nodeRecord, lost *offer) {
 		o.activity.add("units withdrawn while their driver restarts after a reboot")
 		return
 	}
-	if n.injuries[lost.unit] != nil {
+	if n.injuries[lost.unit] != nil || n.daemonless[lost.unit] {
 		o.activity.add("units withdrawn for their fault")
 		return
 	}

@@ -49,6 +49,8 @@ type pool struct {
 	mtu int32
 	// profile divides an H100, and compute and memory an MI300X.
 	profile, compute, memory string
+	// sharing shares a whole H100.
+	sharing v1alpha1.Sharing
 }
 
 func (p policy) String() string {
@@ -75,6 +77,9 @@ func (p policy) String() string {
 func (p pool) String() string {
 	if p.device == gpu {
 		return p.name + ": the GPU"
+	}
+	if p.sharing.Replicas > 0 {
+		return fmt.Sprintf("%s: %s shared by %d with %s", p.name, p.device, p.sharing.Replicas, p.sharing.Strategy)
 	}
 	if divisible(p.device) {
 		return strings.TrimSpace(fmt.Sprintf("%s: %s %s%s %s", p.name, p.device, p.profile, p.compute, p.memory))
@@ -144,6 +149,9 @@ func (p policy) apiPools() (pools []v1alpha1.Pool) {
 			full.Mode, full.MinPerNode = v1alpha1.ModeContainer, new(int32(0))
 			if short.profile != "" {
 				full.MIG = &v1alpha1.MIG{Profile: short.profile}
+			}
+			if short.sharing.Replicas > 0 {
+				full.Sharing = &short.sharing
 			}
 			if short.compute != "" {
 				full.Partition = &v1alpha1.Partition{Compute: short.compute, Memory: short.memory}

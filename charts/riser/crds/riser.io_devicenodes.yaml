@@ -1778,6 +1778,13 @@ spec:
                                 - Withdrawn
                                 - Suspended
                                 type: string
+                              strategy:
+                                description: Strategy says how those pods share the
+                                  unit, and is left out for TimeSlicing.
+                                enum:
+                                - TimeSlicing
+                                - MPS
+                                type: string
                               unsafeNoIOMMU:
                                 description: UnsafeNoIOMMU is the pool's unsafeNoIOMMU.
                                 type: boolean
@@ -2261,6 +2268,13 @@ spec:
                                 - Withdrawn
                                 - Suspended
                                 type: string
+                              strategy:
+                                description: Strategy says how those pods share the
+                                  unit, and is left out for TimeSlicing.
+                                enum:
+                                - TimeSlicing
+                                - MPS
+                                type: string
                               unsafeNoIOMMU:
                                 description: UnsafeNoIOMMU is the pool's unsafeNoIOMMU.
                                 type: boolean
@@ -2349,6 +2363,13 @@ spec:
                           enum:
                           - Withdrawn
                           - Suspended
+                          type: string
+                        strategy:
+                          description: Strategy says how those pods share the unit,
+                            and is left out for TimeSlicing.
+                          enum:
+                          - TimeSlicing
+                          - MPS
                           type: string
                         unsafeNoIOMMU:
                           description: UnsafeNoIOMMU is the pool's unsafeNoIOMMU.
@@ -2793,6 +2814,13 @@ spec:
                                 enum:
                                 - Withdrawn
                                 - Suspended
+                                type: string
+                              strategy:
+                                description: Strategy says how those pods share the
+                                  unit, and is left out for TimeSlicing.
+                                enum:
+                                - TimeSlicing
+                                - MPS
                                 type: string
                               unsafeNoIOMMU:
                                 description: UnsafeNoIOMMU is the pool's unsafeNoIOMMU.

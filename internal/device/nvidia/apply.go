@@ -41,7 +41,7 @@ func (s *session) switchDriver(ctx context.Context, install bool) error {
 	}
 	s.ledger.load()
 	s.driver, s.probe = nil, nil
-	if err := errors.Join(s.removeAllMPS(ctx), s.disconnect(), s.ledger.discard()); err != nil {
+	if err := errors.Join(s.disconnect(), s.removeAllMPS(ctx), s.ledger.discard()); err != nil {
 		return err
 	}
 	if !install {

@@ -62,15 +62,16 @@ func (s *session) describeMPS(gpus []nvml.GPU, found device.Observation) device.
 	return found
 }
 
-// access adds to a GPU's own Access what a client needs. The runtime refuses a container whose mount has no source,
+// mpsAccess adds to a GPU's own Access what a client needs. The runtime refuses a container whose mount has no source,
 // so one mount is of a file that exists only while this very daemon lives, whether or not the agent is up.
-func (d *mpsDaemon) access(whole device.Access, serving bool) device.Access {
+// serving is nil while the daemon is down.
+func mpsAccess(sandbox string, whole device.Access, serving *mpsDaemon) device.Access {
 	if whole.Edits == nil {
 		return whole
 	}
-	proof := host.SandboxesDir + "/" + d.sandbox() + "/the-mps-daemon-is-down"
-	if serving {
-		proof = fmt.Sprintf("/proc/%d/limits", d.PID)
+	proof := host.SandboxesDir + "/" + sandbox + "/the-mps-daemon-is-down"
+	if serving != nil {
+		proof = fmt.Sprintf("/proc/%d/limits", serving.PID)
 	}
 	mount := func(source, target, mode string) *specs.Mount {
 		return &specs.Mount{HostPath: source, ContainerPath: target, Options: []string{mode, "nosuid", "nodev", "noexec", "bind"}}
@@ -78,8 +79,8 @@ func (d *mpsDaemon) access(whole device.Access, serving bool) device.Access {
 	edits := *whole.Edits
 	edits.Env = slices.Concat(edits.Env, []string{pipeVariable + "=" + mpsPipes})
 	edits.Mounts = slices.Concat(edits.Mounts, []*specs.Mount{
-		mount(host.SandboxTmp(d.sandbox())+strings.TrimPrefix(mpsPipes, "/tmp"), mpsPipes, "rw"),
-		mount(host.SandboxShm(d.sandbox()), "/dev/shm", "rw"),
+		mount(host.SandboxTmp(sandbox)+strings.TrimPrefix(mpsPipes, "/tmp"), mpsPipes, "rw"),
+		mount(host.SandboxShm(sandbox), "/dev/shm", "rw"),
 		mount(proof, "/run/riser/mps-daemon", "ro"),
 	})
 	whole.Edits, whole.OnlyOne = &edits, "MPS gives each process one replica's share of one GPU"
@@ -139,18 +140,6 @@ func (s *session) endMPS(ctx context.Context, client *nvml.Client, address strin
 		return err
 	}
 	return s.removeMPS(ctx, address)
-}
-
-// takeOverMPS keeps scans away from a GPU's daemon, until done is called.
-func (s *session) takeOverMPS(addresses ...string) (done func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, address := range addresses {
-		delete(s.mps.serving, address)
-		delete(s.mps.down, address)
-	}
-	s.watchMPS()
-	return s.mps.busy.Add(addresses...)
 }
 
 // stopMPS stops the daemons of those GPUs that have one. The first scan after the step starts them again.

@@ -1,13 +1,10 @@
 package nvidia
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"log/slog"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -25,81 +22,69 @@ const FaultMPSDown v1alpha1.FaultCode = "MPSDown"
 const (
 	// mpsPollInterval is how often the daemons are looked for. A daemon is no child of the agent's, so its end raises no event.
 	mpsPollInterval = time.Second
-	// fallbackTime is how long a process is given to open the GPU by itself, after it has waited for a daemon in vain.
-	fallbackTime = 2 * time.Second
+	// mpsStartTime is how long a scan waits for the daemons that have not failed, but were stopped for a step.
+	mpsStartTime = 3 * time.Second
 )
 
 // mpsSupervisor is what a session knows of the MPS daemons. The session's mu guards it.
 type mpsSupervisor struct {
 	// busy has the GPUs whose daemon a step is working on.
 	busy gpu.Busy
-	// serving and down are by address, as the last scan left them.
-	serving map[string]*mpsDaemon
-	down    map[string]error
-	// lastUser is by address, and spares a search through all processes while that one stays.
-	lastUser     map[string]string
+	// serving and recoveries are by address, as the last scan left them.
+	serving      map[string]*mpsDaemon
+	recoveries   map[string]*mpsRecovery
 	stopWatching context.CancelFunc
 }
 
-// superviseMPS keeps the daemon of each shared GPU running, and gives those GPUs their SharedAccess.
-func (s *session) superviseMPS(ctx context.Context, gpus []nvml.GPU, described map[string]*device.GPU) {
-	s.mps.serving, s.mps.down = map[string]*mpsDaemon{}, map[string]error{}
+// superviseMPS sees to it that each shared GPU has its daemon, and gives those GPUs their SharedAccess.
+func (s *session) superviseMPS(gpus []nvml.GPU, described map[string]*device.GPU) {
+	s.mps.serving, s.mps.recoveries = map[string]*mpsDaemon{}, orEmpty(s.mps.recoveries)
 	busy := s.mps.busy.Now().Addresses
+	starting, cancel := context.WithTimeout(s.life, mpsStartTime)
+	defer cancel()
 	for _, d := range allMPS(s.site.Machine) {
 		i := slices.IndexFunc(gpus, func(gpu nvml.GPU) bool { return gpu.Address == d.address })
 		if i < 0 || described[d.address] == nil {
 			continue
 		}
 		if !slices.Contains(busy, d.address) {
-			if err := s.keepServing(ctx, d, gpus[i]); err != nil {
-				s.mps.down[d.address] = err
-				s.rescanSoon()
-			} else {
-				s.mps.serving[d.address] = d
-			}
+			s.supervise(starting, d, gpus[i])
 		}
-		described[d.address].SharedAccess = d.access(described[d.address].Access, s.mps.serving[d.address] != nil)
+		described[d.address].SharedAccess = mpsAccess(d.sandbox(), described[d.address].Access, s.mps.serving[d.address])
 	}
 	s.watchMPS()
 }
 
-// keepServing returns nil if a GPU takes clients. From a daemon's end until its successor has its limits, and no
-// process can have got past them, the compute mode forbids every new CUDA context.
-func (s *session) keepServing(ctx context.Context, d *mpsDaemon, gpu nvml.GPU) error {
-	setMode := func(mode nvml.ComputeMode) error {
-		if gpu.ComputeMode == mode {
-			return nil
-		}
-		gpu.ComputeMode = mode
-		defer s.conn.seen.Store(nil)
-		return s.conn.SetComputeMode(ctx, gpu.Address, mode)
+// supervise counts a daemon as serving, or has a recovery under way for it.
+func (s *session) supervise(starting context.Context, d *mpsDaemon, gpu nvml.GPU) {
+	r, container := s.mps.recoveries[d.address], s.driverContainer()
+	if r != nil && r.ended() && r.conn != s.conn { // A recovery ends with its connection, and then tells nothing.
+		delete(s.mps.recoveries, d.address)
+		r, d = nil, r.daemon
 	}
-	// A daemon cannot start a server in the root of a driver container that has gone.
-	if container := s.driverContainer(); !d.alive() || d.Container != container {
-		if err := setMode(nvml.ComputeProhibited); err != nil {
-			return err
+	if r == nil {
+		// A daemon cannot start a server in the root of a driver container that has gone.
+		if d.alive() && d.Container == container && gpu.ComputeMode == nvml.ComputeExclusive {
+			s.mps.serving[d.address] = d
+			return
 		}
-		// A server may have outlived its daemon, and its clients must not lose their work.
-		if err := s.checkUnused(d.address); err != nil {
-			return err
-		}
-		if d.Container = container; d.PID != 0 {
-			d.Replaced = time.Now()
-		}
-		if err := s.withBackoff(d.sandbox(), func() error { return d.start(ctx, s.driver, gpu) }); err != nil {
-			return fmt.Errorf("it cannot start (%w). Check the driver's installation", err)
-		}
-		slog.Info("Started an MPS daemon", "device", d.address, "pid", d.PID)
-	}
-	if gpu.ComputeMode == nvml.ComputeProhibited {
-		if time.Since(d.Replaced).Abs() < fallbackTime {
-			return errors.New("it is being started again")
-		}
-		if err := s.checkUnused(d.address); err != nil {
-			return err
+		hasFailed := d.PID != 0 && !d.alive()
+		ctx, cancel := context.WithCancel(s.life)
+		r = &mpsRecovery{daemon: new(*d), conn: s.conn, gpu: gpu, container: container, changed: s.site.Changed, cancel: cancel, done: make(chan struct{})}
+		r.obstacle.Store(&errRestarting)
+		s.mps.recoveries[d.address] = r
+		go r.run(ctx)
+		if !hasFailed {
+			select {
+			case <-r.done:
+			case <-starting.Done():
+			}
 		}
 	}
-	return setMode(nvml.ComputeExclusive)
+	if r.ended() && r.obstacle.Load() == nil {
+		delete(s.mps.recoveries, d.address)
+		s.mps.serving[d.address] = r.daemon
+	}
 }
 
 // driverContainer identifies the driver container that the driver's files are in, or returns "".
@@ -108,40 +93,6 @@ func (s *session) driverContainer() string {
 		return ""
 	}
 	return s.containerIdentity()
-}
-
-// checkUnused returns an error if a process other than the driver's daemons has a GPU open.
-func (s *session) checkUnused(address string) error {
-	r := s.site.Reader
-	files := aliases(r, address)
-	uses := func(pid string) bool {
-		if _, err := strconv.Atoi(pid); err != nil {
-			return false
-		}
-		descriptors, _ := r.ReadDir("/proc/" + pid + "/fd") // Processes come and go meanwhile.
-		return slices.ContainsFunc(descriptors, func(fd string) bool {
-			target, _ := r.Readlink("/proc/" + pid + "/fd/" + fd)
-			return slices.Contains(files, target)
-		}) && !isDaemon(host.Text(r, "/proc/"+pid+"/comm"))
-	}
-	if s.mps.lastUser = orEmpty(s.mps.lastUser); !uses(s.mps.lastUser[address]) {
-		pids, err := r.ReadDir("/proc")
-		if err != nil {
-			return fmt.Errorf("the node's processes cannot be listed (%w)", host.Cause(err))
-		}
-		i := slices.IndexFunc(pids, uses)
-		if i < 0 {
-			return nil
-		}
-		s.mps.lastUser[address] = pids[i]
-	}
-	pid := s.mps.lastUser[address]
-	return fmt.Errorf("process %s (%s) still has the GPU open. Let the GPU's pods finish, or delete them", pid, host.Text(r, "/proc/"+pid+"/comm"))
-}
-
-// isDaemon reports whether a command, of which the kernel keeps 15 characters, is one of the driver's or Riser's own.
-func isDaemon(command string) bool {
-	return command == software.Helper || slices.ContainsFunc(software.Daemons, func(name string) bool { return name[:min(len(name), 15)] == command })
 }
 
 // watchMPS asks for a scan when a daemon that was serving has ended.
@@ -162,9 +113,35 @@ func (s *session) watchMPS() {
 	}, mpsPollInterval, ctx.Done())
 }
 
-// forgetMPS ends the supervision until the next scan that finds the driver.
+// takeOverMPS keeps scans and recoveries away from some GPUs' daemons, until done is called.
+func (s *session) takeOverMPS(addresses ...string) (done func()) {
+	s.mu.Lock()
+	var ending []*mpsRecovery
+	for _, address := range addresses {
+		if r := s.mps.recoveries[address]; r != nil {
+			ending = append(ending, r)
+		}
+		delete(s.mps.serving, address)
+		delete(s.mps.recoveries, address)
+	}
+	s.watchMPS()
+	done = s.mps.busy.Add(addresses...)
+	s.mu.Unlock()
+	for _, r := range ending {
+		r.cancel()
+		<-r.done
+	}
+	return done
+}
+
+// forgetMPS ends the supervision until the next scan that finds the driver. The session's child must have ended, so
+// that no recovery is left waiting for it.
 func (s *session) forgetMPS() {
-	s.mps.serving, s.mps.down = nil, nil
+	for _, r := range s.mps.recoveries {
+		r.cancel()
+		<-r.done
+	}
+	s.mps.serving, s.mps.recoveries = nil, nil
 	s.watchMPS()
 }
 
@@ -174,10 +151,12 @@ func (s *session) endIdleServers(ctx context.Context) {
 	s.forgetMPS()
 	for _, d := range allMPS(s.site.Machine) {
 		pids, _ := host.SandboxProcesses(d.machine, d.sandbox()) // The next scan tries again.
-		if slices.ContainsFunc(pids, func(pid int) bool { return pid != d.PID && pid != d.Keeper }) {
-			if s.rescanSoon(); s.checkUnused(d.address) == nil {
-				_ = d.end(ctx, d.PID, d.Keeper) // So does the scan that has just been asked for.
-			}
+		if !slices.ContainsFunc(pids, func(pid int) bool { return pid != d.PID && pid != d.Keeper }) {
+			continue
+		}
+		s.rescanSoon()
+		if user, err := findUsers(d.machine, d.address).first(); user == "" && err == nil {
+			_ = d.end(ctx, d.PID, d.Keeper) // The scan that has just been asked for tries again.
 		}
 	}
 }
@@ -185,12 +164,6 @@ func (s *session) endIdleServers(ctx context.Context) {
 // withMPSFaults returns a copy of faults that says which daemons are down now. It asks NVML nothing, and so also
 // works while another GPU is being reset.
 func (s *session) withMPSFaults(faults map[string][]device.Fault) map[string][]device.Fault {
-	down := orEmpty(maps.Clone(s.mps.down))
-	for address, d := range s.mps.serving {
-		if !d.alive() {
-			down[address] = errors.New("it is being started again")
-		}
-	}
 	faults = maps.Clone(faults)
 	for address, found := range faults {
 		if rest := slices.DeleteFunc(slices.Clone(found), func(f device.Fault) bool { return f.Code == FaultMPSDown }); len(rest) > 0 {
@@ -199,9 +172,18 @@ func (s *session) withMPSFaults(faults map[string][]device.Fault) map[string][]d
 			delete(faults, address)
 		}
 	}
-	for address, cause := range down {
+	add := func(address string, cause error) {
 		faults = orEmpty(faults)
 		faults[address] = append(faults[address], device.Fault{Code: FaultMPSDown, Detail: "its MPS daemon is down: " + cause.Error(), Recovery: v1alpha1.RecoveryNone})
+	}
+	for address, d := range s.mps.serving {
+		if !d.alive() {
+			add(address, errRestarting)
+		}
+	}
+	// A recovery that has just succeeded counts only once a scan has given the GPU its Access.
+	for address, r := range s.mps.recoveries {
+		add(address, *cmp.Or(r.obstacle.Load(), &errRestarting))
 	}
 	return faults
 }

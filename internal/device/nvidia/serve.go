@@ -39,7 +39,7 @@ func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal 
 	}
 	forgetUnbinds(m, gpus)
 	if goal.Use == device.UseClean {
-		s.forgetMPS() // A daemon is left only by Retain, and its clients run on.
+		defer s.forgetMPS() // Only Retain leaves a daemon, whose clients run on.
 		if s.hostErr = s.disconnect(); s.hostErr == nil {
 			s.hostErr = errors.Join(s.dropFeatures(device.Features{}), removeHook(m), forgetVGPUTypes(m, gpus), s.ledger.discard(), removeWithDir(m, pathsFile))
 		}
@@ -67,7 +67,7 @@ func (s *session) serve(ctx context.Context, gpus []*device.Function, goal devic
 	}
 	if err := s.loadDriver(ctx, gpus, goal); err != nil {
 		s.driver = nil
-		s.endIdleServers(ctx)
+		defer s.endIdleServers(ctx)
 		return nil, errors.Join(err, s.disconnect())
 	}
 	// The features come first, so that their device files get links in /dev/char with the others.
@@ -91,7 +91,7 @@ func (s *session) serve(ctx context.Context, gpus []*device.Function, goal devic
 	if err := checkFabric(now.health.survey.GPUs, now.health.unmanagedSwitch, &now.observation); err != nil {
 		return nil, err
 	}
-	s.superviseMPS(ctx, now.health.survey.GPUs, now.observation.GPUs)
+	s.superviseMPS(now.health.survey.GPUs, now.observation.GPUs)
 	if err := errors.Join(writeReadyFile(&s.ledger, s.driver), s.ledger.save()); err != nil {
 		return nil, err
 	}

@@ -27,9 +27,10 @@ type sandboxRequest struct {
 	Spared  []int
 }
 
+// sandboxCall does not give up, as a process that is stuck in the kernel cannot be killed.
 func (m *machine) sandboxCall(ctx context.Context, op Op, sandbox string, request sandboxRequest) (string, error) {
 	data, _ := json.Marshal(request) // Plain data always encodes.
-	reply, err := m.call(ctx, "Sandbox", Request{Op: op, Name: sandbox, Value: string(data)})
+	reply, err := m.call(context.WithoutCancel(ctx), "Sandbox", Request{Op: op, Name: sandbox, Value: string(data)})
 	return reply.Output, err
 }
 
