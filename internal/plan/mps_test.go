@@ -62,8 +62,10 @@ func TestMPSThatCannotWorkIsRefusedBeforeAnyDrain(t *testing.T) {
 	requireProblem(t, p, v1alpha1.ReasonUnsupportedDevice, "has no nvidia-cuda-mps-control")
 	require.Nil(t, p.Change)
 	require.Len(t, offered(p)["x"], 2)
+}
 
-	p = instincts(t).want(policy("p", gpus("x", "sharing: {strategy: MPS, replicas: 2}"))).settle()
+func TestOnlyADriverWithLimitsTakesMPS(t *testing.T) {
+	p := instincts(t).want(policy("p", gpus("x", "sharing: {strategy: MPS, replicas: 2}"))).settle()
 	requireProblem(t, p, v1alpha1.ReasonUnsupportedDevice, "TimeSlicing")
 	require.Empty(t, offered(p))
 }
