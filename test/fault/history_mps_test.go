@@ -30,7 +30,11 @@ const (
 
 // TestRandomMPS plays histories in which MPS daemons are killed, besides the other faults.
 func TestRandomMPS(t *testing.T) {
-	playSeeds(t, 2, mpsMachineOf, mpsHistory, func(w *world, _ uint64, _ int) bool { return w.faults.total() < soakFaults })
+	lanes := uint64(1)
+	if soaking() {
+		lanes = sideBySide
+	}
+	playSeeds(t, lanes, mpsMachineOf, mpsHistory, func(w *world, _ uint64, _ int) bool { return w.faults.total() < soakFaults })
 }
 
 // mpsMachineOf lets the host's driver and the driver container take turns.

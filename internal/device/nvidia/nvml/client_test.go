@@ -20,6 +20,7 @@ func TestSurvey(t *testing.T) {
 	require.Equal(t, []string{version, "13.2"}, []string{survey.DriverVersion, survey.CUDAVersion})
 	require.Len(t, survey.GPUs, 4)
 	require.Equal(t, nvml.GPU{
+		ComputeMode: nvml.ComputeDefault, Power: &nvml.Power{Limit: 700_000, Min: 200_000, Max: 700_000},
 		Address: first, UUID: uuid(0), Name: "NVIDIA H100 80GB HBM3", Serial: fakenvml.Serial(uuid(0)), Minor: 3, MemoryMiB: 81559,
 		LinksUp: 18, Memory: nvml.Memory{RowsKnown: true},
 		Architecture: "hopper", ComputeMajor: 9, NVSwitch: true, Fabric: nvml.Fabric{State: nvml.FabricReady}, Recovery: nvml.RecoveryNone,
