@@ -35,7 +35,7 @@ build: ## Build bin/riser and bin/riser-lab
 	go build -o bin/ ./cmd/riser ./cmd/riser-lab
 
 image: ## Build dist/riser.tar without Docker (IMAGE=reference, ARCH=arm64, PUSH=true)
-	GOOS=linux GOARCH=$(ARCH) go build -trimpath -tags grpcnotrace -ldflags='-s -w' -o dist/riser ./cmd/riser
+	GOOS=linux GOARCH=$(ARCH) go build -trimpath -tags grpcnotrace -ldflags='-s -w' -o dist/ ./cmd/riser ./cmd/riser-agent ./cmd/riser-operator
 	$(LAB) image dist/riser '$(IMAGE)' --output=dist/riser.tar --push=$(PUSH)
 
 dist: image ## Also build the command line for Linux and macOS, the chart, install.yaml and checksums
@@ -103,7 +103,7 @@ lint: ## Run go vet and the linters, which hold the import rules
 vulncheck: ## Look for known vulnerabilities in what the product calls (VULNDB=URL of a mirror)
 	@curl --fail --silent --show-error --location --max-time 30 --output /dev/null '$(VULNDB)/index/db.json' || \
 	{ echo 'Nothing was checked: the vulnerability database at $(VULNDB) cannot be reached. Set VULNDB to a mirror of it.' >&2; exit 1; }
-	checker=$$($(LAB) program govulncheck) && $(CGO) "$$checker" -db '$(VULNDB)' ./cmd/riser ./cmd/riser-nvml
+	checker=$$($(LAB) program govulncheck) && $(CGO) "$$checker" -db '$(VULNDB)' ./cmd/riser ./cmd/riser-agent ./cmd/riser-operator ./cmd/riser-nvml
 
 generate: ## Regenerate the CRDs, the deep-copy code and the manual's pages on the API and the commands
 	$(CONTROLLER_GEN) object crd paths=./api/... output:crd:dir=charts/riser/crds

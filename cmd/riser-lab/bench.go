@@ -23,6 +23,7 @@ import (
 func benchCommand() *cobra.Command {
 	var (
 		options bench.Options
+		riser   string
 		output  string
 		verbose bool
 	)
@@ -44,8 +45,8 @@ func benchCommand() *cobra.Command {
 				return err
 			}
 			options.Progress = cmd.ErrOrStderr()
-			if options.Riser == "" {
-				if options.Riser, err = findRiser(cmd, options.Dir); err != nil {
+			if options.Operator = []string{riser, "operator"}; riser == "" {
+				if options.Operator, err = findOperator(cmd, options.Dir); err != nil {
 					return err
 				}
 			}
@@ -61,20 +62,23 @@ func benchCommand() *cobra.Command {
 	}
 	cmd.Flags().IntVar(&options.Nodes, "nodes", 1000, "how many nodes the fleet has")
 	cmd.Flags().DurationVar(&options.Window, "window", 30*time.Second, "how long each rate is measured for")
-	cmd.Flags().StringVar(&options.Riser, "riser", "", "the riser binary; by default it is built from the working directory")
+	cmd.Flags().StringVar(&riser, "riser", "", "a riser binary to run as the operator; by default riser-operator is built from the working directory")
 	cmd.Flags().StringArrayVar(&options.OperatorArgs, "operator-arg", nil, "a further flag for the operator, such as --pprof-address=127.0.0.1:6060")
 	cmd.Flags().StringVarP(&output, "output", "o", "text", "text or json")
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "also count each phase's requests by kind, on standard error")
 	return cmd
 }
 
-// findRiser builds the real binary. Without a checkout it returns this one, which has the same operator.
-func findRiser(cmd *cobra.Command, dir string) (string, error) {
-	if exec.CommandContext(cmd.Context(), "go", "list", dist.Main).Run() != nil {
-		fmt.Fprintln(cmd.ErrOrStderr(), "This is no checkout of Riser, so the operator runs from riser-lab, which is larger. Name the real one with --riser.")
-		return os.Executable()
+// findOperator builds the real program. Without a checkout it returns this one, which has the same operator.
+func findOperator(cmd *cobra.Command, dir string) ([]string, error) {
+	const program = "riser-operator"
+	if exec.CommandContext(cmd.Context(), "go", "list", dist.Commands+program).Run() != nil {
+		fmt.Fprintln(cmd.ErrOrStderr(), "This is no checkout of Riser, so the operator runs from riser-lab, which is larger.")
+		self, err := os.Executable()
+		return []string{self, "operator"}, err
 	}
-	return dist.Build(cmd.Context(), dir, runtime.GOOS+"/"+runtime.GOARCH)
+	binary, err := dist.Build(cmd.Context(), program, dir, runtime.GOOS+"/"+runtime.GOARCH)
+	return []string{binary}, err
 }
 
 func printResult(w io.Writer, result bench.Result, output string) error {

@@ -13,7 +13,7 @@ func imageCommand() *cobra.Command {
 	var push bool
 	cmd := &cobra.Command{
 		Use:     "image BINARY REFERENCE",
-		Short:   "Make Riser's image around its static binary, without Docker",
+		Short:   "Make Riser's image from riser, and from riser-agent and riser-operator beside it, without Docker",
 		Example: "  riser-lab image dist/riser registry.example/riser:0.1.0 --push",
 		Args:    cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {

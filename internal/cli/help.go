@@ -179,25 +179,3 @@ const (
 
 	versionExample = `  riser version -o json`
 )
-
-const (
-	operatorHelp = `Run Riser's operator, which gives each node its policies and decides when a node may be disturbed.
-The Helm chart runs this command in a Deployment, so you need it only to develop Riser.`
-
-	operatorExample = `  riser operator --namespace riser-system --kubeconfig ~/.kube/config`
-)
-
-const (
-	agentHelp = `Run Riser's agent, which sets up the devices of one node and offers them to the kubelet.
-The Helm chart runs this command in a DaemonSet. It changes the machine, so do not run it by hand.`
-
-	agentExample = `  # As the chart runs it.
-  riser agent --node-name "$NODE_NAME" --pod-uid "$POD_UID"`
-)
-
-const (
-	probeHelp = `Ask a running agent whether it still works, and exit with status 1 if it does not.
-The kubelet runs this command as the liveness probe of the agent's pod.`
-
-	probeExample = `  riser agent probe --health-socket /health/agent.sock`
-)

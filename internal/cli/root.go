@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"riser.io/riser/internal/daemon/agentcmd"
+	"riser.io/riser/internal/daemon/operatorcmd"
 	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/host"
 )
@@ -74,8 +76,8 @@ func rootCommand(program string) *cobra.Command {
 		importCommand(),
 		bundleCommand(),
 		versionCommand(),
-		OperatorCommand(),
-		AgentCommand(host.Local, family.Vendors()),
+		operatorcmd.New(),
+		agentcmd.New(host.Local, family.Vendors()),
 		librariesCommand(),
 	)
 	return root

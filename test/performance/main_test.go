@@ -44,7 +44,7 @@ func TestTheRequestsOfAFleet(t *testing.T) {
 	self, err := os.Executable()
 	require.NoError(t, err)
 	result, err := bench.Run(t.Context(), bench.Options{
-		Nodes: 40, Dir: t.TempDir(), Riser: self, Window: 3 * time.Second, Progress: io.Discard,
+		Nodes: 40, Dir: t.TempDir(), Operator: []string{self, "operator"}, Window: 3 * time.Second, Progress: io.Discard,
 		// Nothing restarts this operator, so its lease has to outlast a stall of a busy machine. Leases are not counted.
 		OperatorArgs: []string{"--lease-duration=" + cluster.Patience.String()},
 	})

@@ -39,8 +39,8 @@ spec:
       containers:
         - name: agent
           {{- include "riser.image" . | nindent 10 }}
+          command: [/usr/bin/riser-agent]
           args:
-            - agent
             - --node-name=$(NODE_NAME)
             - --pod-uid=$(POD_UID)
             - --host-root=/host
@@ -64,7 +64,7 @@ spec:
           # A socket, because anything on the host may have taken a port.
           livenessProbe:
             exec:
-              command: [/usr/bin/riser, agent, probe, --health-socket=/health/agent.sock]
+              command: [/usr/bin/riser-agent, probe, --health-socket=/health/agent.sock]
             initialDelaySeconds: 60
             periodSeconds: 60
             timeoutSeconds: 30

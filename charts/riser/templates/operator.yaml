@@ -52,8 +52,8 @@ spec:
       containers:
         - name: operator
           {{- include "riser.image" . | nindent 10 }}
+          command: [/usr/bin/riser-operator]
           args:
-            - operator
             - --namespace={{ .Release.Namespace }}
             {{- if .Values.metrics.enabled }}
             - --metrics-address=:8080

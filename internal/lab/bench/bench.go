@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -37,8 +38,8 @@ type Options struct {
 	Nodes int
 	// Dir is an empty directory, for the control plane's files and the logs.
 	Dir string
-	// Riser is the program that runs as the operator.
-	Riser string
+	// Operator is the command that runs the operator, without its flags.
+	Operator []string
 	// OperatorArgs are further flags for it.
 	OperatorArgs []string
 	// Window is how long a rate is measured for.
@@ -165,7 +166,7 @@ func (b *bench) startOperator(ctx context.Context) error {
 		return err
 	}
 	args = append(args, "--health-address=127.0.0.1:0", "--metrics-address=127.0.0.1:0", "--webhook-address=127.0.0.1:0")
-	b.operator, err = process.Start(exec.Command(b.Riser, append(args, b.OperatorArgs...)...), filepath.Join(b.Dir, "logs", "operator.log"))
+	b.operator, err = process.Start(exec.Command(b.Operator[0], slices.Concat(b.Operator[1:], args, b.OperatorArgs)...), filepath.Join(b.Dir, "logs", "operator.log"))
 	return err
 }
 

@@ -13,7 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"riser.io/riser/internal/cli"
+	"riser.io/riser/internal/daemon/agentcmd"
+	"riser.io/riser/internal/daemon/operatorcmd"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/family"
 	"riser.io/riser/internal/lab/controlplane"
@@ -28,9 +29,9 @@ const simulated = "simulated-"
 // Commands returns the hidden subcommands as which a cluster runs its own executable: Riser's
 // operator, and its agent wired to a simulated host.
 func Commands(moreVendors ...device.Vendor) []*cobra.Command {
-	agent := cli.AgentCommand(simhost.Open, append(family.Vendors(), moreVendors...))
+	agent := agentcmd.New(simhost.Open, append(family.Vendors(), moreVendors...))
 	agent.Use = simulated + agent.Use
-	commands := []*cobra.Command{cli.OperatorCommand(), agent}
+	commands := []*cobra.Command{operatorcmd.New(), agent}
 	for _, command := range commands {
 		command.Hidden = true
 	}
@@ -57,7 +58,7 @@ func (c *Cluster) startOperators(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args = append(args, "--health-address=0", "--webhook-address=", "--metrics-address=")
+	args = slices.Concat([]string{"operator"}, args, []string{"--health-address=0", "--webhook-address=", "--metrics-address="})
 	if c.options.LeaseDuration != 0 {
 		args = append(args, "--lease-duration="+c.options.LeaseDuration.String())
 	}
@@ -105,8 +106,7 @@ func (n *Node) program(pod *corev1.Pod) kubelet.Program {
 			return err == nil, nil
 		})
 		if err == nil {
-			args := expandArgs(pod)
-			args[0] = simulated + args[0]
+			args := append([]string{simulated + "agent"}, expandArgs(pod)...)
 			// Of a flag that is given twice, the last counts.
 			n.Agent.supervise(ctx, append(args, n.healthFlag(), "--host-root="+n.Host.Dir(), "--kubeconfig="+kubeconfig, "--metrics-address="+n.metrics.String()), setUp)
 		}

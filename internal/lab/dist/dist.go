@@ -25,18 +25,18 @@ func Platforms() []string {
 	return []string{"linux/amd64", "linux/arm64", "darwin/amd64", "darwin/arm64"}
 }
 
-// Main is the package of the riser binary.
-const Main = "riser.io/riser/cmd/riser"
+// Commands goes before a program's name to give its package.
+const Commands = "riser.io/riser/cmd/"
 
 // Tags leave out gRPC's trace pages. Their templates would keep the linker from dropping unused
 // methods, and make the binary half as large again. The Makefile has the same.
 const Tags = "grpcnotrace"
 
-// Build builds that binary for a platform, and returns its path.
-func Build(ctx context.Context, dir, platform string, buildFlags ...string) (string, error) {
-	binary := filepath.Join(dir, "bin", "riser")
+// Build builds one of Riser's static programs for a platform, and returns its path.
+func Build(ctx context.Context, program, dir, platform string, buildFlags ...string) (string, error) {
+	binary := filepath.Join(dir, "bin", program)
 	system, arch, _ := strings.Cut(platform, "/")
-	build := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-tags=" + Tags, "-ldflags=-s -w", "-o", binary}, buildFlags, []string{Main})...)
+	build := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-tags=" + Tags, "-ldflags=-s -w", "-o", binary}, buildFlags, []string{Commands + program})...)
 	build.Env = append(build.Environ(), "CGO_ENABLED=0", "GOOS="+system, "GOARCH="+arch)
 	_, err := process.Output(build)
 	return binary, err
@@ -49,7 +49,7 @@ func CLI(ctx context.Context, dir, platform string, buildFlags ...string) (archi
 		return "", err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(scratch)) }()
-	built, err := Build(ctx, scratch, platform, buildFlags...)
+	built, err := Build(ctx, "riser", scratch, platform, buildFlags...)
 	if err != nil {
 		return "", err
 	}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
@@ -100,21 +101,26 @@ func (g *Guest) serviceAddress() netip.AddrPort {
 // addImage saves an image of a main package in dir.
 func addImage(ctx context.Context, dir, pkg string) error {
 	name := filepath.Base(pkg)
-	binary := filepath.Join(dir, name)
-	if err := goTool(ctx, "build", "-tags="+dist.Tags, "-ldflags=-s -w", "-o", binary, pkg); err != nil {
-		return err
-	}
-	var built *image.Image
-	var err error
-	if name == "riser" {
-		built, err = image.NewRiser(ctx, Image(name), binary)
-	} else {
-		built, err = image.New(Image(name), binary)
-	}
+	binaries, err := os.MkdirTemp("", "riser-image-")
 	if err != nil {
 		return err
 	}
-	return errors.Join(built.Save(binary+".tar"), os.Remove(binary))
+	defer os.RemoveAll(binaries) //nolint:errcheck // It is only a temporary directory.
+	build, assemble := []string{"build", "-tags=" + dist.Tags, "-ldflags=-s -w", "-o", binaries, pkg}, image.New
+	if name == "riser" {
+		for _, daemon := range image.Daemons() {
+			build = append(build, path.Join(path.Dir(pkg), daemon))
+		}
+		assemble = func(reference, binary string) (*image.Image, error) { return image.NewRiser(ctx, reference, binary) }
+	}
+	if err := goTool(ctx, build...); err != nil {
+		return err
+	}
+	built, err := assemble(Image(name), filepath.Join(binaries, name))
+	if err != nil {
+		return err
+	}
+	return built.Save(filepath.Join(dir, name+".tar"))
 }
 
 func goTool(ctx context.Context, args ...string) error {

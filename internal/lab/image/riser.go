@@ -19,8 +19,11 @@ import (
 // toolkit is the module of NVIDIA's hook, which is a tool in go.mod.
 const toolkit = "github.com/NVIDIA/nvidia-container-toolkit"
 
-// NewRiser is like New, and adds what the agent needs for NVIDIA's GPUs: riser-nvml, the CDI hook
-// and glibc. It builds those programs with buildFlags, from the module in the working directory.
+// Daemons are the static programs that the chart runs. Each is a main package under cmd/.
+func Daemons() []string { return []string{"riser-agent", "riser-operator"} }
+
+// NewRiser is like New, and adds the Daemons, which must lie beside the binary. It also adds what the agent needs for
+// NVIDIA's GPUs: riser-nvml, the CDI hook and glibc. It builds those programs with buildFlags, from the module in the working directory.
 //
 // The C compiler is $CC if that is set. glibc is the one that it links against.
 func NewRiser(ctx context.Context, reference, binary string, buildFlags ...string) (*Image, error) {
@@ -32,6 +35,13 @@ func NewRiser(ctx context.Context, reference, binary string, buildFlags ...strin
 		files, err := tools.glibc(ctx)
 		if err != nil {
 			return nil, err
+		}
+		for _, daemon := range Daemons() {
+			data, err := os.ReadFile(filepath.Join(filepath.Dir(binary), daemon))
+			if err != nil {
+				return nil, fmt.Errorf("reading a program that must lie beside %s: %w", binary, err)
+			}
+			files = append(files, file{path: "usr/bin/" + daemon, mode: 0o755, data: data})
 		}
 		for _, program := range []struct {
 			pkg   string

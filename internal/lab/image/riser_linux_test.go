@@ -19,9 +19,17 @@ import (
 
 func TestRisersImageHasAllThatItsProgramsLoad(t *testing.T) {
 	machine := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]
-	built, err := image.NewRiser(t.Context(), "example.com/riser:v1", write(t, program(machine, elf.PT_LOAD)))
+	binary := write(t, program(machine, elf.PT_LOAD))
+	_, err := image.NewRiser(t.Context(), "example.com/riser:v1", binary)
+	require.ErrorContains(t, err, "must lie beside")
+	for _, daemon := range image.Daemons() {
+		require.NoError(t, os.Link(binary, filepath.Join(filepath.Dir(binary), daemon)))
+	}
+	built, err := image.NewRiser(t.Context(), "example.com/riser:v1", binary)
 	require.NoError(t, err)
 	root := unpack(t, built)
+	require.FileExists(t, root+"/usr/bin/riser-agent")
+	require.FileExists(t, root+"/usr/bin/riser-operator")
 
 	loader, _ := needs(t, root+"/usr/bin/riser-nvml")
 	// The last four are for libnvidia-ml.so.1.

@@ -1,4 +1,4 @@
-package cli
+package operatorcmd
 
 import (
 	"io"
@@ -16,7 +16,7 @@ func TestOperatorRefusesBadFlags(t *testing.T) {
 		"--lease-duration 500ms": {missing, "--namespace=riser", "--lease-duration=500ms"},
 		"--kubeconfig":           {missing, "--namespace=riser"},
 	} {
-		cmd := OperatorCommand()
+		cmd := New()
 		cmd.SetArgs(args)
 		cmd.SetOut(io.Discard)
 		cmd.SetErr(io.Discard)

@@ -1,4 +1,5 @@
-package cli
+// Package agentcmd is the command line of the node agent.
+package agentcmd
 
 import (
 	"errors"
@@ -12,12 +13,28 @@ import (
 	"k8s.io/klog/v2"
 
 	"riser.io/riser/internal/agent"
+	"riser.io/riser/internal/daemon"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/host"
 )
 
-// AgentCommand returns the command that runs a node's agent on the machine that open finds at a root.
-func AgentCommand(open func(root string) (host.Machine, error), vendors device.Vendors) *cobra.Command {
+const (
+	agentHelp = `Run Riser's agent, which sets up the devices of one node and offers them to the kubelet.
+The Helm chart runs it in a DaemonSet, as the smaller program riser-agent, which takes the same flags.
+It changes the machine, so do not run it by hand.`
+
+	agentExample = `  riser agent --node-name "$NODE_NAME" --pod-uid "$POD_UID"`
+)
+
+const (
+	probeHelp = `Ask a running agent whether it still works, and exit with status 1 if it does not.
+The kubelet runs this command as the liveness probe of the agent's pod.`
+
+	probeExample = `  riser agent probe --health-socket /health/agent.sock`
+)
+
+// New returns the command that runs a node's agent on the machine that open finds at a root.
+func New(open func(root string) (host.Machine, error), vendors device.Vendors) *cobra.Command {
 	var kubeconfig, root string
 	opts := agent.Options{Vendors: vendors}
 	cmd := &cobra.Command{
@@ -39,7 +56,7 @@ func AgentCommand(open func(root string) (host.Machine, error), vendors device.V
 			if opts.HealthSocket != "" && !path.IsAbs(opts.HealthSocket) {
 				return fmt.Errorf("--health-socket %q must be an absolute path", opts.HealthSocket)
 			}
-			config, err := podConfig(kubeconfig)
+			config, err := daemon.Config(kubeconfig)
 			if err != nil {
 				return err
 			}
@@ -49,7 +66,7 @@ func AgentCommand(open func(root string) (host.Machine, error), vendors device.V
 			}
 			slog.SetDefault(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)).With("node", opts.NodeName))
 			klog.SetSlogLogger(slog.Default())
-			lowerGCPercent()
+			daemon.LowerGCPercent()
 			return agent.Run(cmd.Context(), config, machine, opts)
 		},
 	}
@@ -60,7 +77,7 @@ func AgentCommand(open func(root string) (host.Machine, error), vendors device.V
 	flags.StringVar(&opts.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root directory on the host")
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "a kubeconfig file, when not running in a pod")
 	flags.StringVar(&opts.HealthSocket, "health-socket", "", "a unix socket on which to answer the liveness probe")
-	addMetricsFlags(flags, &opts.Metrics)
+	daemon.AddMetricsFlags(flags, &opts.Metrics)
 	cmd.AddCommand(probeCommand())
 	return cmd
 }

@@ -1,4 +1,5 @@
-package cli
+// Package operatorcmd is the command line of the operator.
+package operatorcmd
 
 import (
 	"fmt"
@@ -13,11 +14,19 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"riser.io/riser/internal/daemon"
 	"riser.io/riser/internal/operator"
 )
 
-// OperatorCommand returns the command that runs the operator.
-func OperatorCommand() *cobra.Command {
+const (
+	operatorHelp = `Run Riser's operator, which gives each node its policies and decides when a node may be disturbed.
+The Helm chart runs it in a Deployment, as the smaller program riser-operator, which takes the same flags.`
+
+	operatorExample = `  riser operator --namespace riser-system --kubeconfig ~/.kube/config`
+)
+
+// New returns the command that runs the operator.
+func New() *cobra.Command {
 	var kubeconfig string
 	opts := operator.Options{Clock: clock.RealClock{}}
 	cmd := &cobra.Command{
@@ -33,14 +42,14 @@ func OperatorCommand() *cobra.Command {
 			if opts.LeaseDuration < time.Second || opts.LeaseDuration%time.Second != 0 {
 				return fmt.Errorf("--lease-duration %s must be one or more whole seconds, which is what a Lease can hold", opts.LeaseDuration)
 			}
-			config, err := podConfig(kubeconfig)
+			config, err := daemon.Config(kubeconfig)
 			if err != nil {
 				return err
 			}
 			opts.Log = logr.FromSlogHandler(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 			log.SetLogger(opts.Log)
 			klog.SetLogger(opts.Log)
-			lowerGCPercent()
+			daemon.LowerGCPercent()
 			return operator.Run(cmd.Context(), config, opts)
 		},
 	}
@@ -48,7 +57,7 @@ func OperatorCommand() *cobra.Command {
 	flags.StringVar(&opts.Namespace, "namespace", "", "the namespace of the agents' pods and of the operator's Lease")
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "a kubeconfig file, when not running in a pod")
 	flags.StringVar(&opts.HealthAddress, "health-address", ":8081", "where to serve /healthz and /readyz, or 0 for nowhere")
-	addMetricsFlags(flags, &opts.Metrics)
+	daemon.AddMetricsFlags(flags, &opts.Metrics)
 	flags.StringVar(&opts.WebhookAddress, "webhook-address", "", "where to serve the webhook for pods with Multus networks; by default nowhere")
 	flags.StringVar(&opts.MultusNamespace, "multus-namespace", "kube-system", "where Multus looks for a pod's default network")
 	flags.StringVar(&opts.ProfileAddress, "pprof-address", "", "where to serve /debug/pprof, to anyone; by default nowhere")
