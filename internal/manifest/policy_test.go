@@ -183,6 +183,12 @@ func gpuRules() []rule {
 
 		{name: "nothing asked for", text: header + "spec: {priority: 1}", want: "4: spec.pools: is required, unless the policy sets drivers"},
 		{name: "unquoted version", text: spec("drivers: {amd: {source: KMM, version: 7.0, image: registry.example/amdgpu}}"), want: `6: spec.drivers.amd.version: must be text, but unquoted 7.0 is read as the number 7; quote it: "7.0"`},
+		{name: "GPUDirect on the host's driver", text: spec("drivers: {nvidia: {gds: true, gdrcopy: true}}")},
+		{name: "GPUDirect precompiled", text: spec("drivers: {nvidia: {source: Container, version: '595', precompiled: true, gdrcopy: true}}"), want: "6: spec.drivers.nvidia.precompiled: gds and gdrcopy are compiled"},
+		{name: "GPUDirect for vGPUs", text: spec("drivers: {nvidia: {source: Container, version: '595', image: a/b, module: VGPUManager, gds: true}}"), want: "6: spec.drivers.nvidia.module: the vGPU Manager has neither"},
+		{name: "GPUDirect Storage on closed modules", text: spec("drivers: {nvidia: {source: Container, version: '595', kernelModuleType: Proprietary, gds: true}}"), want: "6: spec.drivers.nvidia.kernelModuleType: gds needs the open"},
+		{name: "a power limit on VFs", text: gpu("sriov: {numVFs: 2}, powerLimitWatts: 300"), want: p + "powerLimitWatts: powerLimitWatts cannot be used with sriov"},
+		{name: "a power limit for VMs", text: gpu("mode: VFIO, powerLimitWatts: 300") + onSomeNodes, want: p + "powerLimitWatts: powerLimitWatts needs"},
 		{name: "another vendor's source", text: spec("drivers: {nvidia: {source: KMM}}"), want: `6: spec.drivers.nvidia.source: "KMM" is not allowed; use one of Existing, Container`},
 		{name: "relative host path", text: spec("hostPaths: {rootFS: host}"), want: `6: spec.hostPaths.rootFS: "host" is not valid`},
 		{name: "a driver's path that goes up", text: spec("hostPaths: {driverInstallDir: /run/../tmp/x}"), want: "6: spec.hostPaths.driverInstallDir: must not go up"},

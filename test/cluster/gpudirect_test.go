@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,7 +20,10 @@ func TestTheDriversSidecarsComeAndGoAndTheGPUsServeWithoutThem(t *testing.T) {
 	hardware := driverless(simhost.OS{})
 	hardware.MissingModules = []string{"nouveau"}
 	n := s.Node(hardware)
-	policy := s.Policy("gpus", containerDriver(s, driverA, ""))
+	spec := func(version, fields string) string {
+		return strings.Replace(containerDriver(s, version, fields), "match:", "imexChannel: true, powerLimitWatts: 500, match:", 1)
+	}
+	policy := s.Policy("gpus", spec(driverA, ""))
 	policy.AwaitReady()
 	s.Check(n.Host.LoadGPUDirect(simhost.ModuleGDRCopy)) // The driver's image does not unload a module that it does not know.
 	job := n.Pod(clustertest.Limits{drivenGPU: 1})
@@ -27,7 +31,7 @@ func TestTheDriversSidecarsComeAndGoAndTheGPUsServeWithoutThem(t *testing.T) {
 
 	image := driverRepository(s) + "-fs"
 	mend := lab.Images.Break(image, cluster.ImageMissing)
-	policy.Update(containerDriver(s, driverB, "gdrcopy: true, gds: true, gdsImage: {image: "+image+"}"))
+	policy.Update(spec(driverB, "gdrcopy: true, gds: true, gdsImage: {image: "+image+"}"))
 	n.AwaitNotReady(v1alpha1.ReasonDriverFailed, "cannot be pulled")
 	s.Check(job.CheckRunning())
 
@@ -42,7 +46,9 @@ func TestTheDriversSidecarsComeAndGoAndTheGPUsServeWithoutThem(t *testing.T) {
 	mendCrash()
 	policy.AwaitReady()
 	job = n.Pod(clustertest.Limits{drivenGPU: 1})
-	require.Subset(t, job.AwaitRunning().DeviceNodes, []string{"/dev/gdrdrv", "/dev/nvidia-fs0", "/dev/nvidia-fs15"})
+	require.Subset(t, job.AwaitRunning().DeviceNodes, []string{"/dev/gdrdrv", "/dev/nvidia-fs0", "/dev/nvidia-fs15", imexChannel0})
+	require.InDelta(t, 500, n.Host.PowerLimit(simhost.H100Address(0)), 0, "the new driver has the limit too")
+	require.True(t, n.Host.Files().Exists(fmt.Sprintf("/dev/char/%d:0", n.Host.Major("nvidia-caps-imex-channels"))), "the channel has the new driver's major")
 	job.Finish()
 
 	policy.Delete()

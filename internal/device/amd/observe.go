@@ -77,7 +77,7 @@ func (s *session) observe(gpus []*device.Function, goal device.HostGoal, journal
 	for _, c := range cards {
 		s.addCard(found, c, cards, unsettled)
 		if gpu := found.described[c.address]; gpu != nil {
-			gpu.UnbindObstacle, gpu.Power = unbindObstacle, readPower(s.site.Reader, c.address)
+			gpu.UnbindObstacle, gpu.Power = unbindObstacle, s.describePower(c.address)
 			if sharesDriver(c, gpus, slices.Concat(reloaded, changing)) {
 				gpu.ResetGroup = resetGroup
 			}

@@ -20,6 +20,15 @@ func powerCapFile(r host.Reader, address string) (string, error) {
 	return pci.Path(address, "hwmon/"+cmp.Or(monitors...)+"/power1_cap"), err
 }
 
+// describePower is readPower, but leaves the limit unknown for a capture that lacks it, as the machine itself may not.
+func (s *session) describePower(address string) *v1alpha1.PowerStatus {
+	power := readPower(s.site.Reader, address)
+	if s.site.Machine == nil && !power.Adjustable() {
+		return nil
+	}
+	return power
+}
+
 // readPower returns nil while the driver refuses to tell a card's power limit, as during a reset.
 func readPower(r host.Reader, address string) *v1alpha1.PowerStatus {
 	file, listErr := powerCapFile(r, address)

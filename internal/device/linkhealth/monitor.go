@@ -143,7 +143,7 @@ func (m *Monitor) Disturb(step device.Step) (done func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, f := range append(slices.Clip(step.Affects), step.Function) {
-		if f != nil && step.Action != device.ActionCheck {
+		if f != nil && step.Action != device.ActionCheck && !step.Spec.Live {
 			links = append(links, m.byAddress[f.Address]...)
 		}
 	}
