@@ -158,6 +158,9 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 	holdings := n.Kubelet.Holdings()
 	n.forgetEarlierBoots()
 	o.treating(n, w)
+	if w.Op == simhost.OpPowerLimit { // The drivers take a limit while jobs run, and no unit leaves its pool for one.
+		return
+	}
 	for _, unit := range o.machine.reach(n.Host, w) {
 		for _, h := range holdings {
 			// A pod that a reboot has stopped waits for just such writes.

@@ -30,6 +30,7 @@ func TestAWholeGPUIsDescribedAndHasNoSlices(t *testing.T) {
 	require.Equal(t, &device.GPU{
 		GPUStatus: v1alpha1.GPUStatus{
 			ID: gpu1, Name: "AMD Instinct MI300X OAM", MemoryMiB: 192 << 10, Fabric: "xgmi-a3f1c95e20b7d468", Serial: "6924000095000", ResetGroup: "amdgpu",
+			Power:    &v1alpha1.PowerStatus{LimitMilliwatts: 750_000, MaxMilliwatts: 750_000},
 			Settings: map[string]string{"computePartition": "SPX", "memoryPartition": "NPS1"},
 			AMD: &v1alpha1.AMDGPU{
 				ComputeUnits: 304, SIMDs: 1216, XCCs: 8, GFXVersion: 90402,
