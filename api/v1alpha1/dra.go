@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -10,6 +11,24 @@ const DRADriver = "devices.riser.io"
 
 // AttributeResourceName is the attribute of a DRA device that names its pool.
 const AttributeResourceName = "resourceName"
+
+// AttributePlacement is the attribute that only slices made on demand have: the memory block at which one begins.
+const AttributePlacement = "placement"
+
+// ProfileWhole is the attribute profile of an undivided GPU.
+const ProfileWhole = "whole"
+
+// WholeClassPrefix starts the name of the second DeviceClass of a pool with slices on demand, which has none of those
+// slices. No pool's own class can start so, because DeviceClassName never leaves two hyphens in a row there.
+const WholeClassPrefix = "whole--"
+
+// SlicesOnDemand reports whether a pool has its slices made for claims.
+func SlicesOnDemand(pool Pool) bool { return pool.MIG != nil && pool.MIG.OnDemand }
+
+// SlicesOnDemand reports whether any of the node's pools has its slices made for claims.
+func (s *DeviceNodeSpec) SlicesOnDemand() bool {
+	return slices.ContainsFunc(s.Policies, func(policy AssignedPolicy) bool { return slices.ContainsFunc(policy.Pools, SlicesOnDemand) })
+}
 
 var notInLabels = regexp.MustCompile(`[^a-z0-9]+`)
 

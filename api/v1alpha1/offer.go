@@ -21,6 +21,9 @@ type OfferTerms struct {
 	// Strategy says how those pods share the unit, and is left out for TimeSlicing.
 	// +optional
 	Strategy SharingStrategy `json:"strategy,omitempty"`
+	// OnDemand is the MIG profile, or "*", of which claims can have slices made on the GPU.
+	// +optional
+	OnDemand string `json:"onDemand,omitempty"`
 	// MTU is the MTU that the pool asks for.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647

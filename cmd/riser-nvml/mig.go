@@ -82,6 +82,7 @@ func (s *Service) profiles(c *checks, handle nvml.Device) []profile {
 			return nil
 		}
 		p := profile{protocol.Profile{Name: name, Max: int(info.InstanceCount)}, info}
+		p.MemoryMiB, p.Engines = int(info.MemorySizeMB), enginesOf(info)
 		for _, placement := range placements {
 			p.Size, p.Starts = int(placement.Size), append(p.Starts, int(placement.Start))
 		}

@@ -94,6 +94,8 @@ type agent struct {
 	usage plan.Usage
 	// served is what the last pass left, for scrapes.
 	served atomic.Pointer[served]
+	// scanned is what the last scan found, for the kubelet's calls.
+	scanned atomic.Pointer[device.Inventory]
 	// logged is the last report, so that each change is logged once.
 	logged v1alpha1.DeviceNodeStatus
 }
@@ -119,6 +121,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	config = rest.CopyConfig(config)
 	config.UserAgent = "riser-agent"
 	a.dra = dra.New(a.disk, dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake, Preparing: a.preparing})
+	a.dra.Slice = a.slice
 	defer a.dra.Close()
 	a.finder = holders.NewFinder(machine, options.Vendors, options.KubeletDir, options.PodUID, a.plugins)
 

@@ -72,7 +72,7 @@ func (a *agent) collectUnits(ctx context.Context, samples metrics.Samples) error
 		for health, count := range counts {
 			samples.Add(poolUnits, float64(count), a.NodeName, pool.ResourceName, health)
 		}
-		for _, unit := range slices.Concat(pool.Units, pool.Retired) {
+		for _, unit := range device.WithMadeSlices(slices.Concat(pool.Units, pool.Retired)) {
 			for _, holder := range held[unit.ID] {
 				if holder.Resource == pool.ResourceName && holder.Pod != "" && isNew([3]string{name(unit), holder.Namespace, holder.Pod}) {
 					samples.Add(unitHolder, 1, a.NodeName, pool.ResourceName, name(unit), unit.Hardware.Address, holder.Namespace, holder.Pod)

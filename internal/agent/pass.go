@@ -43,6 +43,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		Spec: next.Spec, Serving: plan.Serving(a.Vendors, next.Spec, next.State, a.usage),
 		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(), Features: next.State.Features(),
 	}
+	a.dra.Scanning()
 	inv, scanErr := a.scanner.Scan(ctx, scan)
 	if ctx.Err() != nil {
 		return false
@@ -55,6 +56,8 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	}
 	in.Inventory, in.Now = inv, time.Now().UTC().Truncate(time.Second)
 	in.State.Recall(inv)
+	a.scanned.Store(inv)
+	in.OnDemandRefusal = a.onDemandRefusal(ctx, in)
 	claims, claimsErr := a.dra.Claims()
 	view := a.finder.Find(ctx, resourceNames(next.Spec), claims)
 	if ctx.Err() != nil {
@@ -73,6 +76,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		return false
 	}
 	in.ExcuseAllocated()
+	holdAbandoned(in, claims)
 	p := a.plan(in)
 
 	a.markUnhealthy(faultsIn(p.Pools))
@@ -135,6 +139,7 @@ func (a *agent) act(ctx context.Context, r round, problems problemList) (failed 
 	a.journal = r.journal
 
 	problems = append(problems, a.serve(ctx, r.node, p, r.view)...)
+	problems = append(problems, a.tidySlices(ctx, r.in.Inventory, p.State)...)
 	logOffers(a.served.Swap(&served{r.in.Inventory, p.Pools}).pools, p.Pools)
 	status := report.Status(r.in.Inventory, p, problems...)
 	if saveErr != nil {

@@ -30,6 +30,9 @@ func planCluster(ctx context.Context, kubeconfig clientcmd.ClientConfig, edit pr
 	if err := edit.Check(snapshot.Policies); err != nil {
 		return preview.Report{}, err
 	}
+	if err := c.askForPartitionableDevices(ctx, &snapshot, edit); err != nil {
+		return preview.Report{}, err
+	}
 	report := preview.Cluster(snapshot, edit)
 	report.MachineConfigs, err = c.planMachineConfigs(ctx, snapshot, edit)
 	if report.MachineConfigsUnknown = apierrors.IsForbidden(err); err != nil && !report.MachineConfigsUnknown {

@@ -22,6 +22,8 @@ type GPU struct {
 	Slices []*GPU
 	// Instances are the GPU's MIG instances, in the order of their placement.
 	Instances []mig.Instance
+	// OnDemand is set if the GPU's session is a Slicer, and can slice this GPU.
+	OnDemand *OnDemand
 	// SliceBARMiB is the largest BAR of a slice that stands on a VF.
 	SliceBARMiB int32
 	// OwnsVFs is true if its VFs are the driver's own, and those in use are its Slices.

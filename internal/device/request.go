@@ -19,6 +19,14 @@ func RequestOf(pool v1alpha1.Pool, rank int) DivisionRequest {
 // Empty reports whether the pool takes GPUs as they are.
 func (r DivisionRequest) Empty() bool { return r.MIG == nil && r.VGPU == nil && r.Partition == nil }
 
+// OnDemand returns the profile of which the pool has slices made for claims, or "". Such a pool's units are whole GPUs.
+func (r DivisionRequest) OnDemand() string {
+	if r.MIG == nil || !r.MIG.OnDemand {
+		return ""
+	}
+	return r.MIG.Profile
+}
+
 // ForVMs reports whether the pool wants slices that only virtual machines can use.
 func (r DivisionRequest) ForVMs() bool { return r.VGPU != nil }
 

@@ -30,6 +30,8 @@ type Traits struct {
 	Driver func(*v1alpha1.Drivers) ManagedDriver
 	// Features returns those that a policy which sets the vendor's driver asks of it. It is nil if the driver has no features.
 	Features func(*v1alpha1.Drivers) Features
+	// OnDemandObstacle says why a GPU cannot have slices of a profile made on demand, and the way out, or returns "".
+	OnDemandObstacle func(f *Function, profile string) string
 	// Mediated reports whether VMs get a GPU's slices as mediated devices.
 	Mediated func(*GPU) bool
 	// SharingObstacle says why a GPU cannot be shared with limits, and the way out, or returns "". Without it, none can be.

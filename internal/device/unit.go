@@ -22,6 +22,8 @@ type PoolAssignment struct {
 	ExcludeTopology bool         `json:"excludeTopology,omitempty"`
 	// IgnoreLink keeps a NIC's unit healthy while its port has no carrier.
 	IgnoreLink bool `json:"ignoreLink,omitempty"`
+	// OnDemand is the profile, or v1alpha1.AnyProfile, of which claims can have slices made on the unit.
+	OnDemand string `json:"onDemand,omitempty"`
 	// UnsafeNoIOMMU lets a unit be served through VFIO without an IOMMU.
 	UnsafeNoIOMMU bool `json:"unsafeNoIOMMU,omitempty"`
 	// Replicas is how many pods can share the unit, if more than one.
@@ -65,6 +67,8 @@ type Unit struct {
 	Unhealthy string
 	// Degraded says why the unit is to be allocated only after the others.
 	Degraded string
+	// OnDemand is set for a GPU on which claims can have slices made, and has the placements that its pool offers.
+	OnDemand *OnDemand
 
 	Hardware Hardware
 }
@@ -77,6 +81,8 @@ type Hardware struct {
 	Vendor, DeviceID, Product string
 	// MemoryMiB is that of a GPU or slice, if its driver tells.
 	MemoryMiB int32
+	// Profile is set for every GPU, and says which part of one the unit is.
+	Profile string
 }
 
 // Access is what a container needs in order to use a unit.

@@ -53,7 +53,7 @@ func TestTheExampleGivesEightPodsAlignedPairsAndANinthNone(t *testing.T) {
 
 	first := n.AwaitPublished(gpu, 8)[0]
 	require.Equal(t, map[string]string{
-		"resourceName": gpu, "kind": "GPU", "vendor": "10de", "deviceID": "2330", "product": "GH100 [H100 SXM5 80GB]", "degraded": "false",
+		"resourceName": gpu, "kind": "GPU", "vendor": "10de", "deviceID": "2330", "product": "GH100 [H100 SXM5 80GB]", "degraded": "false", "profile": "whole",
 		"resource.kubernetes.io/pciBusID": simhost.H100Address(0), "resource.kubernetes.io/pcieRoot": "pci0000:10", "resource.kubernetes.io/numaNode": "0",
 	}, texts(first))
 	memory := first.Capacity["memory"].Value

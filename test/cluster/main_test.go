@@ -19,7 +19,9 @@ import (
 
 var lab *cluster.Cluster
 
-func TestMain(m *testing.M) { os.Exit(clustertest.Main(m, &lab, cluster.Options{})) }
+func TestMain(m *testing.M) {
+	os.Exit(clustertest.Main(m, &lab, cluster.Options{FeatureGates: "DRAPartitionableDevices=true"}))
+}
 
 // parallel starts a scenario that runs beside the others.
 func parallel(t *testing.T) *clustertest.Scenario {

@@ -6,6 +6,7 @@
 //   - history_slips_test.go opens each history with an admin's slips, among them those of slips_test.go;
 //   - history_repairs_test.go writes histories of another kind, in which GPUs fail and are repaired;
 //   - history_mps_test.go writes those in which MPS daemons are killed;
+//   - history_slices_test.go writes and plays histories of slices on demand, which slices_test.go watches;
 //   - run_test.go plays them, and ending_test.go checks what is left afterwards;
 //   - observer_test.go checks the invariants, against model_test.go and the record in store_test.go,
 //     with the help of budget_test.go, offers_test.go, evictions_test.go, plans_test.go and injuries_test.go;
@@ -31,7 +32,7 @@ import (
 var lab *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	os.Exit(clustertest.Main(m, &lab, cluster.Options{Operators: 2, LeaseDuration: 9 * time.Second}))
+	os.Exit(clustertest.Main(m, &lab, cluster.Options{Operators: 2, LeaseDuration: 9 * time.Second, FeatureGates: "DRAPartitionableDevices=true"}))
 }
 
 const (

@@ -91,6 +91,7 @@ func typos() []*typo {
 		{h100s, "pools.mig.profile", "3g.41gb", costsNothing, nil},
 		{h100s, "pools.mig.profile", "1g.10gb", rollsOut, nil},
 		{h100s, "pools.mig.profile", "3c.3g.40gb", rejected, nil},
+		{h100s, "pools.mig.onDemand", true, rejected, nil},
 		{h100s, "pools.mig.count", 12, costsNothing, nil},
 		{h100s, "pools.vgpu.type", "H100-80X", costsNothing, vgpu},
 		{h100s, "pools.vgpu.count", 33, costsNothing, vgpu},

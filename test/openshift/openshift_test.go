@@ -28,7 +28,9 @@ import (
 var lab *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	os.Exit(clustertest.Main(m, &lab, cluster.Options{With: []cluster.Project{cluster.OpenShift, cluster.KMM, cluster.KubeVirt}}))
+	os.Exit(clustertest.Main(m, &lab, cluster.Options{
+		With: []cluster.Project{cluster.OpenShift, cluster.KMM, cluster.KubeVirt}, FeatureGates: "DRAPartitionableDevices=false",
+	}))
 }
 
 func machineConfigs(t *testing.T) (names []string) {

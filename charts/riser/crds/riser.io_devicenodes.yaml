@@ -1753,6 +1753,10 @@ spec:
                                 description: Named is true if the pool names the unit's
                                   card by address or exact interface.
                                 type: boolean
+                              onDemand:
+                                description: OnDemand is the MIG profile, or "*",
+                                  of which claims can have slices made on the GPU.
+                                type: string
                               powerLimitWatts:
                                 description: |-
                                   RDMA is the pool's rdma.
@@ -2243,6 +2247,10 @@ spec:
                                 description: Named is true if the pool names the unit's
                                   card by address or exact interface.
                                 type: boolean
+                              onDemand:
+                                description: OnDemand is the MIG profile, or "*",
+                                  of which claims can have slices made on the GPU.
+                                type: string
                               powerLimitWatts:
                                 description: |-
                                   RDMA is the pool's rdma.
@@ -2339,6 +2347,10 @@ spec:
                           description: Named is true if the pool names the unit's
                             card by address or exact interface.
                           type: boolean
+                        onDemand:
+                          description: OnDemand is the MIG profile, or "*", of which
+                            claims can have slices made on the GPU.
+                          type: string
                         powerLimitWatts:
                           description: |-
                             RDMA is the pool's rdma.
@@ -2790,6 +2802,10 @@ spec:
                                 description: Named is true if the pool names the unit's
                                   card by address or exact interface.
                                 type: boolean
+                              onDemand:
+                                description: OnDemand is the MIG profile, or "*",
+                                  of which claims can have slices made on the GPU.
+                                type: string
                               powerLimitWatts:
                                 description: |-
                                   RDMA is the pool's rdma.

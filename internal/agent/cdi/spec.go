@@ -31,7 +31,7 @@ func flat(resource string) string { return strings.Replace(resource, "/", "_", 1
 func render(pool plan.Pool, corrections map[string]string) *specs.Spec {
 	spec := &specs.Spec{Kind: kind}
 	seen, shared := map[string]bool{}, map[*specs.ContainerEdits]bool{nil: true}
-	for _, unit := range slices.Concat(pool.Units, pool.Retired) {
+	for _, unit := range device.WithMadeSlices(slices.Concat(pool.Units, pool.Retired)) {
 		if seen[unit.Device] { // The replicas of a shared unit are one device.
 			continue
 		}

@@ -44,7 +44,7 @@ func attributesOf(u unit) map[string]resourcev1.DeviceAttribute {
 	hardware := u.Hardware
 	texts := map[string]string{
 		v1alpha1.AttributeResourceName: u.resource, "kind": string(hardware.Kind),
-		"vendor": hardware.Vendor, "deviceID": hardware.DeviceID, "product": hardware.Product,
+		"vendor": hardware.Vendor, "deviceID": hardware.DeviceID, "product": hardware.Product, "profile": hardware.Profile,
 		attributeAddress: hardware.Address, attributeRoot: u.PCIeRoot,
 	}
 	switch {
@@ -60,6 +60,9 @@ func attributesOf(u unit) map[string]resourcev1.DeviceAttribute {
 		if text != "" {
 			attributes[name] = resourcev1.DeviceAttribute{StringValue: new(strings.ToValidUTF8(text[:min(len(text), resourcev1.DeviceAttributeMaxValueLength)], ""))}
 		}
+	}
+	if u.isSlice() {
+		attributes[v1alpha1.AttributePlacement] = resourcev1.DeviceAttribute{IntValue: new(int64(u.placement.Start))}
 	}
 	if u.NUMANode != nil {
 		attributes[attributeNUMANode] = resourcev1.DeviceAttribute{IntValue: new(int64(*u.NUMANode))}

@@ -48,14 +48,7 @@ type Device struct {
 	// Admin is true for a claim that only watches the unit, beside whoever uses it.
 	Admin bool `json:"admin,omitempty"`
 	// Slice is set if the device is a slice that is made for the claim.
-	Slice Place `json:"slice,omitzero"`
-}
-
-// Place is where a slice lies in its GPU's row of memory blocks.
-type Place struct {
-	Profile string `json:"profile"`
-	Start   int    `json:"start"`
-	Size    int    `json:"size"`
+	Slice device.Place `json:"slice,omitzero"`
 }
 
 // Pod is a pod in the claim's namespace.
@@ -97,12 +90,15 @@ func (d *Driver) save(claims map[types.UID]Claim) error {
 }
 
 // PrepareResourceClaims implements kubeletplugin.DRAPlugin.
-func (d *Driver) PrepareResourceClaims(_ context.Context, claims []*resourcev1.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+func (d *Driver) PrepareResourceClaims(ctx context.Context, claims []*resourcev1.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	results := map[types.UID]kubeletplugin.PrepareResult{}
 	for _, claim := range claims {
+		d.mu.Lock()
 		devices, err := d.prepare(claim)
+		d.mu.Unlock()
+		if err == nil {
+			err = d.makeSlices(ctx, claim.UID)
+		}
 		results[claim.UID] = kubeletplugin.PrepareResult{Devices: devices, Err: err}
 	}
 	return results, nil
@@ -118,10 +114,15 @@ func (d *Driver) prepare(claim *resourcev1.ResourceClaim) ([]kubeletplugin.Devic
 			continue
 		}
 		u, err := d.take(claim.UID, result)
+		if err == nil {
+			u, err = u.forRequest(claim, result)
+		}
 		if err != nil {
 			return nil, err
 		}
-		record.Devices = append(record.Devices, Device{Name: result.Device, Resource: u.resource, ID: u.ID, Admin: ptr.Deref(result.AdminAccess, false)})
+		record.Devices = append(record.Devices, Device{
+			Name: result.Device, Resource: u.resource, ID: u.ID, Admin: ptr.Deref(result.AdminAccess, false), Slice: u.placement.Place,
+		})
 		byPool[u.resource] = append(byPool[u.resource], u.Unit)
 		names := []string{cdi.Name(u.resource, u.Device)}
 		if len(device.Environment(u.resource, []device.Unit{u.Unit})) > 0 {
@@ -171,7 +172,10 @@ func (d *Driver) take(uid types.UID, result resourcev1.DeviceRequestAllocationRe
 		return u, fmt.Errorf("the device %s is not offered now; `riser status %s` says why", result.Device, d.NodeName)
 	}
 	// The scheduler frees a device when its pod is deleted by force, which is before the kubelet has stopped that pod.
-	usesIt := func(held Device) bool { return isIt(held) && !held.Admin && !ptr.Deref(result.AdminAccess, false) }
+	usesIt := func(held Device) bool {
+		same := isIt(held) || held.clashesWith(u)
+		return same && !held.Admin && !ptr.Deref(result.AdminAccess, false)
+	}
 	for other, claim := range d.claims {
 		if other != uid && slices.ContainsFunc(claim.Devices, usesIt) {
 			d.Changed() // The next pass may find that the other claim has gone.
@@ -182,19 +186,30 @@ func (d *Driver) take(uid types.UID, result resourcev1.DeviceRequestAllocationRe
 }
 
 // UnprepareResourceClaims implements kubeletplugin.DRAPlugin.
-func (d *Driver) UnprepareResourceClaims(_ context.Context, released []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
+func (d *Driver) UnprepareResourceClaims(ctx context.Context, released []kubeletplugin.NamespacedObject) (map[types.UID]error, error) {
+	results := map[types.UID]error{}
+	for _, claim := range released {
+		// The claim stays on record, and so a holder of its GPUs, until its slices are undone.
+		gpus, unlock := d.lockGPUs(claim.UID)
+		if results[claim.UID] = d.undoSlices(ctx, claim.UID, gpus); results[claim.UID] == nil {
+			results[claim.UID] = d.release(claim.UID)
+		}
+		unlock()
+	}
+	return results, nil
+}
+
+// release removes a claim's files, and then its record.
+func (d *Driver) release(uid types.UID) error {
 	defer d.Changed()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	results := map[types.UID]error{}
-	for _, claim := range released {
-		claims := maps.Clone(d.claims)
-		delete(claims, claim.UID)
-		if results[claim.UID] = cdi.WriteClaim(d.root, string(claim.UID), nil); results[claim.UID] == nil {
-			results[claim.UID] = d.save(claims)
-		}
+	if err := cdi.WriteClaim(d.root, string(uid), nil); err != nil {
+		return err
 	}
-	return results, nil
+	claims := maps.Clone(d.claims)
+	delete(claims, uid)
+	return d.save(claims)
 }
 
 // Forget releases a claim that has no pod on the node, if the cluster does not have it either. A
@@ -211,6 +226,5 @@ func (d *Driver) Forget(ctx context.Context, uid types.UID) error {
 	if replaced := err == nil && stored.UID != uid; !replaced && !apierrors.IsNotFound(err) {
 		return err
 	}
-	results, _ := d.UnprepareResourceClaims(ctx, []kubeletplugin.NamespacedObject{{UID: uid}})
-	return results[uid]
+	return d.release(uid) // Tidy undoes its slices, for which a pass must not wait.
 }

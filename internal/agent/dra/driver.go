@@ -17,6 +17,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -45,6 +46,8 @@ type Options struct {
 	Changed func()
 	// Preparing runs, on any goroutine, before units go to a claim that did not have them, and can refuse.
 	Preparing func(ids []string) error
+	// Slice is a device.Slicer's, for whichever GPU has that ID. It runs on any goroutine.
+	Slice func(ctx context.Context, gpuID string, keep, create []device.Place) error
 }
 
 // Driver is a node's DRA driver. It runs only while it has a pool, a claim or a slice, or the kubelet
@@ -60,6 +63,7 @@ type Driver struct {
 	slices publication
 	// taintDropped is set when the API server has stored a device without its taint, until the next publication.
 	taintDropped atomic.Bool
+	answer       layoutAnswer
 	// limit is for the helper, which ignores a context.
 	limit *timelimit.Limit
 
@@ -74,16 +78,25 @@ type Driver struct {
 	claims map[types.UID]Claim
 	// started is true if there is a record of claims, which a driver that has ever run leaves until it has cleaned up.
 	started bool
+	slicing slicing
 }
 
 // unit is a unit with its pool's name.
 type unit struct {
 	device.Unit
 	resource string
+	// gpu is set on a GPU that is sliced on demand, and on each of its placements. rank counts those from 1.
+	gpu       *device.Unit
+	placement device.Placement
+	rank      int
 }
 
 // name differs from one pool to the next, so that an allocation from one pool never yields a unit that has moved to another.
 func (u unit) name() string {
+	if u.isSlice() { // The GPU's ID would make the name too long.
+		sum := sha256.Sum256([]byte(u.resource + " " + u.ID))
+		return fmt.Sprintf("%x-%s-%d", sum[:6], v1alpha1.DNSLabel(u.placement.Profile), u.placement.Start)
+	}
 	sum := sha256.Sum256([]byte(u.resource))
 	return fmt.Sprintf("%x-%s", sum[:3], v1alpha1.DNSLabel(u.ID))
 }
@@ -92,7 +105,7 @@ func (u unit) name() string {
 func New(root host.Files, options Options) *Driver {
 	return &Driver{
 		Options: options, root: root, limit: timelimit.New(requestTimeout),
-		health: map[string]kubeletplugin.DeviceHealth{}, healthChanged: make(chan struct{}),
+		health: map[string]kubeletplugin.DeviceHealth{}, healthChanged: make(chan struct{}), slicing: newSlicing(),
 	}
 }
 
@@ -100,7 +113,10 @@ func unitsOf(pools []plan.Pool, list func(plan.Pool) []device.Unit) map[string]u
 	units := map[string]unit{}
 	for _, pool := range pools {
 		for _, u := range list(pool) {
-			if named := (unit{u, pool.ResourceName}); u.API == v1alpha1.APIDRA {
+			if u.API != v1alpha1.APIDRA {
+				continue
+			}
+			for _, named := range devicesOf(u, pool.ResourceName) {
 				units[named.name()] = named
 			}
 		}
@@ -136,7 +152,7 @@ func (d *Driver) MarkUnhealthy(why func(resource, id string) string) {
 	defer d.mu.Unlock()
 	health := maps.Clone(d.health)
 	for name, u := range d.offered {
-		u.Unhealthy = cmp.Or(why(u.resource, u.ID), u.Unhealthy)
+		u.Unhealthy = cmp.Or(why(u.resource, u.wholeID()), u.Unhealthy)
 		d.offered[name], health[name] = u, d.healthOf(u)
 	}
 	d.setHealth(health)
@@ -160,6 +176,7 @@ func (d *Driver) Serve(ctx context.Context, node types.UID, pools []plan.Pool) e
 	}
 	d.offered, d.retired = maps.Clone(offered), unitsOf(pools, func(pool plan.Pool) []device.Unit { return pool.Retired })
 	d.setHealth(d.healthIn(pools))
+	d.slicing.noteServed()
 	wanted, started := len(offered)+len(d.claims) > 0, d.started
 	d.mu.Unlock()
 	wanted = wanted || unreadable || d.expected()
@@ -195,6 +212,17 @@ func (d *Driver) registryDir() string { return d.KubeletDir + "/plugins_registry
 // The driver's sockets, in pluginDir and in registryDir.
 const pluginSocket, registrationSocket = "dra.sock", v1alpha1.DRADriver + "-reg.sock"
 
+func (d *Driver) connect() error {
+	if d.client != nil {
+		return nil
+	}
+	client, err := kubernetes.NewForConfig(d.Config)
+	if err == nil {
+		d.client = client
+	}
+	return err
+}
+
 func (d *Driver) start(ctx context.Context, node types.UID) (err error) {
 	// The record comes first, so that an agent which is killed from here on knows to remove its slices.
 	d.mu.Lock()
@@ -205,7 +233,7 @@ func (d *Driver) start(ctx context.Context, node types.UID) (err error) {
 	if err != nil {
 		return err
 	}
-	if d.client, err = kubernetes.NewForConfig(d.Config); err != nil {
+	if err := d.connect(); err != nil {
 		return err
 	}
 	listen := func(_ context.Context, path string) (net.Listener, error) { return d.root.Listen(path) }
@@ -214,6 +242,8 @@ func (d *Driver) start(ctx context.Context, node types.UID) (err error) {
 		kubeletplugin.DriverName(v1alpha1.DRADriver), kubeletplugin.KubeClient(d.client), kubeletplugin.NodeName(d.NodeName), kubeletplugin.NodeUID(node),
 		kubeletplugin.RegistrarDirectoryPath(d.registryDir()), kubeletplugin.RegistrarSocketFilename(registrationSocket), kubeletplugin.RegistrarListener(listen),
 		kubeletplugin.PluginDataDirectoryPath(d.pluginDir()), kubeletplugin.PluginSocket(pluginSocket), kubeletplugin.PluginListener(listen),
+		// A GPU that is slow to make a slice must not hold up the claims on other devices.
+		kubeletplugin.Serialize(false),
 		// KubeVirt finds a claim's device in these files, in the older version.
 		kubeletplugin.EnableDeviceMetadata(true, []schema.GroupVersion{metadatav1alpha1.SchemeGroupVersion, metadatav1beta1.SchemeGroupVersion}),
 		kubeletplugin.CDIDirectory(cdi.Dir), kubeletplugin.MetadataFileOps(filesOf(d.root)),
@@ -245,12 +275,20 @@ func (d *Driver) Close() {
 
 // HandleError implements kubeletplugin.DRAPlugin. The helper tries again what can be.
 func (d *Driver) HandleError(_ context.Context, err error, doing string) {
-	slog.Warn("The DRA driver has met an error", "while", doing, "error", err)
-	// Taints are the only optional field in Riser's slices. API servers can differ on them during an upgrade.
-	if _, dropped := errors.AsType[*resourceslice.DroppedFieldsError](err); dropped {
-		d.taintDropped.Store(true)
+	logError(err, doing)
+	if apierrors.IsInvalid(err) && !d.answer.doubted.Swap(true) {
 		d.Changed()
 	}
+	// Taints and counters are the optional fields in Riser's slices. API servers can differ on them during an upgrade.
+	if _, dropped := errors.AsType[*resourceslice.DroppedFieldsError](err); dropped {
+		d.taintDropped.Store(true)
+		d.answer.doubted.Store(true)
+		d.Changed()
+	}
+}
+
+func logError(err error, doing string) {
+	slog.Warn("The DRA driver has met an error", "while", doing, "error", err)
 }
 
 // filesOf lets the helper, which knows only the host's paths, reach the host's files.

@@ -1,6 +1,7 @@
 package dra
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +21,7 @@ import (
 )
 
 const (
-	// sliceSize is the limit of a slice in which a device has a taint.
+	// sliceSize is the limit of a slice in which a device has a taint or counters.
 	sliceSize = 64
 	// requestTimeout bounds the few requests that a pass waits for.
 	requestTimeout = 3 * time.Second
@@ -29,8 +30,8 @@ const (
 
 // publication is what is known of the node's ResourceSlices.
 type publication struct {
-	// devices is the list last handed to the helper, or nil before the first time.
-	devices []resourcev1.Device
+	// handed is the list last handed to the helper, or nil before the first time.
+	handed []resourceslice.Slice
 	// unconfirmed is true until the slices have been seen to hold no other devices.
 	unconfirmed bool
 	// stillPublished holds the PCI addresses of the devices that are withdrawn, and may still be in a slice.
@@ -50,47 +51,57 @@ func (d *Driver) StillPublished(u device.Unit) bool {
 func (d *Driver) publish(ctx context.Context, units map[string]unit) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	devices, p := d.listed(ctx, units), &d.slices
-	if p.devices == nil || !reflect.DeepEqual(p.devices, devices) {
-		p.unconfirmed = p.unconfirmed || p.devices == nil
-		for _, was := range p.devices {
-			p.noteIfWithdrawn(was, units)
+	listed, p := d.listed(ctx, units), &d.slices
+	var layout Layout
+	if slices.ContainsFunc(listed, func(u unit) bool { return u.gpu != nil }) {
+		if layout = d.Layout(ctx); layout == LayoutUnknown {
+			return errors.New("the API server has yet to say how it wants shared counters")
 		}
-		var pool resourceslice.Pool
-		for chunk := range slices.Chunk(devices, sliceSize) {
-			pool.Slices = append(pool.Slices, resourceslice.Slice{Devices: chunk})
+	}
+	arranged := append([]resourceslice.Slice{}, arrange(listed, layout)...)
+	if p.handed == nil || !reflect.DeepEqual(p.handed, arranged) {
+		p.unconfirmed = p.unconfirmed || p.handed == nil
+		for _, slice := range p.handed {
+			for _, was := range slice.Devices {
+				p.noteIfWithdrawn(was, units)
+			}
 		}
 		var resources resourceslice.DriverResources
-		if len(devices) > 0 {
-			resources.Pools = map[string]resourceslice.Pool{d.NodeName: pool}
+		if len(arranged) > 0 {
+			resources.Pools = map[string]resourceslice.Pool{d.NodeName: {Slices: arranged}}
 		}
 		if err := d.handOver(ctx, resources); err != nil {
 			return err
 		}
-		p.devices = devices
+		p.handed = arranged
 	}
 	return d.confirm(ctx, units)
 }
 
-// listed returns the devices for the slices. Degraded ones come last, since the scheduler takes the first that fits.
-func (d *Driver) listed(ctx context.Context, units map[string]unit) []resourcev1.Device {
-	sound, degraded := []resourcev1.Device{}, []resourcev1.Device{}
+// listed returns the units for the slices. The scheduler takes the first that fits, so degraded ones come last,
+// and whole GPUs before placements, which fill one GPU after another.
+func (d *Driver) listed(ctx context.Context, units map[string]unit) []unit {
+	var whole, placements, degraded []unit
 	tainting := d.keepsTaints(ctx, units)
-	for _, name := range slices.Sorted(maps.Keys(units)) {
-		switch u := units[name]; {
+	for _, u := range slices.SortedFunc(maps.Values(units), func(a, b unit) int {
+		return cmp.Or(cmp.Compare(a.resource, b.resource), cmp.Compare(a.wholeID(), b.wholeID()), cmp.Compare(a.rank, b.rank))
+	}) {
+		switch {
 		case u.Unhealthy != "" && !tainting:
 		case u.Degraded != "":
-			degraded = append(degraded, describe(u))
+			degraded = append(degraded, u)
+		case u.isSlice():
+			placements = append(placements, u)
 		default:
-			sound = append(sound, describe(u))
+			whole = append(whole, u)
 		}
 	}
-	return append(sound, degraded...)
+	return slices.Concat(whole, placements, degraded)
 }
 
 // handOver makes sure of the API server before the helper's first call, which waits for it without end.
 func (d *Driver) handOver(ctx context.Context, resources resourceslice.DriverResources) error {
-	if d.slices.devices == nil {
+	if d.slices.handed == nil {
 		if _, err := d.listSlices(ctx); err != nil {
 			return err
 		}

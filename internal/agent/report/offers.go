@@ -21,6 +21,7 @@ func termsOf(offer plan.Offer) v1alpha1.OfferTerms {
 	}
 	terms.PowerLimitWatts, terms.Features = int32(assignment.PowerLimitWatts), assignment.Features.List()
 	terms.Strategy = assignment.Strategy
+	terms.OnDemand = assignment.OnDemand
 	if assignment.Mode != v1alpha1.ModeContainer {
 		terms.Mode = assignment.Mode
 	}
@@ -45,6 +46,7 @@ func restoreOffer(in *plan.Input, f *device.Function, pool, policy string, terms
 	}
 	offer.Assignment.PowerLimitWatts, offer.Assignment.Features = int(terms.PowerLimitWatts), device.FeaturesIn(terms.Features)
 	offer.Assignment.Strategy = terms.Strategy
+	offer.Assignment.OnDemand = terms.OnDemand
 	needsDriver := f.IsSlice() || offer.Assignment.Mode == v1alpha1.ModeContainer
 	if vendor := in.Inventory.Vendors.Of(f); vendor != nil && needsDriver {
 		offer.Vendor, offer.Driver = vendor.Name(), driver

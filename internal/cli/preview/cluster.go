@@ -24,6 +24,9 @@ type Snapshot struct {
 	Policies []v1alpha1.DevicePolicy
 	// Classes are needed only if a policy has a pool with api: DRA.
 	Classes []resourcev1.DeviceClass
+	// OnDemandRefusal is as in a plan's input. OnDemandUnknown is true if the user may not ask the cluster for it.
+	OnDemandRefusal *v1alpha1.Problem
+	OnDemandUnknown bool
 }
 
 // Cluster previews the nodes that the edit's policies select or let go, and any other whose spec
@@ -49,7 +52,8 @@ func Cluster(snapshot Snapshot, edit Edit) Report {
 		if !concerned && equality.Semantic.DeepEqual(was.Policies, spec.Policies) {
 			continue
 		}
-		node := planReported(state, was, spec, policies)
+		node := planReported(state, was, spec, policies, snapshot.OnDemandRefusal)
+		node.Partial = node.Partial || snapshot.OnDemandUnknown && spec.SlicesOnDemand()
 		node.checkSelecting(state, spec, selecting, edit)
 		for _, name := range held {
 			if _, assigned := fleet.Assigned(state.Spec(), name); assigned {
@@ -97,7 +101,7 @@ func (n *Node) checkSelecting(state checks.State, spec v1alpha1.DeviceNodeSpec, 
 }
 
 // planReported plans from the agent's latest report.
-func planReported(state checks.State, present, spec v1alpha1.DeviceNodeSpec, policies fleet.Policies) *Node {
+func planReported(state checks.State, present, spec v1alpha1.DeviceNodeSpec, policies fleet.Policies, onDemandRefusal *v1alpha1.Problem) *Node {
 	if !state.Reported() {
 		node := newNode(state.Node.Name, spec, &plan.Plan{Partial: true})
 		node.policies = policies
@@ -105,7 +109,7 @@ func planReported(state checks.State, present, spec v1alpha1.DeviceNodeSpec, pol
 		return node
 	}
 	in := report.Input(&state.DeviceNode.Status, family.Vendors())
-	in.Spec = spec
+	in.Spec, in.OnDemandRefusal = spec, onDemandRefusal
 	node := planNode(state.Node.Name, in, present, policies)
 	for _, pool := range node.Pools {
 		if why := state.CDIOffByRelease(); why != "" && pool.Count > 0 {

@@ -55,6 +55,11 @@ var errModePending = errors.New("its MIG mode changes only when it is reset")
 
 // divide resets the GPU if its MIG mode waits for that. The step has the whole card, and a GPU with MIG can be reset alone.
 func (s *session) divide(ctx context.Context, step device.Step) error {
+	unlock, err := s.takeBack(ctx, step.Function)
+	defer unlock()
+	if err != nil {
+		return err
+	}
 	if err := s.divideOnce(ctx, step); !errors.Is(err, errModePending) {
 		return err
 	}
@@ -62,7 +67,7 @@ func (s *session) divide(ctx context.Context, step device.Step) error {
 		// The cause is given as text, so that no reboot is made for a change of layout.
 		return fmt.Errorf("%w, which failed (%s). Reboot the node", errModePending, err.Error())
 	}
-	err := s.divideOnce(ctx, step)
+	err = s.divideOnce(ctx, step)
 	if errors.Is(err, errModePending) {
 		return fmt.Errorf("%w, and one reset was not enough. Reboot the node", err)
 	}

@@ -34,7 +34,8 @@ func (s *session) Check(ctx context.Context, f *device.Function) error {
 		}
 		return nil
 	}
-	uuids, err := computeUnits(f)
+	uuids, finish, err := s.readyForCheck(ctx, f)
+	defer finish()
 	if err != nil {
 		return cannotStart(err)
 	}

@@ -153,6 +153,11 @@ func (c *connection) setAccess(ctx context.Context, r host.Reader, gpus map[stri
 		for _, slice := range gpu.Slices {
 			cards[slice] = address
 		}
+		if gpu.OnDemand != nil {
+			for _, slice := range gpu.OnDemand.Made {
+				cards[slice] = "" // A claim's slice can go at any moment, so a failure to list its files is no fault of its GPU.
+			}
+		}
 	}
 	var missing []string
 	for unit := range cards {

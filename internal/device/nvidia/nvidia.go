@@ -42,7 +42,8 @@ var traits = device.Traits{
 	Software:    software,
 	GPUsExposed: gpusExposed,
 
-	SharingObstacle: sharingObstacle,
+	SharingObstacle:  sharingObstacle,
+	OnDemandObstacle: onDemandObstacle,
 }
 
 // Vendor implements device.Vendor.
@@ -59,12 +60,14 @@ func (Vendor) Divides(request device.DivisionRequest) bool {
 	if request.VGPU != nil {
 		return request.VGPU.Type != v1alpha1.AnyProfile
 	}
-	return request.MIG != nil && request.MIG.Profile != v1alpha1.AnyProfile
+	return request.MIG != nil && request.MIG.Profile != v1alpha1.AnyProfile && !request.MIG.OnDemand
 }
 
 // Fits implements device.Vendor. A slice goes only to a pool that asks for slices.
 func (Vendor) Fits(request device.DivisionRequest, f *device.Function) bool {
 	switch {
+	case request.OnDemand() != "":
+		return f.IsWholeGPU()
 	case !f.IsSlice():
 		return request.Empty()
 	case request.VGPU != nil:

@@ -118,7 +118,7 @@ func (s *session) describe(survey nvml.Survey) device.Observation {
 	if machine, _ := host.Attribute(s.site.Reader, "/sys/class/dmi/id/product_name"); machine != "" {
 		facts[factMachine] = machine
 	}
-	found := device.Observation{Driver: v1alpha1.DriverStatus{Version: survey.DriverVersion, Facts: facts}, GPUs: describe(survey.GPUs, s.ledger.Profiles)}
+	found := device.Observation{Driver: v1alpha1.DriverStatus{Version: survey.DriverVersion, Facts: facts}, GPUs: s.describeGPUs(survey.GPUs)}
 	return s.describeMPS(survey.GPUs, found)
 }
 

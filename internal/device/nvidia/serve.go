@@ -41,7 +41,7 @@ func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal 
 	if goal.Use == device.UseClean {
 		defer s.forgetMPS() // Only Retain leaves a daemon, whose clients run on.
 		if s.hostErr = s.disconnect(); s.hostErr == nil {
-			s.hostErr = errors.Join(s.dropFeatures(device.Features{}), removeHook(m), forgetVGPUTypes(m, gpus), s.ledger.discard(), removeWithDir(m, pathsFile))
+			s.hostErr = errors.Join(s.dropFeatures(device.Features{}), removeHook(m), forgetVGPUTypes(m, gpus), s.ledger.discard(), s.discardMade(), removeWithDir(m, pathsFile))
 		}
 		return
 	}

@@ -25,7 +25,11 @@ type session struct {
 	end  context.CancelFunc
 	xids xidInbox
 
-	// visitors counts the checks that run. A reset takes all of it, since a check opens GPUs other than its own. It is taken first.
+	// slicing has a *sync.Mutex for each GPU, by UUID. recording is held while the record of made slices is written, and is taken before mu.
+	slicing   sync.Map
+	recording sync.Mutex
+
+	// visitors counts the checks that run. A reset takes all of it, since a check opens GPUs other than its own. It is taken before dividing.
 	visitors *semaphore.Weighted
 	// dividing is held for reading while a GPU is being divided, and is taken before mu.
 	dividing sync.RWMutex
@@ -42,6 +46,9 @@ type session struct {
 	served     *served
 	hostErr    error
 	justLoaded bool
+	// made is what Riser has made for claims, by UUID, and nil until it has been read. bootID is read with it.
+	made   map[string]made
+	bootID string
 	// backoff and failures are by kind of work, and hold for the driver failedWith.
 	backoff    *flowcontrol.Backoff
 	failures   map[string]error

@@ -42,6 +42,8 @@ type Options struct {
 	With []Project
 	// APIServerArgs are further flags.
 	APIServerArgs []string
+	// FeatureGates are the control plane's.
+	FeatureGates string
 	// MoreVendors are given to the agents beside Riser's own, by clustertest.Main.
 	MoreVendors device.Vendors
 }
@@ -140,7 +142,7 @@ func (c *Cluster) lockDir(context.Context) (err error) {
 
 func (c *Cluster) startControlPlane(ctx context.Context) (err error) {
 	c.ControlPlane, err = controlplane.Start(ctx, controlplane.Options{
-		Dir: c.options.Dir, ControllerManager: true, Scheduler: true, APIServerArgs: c.options.APIServerArgs,
+		Dir: c.options.Dir, ControllerManager: true, Scheduler: true, APIServerArgs: c.options.APIServerArgs, FeatureGates: c.options.FeatureGates,
 	})
 	if err != nil {
 		return err

@@ -28,6 +28,8 @@ type Options struct {
 	// ServiceRange is the range of cluster IPs, 10.96.0.0/24 if unset. Its first address is the
 	// kubernetes Service's, for which the API server's certificate is valid too.
 	ServiceRange netip.Prefix
+	// FeatureGates, such as "A=true,B=false", go to the API server, the scheduler and the controller manager.
+	FeatureGates string
 	// APIServerArgs and ControllerManagerArgs are further flags, which win over the defaults.
 	APIServerArgs, ControllerManagerArgs []string
 }

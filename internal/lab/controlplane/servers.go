@@ -58,7 +58,7 @@ func (c *ControlPlane) apiServerArgs() []string {
 		"--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
 		"--allow-privileged",
 		// Without this gate, which is on by default from 1.36, a pod's status cannot hold the health of its devices.
-		"--feature-gates=ResourceHealthStatus=true",
+		"--feature-gates=ResourceHealthStatus=true," + c.options.FeatureGates,
 		// A webhook is then called at its Service's endpoints, and never at an address outside the lab.
 		"--enable-aggregator-routing",
 	}, c.options.APIServerArgs...)
@@ -70,6 +70,7 @@ func (c *ControlPlane) controllerArgs() []string {
 		"--kubeconfig=" + c.Kubeconfig,
 		"--leader-elect=false",
 		"--secure-port=0",
+		"--feature-gates=" + c.options.FeatureGates,
 		"--kube-api-qps=1000",
 		"--kube-api-burst=2000",
 	}

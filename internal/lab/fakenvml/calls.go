@@ -149,11 +149,17 @@ func (d *Driver) gpuCall(c call, g *gpu) answer {
 		const total uint64 = 81559 << 20
 		return put(total, total, uint64(0))
 	case "DeviceGetArchitecture":
-		const hopper uint32 = 9
+		const ampere, hopper uint32 = 7, 9
+		if g.needsReset {
+			return put(ampere)
+		}
 		return put(hopper)
 	case "DeviceGetCudaComputeCapability":
 		if g.BeforeAmpere {
 			return put(uint32(7), uint32(0))
+		}
+		if g.needsReset {
+			return put(uint32(8), uint32(0))
 		}
 		return put(uint32(9), uint32(0))
 	case "DeviceGetNvLinkState", "DeviceGetNvLinkRemoteDeviceType", "DeviceGetNvLinkRemotePciInfo":

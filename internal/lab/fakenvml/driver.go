@@ -87,7 +87,7 @@ type gpu struct {
 	computeMode ComputeMode
 
 	mig, pendingMIG bool
-	// needsReset is true if the MIG mode changes only at a reset, and inVM if only a reboot gives it one.
+	// needsReset is true if the MIG mode changes only at a reset, as on Ampere, which the GPU then says it is. inVM is true if only a reboot gives it one.
 	needsReset, inVM bool
 	failCreations    int
 	instances        []*instance

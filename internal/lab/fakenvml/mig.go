@@ -143,3 +143,10 @@ func (d *Driver) MIG(address string) (enabled bool, instances []Instance) {
 	slices.SortFunc(instances, func(a, b Instance) int { return a.Start - b.Start })
 	return enabled, instances
 }
+
+// Destroy removes the GPU instance that begins at start, as an admin would with nvidia-smi.
+func (d *Driver) Destroy(address string, start int) {
+	d.updateGPU(address, func(g *gpu) {
+		g.instances = slices.DeleteFunc(g.instances, func(i *instance) bool { return i.start == start })
+	})
+}

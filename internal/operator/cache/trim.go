@@ -77,7 +77,7 @@ func trimRepairs(devices []v1alpha1.DeviceRepairs) (kept []v1alpha1.DeviceRepair
 	return kept
 }
 
-// trimSlice leaves each device its pool's name and its taints.
+// trimSlice leaves each device its pool's name, its taints and the name of its counter set.
 func trimSlice(slice *resourcev1.ResourceSlice) {
 	slice.ObjectMeta = identity(&slice.ObjectMeta)
 	attributes := map[string]map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{}
@@ -86,8 +86,12 @@ func trimSlice(slice *resourcev1.ResourceSlice) {
 		if attributes[pool] == nil {
 			attributes[pool] = map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{v1alpha1.AttributeResourceName: {StringValue: &pool}}
 		}
-		slice.Spec.Devices[i] = resourcev1.Device{Attributes: attributes[pool], Taints: device.Taints}
+		for j := range device.ConsumesCounters {
+			device.ConsumesCounters[j].Counters = nil
+		}
+		slice.Spec.Devices[i] = resourcev1.Device{Attributes: attributes[pool], Taints: device.Taints, ConsumesCounters: device.ConsumesCounters}
 	}
+	slice.Spec.SharedCounters = nil
 }
 
 // trimNode also drops the timestamps, so that a heartbeat changes nothing but the resource version.

@@ -168,20 +168,25 @@ func (s State) unadvertised() (v1alpha1.PoolStatus, bool) {
 	return v1alpha1.PoolStatus{}, false
 }
 
-// published counts the devices of a resource that the scheduler can give to a claim.
+// published counts the units of a resource that the scheduler can give to a claim. A GPU and its placements are one unit.
 func (s State) published(resource string) (count int64) {
 	var newest int64
 	for i := range s.Slices {
 		newest = max(newest, s.Slices[i].Spec.Pool.Generation)
 	}
+	var counterSets []string
 	for i := range s.Slices {
 		for _, device := range s.Slices[i].Spec.Devices {
-			if s.Slices[i].Spec.Pool.Generation == newest && len(device.Taints) == 0 && PoolOf(device) == resource {
+			switch {
+			case s.Slices[i].Spec.Pool.Generation != newest || len(device.Taints) > 0 || PoolOf(device) != resource:
+			case len(device.ConsumesCounters) == 0:
 				count++
+			case !slices.Contains(counterSets, device.ConsumesCounters[0].CounterSet):
+				counterSets = append(counterSets, device.ConsumesCounters[0].CounterSet)
 			}
 		}
 	}
-	return count
+	return count + int64(len(counterSets))
 }
 
 // PoolOf returns the resource name of one of Riser's DRA devices.

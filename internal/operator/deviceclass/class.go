@@ -52,10 +52,8 @@ func resourcesOf(class *resourcev1.DeviceClass) []string {
 // API server drops the field that maps one to the other. A stored class of Riser's tells. If classes
 // has none, a dry run does, which stores nothing but needs the right to create DeviceClasses.
 func ServesPlainRequests(ctx context.Context, c client.Writer, classes []resourcev1.DeviceClass) (bool, error) {
-	for i := range classes {
-		if isOurs(&classes[i]) {
-			return classes[i].Spec.ExtendedResourceName != nil, nil
-		}
+	if ours := slices.DeleteFunc(slices.Clone(classes), func(class resourcev1.DeviceClass) bool { return !isOurs(&class) }); len(ours) > 0 {
+		return slices.ContainsFunc(ours, func(class resourcev1.DeviceClass) bool { return class.Spec.ExtendedResourceName != nil }), nil
 	}
 	probe := classOf("riser.io/probe")
 	probe.Name, probe.GenerateName = "", "riser-probe-"

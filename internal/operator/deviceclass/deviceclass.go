@@ -71,21 +71,28 @@ func (c *controller) provide(ctx context.Context, policies fleet.Policies) (map[
 	if err := c.client.List(ctx, &classes); err != nil {
 		return nil, fmt.Errorf("listing DeviceClasses: %w", err)
 	}
-	wanted := c.wanted(policies, classes.Items)
-	var errs []error
+	have := map[string]*resourcev1.DeviceClass{}
 	for i := range classes.Items {
-		class := &classes.Items[i]
-		switch resources := wanted[class.Name]; {
-		case !isOurs(class):
-		case resources == nil:
-			errs = append(errs, client.IgnoreNotFound(c.client.Delete(ctx, class.DeepCopy())))
-		default:
-			errs = append(errs, c.write(ctx, class, classOf(resources...)))
-		}
-		delete(wanted, class.Name)
+		have[classes.Items[i].Name] = &classes.Items[i]
 	}
-	for _, resources := range wanted {
-		errs = append(errs, c.write(ctx, nil, classOf(resources...)))
+	var errs []error
+	for name, resources := range c.wanted(policies, classes.Items) {
+		if have[name] != nil && !isOurs(have[name]) {
+			continue
+		}
+		var err error
+		for _, want := range classesOf(resources, needsWholeClass(name, policies, classes.Items)) {
+			if err == nil {
+				err = c.write(ctx, have[want.Name], want)
+			}
+			delete(have, want.Name)
+		}
+		errs = append(errs, err)
+	}
+	for _, class := range have {
+		if isOurs(class) {
+			errs = append(errs, client.IgnoreNotFound(c.client.Delete(ctx, class.DeepCopy())))
+		}
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, fmt.Errorf("writing DeviceClasses: %w", err)
@@ -132,14 +139,17 @@ func (c *controller) remember(resources ...string) {
 
 // write also tries again the extended resource's name, which a server drops until it supports that.
 func (c *controller) write(ctx context.Context, have, want *resourcev1.DeviceClass) (err error) {
+	servesPlainRequests := want.Spec.ExtendedResourceName != nil
 	switch {
 	case have == nil:
 		err = c.client.Create(ctx, want)
+	case !isOurs(have):
+		return fmt.Errorf("the DeviceClass %s is another driver's", have.Name)
 	case !equality.Semantic.DeepEqual(have.Spec, want.Spec):
 		want.ObjectMeta = *have.ObjectMeta.DeepCopy()
 		err = c.client.Update(ctx, want)
 	}
-	if err == nil {
+	if err == nil && servesPlainRequests {
 		c.claimsOnly = want.Spec.ExtendedResourceName == nil
 	}
 	return err

@@ -69,6 +69,9 @@ func (a *advertiser) counts(c *model.CardSchedule, f *device.Function, to device
 		c.Refuse(&a.found, model.MissingFiles(f, to, err))
 	case unit.Unhealthy != "":
 		a.reportFaults(f, to.Resource, a.faults(f, to)...)
+	case to.OnDemand != "" && f.GPU.Divided && !model.Unsettled(c.ToWanted.Steps).Has(f.Ref()):
+		a.found.Warn("%s is not offered whole, and Riser leaves its slices alone, because someone else has divided it. Undo that to get all of the GPU back.", f)
+		return hasRoomForSlices(f, to) && !a.wanted.Withheld.Has(to.Resource)
 	default:
 		return f.InUse == "" && !a.wanted.Withheld.Has(to.Resource)
 	}

@@ -28,7 +28,7 @@ func (a *advertiser) offer(c *model.CardSchedule) {
 
 // usable is false for a GPU that containers cannot have as it is, for want of a driver or because it is sliced.
 func usable(f *device.Function, to device.PoolAssignment) bool {
-	readyForContainers := f.GPU != nil && !f.GPU.Divided
+	readyForContainers := f.GPU != nil && (!f.GPU.Divided || hasRoomForSlices(f, to))
 	return f.Kind != v1alpha1.KindGPU || to.Mode.Passthrough() || readyForContainers
 }
 
@@ -55,7 +55,7 @@ func (a *advertiser) free(c *model.CardSchedule, f *device.Function, to device.P
 		}
 		for _, h := range a.node.Holds[sharer.Address] {
 			// The kubelet keeps count only of the very IDs that it gave out, under the same name and API.
-			sameID := h.ID == "" || hasID(f, to, h.ID)
+			sameID := h.ID == "" || hasID(f, to, h.ID) || to.OffersSlice(f.ID(to.Mode), h.ID)
 			if counted := h.Under(to) && h.Unit == f.Address && sameID; h.FromKubelet() && !counted {
 				name := h.Resource
 				if h.Device = sharer.Address; h.API == v1alpha1.APIDRA {
@@ -165,6 +165,7 @@ func (a *advertiser) unit(f *device.Function, to device.PoolAssignment) (device.
 	if f.GPU != nil {
 		unit.Hardware.MemoryMiB, unit.Hardware.Product = f.GPU.MemoryMiB, cmp.Or(f.Product, f.GPU.Name)
 	}
+	unit.Hardware.Profile, unit.OnDemand = profileOf(f), a.withAccess(slicesOnDemand(f, to), f, to)
 	if card := a.node.ByAddress[unit.Parent]; card.GPU != nil {
 		unit.Fabric = card.GPU.Fabric
 	}

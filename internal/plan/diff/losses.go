@@ -43,6 +43,8 @@ func narrows(was, next device.PoolAssignment) bool {
 		return true
 	case was.Resource != next.Resource, was.API != next.API, was.Mode != next.Mode && !gainsVMs, was.Replicas != next.Replicas && !gainsReplicas:
 		return true
+	case was.OnDemand != "" && was.OnDemand != next.OnDemand && next.OnDemand != v1alpha1.AnyProfile:
+		return true
 	case was.RDMA && !next.RDMA, was.VhostNet && !next.VhostNet:
 		return true
 	default:
@@ -56,7 +58,7 @@ func stillOffered(n *model.Node, d *model.Diff, f *device.Function, offer model.
 	reboundByHand := offer.Assignment.Mode == v1alpha1.ModeContainer && f.Driver != "" && !f.OnHostDriver() && !n.Changed(f, device.SettingDriver)
 	replaced := offer.ID != "" && f.GPU != nil && f.GPU.ID != offer.ID
 	switch whole := f.Parent == nil; {
-	case f.Protected() != "", whole && reboundByHand, whole && n.PartsUnder(n.InForce, f).Divided:
+	case f.Protected() != "", whole && reboundByHand, whole && offer.Assignment.OnDemand == "" && n.PartsUnder(n.InForce, f).Divided:
 		return false
 	case n.AwaitsRebuild(offer):
 		return true

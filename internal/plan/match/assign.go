@@ -73,7 +73,9 @@ func (a assigner) unitsOf(e *entry, dev *device.Function) []*device.Function {
 		return slices.Clone(parts.Functions)
 	case dev.Bridge(), e.request.ForVMs(), e.SRIOV != nil && !hasVFs, e.Mode.Passthrough() && sliced && asked:
 		return nil
-	case !parts.Divided, e.Mode.Passthrough() && sliced:
+	case e.request.OnDemand() != "" && (asked || hasVFs):
+		return nil
+	case !parts.Divided, e.Mode.Passthrough() && sliced, e.request.OnDemand() != "":
 		return []*device.Function{dev}
 	default:
 		return slices.Clone(parts.Functions)
@@ -120,6 +122,9 @@ func (a assigner) take(e *entry, f *device.Function) {
 		if wasOffered && old.Policy == e.Policy {
 			w.Owners[ref], w.Assignments[ref] = e.Entry, old
 		}
+		return
+	}
+	if a.passesOverForSlices(e, f) {
 		return
 	}
 

@@ -58,6 +58,7 @@ func assignmentTo(e *model.Entry) device.PoolAssignment {
 	if e.PowerLimitWatts != nil {
 		to.PowerLimitWatts = int(*e.PowerLimitWatts)
 	}
+	to.OnDemand = device.RequestOf(e.Pool, 0).OnDemand()
 	if e.Sharing != nil {
 		to.Replicas = int(e.Sharing.Replicas)
 		if e.Sharing.Strategy != v1alpha1.SharingTimeSlicing {
@@ -87,6 +88,9 @@ func (b *builder) orderEntries() {
 				pool.Match.Exclude = excluded
 			}
 			e := newEntry(policy.Name, pool, len(b.entries))
+			if b.refusedByCluster(e) {
+				continue
+			}
 			if !slices.ContainsFunc(b.wanted.Named, func(named *model.Entry) bool { return named.ResourceName == e.ResourceName }) {
 				b.wanted.Named = append(b.wanted.Named, e.Entry)
 			}

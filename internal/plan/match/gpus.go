@@ -1,6 +1,7 @@
 package match
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -77,6 +78,10 @@ func (b *builder) requestsFor(vendor device.Vendor, dev *device.Function) (asked
 			if canBeWhole := e.Mode.Passthrough() || !n.Vendors.Predict(dev, n.FoundSettings(dev)).Divided; canBeWhole && whole == nil {
 				whole = e
 			}
+		case e.request.OnDemand() != "" && vendor.Fits(e.request, dev) && len(asked) > 0:
+			b.conflicts.record(e.Policy, b.entries[asked[0].Rank].Policy, n.CardOf(dev), dev.Address)
+		case e.request.OnDemand() != "" && vendor.Fits(e.request, dev):
+			whole = cmp.Or(whole, e)
 		case !vendor.Divides(e.request):
 		case whole != nil:
 			e.refused.Insert(dev.Address)

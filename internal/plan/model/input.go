@@ -19,6 +19,8 @@ type Input struct {
 	Generation int64
 	State      State
 	Usage      Usage
+	// OnDemandRefusal is set if the cluster cannot have slices on demand. Its message is a phrase, with the way out.
+	OnDemandRefusal *v1alpha1.Problem
 	// Now dates the faults that are new.
 	Now time.Time
 

@@ -25,13 +25,13 @@ func TestSurvey(t *testing.T) {
 		LinksUp: 18, Memory: nvml.Memory{RowsKnown: true},
 		Architecture: "hopper", ComputeMajor: 9, NVSwitch: true, Fabric: nvml.Fabric{State: nvml.FabricReady}, Recovery: nvml.RecoveryNone,
 		MIG: &nvml.MIG{Profiles: []nvml.Profile{
-			{Name: "1g.10gb", Max: 7, Size: 1, Starts: []int{0, 1, 2, 3, 4, 5, 6}},
-			{Name: "2g.20gb", Max: 3, Size: 2, Starts: []int{0, 2, 4}},
-			{Name: "3g.40gb", Max: 2, Size: 4, Starts: []int{0, 4}},
-			{Name: "4g.40gb", Max: 1, Size: 4, Starts: []int{0}},
-			{Name: "7g.80gb", Max: 1, Size: 8, Starts: []int{0}},
-			{Name: "1g.10gb+me", Max: 1, Size: 1, Starts: []int{0, 1, 2, 3, 4, 5, 6}},
-			{Name: "1g.20gb", Max: 4, Size: 2, Starts: []int{0, 2, 4, 6}},
+			{Name: "1g.10gb", Max: 7, Size: 1, Starts: []int{0, 1, 2, 3, 4, 5, 6}, MemoryMiB: 9984, Engines: nvml.Engines{Copy: 1, Decoders: 1, JPEG: 1}},
+			{Name: "2g.20gb", Max: 3, Size: 2, Starts: []int{0, 2, 4}, MemoryMiB: 20096, Engines: nvml.Engines{Copy: 2, Decoders: 2, JPEG: 2}},
+			{Name: "3g.40gb", Max: 2, Size: 4, Starts: []int{0, 4}, MemoryMiB: 40448, Engines: nvml.Engines{Copy: 3, Decoders: 3, JPEG: 3}},
+			{Name: "4g.40gb", Max: 1, Size: 4, Starts: []int{0}, MemoryMiB: 40448, Engines: nvml.Engines{Copy: 4, Decoders: 4, JPEG: 4}},
+			{Name: "7g.80gb", Max: 1, Size: 8, Starts: []int{0}, MemoryMiB: 81152, Engines: nvml.Engines{Copy: 8, Decoders: 7, JPEG: 7, OpticalFlow: 1}},
+			{Name: "1g.10gb+me", Max: 1, Size: 1, Starts: []int{0, 1, 2, 3, 4, 5, 6}, MemoryMiB: 9984, Engines: nvml.Engines{Copy: 1, Decoders: 1, JPEG: 1, OpticalFlow: 1}},
+			{Name: "1g.20gb", Max: 4, Size: 2, Starts: []int{0, 2, 4, 6}, MemoryMiB: 20096, Engines: nvml.Engines{Copy: 1, Decoders: 1, JPEG: 1}},
 		}},
 	}, survey.GPUs[0])
 	require.Equal(t, []string{fourth}, survey.GPUs[2].Peers)

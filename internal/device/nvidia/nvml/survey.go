@@ -146,6 +146,9 @@ type Profile struct {
 	// Size is how many memory slices each takes, from one of Starts on. No two instances overlap.
 	Size   int
 	Starts []int
+	// MemoryMiB and Engines are what each has.
+	MemoryMiB int
+	Engines   Engines
 }
 
 // Slice is a MIG device: a compute instance in a GPU instance.

@@ -27,6 +27,12 @@ func (s *Scenario) Claim(resource string, count int, fields ...string) func(*cor
 	}
 }
 
+// ClaimProfile is Claim for one GPU, or one slice of a GPU, by its attribute profile.
+func (s *Scenario) ClaimProfile(resource, profile string) func(*corev1.Pod) {
+	s.t.Helper()
+	return s.Claim(resource, 1, fmt.Sprintf(`selectors: [{cel: {expression: 'device.attributes[%q].profile == %q'}}]`, v1alpha1.DRADriver, profile))
+}
+
 // Published returns the devices of a pool in the node's ResourceSlices, without those that are tainted.
 func (n *Node) Published(resource string) ([]resourcev1.Device, error) {
 	var list resourcev1.ResourceSliceList
