@@ -62,6 +62,7 @@ func watchSlices(r *run, n *node) *sliceWatcher {
 		case simhost.OpMIG, simhost.OpNVIDIAReset:
 			return w.writing(write, apply)
 		case simhost.OpRemoveDriver:
+			r.activity.add("drivers removed")
 			for _, h := range n.Kubelet.Holdings() {
 				if h.Admitted {
 					r.fail(heldSliceLive.violated("the driver is removed while %s has %s", h.Pod, h.ID))
