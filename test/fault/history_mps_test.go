@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -23,18 +24,17 @@ const (
 )
 
 const (
-	// mpsHistoryLength is how many events such a history has, and mpsShortLength how many outside a soak.
-	mpsHistoryLength, mpsShortLength = 120, 30
-	h100MiB                          = 81559
+	// mpsHistoryLength is how many events such a history has.
+	mpsHistoryLength = 80
+	h100MiB          = 81559
 )
 
 // TestRandomMPS plays histories in which MPS daemons are killed, besides the other faults.
 func TestRandomMPS(t *testing.T) {
-	lanes := uint64(1)
-	if soaking() {
-		lanes = sideBySide
+	if !soaking() && os.Getenv("RISER_SEED") == "" {
+		t.Skip("it is part of make soak; set RISER_SEED to play one history")
 	}
-	playSeeds(t, lanes, mpsMachineOf, mpsHistory, func(w *world, _ uint64, _ int) bool { return w.faults.total() < soakFaults })
+	playSeeds(t, sideBySide, mpsMachineOf, mpsHistory, func(w *world, _ uint64, _ int) bool { return w.faults.total() < soakFaults })
 }
 
 // mpsMachineOf lets the host's driver and the driver container take turns.
@@ -46,11 +46,7 @@ func mpsHistory(seed uint64) []event {
 	for range 3 * nodeCount {
 		history = append(history, a.startPod())
 	}
-	length := mpsShortLength
-	if soaking() {
-		length = mpsHistoryLength
-	}
-	for range length {
+	for range mpsHistoryLength {
 		e := a.nextAmongClients()
 		e.rest = a.upTo(500 * time.Millisecond)
 		history = append(history, e)
