@@ -1,11 +1,9 @@
 package kubelet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -31,24 +29,37 @@ func isSidecar(c corev1.Container) bool {
 func (m *deviceManager) admit(ctx context.Context, pod *corev1.Pod) error {
 	reusable := map[string]sets.Set[string]{}
 	for i, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-		for _, key := range slices.Sorted(maps.Keys(container.Resources.Limits)) {
+		aligned, given, before := m.affinity(container, reusable), map[string][]string{}, len(m.allocationsOf(pod.UID, container.Name))
+		for _, key := range resourceOrder(pod, container) {
 			name, limit := string(key), container.Resources.Limits[key]
 			if !m.manages(name) || limit.IsZero() {
 				continue
 			}
 			m.collectGarbage()
 			wanted := allocation{PodUID: pod.UID, ContainerName: container.Name, ResourceName: name}
-			ids, err := m.allocate(ctx, wanted, int(limit.Value()), reusable[name])
-			// What a kubelet allocates as it stops may have missed the checkpoint.
-			if err = cmp.Or(err, m.lifetime.Err()); err != nil {
+			ids, err := m.allocate(ctx, wanted, int(limit.Value()), reusable[name], aligned[name])
+			if err != nil {
 				return err
 			}
-			m.kubelet.noteHoldings(pod, name, false, ids)
+			given[name] = ids
 			if i < len(pod.Spec.InitContainers) && !isSidecar(container) {
 				reusable[name] = reusable[name].Union(sets.New(ids...))
 			} else {
 				reusable[name] = reusable[name].Difference(sets.New(ids...))
 			}
+		}
+		// The checkpoint is written once for each container that has got something new.
+		if len(m.allocationsOf(pod.UID, container.Name)) > before {
+			m.mu.Lock()
+			m.writeCheckpoint()
+			m.mu.Unlock()
+		}
+		// What a kubelet allocates as it stops may have missed the checkpoint.
+		if err := m.lifetime.Err(); err != nil && len(given) > 0 {
+			return err
+		}
+		for name, ids := range given {
+			m.kubelet.noteHoldings(pod, name, false, ids)
 		}
 	}
 	return nil
@@ -98,7 +109,7 @@ func (m *deviceManager) offer(name string) (p *plugin, healthy, free sets.Set[st
 }
 
 // allocate fills in and records an allocation, unless the container has one already.
-func (m *deviceManager) allocate(ctx context.Context, a allocation, count int, reusable sets.Set[string]) ([]string, error) {
+func (m *deviceManager) allocate(ctx context.Context, a allocation, count int, reusable, aligned sets.Set[string]) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, pluginTimeout)
 	defer cancel()
 	p, healthy, free := m.offer(a.ResourceName)
@@ -114,7 +125,7 @@ func (m *deviceManager) allocate(ctx context.Context, a allocation, count int, r
 	if healthy.Len() == 0 {
 		return nil, fmt.Errorf("%s has no healthy device", a.ResourceName)
 	}
-	ids, err := p.choose(ctx, count, sets.List(reusable), sets.List(free))
+	ids, err := p.choose(ctx, count, sets.List(reusable), sets.List(free), sets.List(free.Intersection(aligned)))
 	if err != nil {
 		return nil, fmt.Errorf("choosing devices of %s: %w", a.ResourceName, err)
 	}
@@ -134,19 +145,26 @@ func (m *deviceManager) allocate(ctx context.Context, a allocation, count int, r
 	return ids, nil
 }
 
-// choose picks count devices: the reusable ones, then those that the plugin prefers, then any.
-func (p *plugin) choose(ctx context.Context, count int, reusable, free []string) ([]string, error) {
+// choose picks count devices: any of the reusable ones, then the free ones on the topology manager's NUMA nodes,
+// then the rest. The plugin is not asked if the first two groups settle the choice.
+func (p *plugin) choose(ctx context.Context, count int, reusable, free, aligned []string) ([]string, error) {
 	if len(reusable) >= count {
-		return reusable[:count], nil
+		return slices.Sorted(slices.Values(shuffled(reusable)[:count])), nil
 	}
 	if len(reusable)+len(free) < count {
 		return nil, fmt.Errorf("%d are needed, and all but %d are unavailable", count-len(reusable), len(free))
+	}
+	chosen, offered := slices.Clone(reusable), free
+	if len(reusable)+len(aligned) > count {
+		offered = aligned
+	} else if chosen = append(chosen, aligned...); len(chosen) == count {
+		return chosen, nil
 	}
 	var preferred []string
 	if p.options.GetGetPreferredAllocationAvailable() {
 		response, err := p.GetPreferredAllocation(ctx, &pluginapi.PreferredAllocationRequest{
 			ContainerRequests: []*pluginapi.ContainerPreferredAllocationRequest{{
-				AvailableDeviceIDs: slices.Concat(free, reusable), MustIncludeDeviceIDs: reusable, AllocationSize: int32(count),
+				AvailableDeviceIDs: shuffled(slices.Concat(offered, reusable)), MustIncludeDeviceIDs: shuffled(chosen), AllocationSize: int32(count),
 			}},
 		}, answerLimit)
 		if err != nil {
@@ -156,8 +174,8 @@ func (p *plugin) choose(ctx context.Context, count int, reusable, free []string)
 			preferred = answers[0].GetDeviceIDs()
 		}
 	}
-	chosen, left := slices.Clone(reusable), sets.New(free...).Delete(reusable...)
-	for _, id := range slices.Concat(preferred, free) {
+	left := sets.New(offered...).Delete(chosen...)
+	for _, id := range slices.Concat(preferred, offered) {
 		if len(chosen) < count && left.Has(id) {
 			chosen = append(chosen, id)
 			left.Delete(id)
@@ -167,23 +185,10 @@ func (p *plugin) choose(ctx context.Context, count int, reusable, free []string)
 }
 
 func (m *deviceManager) record(a allocation, ids []string) {
+	a.DeviceIDs = m.byNUMANode(a.ResourceName, ids)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	a.DeviceIDs = map[int64][]string{}
-	for _, id := range ids {
-		var nodes []*pluginapi.NUMANode
-		if r := m.resources[a.ResourceName]; r != nil {
-			nodes = r.devices[id].GetTopology().GetNodes()
-		}
-		if len(nodes) == 0 {
-			a.DeviceIDs[noNUMANode] = append(a.DeviceIDs[noNUMANode], id)
-		}
-		for _, node := range nodes {
-			a.DeviceIDs[node.GetID()] = append(a.DeviceIDs[node.GetID()], id)
-		}
-	}
 	m.allocations = append(m.allocations, a)
-	m.writeCheckpoint()
 }
 
 // preStart tells the plugins that asked for it that a container is about to start.

@@ -63,6 +63,7 @@ type Kubelet struct {
 	// allocatable is the Node's, as last seen.
 	allocatable            corev1.ResourceList
 	notReady, statusFrozen bool
+	alignsByNUMA           bool
 	onAllocate             func(Holding)
 	onList                 func(resource string, healthy []string)
 }

@@ -60,6 +60,8 @@ type Device struct {
 	Group string
 	// BARMiB is the size of its large memory window, if it has one.
 	BARMiB int
+	// ACS is for a bridge.
+	ACS ACS
 
 	// SRIOV lets the device have virtual functions.
 	SRIOV *SRIOV

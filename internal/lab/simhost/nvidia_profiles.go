@@ -42,11 +42,7 @@ func H100(count int) Hardware {
 			Address: H100Address(i), Parent: gpuPort.Address, Class: "030200", Vendor: "10de", ID: "2330", Driver: nouveauDriver, Display: true,
 			NVIDIAGPU: &NVIDIAGPU{UUID: H100UUID(i), NVSwitch: true}, BARMiB: 128 << 10,
 		}
-		nic := Device{
-			Address: H100NICAddress(i), Parent: nicPort.Address, Class: "020000", Vendor: "15b3", ID: "1021", Driver: "mlx5_core", RDMA: true,
-			Interface: &Interface{Name: fmt.Sprintf("enp%ds0np0", bus+4), MaxMTU: 9978},
-			SRIOV:     &SRIOV{TotalVFs: 8, Offset: 1, Stride: 1, ID: "101e", Driver: "mlx5_core"},
-		}
+		nic := connectX7(bus+4, nicPort.Address)
 		for _, device := range []Device{gpuPort, gpu, nicPort, nic} {
 			device.NUMANode = i / 4
 			devices = append(devices, device)

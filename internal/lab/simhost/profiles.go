@@ -16,13 +16,15 @@ const (
 
 func profiles() map[string]Hardware {
 	return map[string]Hardware{
-		"cpu-only":    Server(),
-		"connectx5":   Server(ConnectX5()...),
-		"h100x8":      H100(8),
-		"h100x8-bare": BareH100(8),
-		"mi210x8":     AMDServer(MI210(8)...),
-		"mi300x8":     AMDServer(MI300X(8)...),
-		"qemu":        QEMU(),
+		"cpu-only":      Server(),
+		"connectx5":     Server(ConnectX5()...),
+		"h100x8":        H100(8),
+		"h100x8-bare":   BareH100(8),
+		"h100x8-rails":  WithRails(H100(8), ACSRedirect),
+		"mi300x8-rails": WithRails(AMDServer(MI300X(8)...), ACSOff),
+		"mi210x8":       AMDServer(MI210(8)...),
+		"mi300x8":       AMDServer(MI300X(8)...),
+		"qemu":          QEMU(),
 	}
 }
 

@@ -84,6 +84,9 @@ func (k *kernel) renderFunction(t tree, f *function) {
 	t.attribute(f.path+"/enable", bit(enabled))
 	t.attribute(f.path+"/driver_override", cmp.Or(f.override, "(null)"))
 	t.file(f.path+"/reset", "")
+	if f.isBridge() && f.Parent != "" {
+		t.file(f.path+"/config", f.ACS.configSpace())
+	}
 	if f.VPD != "" {
 		t.file(f.path+"/vpd", f.VPD)
 	}
