@@ -44,6 +44,12 @@ type DeviceNodeStatus struct {
 	// +optional
 	Holders []UnitHolder `json:"holders,omitempty"`
 
+	// Misaligned are the pods whose GPUs and NICs from device plugins do not lie beside each other. Some may have ended since.
+	// +kubebuilder:validation:MaxItems=64
+	// +listType=atomic
+	// +optional
+	Misaligned []MisalignedPod `json:"misaligned,omitempty"`
+
 	// Quarantined are the quarantines that the agent has stored on the node. If the DeviceNode is deleted, the new one
 	// gets them back from here.
 	// +kubebuilder:validation:MaxItems=256

@@ -92,6 +92,8 @@ type agent struct {
 	journal *journal.Journal
 	// usage is what the kubelet last said.
 	usage plan.Usage
+	// checkpointed is what it had then recorded for the containers of its pods.
+	checkpointed []deviceplugin.CheckpointEntry
 	// served is what the last pass left, for scrapes.
 	served atomic.Pointer[served]
 	// scanned is what the last scan found, for the kubelet's calls.
@@ -117,7 +119,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	a.scanner = inventory.NewScanner(machine, options.Vendors, inventory.DefaultTimeout, a.wake)
 	a.runner = newRunner(machine, a.processes, a.scanner, a.wake)
 	a.vfs = vfreset.New(machine, a.disk, a.processes)
-	a.plugins = deviceplugin.NewServer(a.disk, deviceplugin.Hooks{Allocating: a.allocating, Disconnected: a.wake})
+	a.plugins = deviceplugin.NewServer(a.disk, deviceplugin.Hooks{Allocating: a.allocating, Disconnected: a.wake, Held: a.heldIDs, Admitted: a.admitted})
 	config = rest.CopyConfig(config)
 	config.UserAgent = "riser-agent"
 	a.dra = dra.New(a.disk, dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake, Preparing: a.preparing})

@@ -69,7 +69,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		problems.add(v1alpha1.ReasonJournalFailed, "Nothing is offered through DRA: %v.", claimsErr)
 	}
 	if in.Usage = view.Usage; in.Usage.Unknown == "" {
-		a.usage = in.Usage
+		a.usage, a.checkpointed = in.Usage, view.Entries
 	}
 	if !maps.Equal(scan.Serving, plan.Serving(a.Vendors, next.Spec, next.State, a.usage)) {
 		a.wake() // Another plugin has come or gone, so the GPUs were scanned with the wrong goal.

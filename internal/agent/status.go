@@ -17,10 +17,10 @@ func (a *agent) report(node *v1alpha1.DeviceNode, status v1alpha1.DeviceNodeStat
 	if node == nil {
 		return
 	}
-	status.Agent.PodUID, status.Holders = a.PodUID, node.Status.Holders
+	status.Agent.PodUID, status.Holders, status.Misaligned = a.PodUID, node.Status.Holders, node.Status.Misaligned
 	// An agent that has yet to see both the devices and the kubelet leaves the holders as they are.
 	if inv := a.served.Load().inventory; len(inv.Devices) > 0 && a.usage.Holders != nil {
-		status.Holders = report.Holders(inv, a.usage)
+		status.Holders, status.Misaligned = report.Holders(inv, a.usage), a.misalignedPods()
 	}
 	if node.Spec != nil {
 		status.ObservedGeneration = node.Generation

@@ -116,7 +116,7 @@ func freeForm(parent, key string, object map[string]any) bool {
 		return key != "baseImage" // A mirror can take its token in the path.
 	case key == "message":
 		reason, _ := object["reason"].(string)
-		ofHardware := slices.Contains([]string{"pools", "faults", "overrides"}, parent)
+		ofHardware := slices.Contains([]string{"pools", "faults", "overrides", "misaligned"}, parent)
 		return !ofHardware && !safeReasons.Has(v1alpha1.Reason(reason))
 	default:
 		return false

@@ -53,6 +53,8 @@ type Function struct {
 	IOMMUGroup *int32
 	// LargestBARMiB is the size of its largest memory window, rounded up.
 	LargestBARMiB int32
+	// Bridges are the addresses of the bridges between PCIeRoot and the function, from the top.
+	Bridges []string
 
 	Driver   string
 	Override string

@@ -52,7 +52,7 @@ func (f *Function) SetGPU(gpu *GPU) {
 func (f *Function) Slice(index int, gpu *GPU) *Function {
 	slice := &Function{
 		Kind: f.Kind, Class: f.Class, Vendor: f.Vendor, DeviceID: f.DeviceID, Product: f.Product,
-		NUMANode: f.NUMANode, PCIeRoot: f.PCIeRoot, Driver: f.Driver,
+		NUMANode: f.NUMANode, PCIeRoot: f.PCIeRoot, Bridges: f.Bridges, Driver: f.Driver,
 		Parent: f, Index: index, GPU: gpu, ReadError: f.ReadError,
 	}
 	if f.GPU != nil {

@@ -77,7 +77,7 @@ func NormalAddress(address string) string {
 func (f *Function) PredictVF(index int) *Function {
 	vf := &Function{
 		Kind: f.Kind, Class: f.Class, Vendor: f.Vendor,
-		NUMANode: f.NUMANode, PCIeRoot: f.PCIeRoot,
+		NUMANode: f.NUMANode, PCIeRoot: f.PCIeRoot, Bridges: f.Bridges,
 		Parent: f, Index: index, Predicted: true,
 		Net: Net{LinkType: f.Net.LinkType},
 	}

@@ -58,6 +58,8 @@ type Unit struct {
 	Parent   string
 	NUMANode *int32
 	PCIeRoot string
+	// Bridges are those between PCIeRoot and the unit, from the top.
+	Bridges []string
 	// Fabric is the same for units that NVLink or XGMI joins.
 	Fabric string
 	// API says how the unit is offered, or was. It is empty for DevicePlugin.

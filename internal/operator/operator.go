@@ -23,6 +23,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"riser.io/riser/internal/metrics"
+	"riser.io/riser/internal/operator/alignment"
 	"riser.io/riser/internal/operator/assign"
 	"riser.io/riser/internal/operator/cache"
 	"riser.io/riser/internal/operator/deviceclass"
@@ -116,6 +117,7 @@ func addControllers(ctx context.Context, mgr manager.Manager, view *fleet.View, 
 		rollout.Register(env, kinds),
 		labels.Register(env),
 		health.Register(env),
+		alignment.Register(env),
 		repair.Register(env),
 		healthtest.Register(ctx, env),
 		driver.Register(ctx, env, kinds),

@@ -3160,6 +3160,35 @@ spec:
                   under devices.riser.io/, and those with which the vendors describe GPUs.
                 maxProperties: 128
                 type: object
+              misaligned:
+                description: Misaligned are the pods whose GPUs and NICs from device
+                  plugins do not lie beside each other. Some may have ended since.
+                items:
+                  description: MisalignedPod is a pod whose GPUs and NICs do not lie
+                    beside each other, although they could on its node.
+                  properties:
+                    message:
+                      description: Message says what the pod got.
+                      type: string
+                    namespace:
+                      type: string
+                    pod:
+                      type: string
+                    podUID:
+                      description: |-
+                        UID is a type that holds unique ID values, including UUIDs.  Because we
+                        don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                        intent and helps make sure that UIDs and names do not get conflated.
+                      type: string
+                  required:
+                  - message
+                  - namespace
+                  - pod
+                  - podUID
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-type: atomic
               missingCards:
                 description: MissingCards are the cards that are gone from the PCI
                   bus. They keep their indexes, so that the others keep theirs.

@@ -78,14 +78,16 @@ func (*endpoint) GetDevicePluginOptions(context.Context, *pluginapi.Empty) (*plu
 }
 
 // GetPreferredAllocation implements pluginapi.DevicePluginServer. It never fails, as that would fail the pod.
-func (e *endpoint) GetPreferredAllocation(_ context.Context, request *pluginapi.PreferredAllocationRequest) (*pluginapi.PreferredAllocationResponse, error) {
+func (e *endpoint) GetPreferredAllocation(ctx context.Context, request *pluginapi.PreferredAllocationRequest) (*pluginapi.PreferredAllocationResponse, error) {
 	e.plugin.server.mu.Lock()
 	byID := e.plugin.byID
 	e.plugin.server.mu.Unlock()
 
 	response := &pluginapi.PreferredAllocationResponse{}
 	for _, container := range request.GetContainerRequests() {
-		ids := prefer(byID, container.GetAvailableDeviceIDs(), container.GetMustIncludeDeviceIDs(), int(container.GetAllocationSize()))
+		required := container.GetMustIncludeDeviceIDs()
+		around := e.plugin.server.surroundings(ctx, e.plugin.resource, len(required) > 0)
+		ids := around.prefer(byID, container.GetAvailableDeviceIDs(), required, int(container.GetAllocationSize()))
 		response.ContainerResponses = append(response.ContainerResponses, &pluginapi.ContainerPreferredAllocationResponse{DeviceIDs: ids})
 	}
 	return response, nil
@@ -97,6 +99,7 @@ func (e *endpoint) Allocate(_ context.Context, request *pluginapi.AllocateReques
 	for _, container := range request.GetContainerRequests() {
 		allocated, err := e.plugin.allocate(container.GetDevicesIds())
 		if err != nil {
+			e.plugin.server.noteRefused()
 			return nil, err
 		}
 		response.ContainerResponses = append(response.ContainerResponses, allocated)
@@ -114,6 +117,7 @@ func (p *plugin) allocate(ids []string) (*pluginapi.ContainerAllocateResponse, e
 	if err := p.server.hooks.Allocating(p.resource, ids); err != nil {
 		return nil, status.Error(codes.Internal, err.Error())
 	}
+	p.server.noteGiven(p.resource, units)
 	response := &pluginapi.ContainerAllocateResponse{Envs: device.Environment(p.resource, units)}
 	named := map[string]bool{} // Two replicas of a shared unit are one device.
 	for _, unit := range units {

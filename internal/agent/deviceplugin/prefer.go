@@ -20,24 +20,37 @@ var localities = []func(device.Unit) string{
 	func(unit device.Unit) string { return strconv.Itoa(int(numaNode(unit))) },
 }
 
-// prefer picks size units, the required ones among them. It takes degraded units only for what the others cannot fill.
+// chooser picks up to size of a pool's units, the required ones among them.
+type chooser func(units map[string]device.Unit, available, required []string, size int) []string
+
+// prefer picks size units that lie close together, the required ones among them.
 func prefer(units map[string]device.Unit, available, required []string, size int) []string {
-	sound := slices.DeleteFunc(slices.Clone(available), func(id string) bool { return units[id].Degraded != "" })
-	chosen := closest(units, sound, required, size)
+	return soundFirst(closest, units, available, required, size)
+}
+
+// soundFirst has choose take degraded units only for what the others cannot fill.
+func soundFirst(choose chooser, units map[string]device.Unit, available, required []string, size int) []string {
+	sound := slices.DeleteFunc(slices.Clone(available), func(id string) bool { return degraded(units[id]) })
+	chosen := choose(units, sound, required, size)
 	if len(chosen) < size {
-		return closest(units, available, chosen, size)
+		return choose(units, available, chosen, size)
 	}
 	return chosen
+}
+
+// candidates returns, sorted, the available units that are healthy and not yet chosen.
+func candidates(units map[string]device.Unit, available, chosen []string) []string {
+	taken := sets.New(chosen...)
+	return slices.DeleteFunc(slices.Sorted(slices.Values(available)), func(id string) bool {
+		unit, offered := units[id]
+		return !offered || unit.Unhealthy != "" || taken.Has(id)
+	})
 }
 
 // closest picks up to size units, the required ones among them, that lie as close together as they can.
 // Of the places that have room it takes the fullest, to keep the emptier ones for larger requests.
 func closest(units map[string]device.Unit, available, required []string, size int) []string {
-	chosen, isRequired := slices.Clone(required), sets.New(required...)
-	free := slices.DeleteFunc(slices.Sorted(slices.Values(available)), func(id string) bool {
-		unit, offered := units[id]
-		return !offered || unit.Unhealthy != "" || isRequired.Has(id)
-	})
+	chosen, free := slices.Clone(required), candidates(units, available, required)
 	if len(free) > 0 && units[free[0]].Device != free[0] {
 		return spread(units, free, chosen, size)
 	}

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/internal/device"
@@ -48,6 +49,10 @@ type Hooks struct {
 	Allocating func(resource string, ids []string) error
 	// Disconnected says that the kubelet has stopped listening to a plugin, which Serve mends.
 	Disconnected func()
+	// Held returns the device IDs that pods have, and Admitted reports whether the kubelet has done with
+	// admitting a pod. They are called only on a node that offers both GPUs and NICs.
+	Held     func(context.Context) (sets.Set[string], error)
+	Admitted func(context.Context, types.UID) bool
 }
 
 // Server runs a node's device plugins. Its methods are for one goroutine.
@@ -56,7 +61,9 @@ type Server struct {
 	hooks   Hooks
 	plugins map[string]*plugin
 
-	// mu makes an allocation and a withdrawal exclude each other. It also guards each plugin's state.
+	admission admission
+
+	// mu makes an allocation and a withdrawal exclude each other. It also guards each plugin's state, and changes to plugins.
 	mu          sync.Mutex
 	allocations []Allocation
 	advertised  map[string]*history
@@ -142,9 +149,9 @@ func (s *Server) Serve(ctx context.Context, pool plan.Pool) error {
 			return nil
 		}
 		p = &plugin{server: s, resource: pool.ResourceName, changed: make(chan struct{})}
-		s.plugins[pool.ResourceName] = p
 	}
 	s.mu.Lock()
+	s.plugins[pool.ResourceName] = p
 	if s.advertised[p.resource] == nil {
 		s.advertised[p.resource] = &history{ids: map[string]bool{}}
 	}
@@ -170,7 +177,9 @@ func (s *Server) Prune(pools []plan.Pool) error {
 			continue
 		}
 		p.stop()
+		s.mu.Lock()
 		delete(s.plugins, resource)
+		s.mu.Unlock()
 	}
 	names, err := s.root.ReadDir(Dir)
 	errs := []error{host.IgnoreAbsent(err)}

@@ -1,8 +1,6 @@
 package holders
 
 import (
-	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -17,30 +15,16 @@ import (
 	"riser.io/riser/internal/plan"
 )
 
-const checkpointPath = deviceplugin.Dir + "/kubelet_internal_checkpoint"
-
-// checkpointEntry is the kubelet's record of one container's devices of one resource.
-type checkpointEntry struct {
-	PodUID       types.UID
-	ResourceName string
-	// DeviceIDs are by NUMA node.
-	DeviceIDs map[string][]string
-	// AllocResp is the plugin's ContainerAllocateResponse.
-	AllocResp []byte
-}
-
 // addCheckpoint adds what the PodResources API leaves out: each holder's UID, and the devices of
 // init containers, which stay with their pod for all of its life.
 func (f *Finder) addCheckpoint(state *kubeletState) ([]cdi.Grant, error) {
-	data, err := f.machine.ReadFile(checkpointPath)
+	data, err := f.machine.ReadFile(deviceplugin.CheckpointPath)
 	if err != nil {
 		return nil, host.IgnoreAbsent(err)
 	}
-	var checkpoint struct {
-		Data struct{ PodDeviceEntries []checkpointEntry }
-	}
-	if err := json.Unmarshal(data, &checkpoint); err != nil {
-		return nil, fmt.Errorf("%s cannot be parsed: %w", checkpointPath, err)
+	entries, err := deviceplugin.ParseCheckpoint(data)
+	if err != nil {
+		return nil, err
 	}
 
 	names := podNames(f.machine)
@@ -48,16 +32,14 @@ func (f *Finder) addCheckpoint(state *kubeletState) ([]cdi.Grant, error) {
 	// can be trusted once the agent's own pod is on it.
 	listTrusted := state.active[names[f.ownPod]]
 	var grants []cdi.Grant
-	for _, entry := range checkpoint.Data.PodDeviceEntries {
+	for _, entry := range entries {
 		// The kubelet drops the entries of a pod that has gone only when it next allocates.
 		name, named := names[entry.PodUID]
 		if ended := listTrusted && named && !state.active[name]; ended || !f.machine.Exists(f.kubeletDir+"/pods/"+string(entry.PodUID)) {
 			continue
 		}
-		grant := cdi.Grant{Resource: entry.ResourceName}
-		for _, ids := range entry.DeviceIDs {
-			grant.IDs = append(grant.IDs, ids...)
-		}
+		state.entries = append(state.entries, entry)
+		grant := cdi.Grant{Resource: entry.ResourceName, IDs: entry.IDs()}
 		for _, id := range grant.IDs {
 			state.identify(id, entry.ResourceName, v1alpha1.Holder{Namespace: name.Namespace, Pod: name.Name, PodUID: entry.PodUID})
 		}

@@ -64,6 +64,8 @@ type View struct {
 	Allocations []deviceplugin.Allocation
 	// Unused are the prepared claims that have no pod on the node.
 	Unused []types.UID
+	// Entries say which container has which devices, for the pods that have started and not ended.
+	Entries []deviceplugin.CheckpointEntry
 }
 
 // Find returns the kubelet's view. resources are the names that Riser is to serve, and claims
@@ -91,6 +93,7 @@ func (f *Finder) find(ctx context.Context, resources []string, claims map[types.
 	}
 	f.addAdmissions(state, view.Allocations)
 	view.Unused = f.addClaims(state, claims)
+	view.Entries = state.entries
 
 	f.renewAliases()
 	for id, holders := range state.holders {
@@ -119,11 +122,15 @@ func (f *Finder) Pods(ctx context.Context, claims map[types.UID]dra.Claim) (map[
 func (f *Finder) addAdmissions(state *kubeletState, allocations []deviceplugin.Allocation) {
 	var settled []deviceplugin.Allocation
 	for _, a := range allocations {
-		shown := slices.ContainsFunc(state.holders[a.ID], func(h plan.Holder) bool { return h.Resource == a.Resource && h.IsPod() })
-		if shown || time.Since(a.At) > admissionTime {
+		shown := slices.IndexFunc(state.holders[a.ID], func(h plan.Holder) bool { return h.Resource == a.Resource && h.IsPod() })
+		switch {
+		case time.Since(a.At) > admissionTime:
 			settled = append(settled, a)
-		} else {
+		case shown < 0:
 			state.hold(a.ID, a.Resource, v1alpha1.Holder{Description: "a pod that the kubelet is admitting"})
+		case state.holders[a.ID][shown].PodUID != "":
+			// A pod has its UID here only once it has all of its devices, and the agent must look again until then.
+			settled = append(settled, a)
 		}
 	}
 	f.own.Forget(settled)

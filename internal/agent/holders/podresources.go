@@ -15,6 +15,7 @@ import (
 	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/agent/deviceplugin"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/plan"
 )
@@ -40,6 +41,8 @@ type kubeletState struct {
 	drivers map[string]bool
 	// foreignGrants come from the checkpoint.
 	foreignGrants []foreignGrant
+	// entries are the checkpoint's, for the pods that have started and not ended.
+	entries []deviceplugin.CheckpointEntry
 }
 
 func (s *kubeletState) hold(id, resource string, holder v1alpha1.Holder) {

@@ -68,7 +68,7 @@ func onlyHoldersDiffer(have, want v1alpha1.DeviceNodeStatus) bool {
 	if slices.Equal(have.Holders, want.Holders) {
 		return false
 	}
-	want.Holders, want.Conditions = have.Holders, have.Conditions
+	want.Holders, want.Misaligned, want.Conditions = have.Holders, have.Misaligned, have.Conditions
 	haveJSON, _ := json.Marshal(have) // Plain data always encodes.
 	wantJSON, _ := json.Marshal(want)
 	return bytes.Equal(haveJSON, wantJSON)

@@ -29,7 +29,7 @@ func Discover(r host.Reader, f *device.Function) error {
 	f.Kind = device.KindOf(f.Class, f.Vendor)
 	f.NUMANode = index(a.text("numa_node"))
 	f.IOMMUGroup = index(a.link("iommu_group"))
-	f.PCIeRoot = rootComplex(r, f.Address)
+	f.PCIeRoot, f.Bridges = ancestors(r, f.Address)
 	f.Driver = a.link("driver")
 	if f.Override = a.text("driver_override"); f.Override == noOverride {
 		f.Override = ""
@@ -122,13 +122,16 @@ func fourDigits(id string) string {
 	return strings.Repeat("0", max(0, 4-len(id))) + id
 }
 
-// rootComplex returns the first pciDDDD:BB in the function's path, as the DRA attribute pcieRoot does.
-func rootComplex(r host.Reader, address string) string {
+// ancestors returns the first pciDDDD:BB in the function's path, as the DRA attribute pcieRoot does, and the bridges after it.
+func ancestors(r host.Reader, address string) (root string, bridges []string) {
 	target, _ := r.Readlink(DevicesDir + "/" + address) // A capture may hold a directory here.
 	for part := range strings.SplitSeq(target, "/") {
-		if strings.HasPrefix(part, "pci") && strings.Contains(part, ":") {
-			return part
+		switch {
+		case root == "" && strings.HasPrefix(part, "pci") && strings.Contains(part, ":"):
+			root = part
+		case part != address && device.IsAddress(part):
+			bridges = append(bridges, part)
 		}
 	}
-	return ""
+	return root, bridges
 }

@@ -153,7 +153,7 @@ func (a *advertiser) serve(c *model.CardSchedule, f *device.Function, to device.
 func (a *advertiser) unit(f *device.Function, to device.PoolAssignment) (device.Unit, error) {
 	access, err := a.node.Inventory.Families.Access(f, to, a.node.Inventory.Host)
 	unit := device.Unit{
-		ID: f.ID(to.Mode), Device: f.ID(to.Mode), Parent: f.Ref().Device(), PCIeRoot: f.PCIeRoot, API: to.API, Access: access,
+		ID: f.ID(to.Mode), Device: f.ID(to.Mode), Parent: f.Ref().Device(), PCIeRoot: f.PCIeRoot, Bridges: f.Bridges, API: to.API, Access: access,
 		Hardware: device.Hardware{Address: device.Ref(f.Address).Device(), Kind: f.Kind, Vendor: f.Vendor, DeviceID: f.DeviceID, Product: f.Product},
 	}
 	if faults := a.faults(f, to); len(faults) > 0 {

@@ -1,0 +1,15 @@
+package v1alpha1
+
+import "k8s.io/apimachinery/pkg/types"
+
+// MaxMisalignedPods is how many misaligned pods a status lists.
+const MaxMisalignedPods = 64
+
+// MisalignedPod is a pod whose GPUs and NICs do not lie beside each other, although they could on its node.
+type MisalignedPod struct {
+	Namespace string    `json:"namespace"`
+	Pod       string    `json:"pod"`
+	PodUID    types.UID `json:"podUID"`
+	// Message says what the pod got.
+	Message string `json:"message"`
+}
