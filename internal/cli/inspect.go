@@ -6,6 +6,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/report"
+	"riser.io/riser/internal/device/gpudirect"
 )
 
 func inspectCommand() *cobra.Command {
@@ -37,8 +38,10 @@ func inspectCommand() *cobra.Command {
 			Status:     report.Hardware(m.inventory, m.journal.State),
 		}
 		node.Status.Faults = m.linkFaults()
-		return output.print(cmd.OutOrStdout(), result{data: node, draw: func(p *page) {
+		rails := gpudirect.Inspect(m.reader, m.inventory.Devices)
+		return output.print(cmd.OutOrStdout(), result{data: inspection{node, rails}, draw: func(p *page) {
 			drawTree(p, node, m.reader)
+			drawRails(p, rails)
 			p.gap()
 			drawHostChecks(p, node, m.reader)
 		}})
