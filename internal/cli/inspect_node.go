@@ -12,7 +12,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
+	"riser.io/riser/internal/device/gpudirect"
 )
 
 // inspectNode shows what a node's agent has reported. It lists and does not get, so that whoever may run riser status may run it.
@@ -48,8 +51,10 @@ func inspectNode(cmd *cobra.Command, kubeconfig clientcmd.ClientConfig, name str
 	drawn.Status.Faults = slices.DeleteFunc(slices.Clone(node.Status.Faults), func(f v1alpha1.DeviceFault) bool {
 		return !device.Fault{Code: f.Code}.OfLink()
 	})
-	return output.print(cmd.OutOrStdout(), result{data: node, draw: func(p *page) {
+	rails := gpudirect.Inspect(nil, report.Input(&node.Status, family.Vendors()).Inventory.Devices)
+	return output.print(cmd.OutOrStdout(), result{data: inspection{node, rails}, draw: func(p *page) {
 		drawTree(p, &drawn, nil)
+		drawRails(p, rails)
 		p.gap()
 		drawHostChecks(p, &drawn, nil)
 	}})

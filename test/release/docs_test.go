@@ -51,7 +51,7 @@ func TestEveryExampleIsAccepted(t *testing.T) {
 			})
 		}
 	}
-	for _, dir := range []string{"", "dra", "drivers", "gpus", "health", "training", "sharing", "vms"} {
+	for _, dir := range []string{"", "dra", "drivers", "gpus", "health", "sharing", "training", "vms"} {
 		files, _ := filepath.Glob(filepath.Join(root, "examples", dir, "*.yaml"))
 		require.NotEmpty(t, files)
 		for _, file := range files {

@@ -60,7 +60,10 @@ func (s unitSet) judge(rails map[string]string, subject string, got unitSet) str
 		return countByRail(rails, onePerCard(set.of(v1alpha1.KindGPU))), countByRail(rails, set.of(v1alpha1.KindNIC))
 	}
 	gpus, nics := byRail(got)
-	actual, possible := pairsIn(gpus, nics), min(total(gpus), total(nics), pairsIn(byRail(pools)))
+	actual, possible := pairsIn(gpus, nics), min(total(gpus), total(nics))
+	if actual < possible {
+		possible = min(possible, pairsIn(byRail(pools)))
+	}
 	if actual >= possible {
 		return ""
 	}

@@ -52,14 +52,15 @@ func (s unitSet) mixed() bool { return s.has(v1alpha1.KindGPU) && s.has(v1alpha1
 
 // rails returns the rail of each GPU and each port that is on one, by its address.
 func (s unitSet) rails() map[string]string {
-	places := func(kind v1alpha1.DeviceKind) map[string]rail.Place {
-		byCard := map[string]rail.Place{}
-		for _, unit := range s.of(kind) {
-			byCard[unit.Parent] = placeOf(unit)
+	places := map[v1alpha1.DeviceKind]map[string]rail.Place{v1alpha1.KindGPU: {}, v1alpha1.KindNIC: {}}
+	for _, pool := range s {
+		for _, unit := range pool {
+			if byCard := places[unit.Hardware.Kind]; byCard != nil {
+				byCard[unit.Parent] = placeOf(unit)
+			}
 		}
-		return byCard
 	}
-	return rail.Find(places(v1alpha1.KindGPU), places(v1alpha1.KindNIC))
+	return rail.Find(places[v1alpha1.KindGPU], places[v1alpha1.KindNIC])
 }
 
 // containers returns what each container of a pod has of the offered units. It is incomplete if one of the pod's units has left its pool.
