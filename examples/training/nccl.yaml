@@ -10,7 +10,8 @@ spec:
     match: {kind: GPU, vendors: [nvidia]}
   - resourceName: example.com/rails
     match: {kind: NIC, vendors: [mellanox], deviceIDs: ["1021"]}
-    sriov: {numVFs: 4, mtu: 9000}
+    # With one VF on each port, a pod that asks for eight waits until every rail is up.
+    sriov: {numVFs: 1, mtu: 9000}
     rdma: true
 ---
 apiVersion: riser.io/v1alpha1
