@@ -1,5 +1,6 @@
 # An NCCL all-reduce over two nodes with eight NVIDIA GPUs and eight RDMA NICs each, through DRA and without Multus.
-# Each rail has its own pool and subnet. `riser inspect` shows the NICs' addresses on your nodes, which need whereabouts.
+# Each rail has its own pool and subnet. `riser inspect` shows the NICs' addresses on your nodes.
+# Each rail needs a DHCP server, and the nodes need NRI and the CNI reference plugin dhcp with its daemon.
 apiVersion: riser.io/v1alpha1
 kind: DevicePolicy
 metadata: {name: nccl-dra}
@@ -18,42 +19,42 @@ spec:
 apiVersion: riser.io/v1alpha1
 kind: DeviceNetwork
 metadata: {name: rail0}
-spec: {resourceName: example.com/rail0, ipam: {type: whereabouts, range: 10.200.0.0/24}}
+spec: {resourceName: example.com/rail0, ipam: {type: dhcp}}
 ---
 apiVersion: riser.io/v1alpha1
 kind: DeviceNetwork
 metadata: {name: rail1}
-spec: {resourceName: example.com/rail1, ipam: {type: whereabouts, range: 10.200.1.0/24}}
+spec: {resourceName: example.com/rail1, ipam: {type: dhcp}}
 ---
 apiVersion: riser.io/v1alpha1
 kind: DeviceNetwork
 metadata: {name: rail2}
-spec: {resourceName: example.com/rail2, ipam: {type: whereabouts, range: 10.200.2.0/24}}
+spec: {resourceName: example.com/rail2, ipam: {type: dhcp}}
 ---
 apiVersion: riser.io/v1alpha1
 kind: DeviceNetwork
 metadata: {name: rail3}
-spec: {resourceName: example.com/rail3, ipam: {type: whereabouts, range: 10.200.3.0/24}}
+spec: {resourceName: example.com/rail3, ipam: {type: dhcp}}
 ---
 apiVersion: riser.io/v1alpha1
 kind: DeviceNetwork
 metadata: {name: rail4}
-spec: {resourceName: example.com/rail4, ipam: {type: whereabouts, range: 10.200.4.0/24}}
+spec: {resourceName: example.com/rail4, ipam: {type: dhcp}}
 ---
 apiVersion: riser.io/v1alpha1
 kind: DeviceNetwork
 metadata: {name: rail5}
-spec: {resourceName: example.com/rail5, ipam: {type: whereabouts, range: 10.200.5.0/24}}
+spec: {resourceName: example.com/rail5, ipam: {type: dhcp}}
 ---
 apiVersion: riser.io/v1alpha1
 kind: DeviceNetwork
 metadata: {name: rail6}
-spec: {resourceName: example.com/rail6, ipam: {type: whereabouts, range: 10.200.6.0/24}}
+spec: {resourceName: example.com/rail6, ipam: {type: dhcp}}
 ---
 apiVersion: riser.io/v1alpha1
 kind: DeviceNetwork
 metadata: {name: rail7}
-spec: {resourceName: example.com/rail7, ipam: {type: whereabouts, range: 10.200.7.0/24}}
+spec: {resourceName: example.com/rail7, ipam: {type: dhcp}}
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
