@@ -34,9 +34,10 @@ func TestTheCommandLineRunsFromItsArchive(t *testing.T) {
 	kubectl, err := programs.Path(t.Context(), programs.Kubectl)
 	require.NoError(t, err)
 	machine, _ := simhost.Start(t, simhost.Server(simhost.ConnectX5()...))
+	require.NoError(t, machine.SetNumVFs("0000:04:00.1", 2))
 	foreign := t.TempDir() + "/config.json"
-	require.NoError(t, os.WriteFile(foreign, []byte(`{"resourceList": [{"resourcePrefix": "example.com", "resourceName": "port",
-		"selectors": {"vendors": ["15b3"], "devices": ["1017"]}}]}`), 0o600))
+	require.NoError(t, os.WriteFile(foreign, []byte(`{"resourceList": [{"resourcePrefix": "example.com", "resourceName": "vf",
+		"selectors": {"vendors": ["15b3"], "devices": ["1018"], "drivers": ["mlx5_core"]}}]}`), 0o600))
 
 	script := exec.CommandContext(t.Context(), "sh", "-ec", `sha256sum -c SHA256SUMS; tar -xzf riser-*.tar.gz; PATH=$PWD:$PATH
 		riser plan --root "$1" -f -; riser import -f "$3" >imported.yaml; riser plan --root "$1" -f imported.yaml
@@ -45,7 +46,7 @@ func TestTheCommandLineRunsFromItsArchive(t *testing.T) {
 	out, err := process.Output(script)
 	require.NoError(t, err)
 	require.Contains(t, out, "set the number of VFs on 0000:04:00.0 to 4")
-	require.Regexp(t, `example.com/port +0 → 2`, out)
+	require.Regexp(t, `example.com/vf +0 → 2`, out)
 	require.Contains(t, out, "riser "+charts.AppVersion())
 	require.False(t, strings.Contains(read(t, dir+"/riser"), "text/template.(*state)"), "something executes a template, so the linker keeps every method")
 }
