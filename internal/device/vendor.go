@@ -47,6 +47,8 @@ type Refusal struct {
 	Why string
 	// Winner is the rank of the request that came first, or nil if the GPU cannot do it at all.
 	Winner *int
+	// Taken is true if the winner has all of this very GPU, so that the request merely comes too late for it.
+	Taken bool
 }
 
 // Prediction is what a GPU will be.

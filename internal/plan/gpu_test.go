@@ -48,6 +48,18 @@ func TestAGPUIsDividedOnlyForAnEarlierPool(t *testing.T) {
 	require.Equal(t, map[string]int{"whole": 1, "parts": 2}, counts(n.settle()))
 }
 
+func TestALaterPoolPartitionsTheRestOfTheGPUs(t *testing.T) {
+	n := instincts(t)
+	const divided, whole = "partition: {compute: CPX, memory: NPS1}", "partition: {compute: SPX, memory: NPS1}"
+	p := n.want(policy("p", onInstinct0("parts", divided), gpus("rest", whole))).settle()
+	require.Equal(t, map[string]int{"parts": 8, "rest": 1}, counts(p))
+	require.Empty(t, p.Problems)
+
+	for _, pools := range [][]string{{onInstinct0("parts", divided), onInstinct0("named", whole)}, {gpus("parts", divided), gpus("empty", whole)}} {
+		requireProblem(t, n.want(policy("p", pools...)).plan(), v1alpha1.ReasonPoolConflict, "is to be CPX")
+	}
+}
+
 func TestAMemoryPartitionDrainsTheWholeHiveAndIsRestored(t *testing.T) {
 	n := instincts(t)
 	found := n.snapshot()

@@ -101,6 +101,7 @@ func (h *hive) refusalOf(m *member, want *v1alpha1.Partition) *device.Refusal {
 		return &device.Refusal{
 			Why:    fmt.Sprintf("its compute mode is to be %s. Ask for that mode, or select other GPUs", h.compute(m)),
 			Winner: &m.first.Rank,
+			Taken:  true,
 		}
 	default:
 		return nil

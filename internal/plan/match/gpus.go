@@ -122,6 +122,10 @@ func (b *builder) follow(dev *device.Function, decision device.Decision) {
 		switch {
 		case refusal.Winner != nil && b.entries[*refusal.Winner].Policy != e.Policy:
 			b.conflicts.record(e.Policy, b.entries[*refusal.Winner].Policy, n.CardOf(dev), fmt.Sprint("the division of ", dev))
+		case refusal.Taken && len(e.Match.Addresses)+len(e.Match.Indexes) == 0:
+			// A pool for the rest of the GPUs need not exclude those that an earlier pool has.
+			why.Reason = v1alpha1.ReasonPoolConflict
+			e.passedOver = append(e.passedOver, why)
 		case refusal.Winner != nil:
 			why.Reason = v1alpha1.ReasonPoolConflict
 			b.found.Add(e.Blame(why))
