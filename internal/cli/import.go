@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -25,16 +25,36 @@ import (
 
 func importCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "import (-f FILE... | --from-cluster)",
-		Short: "Turn the configuration of the NVIDIA, AMD and SR-IOV operators, and of HyperShift, into Riser's",
-		Long: `Prints Riser's YAML, and names on standard error each setting that was not carried over.
-The exit status is 2 if one of those changes behaviour. Nothing is written to a cluster.`,
-		Example: "  riser import --from-cluster > riser.yaml\n  riser plan -f riser.yaml",
+		Use:   "import (-f FILE... [--chart NAME] | --from-cluster)",
+		Short: "Turn the configuration of the tools that Riser replaces into Riser's policies",
+		Long: `Reads how you have set up NVIDIA's or AMD's GPU Operator, NVIDIA's Network Operator, the SR-IOV
+operator or their device plugins, and prints policies that do the same. It changes nothing in a cluster.
+
+Give it the files that you keep in Git: Helm values, a Flux HelmRelease, an Argo CD Application,
+an operator's own objects, or a plugin's DaemonSet and ConfigMap. Or let it read a running cluster.
+A HyperShift NodePool becomes a VMNodePool.
+
+Each setting that is not carried over gets a line on standard error. A line that starts with
+"lost:" means that something would behave differently, or had to be guessed, and says what to do.
+A line that starts with "note:" is for your information.
+
+The exit status is 0 if nothing is lost, 2 if something is, and 1 if the input cannot be read.`,
+		Example: `  # Import Helm values. As in Helm, a later file wins over an earlier one.
+  riser import --chart gpu-operator --chart-version v25.3.2 -f values.yaml -f production.yaml > riser.yaml
+
+  # Import a directory that has a HelmRelease or an Application in it.
+  riser import -f clusters/production/gpu-operator/ > riser.yaml
+
+  # Import what runs in the cluster, and preview the result.
+  riser import --from-cluster > riser.yaml
+  riser plan -f riser.yaml`,
 	}
 	var options convert.Options
-	files := cmd.Flags().StringArrayP("filename", "f", nil, "a `file` or directory to read, or - for standard input")
-	fromCluster := cmd.Flags().Bool("from-cluster", false, "read the objects, and the ConfigMaps that they name, from a cluster")
-	cmd.Flags().StringVar(&options.SRIOVPrefix, "sriov-prefix", "", "the SR-IOV operator's resource prefix; by default that of its pods, or else openshift.io")
+	files := cmd.Flags().StringArrayP("filename", "f", nil, "a `file` or directory to read, or - for standard input; can be repeated")
+	fromCluster := cmd.Flags().Bool("from-cluster", false, "read the configuration that is in use in a cluster")
+	cmd.Flags().StringVar(&options.Chart, "chart", "", "the `name` of the chart that the values files are for: "+strings.Join(convert.Charts(), ", "))
+	cmd.Flags().StringVar(&options.ChartVersion, "chart-version", "", "that chart's `version`, which decides its defaults, such as the driver's version")
+	cmd.Flags().StringVar(&options.SRIOVPrefix, "sriov-prefix", "", "the `domain` before the slash in the SR-IOV operator's resource names, such as openshift.io")
 	kubeconfig, output := addKubeconfigFlags(cmd.Flags()), addFormatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, more []string) error {
 		onlyCluster := *fromCluster && len(more) == 0
@@ -44,19 +64,25 @@ The exit status is 2 if one of those changes behaviour. Nothing is written to a 
 		if problems := validation.IsDNS1123Subdomain(options.SRIOVPrefix); len(problems) > 0 && cmd.Flags().Changed("sriov-prefix") {
 			return fmt.Errorf("--sriov-prefix %q must be a domain, such as openshift.io", options.SRIOVPrefix)
 		}
+		if err := checkChart(&options, len(*files) > 0); err != nil {
+			return err
+		}
 		imported, err := interruptible(cmd.Context(), func() (convert.Result, error) {
 			documents, mistakes := manifest.ReadAny(slices.Concat(*files, more), cmd.InOrStdin())
 			if len(mistakes) > 0 {
 				return convert.Result{}, mistakes
 			}
+			var unlisted []convert.Note
 			if *fromCluster {
-				live, err := readForeignConfig(cmd.Context(), kubeconfig)
+				live, notes, err := readForeignConfig(cmd.Context(), kubeconfig)
 				if err != nil {
 					return convert.Result{}, err
 				}
-				documents = append(documents, live...)
+				documents, unlisted = append(documents, live...), notes
 			}
-			return convert.Import(cmd.Context(), documents, options)
+			imported, err := convert.Import(cmd.Context(), documents, options)
+			imported.Notes = slices.Concat(unlisted, imported.Notes)
+			return imported, err
 		})
 		if err != nil {
 			return err
@@ -64,6 +90,21 @@ The exit status is 2 if one of those changes behaviour. Nothing is written to a 
 		return printImport(cmd, *output, imported)
 	}
 	return cmd
+}
+
+// checkChart gives the chart its own name, as a user may write it with its repository.
+func checkChart(options *convert.Options, hasFiles bool) error {
+	name := convert.ChartName(options.Chart)
+	switch {
+	case options.Chart == "" && options.ChartVersion != "":
+		return errors.New("--chart-version needs --chart")
+	case options.Chart != "" && name == "":
+		return fmt.Errorf("--chart %q is not a chart that Riser reads; use one of %s", options.Chart, strings.Join(convert.Charts(), ", "))
+	case options.Chart != "" && !hasFiles:
+		return errors.New("--chart needs the chart's values; name their file with -f")
+	}
+	options.Chart = name
+	return nil
 }
 
 func printImport(cmd *cobra.Command, output format, imported convert.Result) error {
@@ -87,21 +128,24 @@ func printImport(cmd *cobra.Command, output format, imported convert.Result) err
 }
 
 // readForeignConfig returns the objects that configure the other tools in a cluster.
-func readForeignConfig(ctx context.Context, kubeconfig clientcmd.ClientConfig) (documents []manifest.Document, err error) {
+func readForeignConfig(ctx context.Context, kubeconfig clientcmd.ClientConfig) ([]manifest.Document, []convert.Note, error) {
 	c, err := connect(kubeconfig)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if c.client, err = client.NewWithWatch(c.config, client.Options{Log: klog.Background()}); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	read := func(kind schema.GroupKind, options ...client.ListOption) error {
-		q := query{plural: kind.Kind + " objects", options: options}
+	return convert.ReadCluster(func(kind schema.GroupKind, name string) (documents []manifest.Document, err error) {
+		q := query{plural: kind.Kind + " objects"}
+		if name != "" {
+			q.options = []client.ListOption{client.MatchingFields{metav1.ObjectNameField: name}}
+		}
 		mapping, err := c.client.RESTMapper().RESTMapping(kind)
 		if meta.IsNoMatchError(err) {
-			return nil
+			return nil, nil
 		} else if err != nil {
-			return c.explain(q, err)
+			return nil, c.explain(q, err)
 		}
 		list := &unstructured.UnstructuredList{}
 		list.SetGroupVersionKind(mapping.GroupVersionKind)
@@ -114,27 +158,8 @@ func readForeignConfig(ctx context.Context, kubeconfig clientcmd.ClientConfig) (
 			documents, mistakes = append(documents, parsed...), append(mistakes, wrong...)
 		})
 		if err == nil && len(mistakes) > 0 {
-			return mistakes
+			return nil, mistakes
 		}
-		return err
-	}
-	for _, kind := range convert.Kinds() {
-		if err := read(kind); err != nil {
-			return nil, err
-		}
-	}
-	for _, name := range convert.ConfigMaps(documents) {
-		if err := read(schema.GroupKind{Kind: "ConfigMap"}, client.MatchingFields{metav1.ObjectNameField: name}); err != nil {
-			return nil, err
-		}
-	}
-	if len(documents) == 0 {
-		return nil, nil
-	}
-	// Without the DaemonSets the import still works, and says what it has to guess.
-	configuration := slices.Clip(documents)
-	if err := read(convert.DaemonSetKind); err != nil && !apierrors.IsForbidden(err) {
-		return nil, err
-	}
-	return append(configuration, convert.PluginDaemonSets(configuration, documents[len(configuration):])...), nil
+		return documents, err
+	})
 }

@@ -31,6 +31,14 @@ func TestAnInterruptEndsAnImportThatCannotGoOn(t *testing.T) {
 	}
 }
 
+func TestAnImportOfValuesNeedsTheirChart(t *testing.T) {
+	const values = "nvidiaDriverRoot: /opt/nvidia"
+	riser(t, values, "import", "-f", "-").expect(t, 1, "name their chart with --chart")
+	riser(t, values, "import", "-f", "-", "--chart=nvidia").expect(t, 1, "use one of gpu-operator, nvidia-device-plugin")
+	riser(t, values, "import", "-f", "-", "--chart=nvdp/nvidia-device-plugin").expect(t, 0, "driverInstallDir: \"/opt/nvidia\"")
+	riser(t, "", "import", "-f", "-", "--chart=gpu-operator", "--chart-version=v25.3.2").expect(t, 2, "570.148.08", "the files have no values")
+}
+
 func TestAnImportFromAClusterReadsThePluginsDaemonSet(t *testing.T) {
 	c := startCluster(t)
 	c.add(`{apiVersion: v1, kind: ConfigMap, metadata: {name: sriovdp-config, namespace: default},
@@ -41,13 +49,21 @@ func TestAnImportFromAClusterReadsThePluginsDaemonSet(t *testing.T) {
 			containers: [{name: main, image: plugin, args: [--resource-prefix=%[1]s.example]}]}}}}`, name))
 	}
 	o := riser(t, "", "import", "--from-cluster", "--kubeconfig="+c.Kubeconfig).expect(t, 0, "sriovdp.example/fast", "nics: sriovdp")
-	if o.stderr != "" {
-		t.Errorf("got the notes %s", o.stderr)
+	require.NotContains(t, o.stdout+o.stderr, "other")
+
+	// Only the DaemonSet tells that this ConfigMap is a plugin's, and another namespace has one of the same name.
+	for namespace, replicas := range map[string]int{"default": 4, "kube-system": 9} {
+		c.add(fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: sharing, namespace: %s},
+			data: {any: '{version: v1, sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: %d}]}}}'}}`, namespace, replicas))
 	}
+	c.add(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: gpus, namespace: default}, spec: {selector: {matchLabels: {a: c}},
+		template: {metadata: {labels: {a: c}}, spec: {volumes: [{name: config, configMap: {name: sharing}}], containers: [{name: main,
+		image: registry.example/nvidia/k8s-device-plugin, env: [{name: CONFIG_FILE, value: /c/any}], volumeMounts: [{name: config, mountPath: /c}]}]}}}}`)
+	riser(t, "", "import", "--from-cluster", "--kubeconfig="+c.Kubeconfig).expect(t, 0, "nvidia.com/gpu", "replicas: 4", "sriovdp.example/fast")
 
 	c.add(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: configs}, rules: [{apiGroups: [""], resources: [configmaps], verbs: [list]}]}`)
 	c.add(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: configs},
 		roleRef: {kind: ClusterRole, name: configs}, subjects: [{kind: User, name: reader}]}`)
-	require.Eventually(t, func() bool { return riser(t, "", "import", "--from-cluster", c.reader).status == 0 }, time.Minute, 10*time.Millisecond)
-	riser(t, "", "import", "--from-cluster", c.reader).expect(t, 0, "intel.com/fast", "is a guess")
+	require.Eventually(t, func() bool { return riser(t, "", "import", "--from-cluster", c.reader).status != 1 }, time.Minute, 10*time.Millisecond)
+	riser(t, "", "import", "--from-cluster", c.reader).expect(t, 2, "intel.com/fast", "is a guess", "lost: DaemonSet: you may not list")
 }

@@ -8,6 +8,29 @@ import (
 	"riser.io/riser/api/v1alpha1"
 )
 
+const mixedAMDNames = "partitions are offered as amd.com/gpu. For a name such as amd.com/cpx_nps4, add a pool with that partition"
+
+func amdGPUs() v1alpha1.Pool {
+	return v1alpha1.Pool{ResourceName: "amd.com/gpu", Match: v1alpha1.Match{Kind: v1alpha1.KindGPU, Vendors: []string{"amd"}}}
+}
+
+// amdPlugins converts the DaemonSets that run AMD's device plugin without its operator.
+func (im *importer) amdPlugins() {
+	for _, w := range im.running(amdPluginProgram) {
+		flags, env := w.adopt()
+		if naming := flags.take("resource_naming_strategy"); naming.choice("single", "mixed") == "mixed" {
+			naming.from.lose(mixedAMDNames)
+		}
+		flags.needless("Riser checks each GPU's health by itself", "pulse")
+		flags.needless(noSuchPod, logFlags...)
+		flags.loseRest()
+		env.loseRest()
+		pool := amdGPUs()
+		pool.MinPerNode = new(int32(0))
+		im.emitPolicy(w.root, &v1alpha1.DevicePolicySpec{NodeSelector: orEveryNode(w.nodes()), Pools: []v1alpha1.Pool{pool}, Rollout: neverEvict()}, "amd-gpus")
+	}
+}
+
 func (im *importer) amd() {
 	// AMD's operator leaves a node with the DeviceConfig that had it first.
 	created := func(spec field) string { return spec.root().get("metadata.creationTimestamp").text() }
@@ -15,7 +38,7 @@ func (im *importer) amd() {
 	for i, spec := range configs {
 		driver, plugin := spec.get("driver"), spec.get("devicePlugin")
 		policy := &v1alpha1.DevicePolicySpec{Priority: int32(len(configs) - 1 - i), Rollout: neverEvict()}
-		pool := v1alpha1.Pool{ResourceName: "amd.com/gpu", Match: v1alpha1.Match{Kind: v1alpha1.KindGPU, Vendors: []string{"amd"}}}
+		pool := amdGPUs()
 		naming := plugin.get("devicePluginArguments.resource_naming_strategy")
 		mixed := naming.choice("single", "mixed") == "mixed"
 		role := driver.get("driverType").choice("container", "vf-passthrough", "pf-passthrough")
@@ -29,7 +52,7 @@ func (im *importer) amd() {
 				pool.ResourceName += "_" + passthrough
 			}
 		case mixed:
-			naming.lose("partitions are offered as amd.com/gpu. For a name such as amd.com/cpx_nps4, add a pool with that partition")
+			naming.lose(mixedAMDNames)
 		}
 		if spec.get("draDriver.enable").flag(false) {
 			pool.API = v1alpha1.APIDRA
@@ -66,7 +89,8 @@ func amdDriver(driver field, role string) *v1alpha1.AMDDriver {
 	building := []string{
 		"version", "image", "imageRegistrySecret", "imageRegistryTLS", "imageBuild", "imageSign", "amdgpuInstallerRepoURL", "useSourceImage", "kernelModuleConfig",
 	}
-	if !driver.get("enable").flag(false) || role == "pf-passthrough" {
+	// The CRD's default holds only inside a driver that is there.
+	if !driver.get("enable").flag(driver.present()) || role == "pf-passthrough" {
 		driver.needless("it has no effect, as no driver is installed", building...)
 		return nil
 	}
@@ -118,15 +142,15 @@ func amdOperands(spec field) {
 		plugin.needless("Riser's agent does this work", "nodeLabellerArguments")
 	}
 	plugin.needless("Riser's agent does this work", "devicePluginImage", "devicePluginImagePullPolicy", "devicePluginTolerations", "imageRegistrySecret", "upgradePolicy",
-		"enableNodeLabeller", "nodeLabellerImage", "nodeLabellerImagePullPolicy", "nodeLabellerTolerations")
-	plugin.needless("see the chart's agent.kubeletDir", "kubeletSocketPath")
+		"hostNetwork", "enableNodeLabeller", "nodeLabellerImage", "nodeLabellerImagePullPolicy", "nodeLabellerTolerations")
+	plugin.get("kubeletSocketPath").setting().kubeletPath("/var/lib/kubelet/device-plugins")
 	spec.needless("Riser runs no such pod", "commonConfig")
 	for name, why := range map[string]string{
 		"draDriver":           "",
 		"metricsExporter":     "Riser serves GPU metrics under names of its own, and does not run AMD's exporter",
-		"testRunner":          "Riser does not run GPU test suites",
+		"testRunner":          "Riser does not run AMD's test runner. To test GPUs with an image of your own, set health.test",
 		"configManager":       "Riser does not read the label dcm.amd.com/gpu-config-profile. Give each profile's nodes a pool with partition",
-		"remediationWorkflow": "Riser withdraws an unhealthy GPU, and does not repair it",
+		"remediationWorkflow": "Riser runs no Argo workflow. It resets a faulty GPU; to let it reboot too, set repair.upTo: Reboot",
 	} {
 		if part := spec.get(name); part.get("enable").flag(false) && why != "" {
 			part.lose("%s", why)

@@ -7,14 +7,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"riser.io/riser/api/v1alpha1"
@@ -25,6 +22,10 @@ import (
 type Options struct {
 	// SRIOVPrefix is the SR-IOV operator's resource prefix. If it is empty, the documents tell it, or it is guessed.
 	SRIOVPrefix string
+	// Chart is one of Charts, and the chart whose values the documents without a kind are.
+	Chart string
+	// ChartVersion decides the defaults that differ between that chart's versions. It may be empty.
+	ChartVersion string
 }
 
 // Result is an import.
@@ -48,14 +49,16 @@ var (
 	sriovPoolKind      = schema.GroupKind{Group: "sriovnetwork.openshift.io", Kind: "SriovNetworkPoolConfig"}
 	sriovNetworkKind   = schema.GroupKind{Group: "sriovnetwork.openshift.io", Kind: "SriovNetwork"}
 	sriovIBNetworkKind = schema.GroupKind{Group: "sriovnetwork.openshift.io", Kind: "SriovIBNetwork"}
+	nicPolicyKind      = schema.GroupKind{Group: "mellanox.com", Kind: "NicClusterPolicy"}
+	nicNodePolicyKind  = schema.GroupKind{Group: "mellanox.com", Kind: "NicNodePolicy"}
 	nodePoolKind       = schema.GroupKind{Group: "hypershift.openshift.io", Kind: "NodePool"}
 )
 
-// Kinds returns the kinds that Import reads.
-func Kinds() []schema.GroupKind {
+// operatorKinds returns the other operators' kinds that Import converts.
+func operatorKinds() []schema.GroupKind {
 	return []schema.GroupKind{
 		clusterPolicyKind, nvidiaDriverKind, deviceConfigKind, sriovPolicyKind, sriovOperatorKind, sriovPoolKind, sriovNetworkKind,
-		sriovIBNetworkKind, nodePoolKind,
+		sriovIBNetworkKind, nicPolicyKind, nicNodePolicyKind, nodePoolKind,
 	}
 }
 
@@ -63,15 +66,26 @@ func Kinds() []schema.GroupKind {
 type importer struct {
 	Options
 	sources []*source
-	// objects are the sources that have a kind, and the rest those that are plain configuration.
+	// origins holds where each of a chart's merged values was written.
+	origins map[*yaml.Node]place
+	// objects holds the spec of each object of an operator's.
 	objects                                 map[schema.GroupKind][]field
-	pluginConfigs, migConfigs, sriovConfigs []config
-	configMaps                              map[string]field
-	workloads                               []*workload
-	// mountedBy holds the DaemonSets that mount each ConfigMap.
-	mountedBy map[string][]*workload
+	pluginConfigs, migConfigs, sriovConfigs []*config
+	configMaps                              map[string][]*configMap
+	// wanted holds the ConfigMaps that something names, and that are not among the documents.
+	wanted    map[objectName]bool
+	workloads []*workload
+	// deployers are the objects that may install a chart, and chartSources those from which Flux takes one.
+	deployers, chartSources []field
+	// loose holds the files without a kind that nothing has claimed yet.
+	loose    []field
+	releases []*release
+	// nvidiaPlugins are the installations of NVIDIA's device plugin that no operator runs.
+	nvidiaPlugins []*nvidiaPlugin
 
 	outputs []output
+	// pluginPolicies counts the outputs that come from the SR-IOV device plugin.
+	pluginPolicies int32
 	// named counts the outputs that have asked for each name.
 	named    map[objectName]int
 	mistakes manifest.FileErrors
@@ -81,13 +95,6 @@ type importer struct {
 }
 
 type objectName struct{ kind, namespace, name string }
-
-// config is a program's own configuration file.
-type config struct {
-	field
-	// configMap and key are empty for a configuration that was not in a ConfigMap.
-	configMap, key string
-}
 
 // output is one of Riser's objects, with where it came from.
 type output struct {
@@ -105,25 +112,7 @@ type output struct {
 // Import converts documents. If they are not what their own tools accept, the error is manifest.FileErrors.
 func Import(ctx context.Context, documents []manifest.Document, options Options) (Result, error) {
 	im := newImporter(documents, options)
-	im.findOperatorPrefix()
-	for _, convert := range []func(){im.nvidia, im.amd, im.sriovPolicies, im.sriovPlugin, im.sriovNetworks, im.nodePools} {
-		convert()
-	}
-	for _, w := range im.workloads {
-		if !w.used {
-			w.root.mention("skipped, as this %s runs no plugin whose configuration is here", w.root.doc.Kind)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(im.configMaps)) {
-		for _, value := range im.configMaps[name].entries() {
-			if !value.read[value.node] {
-				value.mention("no configuration that Riser reads")
-			}
-		}
-	}
-	for _, s := range im.sources {
-		s.root().reportRest()
-	}
+	im.convert()
 	if len(im.mistakes) > 0 {
 		return Result{}, im.mistakes
 	}
@@ -137,88 +126,16 @@ func Import(ctx context.Context, documents []manifest.Document, options Options)
 	return result, nil
 }
 
-func newImporter(documents []manifest.Document, options Options) *importer {
-	im := &importer{
-		Options: options, objects: map[schema.GroupKind][]field{}, configMaps: map[string]field{}, mountedBy: map[string][]*workload{},
-		named: map[objectName]int{}, refused: map[manifest.Mistake]bool{}, noted: map[Note]bool{},
+// convert makes the outputs and the notes.
+func (im *importer) convert() {
+	for _, phase := range []func(){
+		im.findOperatorPrefix, im.nvidia, im.amd, im.amdPlugins, im.sriovPolicies, im.sriovPlugin, im.nicPolicies, im.sriovNetworks, im.nodePools,
+		im.reportWorkloads, im.reportConfigMaps,
+	} {
+		phase()
 	}
-	for _, doc := range documents {
-		root, kind := im.open(doc), schema.FromAPIVersionAndKind(doc.APIVersion, doc.Kind).GroupKind()
-		if doc.Kind == "" {
-			if !im.sortConfig(config{field: root}) {
-				root.refuse("neither an object with apiVersion and kind, nor the configuration of a device plugin or of mig-parted")
-			}
-			continue
-		}
-		for _, name := range []string{"apiVersion", "kind", "metadata", "status"} {
-			root.get(name).ignore()
-		}
-		switch {
-		case slices.Contains(Kinds(), kind):
-			im.objects[kind] = append(im.objects[kind], root.get("spec"))
-		case kind == schema.GroupKind{Kind: "ConfigMap"}:
-			im.openConfigMap(root)
-		case kind == DaemonSetKind, kind == deploymentKind:
-			im.openWorkload(root)
-		case slices.ContainsFunc(Kinds(), func(known schema.GroupKind) bool { return known.Group == kind.Group }):
-			root.lose("Riser does not import the kind %s", doc.Kind)
-		default:
-			root.mention("skipped, as a %s is no device configuration", doc.Kind)
-		}
-	}
-	return im
-}
-
-func (im *importer) open(doc manifest.Document) field {
-	s := &source{importer: im, doc: doc, read: map[*yaml.Node]bool{}, entered: map[*yaml.Node]bool{}, asked: map[*yaml.Node]bool{}}
-	im.sources = append(im.sources, s)
-	return s.root()
-}
-
-// sortConfig files a configuration under its program, and reports whether the program is known.
-func (im *importer) sortConfig(c config) bool {
-	has := func(key string) bool {
-		for name := range c.entries() {
-			if strings.EqualFold(name, key) {
-				return true
-			}
-		}
-		return false
-	}
-	switch {
-	case has("resourceList"):
-		c.foldCase, im.sriovConfigs = true, append(im.sriovConfigs, c)
-	case has("mig-configs"):
-		im.migConfigs = append(im.migConfigs, c)
-	case has("sharing"), has("flags"), c.get("version").present() && c.get("version").node.Value == "v1" && !has("vgpu-configs"):
-		im.pluginConfigs = append(im.pluginConfigs, c)
-	default:
-		return false
-	}
-	return true
-}
-
-var looksLikeConfig = regexp.MustCompile(`(?i)resourceList|mig-configs|timeSlicing`)
-
-func (im *importer) openConfigMap(root field) {
-	root.get("immutable").ignore()
-	im.configMaps[root.doc.Name] = root.get("data")
-	for key, value := range root.get("data").entries() {
-		if !value.is(yaml.ScalarNode, "text") {
-			continue
-		}
-		documents, mistakes := manifest.ParseAny(fmt.Sprintf("%s (%s, %s)", root.doc.File, root.doc.Name, key), value.node.Value)
-		// Any other value need not be YAML at all.
-		if looksLikeConfig.MatchString(value.node.Value) {
-			im.mistakes = append(im.mistakes, mistakes...)
-		}
-		for _, doc := range documents {
-			if inner := im.open(doc); im.sortConfig(config{inner, root.doc.Name, key}) {
-				value.ignore()
-			} else {
-				inner.ignore()
-			}
-		}
+	for _, s := range im.sources {
+		s.root().reportRest()
 	}
 }
 
@@ -249,39 +166,4 @@ func (im *importer) emitPolicy(from field, spec *v1alpha1.DevicePolicySpec, part
 	im.emit(from, "DevicePolicy", "", name, spec)
 }
 
-// validOutputs leaves out, and reports, each object that Riser would refuse.
-func (im *importer) validOutputs(ctx context.Context) (valid []json.RawMessage) {
-	for _, o := range im.outputs {
-		if ctx.Err() != nil {
-			break
-		}
-		data, err := json.Marshal(o)
-		if err != nil {
-			o.from.lose("the %s %s is left out: %v", o.Kind, o.Metadata.Name, err)
-			continue
-		}
-		mistakes := manifest.Validate(ctx, data)
-		for _, mistake := range mistakes {
-			o.from.lose("the %s %s is left out, as Riser would refuse it: %s: %s", o.Kind, o.Metadata.Name, mistake.Field, mistake.Message)
-		}
-		if len(mistakes) == 0 {
-			valid = append(valid, data)
-		}
-	}
-	return valid
-}
-
 func (f field) namespace() string { return f.root().get("metadata.namespace").text() }
-
-// ConfigMaps returns the names of the ConfigMaps that the documents' tools would read.
-func ConfigMaps(documents []manifest.Document) []string {
-	im, names := newImporter(documents, Options{}), sets.New("sriovdp-config")
-	for _, spec := range im.objects[clusterPolicyKind] {
-		names.Insert(cmp.Or(spec.get("migManager.config.name").text(), defaultMIGConfigMap), spec.get("devicePlugin.config.name").text(),
-			spec.get("driver.kernelModuleConfig.name").text(), spec.get("vgpuManager.kernelModuleConfig.name").text())
-	}
-	for _, spec := range im.objects[nvidiaDriverKind] {
-		names.Insert(spec.get("kernelModuleConfig.name").text())
-	}
-	return sets.List(names.Delete(""))
-}

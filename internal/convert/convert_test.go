@@ -40,6 +40,11 @@ func run(t *testing.T, documents ...string) imported {
 	t.Helper()
 	result, err := tryImport(t.Context(), strings.Join(documents, "\n---\n"))
 	require.NoError(t, err)
+	return decoded(t, result)
+}
+
+func decoded(t *testing.T, result convert.Result) imported {
+	t.Helper()
 	text, err := result.YAML()
 	require.NoError(t, err)
 	require.Empty(t, manifest.Validate(t.Context(), text), string(text))
@@ -139,8 +144,8 @@ func TestNothingIsDroppedSilently(t *testing.T) {
 		"spec.vlanQos":                  sriovObject("SriovNetwork", "n", "resourceName: p, vlanQos: 0"),
 		"spec":                          sriovObject("SriovNetwork", "n", "resourceName: p, vlan: 5000"),
 		"":                              sriovObject("OVSNetwork", "n", ""),
-		"resourceList[0].selectors.foo": `{"resourceList": [{"resourceName": "a", "selectors": {"drivers": ["iavf"], "foo": 1}}]}`,
-		"sharing.mps":                   "{version: v1, sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}}",
+		"resourceList[0].selectors.foo": `{"resourceList": [{"resourcePrefix": "a.io", "resourceName": "a", "selectors": {"drivers": ["iavf"], "foo": 1}}]}`,
+		"flags.mofedEnabled":            "{version: v1, flags: {mofedEnabled: true}}",
 		"spec.testRunner":               object("amd.com/v1alpha1", "DeviceConfig", "a", "testRunner: {enable: true}"),
 	} {
 		require.Equal(t, []string{path}, run(t, document).lost(), document)

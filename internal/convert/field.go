@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,9 +20,16 @@ import (
 type field struct {
 	*source
 	node *yaml.Node
-	path string
+	place
+}
+
+// place is where the user wrote a field.
+type place struct {
+	file, path string
 	// line is the field's or, if the field is absent, the nearest enclosing field's.
 	line int
+	// defaultOf names the chart, if the field is one of its defaults.
+	defaultOf string
 }
 
 // source is one document of another tool's.
@@ -36,23 +44,41 @@ type source struct {
 	asked map[*yaml.Node]bool
 }
 
-func (s *source) root() field { return field{s, s.doc.Root, "", s.doc.Root.Line} }
+func (s *source) root() field {
+	return field{source: s, place: place{file: s.doc.File}}.child(s.doc.Root, "", s.doc.Root.Line)
+}
+
+// child returns a field within f. A value that was merged from several files keeps the place that it came from.
+func (f field) child(node *yaml.Node, path string, line int) field {
+	if origin, merged := f.origins[node]; merged {
+		return field{f.source, node, origin}
+	}
+	if f.defaultOf != "" {
+		line = f.line
+	}
+	return field{f.source, node, place{f.file, strings.TrimPrefix(path, "."), line, f.defaultOf}}
+}
 
 func (f field) present() bool { return f.node != nil && f.node.ShortTag() != "!!null" }
 
 // get follows a path of keys with dots between them.
 func (f field) get(path string) field {
 	for key := range strings.SplitSeq(path, ".") {
-		next := field{f.source, nil, strings.TrimPrefix(f.path+"."+key, "."), f.line}
-		for name, value := range f.entries() {
-			inAnotherCase := f.foldCase && strings.EqualFold(name, key)
-			if name == key || inAnotherCase {
-				next, f.asked[value.node] = value, !value.present()
-			}
-		}
-		f = next
+		f = f.at(key)
 	}
 	return f
+}
+
+// at returns the field of one key, which may have dots in it.
+func (f field) at(key string) field {
+	next := f.child(nil, f.path+"."+key, f.line)
+	for name, value := range f.entries() {
+		inAnotherCase := f.foldCase && strings.EqualFold(name, key)
+		if name == key || inAnotherCase {
+			next, f.asked[value.node] = value, !value.present()
+		}
+	}
+	return next
 }
 
 // entries yields a mapping's fields in their order.
@@ -64,7 +90,7 @@ func (f field) entries() iter.Seq2[string, field] {
 		f.entered[f.node] = true
 		for i := 0; i+1 < len(f.node.Content); i += 2 {
 			key := f.node.Content[i]
-			if !yield(key.Value, field{f.source, f.node.Content[i+1], strings.TrimPrefix(f.path+"."+key.Value, "."), key.Line}) {
+			if !yield(key.Value, f.child(f.node.Content[i+1], f.path+"."+key.Value, key.Line)) {
 				return
 			}
 		}
@@ -75,7 +101,7 @@ func (f field) items() (items []field) {
 	if f.is(yaml.SequenceNode, "a list") {
 		f.entered[f.node] = true
 		for i, node := range f.node.Content {
-			items = append(items, field{f.source, node, fmt.Sprintf("%s[%d]", f.path, i), node.Line})
+			items = append(items, f.child(node, fmt.Sprintf("%s[%d]", f.path, i), node.Line))
 		}
 	}
 	return items
@@ -124,7 +150,7 @@ func (f field) textMap() map[string]string {
 func (f field) number() *int32 {
 	text := f.text()
 	n, err := strconv.ParseInt(text, 10, 32)
-	if err != nil && text != "" {
+	if err != nil && text != "" && !f.unfilled() {
 		f.refuse("must be a whole number")
 	}
 	if err != nil {
@@ -142,8 +168,13 @@ func (f field) positive() *int32 {
 }
 
 func (f field) flag(otherwise bool) bool {
-	if f.text() == "" {
+	if f.text() == "" || f.unfilled() {
 		return otherwise
+	}
+	// A chart prints a value into its objects without the quotes.
+	_, inValues := f.origins[f.node]
+	if inValues && slices.Contains([]string{"true", "false"}, f.node.Value) {
+		return f.node.Value == "true"
 	}
 	value, ok := manifest.Boolean(f.node)
 	if !ok {
@@ -152,9 +183,34 @@ func (f field) flag(otherwise bool) bool {
 	return value
 }
 
+// variable matches what Flux, envsubst or a template fills in before a file is applied.
+var variable = regexp.MustCompile(`\$\{\w[^}]*\}|\{\{.*\}\}`)
+
+// unfilled reports whether the field's text has a variable in it, and then loses the field.
+func (f field) unfilled() bool {
+	found := variable.MatchString(f.text())
+	if found {
+		f.lose("left out, as it has a variable whose value is not known. Write the value in its place")
+	}
+	return found
+}
+
+// embedded opens the documents in a field whose text is a file of its own.
+func (f field) embedded() (roots []field) {
+	documents, mistakes := manifest.ParseAny(fmt.Sprintf("%s (%s)", f.file, f.path), f.text())
+	f.mistakes = append(f.mistakes, mistakes...)
+	for _, doc := range documents {
+		roots = append(roots, f.open(doc))
+	}
+	return roots
+}
+
 // choice returns the field's value, which must be absent or one of these.
 func (f field) choice(values ...string) string {
 	text := f.text()
+	if f.unfilled() {
+		return ""
+	}
 	if text != "" && !slices.Contains(values, text) {
 		f.refuse("must be one of %s", strings.Join(values, ", "))
 	}
@@ -172,7 +228,7 @@ func (f field) amount() *intstr.IntOrString {
 // decode reads a string that holds JSON, with the text around it that makes it whole.
 func (f field) decode(before, after string, into any) {
 	if text := strings.TrimSpace(f.text()); text != "" {
-		if err := json.Unmarshal([]byte(before+text+after), into); err != nil {
+		if err := json.Unmarshal(f.withoutSecrets([]byte(before+text+after)), into); err != nil {
 			f.refuse("must hold JSON: %v", err)
 		}
 	}

@@ -16,6 +16,12 @@ import (
 func seeds() []string {
 	return []string{
 		strings.Join(gpuOperator, "\n---\n"), deviceConfig, nodePool, pluginConfig,
+		helmRelease("chart: {spec: {chart: gpu-operator, version: v25.3.2}}, valuesFrom: [{kind: Secret, name: a}], values: {gds: {enabled: true}, " +
+			"extraObjects: [{kind: a}], driver: {nvidiaDriverCRD: {enabled: true}, upgradePolicy: {gpuPodDeletion: {force: true}}}}"),
+		helmRelease("chart: {spec: {chart: network-operator}}, values: {deployCR: true, sriovNetworkOperator: {enabled: true}, " +
+			"sriovDevicePlugin: {deploy: true, resources: [{name: a, devices: [101e]}]}}"),
+		application("sources: [{chart: gpu-operator-charts, helm: {values: 'a: b', parameters: [{name: 'deviceConfig.spec.driver.enable', value: 'true'}]}}]"),
+		daemonSet("d", "plugin", "command: [nvidia-device-plugin], args: [--gds-enabled], env: [{name: CONFIG_FILE, value: /c/a}], volumeMounts: [{name: config, mountPath: /c}]", ""),
 		object("nvidia.com/v1alpha1", "NVIDIADriver", "d", "driverType: gpu, version: '1', nodeSelector: {a: b}, upgradePolicy: {maxUnavailable: 5%}"),
 		strings.Join([]string{
 			sriovPolicy("a", `numVfs: 4, priority: 1, nicSelector: {pfNames: ["eth0#0-3"]}, externallyManaged: false, linkType: ib, isRdma: true`),

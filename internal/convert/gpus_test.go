@@ -76,7 +76,7 @@ func TestTheVGPUManagerGoesOnlyToNodesThatChoseIt(t *testing.T) {
 }
 
 var deviceConfig = object("amd.com/v1alpha1", "DeviceConfig", "vms", `selector: {pool: vms},
-	driver: {enable: true, driverType: vf-passthrough, version: 8.1.0.K, image: registry.example/gim, upgradePolicy: {enable: true, maxParallelUpgrades: 2, maxUnavailableNodes: 3}}`)
+	driver: {enable: true, driverType: vf-passthrough, version: 8.1.0.K, image: registry.example/gim, upgradePolicy: {enable: true, rebootRequired: false, maxParallelUpgrades: 2, maxUnavailableNodes: 3}}`)
 
 func TestADeviceConfigForVFsBecomesAGIMPolicy(t *testing.T) {
 	im := run(t, deviceConfig)

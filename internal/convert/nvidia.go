@@ -12,10 +12,13 @@ import (
 const (
 	labelOperands     = v1alpha1.LabelOptOut
 	labelDriver       = "nvidia.com/gpu.deploy.driver"
+	labelPlugin       = "nvidia.com/gpu.deploy.device-plugin"
 	labelWorkload     = "nvidia.com/gpu.workload.config"
 	labelMIGConfig    = "nvidia.com/mig.config"
 	labelPluginConfig = "nvidia.com/device-plugin.config"
 )
+
+const keepRuntimeClass = "if your pods name this RuntimeClass, install Riser with --set runtimeClass.enabled=true"
 
 // The values of labelWorkload.
 const (
@@ -33,6 +36,8 @@ type gpuOperator struct {
 	defaultWorkload string
 	// rollout goes to the pools' policies too, since they have a say when their driver changes.
 	rollout v1alpha1.Rollout
+	// drivers are those for containers that the policies install.
+	drivers []*v1alpha1.NVIDIADriver
 }
 
 func (im *importer) nvidia() {
@@ -48,9 +53,7 @@ func (im *importer) nvidia() {
 	for _, spec := range im.objects[nvidiaDriverKind] {
 		op.driverObject(spec)
 	}
-	if len(im.objects[clusterPolicyKind])+len(im.pluginConfigs)+len(im.migConfigs) > 0 {
-		op.containerPools()
-	}
+	op.containerPools()
 }
 
 // nodesOf selects the nodes of a workload that also meet further requirements.
@@ -83,16 +86,26 @@ func (op *gpuOperator) clusterPolicy() {
 		op.defaultWorkload = cmp.Or(workload, workloadContainer)
 		op.vmPools()
 	} else {
+		if workload != "" && workload != workloadContainer {
+			sandbox.needless("it has no effect, as sandboxWorkloads is off", "defaultWorkload")
+		}
 		spec.needless("it has no effect, as sandboxWorkloads is off", "vgpuManager", "vgpuDeviceManager", "vfioManager", "sandboxDevicePlugin", "kataSandboxDevicePlugin", "ccManager")
 	}
 
 	if !enabled || elsewhere {
 		driver.mention("no driver is installed from here")
 	} else if drivers := op.driver(driver, ""); drivers != nil {
+		op.gpuDirect(spec, drivers.NVIDIA)
 		op.emitPolicy(driver, &v1alpha1.DevicePolicySpec{NodeSelector: op.driverNodes(), Drivers: drivers, Rollout: op.rollout}, "nvidia-driver")
 	}
+	for _, name := range []string{"gds", "gdrcopy"} {
+		if len(op.drivers) == 0 {
+			spec.get(name).needless("no driver is installed from here, and so no module", "repository", "image", "version", "imagePullPolicy", "imagePullSecrets", "env", "args")
+			spec.get(name + ".enabled").flag(false)
+		}
+	}
 	// The paths hold also on the nodes that keep a driver of their own.
-	if paths := (v1alpha1.HostPaths{RootFS: spec.get("hostPaths.rootFS").text(), DriverInstallDir: spec.get("hostPaths.driverInstallDir").text()}); paths != (v1alpha1.HostPaths{}) {
+	if paths := (v1alpha1.HostPaths{RootFS: spec.get("hostPaths.rootFS").text(), DriverInstallDir: spec.get("hostPaths.driverInstallDir").text()}); paths.OrDefault() != v1alpha1.DefaultHostPaths() {
 		op.emitPolicy(spec, &v1alpha1.DevicePolicySpec{NodeSelector: op.nodesOf(workloadContainer), HostPaths: &paths, Rollout: op.rollout}, "nvidia-host-paths")
 	}
 	operands(spec)
@@ -125,13 +138,14 @@ func (op *gpuOperator) vmPools() {
 // operands deals with the parts of a ClusterPolicy that give no policy anything.
 func operands(spec field) {
 	spec.needless("Riser runs no such pod, and gives containers their GPUs through CDI", "toolkit", "cdi", "validator", "gfd", "nodeStatusExporter", "daemonsets", "psp", "psa")
-	spec.needless("see the chart's agent.kubeletDir", "hostPaths.kubeletRootDir")
-	spec.needless("for pods that name this class, set the chart's runtimeClass.enabled", "operator.runtimeClass")
+	spec.get("hostPaths.kubeletRootDir").setting().kubeletPath("/var/lib/kubelet")
+	spec.needless(keepRuntimeClass, "operator.runtimeClass")
 	spec.needless("Riser detects this by itself", "operator.use_ocp_driver_toolkit", "operator.defaultRuntime")
-	spec.needless("Riser runs no such pod", "operator.initContainer", "operator.labels", "operator.annotations")
+	spec.needless("Riser runs no such pod", "operator.initContainer", "operator.labels", "operator.annotations", "operator.metrics")
 	for name, why := range map[string]string{
-		"dcgmExporter": "set the chart's dcgmExporter.enabled to keep these metrics", "dcgm": "the chart's exporter has an engine of its own, and no other runs",
-		"gds": "Riser does not load nvidia-fs", "gdrcopy": "Riser does not load gdrdrv", "kataManager": "Riser does not set up Kata",
+		"dcgmExporter": "to keep these metrics, install Riser with --set dcgmExporter.enabled=true",
+		"dcgm":         "Riser's exporter has an engine of its own, and no other runs",
+		"kataManager":  "Riser does not set up Kata",
 	} {
 		if part := spec.get(name); part.get("enabled").flag(name == "dcgmExporter" && part.present()) {
 			part.lose("%s", why)
@@ -139,8 +153,15 @@ func operands(spec field) {
 			spec.needless("it has no effect, as it is off", name)
 		}
 	}
-	spec.get("devicePlugin").replaced()
-	spec.needless("it has no effect, as Riser has no MPS", "devicePlugin.mps")
-	spec.get("migManager").replaced()
+	spec.get("devicePlugin").needless(noSuchPod, podSettings...)
+	spec.needless("Riser's agent keeps the files of MPS in a place of its own", "devicePlugin.mps")
+	manager := spec.get("migManager")
+	manager.needless(noSuchPod, podSettings...)
+	manager.unsupported("Riser runs no such pod, so check what this told it", "args")
+	env := variables(manager.get("env"))
+	if reboot := env.take("WITH_REBOOT"); reboot.flag() {
+		reboot.from.lose("Riser resets a GPU to change its MIG mode. Where that fails, it asks you to reboot the node")
+	}
+	env.loseRest()
 	spec.unsupported("Riser stops no service of the host's to divide a GPU", "migManager.gpuClientsConfig")
 }

@@ -22,7 +22,6 @@ func (op *gpuOperator) driverObject(spec field) {
 	}
 	selector.MatchLabels = spec.get("nodeSelector").nodeLabels().MatchLabels
 	selector.MatchExpressions = append(selector.MatchExpressions, spec.get("nodeAffinity").requiredAffinity()...)
-	spec.unsupported("Riser loads neither nvidia-fs nor gdrdrv", "gds", "gdrcopy")
 	policy := &v1alpha1.DevicePolicySpec{NodeSelector: selector, Rollout: op.rollout}
 	if upgrades := spec.get("upgradePolicy"); upgrades.present() {
 		policy.Rollout = nvidiaRollout(upgrades, true)
@@ -36,8 +35,57 @@ func (op *gpuOperator) driverObject(spec field) {
 		policy.Priority = -1
 	}
 	if policy.Drivers = op.driver(spec, module); policy.Drivers != nil {
+		op.gpuDirect(spec, policy.Drivers.NVIDIA)
 		op.emitPolicy(spec, policy, spec.doc.Name)
+	} else {
+		spec.needless("it has no effect, as no driver is installed", "gds", "gdrcopy")
 	}
+}
+
+// gpuDirect reads the modules for GPUDirect Storage and GDRCopy, which load beside a driver that Riser installs.
+func (op *gpuOperator) gpuDirect(spec field, driver *v1alpha1.NVIDIADriver) {
+	read := func(name string, fits bool) (enabled bool, image *v1alpha1.ModuleImage) {
+		part := spec.get(name)
+		if !part.get("enabled").flag(false) {
+			spec.needless("it has no effect, as it is off", name)
+			return false, nil
+		} else if !fits {
+			part.lose("left out, as it cannot load beside a precompiled driver or the vGPU Manager, and GDS needs the open kernel modules")
+			return false, nil
+		}
+		part.unsupported("this module's container gets the driver's variables, and no arguments", "env", "args")
+		part.needless("Riser pulls this image as it does the driver's", "imagePullPolicy", "imagePullSecrets")
+		given := v1alpha1.ModuleImage{Image: v1alpha1.Repository(path.Join(part.get("repository").text(), part.get("image").text())), Version: part.get("version").text()}
+		if given == (v1alpha1.ModuleImage{}) {
+			return true, nil
+		}
+		return true, &given
+	}
+	compiles := !driver.Precompiled && driver.Module != v1alpha1.ModuleVGPUManager
+	driver.GDS, driver.GDSImage = read("gds", compiles && driver.KernelModuleType != "Proprietary")
+	driver.GDRCopy, driver.GDRCopyImage = read("gdrcopy", compiles)
+	if driver.GDS && driver.RDMA {
+		spec.get("gds").about().lose(noInfiniBand)
+	}
+	op.drivers = append(op.drivers, driver)
+}
+
+// hostModules returns what loads GDS and GDRCopy beside the nodes' own driver, or nil. A node takes its driver
+// from one policy only, so a plugin's policy must not speak of a driver that another one installs.
+func (op *gpuOperator) hostModules(gds, gdrcopy setting) *v1alpha1.Drivers {
+	own := &v1alpha1.NVIDIADriver{GDS: gds.flag(), GDRCopy: gdrcopy.flag()}
+	for _, installed := range op.drivers {
+		if own.GDS && !installed.GDS {
+			gds.from.lose("the driver that Riser installs does not load this module. Set gds in its drivers.nvidia")
+		}
+		if own.GDRCopy && !installed.GDRCopy {
+			gdrcopy.from.lose("the driver that Riser installs does not load this module. Set gdrcopy in its drivers.nvidia")
+		}
+	}
+	if wanted := own.GDS || own.GDRCopy; !wanted || len(op.drivers) > 0 {
+		return nil
+	}
+	return &v1alpha1.Drivers{NVIDIA: own}
 }
 
 // driverNodes selects the nodes to which the operator would give its driver for containers.
@@ -81,9 +129,12 @@ func (op *gpuOperator) driver(spec field, module v1alpha1.DriverModule) *v1alpha
 func driverInputs(spec field, driver *v1alpha1.NVIDIADriver) {
 	for _, item := range spec.get("env").items() {
 		variable := v1alpha1.EnvVar{Name: item.get("name").text(), Value: item.get("value").text()}
-		if slices.Contains(v1alpha1.NVIDIAReservedEnv(), variable.Name) {
+		switch {
+		case slices.Contains(v1alpha1.NVIDIAReservedEnv(), variable.Name):
 			item.lose("Riser sets %s by itself", variable.Name)
-		} else {
+		case item.get("valueFrom").present(), isSecret(variable.Name, variable.Value):
+			item.lose("%s is left out, as its value is elsewhere or may be a secret. Put it in a Secret, and name that in drivers.nvidia.secretEnv", variable.Name)
+		case !item.get("value").unfilled():
 			driver.Env = append(driver.Env, variable)
 		}
 	}
@@ -124,19 +175,22 @@ func driverInputs(spec field, driver *v1alpha1.NVIDIADriver) {
 }
 
 func (op *gpuOperator) moduleParameters(name field) (parameters v1alpha1.NVIDIAModuleParameters) {
-	files, found := op.configMaps[name.text()]
 	if name.text() == "" {
 		return parameters
-	} else if !found {
+	}
+	files := op.configMap("", name.text())
+	if files == nil {
 		name.lose("the module parameters are missing; import the ConfigMap too")
 		return parameters
 	}
 	lists := map[string]*v1alpha1.ModuleParameters{
 		"nvidia.conf": &parameters.NVIDIA, "nvidia-uvm.conf": &parameters.UVM, "nvidia-modeset.conf": &parameters.Modeset, "nvidia-peermem.conf": &parameters.Peermem,
 	}
-	for file, value := range files.entries() {
+	for file, value := range files.data.entries() {
 		if list := lists[file]; list != nil {
 			*list = strings.Fields(value.text())
+		} else {
+			value.lose("Riser gives parameters only to the modules nvidia, nvidia-uvm, nvidia-modeset and nvidia-peermem")
 		}
 	}
 	return parameters

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"riser.io/riser/api/v1alpha1"
@@ -18,55 +17,52 @@ const gpuResource = "nvidia.com/gpu"
 // maxCombinations bounds the policies that the two labels of a node can choose among.
 const maxCombinations = 1024
 
-// pluginChoice is one configuration of NVIDIA's device plugin.
-type pluginChoice struct {
-	strategy string
-	// strategyFrom is the field that sets it, if one does.
-	strategyFrom field
-	// shared is by resource name.
-	shared map[string]*sharing
-}
-
-type sharing struct {
-	from     field
-	name     string
-	replicas int32
-	// used is true once a pool has it.
-	used bool
-}
-
 // migChoice is one of mig-parted's configurations. The choice's pools have yet to be named.
 type migChoice struct {
 	from  field
 	pools []v1alpha1.Pool
 }
 
-// containerPools makes a policy for each pair of a plugin configuration and a MIG configuration.
-// Their selectors exclude each other, so each node has one.
+// containerPools makes the policies of each installation of the device plugin.
 func (op *gpuOperator) containerPools() {
-	plugins, defaultPlugin := op.pluginChoices()
 	layouts, defaultLayout := op.migChoices()
-	if !op.spec.get("devicePlugin.enabled").flag(true) {
+	plugins := op.plugins()
+	for _, plugin := range plugins {
+		op.choicePolicies(plugin, layouts, defaultLayout)
+	}
+	if len(plugins) == 0 && len(layouts) > 1 {
+		op.migConfigs[0].about().lose("no GPU is divided, as there is no device plugin whose pools would have the slices")
+	}
+}
+
+// choicePolicies makes a policy for each pair of a plugin configuration and a MIG configuration.
+// Their selectors exclude each other, so each node has one.
+func (op *gpuOperator) choicePolicies(plugin *nvidiaPlugin, layouts map[string]migChoice, defaultLayout string) {
+	choices, defaultChoice := plugin.choices()
+	choiceNames, layoutNames := slices.Sorted(maps.Keys(choices)), slices.Sorted(maps.Keys(layouts))
+	if len(choices)*len(layouts) > maxCombinations {
+		plugin.from.refuse("the plugin's configurations and mig-parted's make more than %d policies; import only those in use", maxCombinations)
 		return
 	}
-	pluginNames, layoutNames := slices.Sorted(maps.Keys(plugins)), slices.Sorted(maps.Keys(layouts))
-	if len(plugins)*len(layouts) > maxCombinations {
-		layouts[layoutNames[len(layouts)-1]].from.refuse("its configurations and the plugin's make more than %d policies; import only those in use", maxCombinations)
-		return
+	if len(choices)*len(layouts) > 1 {
+		op.reportRelabelling(plugin.from)
 	}
-	if len(plugins)*len(layouts) > 1 {
-		op.reportRelabelling(layouts[defaultLayout].from.about())
-	}
-	nodes := op.pluginNodes()
-	for _, pluginName := range pluginNames {
+	for _, choiceName := range choiceNames {
+		choice := choices[choiceName]
 		for _, layoutName := range layoutNames {
-			plugin, layout := plugins[pluginName], layouts[layoutName]
-			selector := op.nodesOf(workloadContainer, slices.Concat(nodes.MatchExpressions,
-				choosing(labelPluginConfig, pluginName, defaultPlugin, pluginNames), choosing(labelMIGConfig, layoutName, defaultLayout, layoutNames))...)
-			selector.MatchLabels = nodes.MatchLabels
-			op.emitPolicy(layout.from, &v1alpha1.DevicePolicySpec{NodeSelector: selector, Pools: plugin.pools(layout), Rollout: op.rollout}, "nvidia-gpus", pluginName, layoutName)
+			layout, from := layouts[layoutName], plugin.from
+			if len(layout.pools) > 0 {
+				from = layout.from
+			}
+			selector := op.nodesOf(workloadContainer, slices.Concat(plugin.nodes.MatchExpressions,
+				choosing(plugin.label, choiceName, defaultChoice, choiceNames), choosing(labelMIGConfig, layoutName, defaultLayout, layoutNames))...)
+			selector.MatchLabels = plugin.nodes.MatchLabels
+			policy := &v1alpha1.DevicePolicySpec{
+				NodeSelector: selector, HostPaths: choice.paths, Drivers: op.hostModules(choice.gds, choice.gdrcopy), Pools: choice.pools(layout), Rollout: op.rollout,
+			}
+			op.emitPolicy(from, policy, "nvidia-gpus", choiceName, layoutName)
 		}
-		plugins[pluginName].reportMissingPools(slices.ContainsFunc(layoutNames, func(name string) bool { return len(layouts[name].pools) > 0 }))
+		choice.reportMissingPools(slices.ContainsFunc(layoutNames, func(name string) bool { return len(layouts[name].pools) > 0 }))
 	}
 }
 
@@ -83,161 +79,124 @@ func (op *gpuOperator) reportRelabelling(from field) {
 	}
 }
 
-// pluginNodes selects the nodes of a plugin that runs without the operator, as far as the input tells.
-func (op *gpuOperator) pluginNodes() (nodes metav1.LabelSelector) {
-	if op.spec.present() || len(op.pluginConfigs) == 0 {
-		return nodes
-	}
-	for i, w := range op.mountedBy[op.pluginConfigs[0].configMap] {
-		if w.used = true; i > 0 {
-			w.root.lose("left out: the policies select the nodes of the first DaemonSet that has the plugin's configuration")
-			continue
-		}
-		nodes = w.nodes()
-		for _, container := range w.pod.get("containers").items() {
-			container.unsupported("Riser runs no such pod, so check what this told it", "env", "args")
-		}
-	}
-	return nodes
-}
-
 // reportMissingPools loses what speaks of resources that no layout has given a pool.
 func (c pluginChoice) reportMissingPools(sliced bool) {
-	if c.strategy == "mixed" && !sliced {
-		c.strategyFrom.lose("each profile needs a pool, to be offered as nvidia.com/mig-PROFILE. Import mig-parted's configuration too, or add them")
+	if c.strategy.value == migMixed && !sliced {
+		c.strategy.from.lose("with the MIG strategy mixed, each profile needs a pool, to be offered as nvidia.com/mig-PROFILE. Import mig-parted's configuration too, or add them")
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.shared)) {
 		if shared := c.shared[name]; !shared.used {
-			shared.from.lose("no pool is named %s. Add one, with sharing.replicas: %d", name, shared.replicas)
+			shared.from.lose("no pool is named %s. Add one, with sharing.replicas: %d", name, shared.Replicas)
 		}
 	}
+}
+
+// mixesProfiles reports whether one node can get units of two kinds, which the plugin's strategy "single" refuses.
+func (l migChoice) mixesProfiles() bool {
+	for i, pool := range l.pools {
+		sameCards := func(other v1alpha1.Pool) bool {
+			return slices.Equal(pool.Match.DeviceIDs, other.Match.DeviceIDs) && pool.MIG.Profile != other.MIG.Profile
+		}
+		if slices.ContainsFunc(l.pools[:i], sameCards) {
+			return true
+		}
+	}
+	keepsSomeWhole := slices.ContainsFunc(l.from.items(), func(entry field) bool {
+		return byIndex(entry.get("devices")) && !entry.get("mig-enabled").flag(false)
+	})
+	return keepsSomeWhole && len(l.pools) > 0
 }
 
 // pools names a layout's pools, and adds those of the GPUs that it leaves as they are.
 func (c pluginChoice) pools(layout migChoice) []v1alpha1.Pool {
-	pools, mixed := slices.Clone(layout.pools), c.strategy == "mixed"
-	for i := range pools {
-		// The plugin's strategy "single" refuses a node that has slices of two profiles.
-		secondProfile := i > 0 && slices.Equal(pools[i].Match.DeviceIDs, pools[i-1].Match.DeviceIDs)
-		mixed = mixed || secondProfile
-	}
+	pools, strategy := slices.Clone(layout.pools), c.strategy.value
+	mixed := strategy == migMixed || len(pools) > 0 && layout.mixesProfiles()
 	switch {
-	case len(pools) > 0 && c.strategy == "none":
+	case len(pools) == 0:
+	case strategy == migNone:
 		layout.from.about().lose("its slices are offered, though the MIG strategy none would ignore them")
-	case mixed && c.strategy != "mixed":
+	case mixed && strategy != migMixed:
 		layout.from.about().mention("it mixes profiles, so its slices are named as under the MIG strategy mixed")
+	case strategy == "":
+		layout.from.about().lose("the name %s for its slices is a guess. Import what sets the plugin's MIG strategy too: the Helm values, the ClusterPolicy or the DaemonSet", gpuResource)
 	}
 	for i := range pools {
 		if pools[i].ResourceName = gpuResource; mixed {
 			pools[i].ResourceName = "nvidia.com/mig-" + strings.ReplaceAll(pools[i].MIG.Profile, "+", ".")
 		}
 	}
-	if len(pools) == 0 && c.strategy == "single" {
+	// The plugin refuses MPS on a GPU that has slices.
+	usesMPS := c.shared[gpuResource] != nil && c.shared[gpuResource].Strategy == v1alpha1.SharingMPS
+	if len(pools) == 0 && cmp.Or(strategy, migSingle) == migSingle && !usesMPS {
 		pools = append(pools, v1alpha1.Pool{ResourceName: gpuResource, Match: nvidiaGPUs(), MIG: &v1alpha1.MIG{Profile: v1alpha1.AnyProfile}})
 	}
 	pools = append(pools, v1alpha1.Pool{ResourceName: gpuResource, Match: nvidiaGPUs()})
 	for i := range pools {
-		pools[i].MinPerNode = new(int32(0))
+		pools[i].MinPerNode, pools[i].IMEXChannel = new(int32(0)), c.imex
 		if shared, isShared := c.shared[pools[i].ResourceName]; isShared {
-			pools[i].ResourceName, pools[i].Sharing, shared.used = shared.name, &v1alpha1.Sharing{Replicas: shared.replicas}, true
+			pools[i].ResourceName, pools[i].Sharing, shared.used = shared.name, &shared.Sharing, true
 		}
 	}
-	return pools
+	return c.visible(pools)
 }
 
-// pluginChoices are by the value of labelPluginConfig. The choice "" is for nodes without the label, unless another choice is the default.
-func (op *gpuOperator) pluginChoices() (choices map[string]pluginChoice, byDefault string) {
-	given := op.spec.get("mig.strategy")
-	plain := pluginChoice{strategy: cmp.Or(given.choice("none", "single", "mixed"), "single"), strategyFrom: given}
-	named := op.spec.get("devicePlugin.config.name")
-	choices, byDefault = map[string]pluginChoice{}, op.spec.get("devicePlugin.config.default").text()
-	for _, c := range op.pluginConfigs {
-		inAnotherConfigMap := named.text() != "" && c.configMap != "" && c.configMap != named.text()
-		if _, taken := choices[c.key]; taken || inAnotherConfigMap {
-			c.lose("left out, as another configuration of the device plugin has its place")
-			continue
+// visible narrows pools to the GPUs that the plugin sees, and drops those that have none left.
+func (c pluginChoice) visible(pools []v1alpha1.Pool) (narrowed []v1alpha1.Pool) {
+	if c.indexes == nil {
+		return pools
+	}
+	for _, pool := range pools {
+		own := pool.Match.Indexes
+		pool.Match.Indexes = slices.DeleteFunc(slices.Clone(c.indexes), func(index int32) bool { return own != nil && !slices.Contains(own, index) })
+		if len(pool.Match.Indexes) > 0 {
+			narrowed = append(narrowed, pool)
 		}
-		choices[c.key] = readPlugin(c.field, plain)
 	}
-	if named.text() != "" && len(choices) == 0 {
-		named.lose("the plugin's configuration is missing; import the ConfigMap too")
-	}
-	if _, exists := choices[byDefault]; exists {
-		return choices, byDefault
-	}
-	// Without the operator, the plugin falls back on a key named "default", and then on an only key.
-	if _, exists := choices["default"]; exists && !op.spec.present() {
-		return choices, "default"
-	}
-	if names := slices.Collect(maps.Keys(choices)); len(names) == 1 && !op.spec.present() {
-		return choices, names[0]
-	}
-	if _, exists := choices[""]; !exists {
-		choices[""] = plain
-	}
-	return choices, ""
-}
-
-// readPlugin returns a choice as a configuration changes it.
-func readPlugin(config field, choice pluginChoice) pluginChoice {
-	config.get("version").choice("v1")
-	given := config.get("flags.migStrategy")
-	if strategy := given.choice("none", "single", "mixed"); strategy != "" {
-		choice.strategy, choice.strategyFrom = strategy, given
-	}
-	choice.shared = map[string]*sharing{}
-	config.needless("Riser finds the driver by itself, and gives containers their GPUs through CDI",
-		"flags.failOnInitError", "flags.nvidiaDriverRoot", "flags.nvidiaDevRoot", "flags.deviceDiscoveryStrategy", "flags.plugin", "flags.gfd", "flags.mpsRoot")
-	config.unsupported("Riser has no such setting", "flags.gdsEnabled", "flags.gdrcopyEnabled", "flags.mofedEnabled", "imex", "sharing.timeSlicing.failRequestsGreaterThanOne")
-	config.needless("the plugin ignores this. To rename a product's GPUs, give it a pool with match.products", "resources")
-	config.unsupported("Riser has no MPS, so these GPUs are not shared", "sharing.mps")
-	slicing := config.get("sharing.timeSlicing")
-	suffix := map[bool]string{true: ".shared"}[slicing.get("renameByDefault").flag(false)]
-	for _, item := range slicing.get("resources").items() {
-		given := item.get("name")
-		name := given.text()
-		if !strings.Contains(name, "/") {
-			name = "nvidia.com/" + name
-		}
-		choice.shared[name] = &sharing{from: given, name: name + suffix, replicas: ptr.Deref(item.get("replicas").number(), 0)}
-		item.needless("the plugin ignores this. To rename GPUs, or to share only some, give them a pool", "rename", "devices")
-	}
-	return choice
+	return narrowed
 }
 
 // migChoices are by the value of labelMIGConfig. A choice that makes no slices is the same as none.
 func (op *gpuOperator) migChoices() (choices map[string]migChoice, byDefault string) {
 	manager := op.spec.get("migManager")
 	byDefault = manager.get("config.default").text()
-	name, enabled := manager.get("config.name"), manager.get("enabled").flag(true)
-	if name.ignore(); enabled && len(op.migConfigs) == 0 && op.spec.present() {
-		name.lose("nodes with the label %s keep their slices only until a reboot. Import the ConfigMap %s too", labelMIGConfig, cmp.Or(name.text(), defaultMIGConfigMap))
-	}
-	choices = map[string]migChoice{}
-	from := op.spec
-	for _, c := range slices.Concat(op.pluginConfigs, op.migConfigs) {
-		if !from.present() {
-			from = c.field
+	name, enabled, configs := manager.get("config.name"), manager.get("enabled").flag(true), op.migConfigs
+	if name.ignore(); enabled && op.spec.present() {
+		wanted := cmp.Or(name.text(), defaultMIGConfigMap)
+		if named := configsIn(configs, op.configMap("", wanted)); len(named) > 0 {
+			configs = named
+		} else if len(configs) == 0 {
+			name.lose("nodes with the label %s keep their slices only until a reboot. If you use MIG, import the ConfigMap %s too", labelMIGConfig, wanted)
+		} else if configs[0].in != nil {
+			name.lose("the operator reads the ConfigMap %s. The policies are made as if it read %s", wanted, configs[0].in.name)
 		}
 	}
+	choices = map[string]migChoice{}
 	for _, c := range op.migConfigs {
-		if c.get("version").choice("v1"); !enabled {
+		c.get("version").choice("v1")
+		if !enabled {
 			c.mention("it has no effect, as migManager is off")
+			continue
+		} else if !slices.Contains(configs, c) {
+			c.mention("it has no effect, as migManager reads another ConfigMap")
 			continue
 		}
 		for key, entries := range c.get("mig-configs").entries() {
-			if pools := migPools(entries); len(pools) > 0 {
+			if _, taken := choices[key]; taken {
+				entries.lose("left out, as an earlier configuration of mig-parted has this name")
+			} else if pools := migPools(entries); len(pools) > 0 {
 				choices[key] = migChoice{entries, pools}
 			}
 		}
 	}
 	if _, exists := choices[byDefault]; !exists {
-		choices[""], byDefault = migChoice{from: from}, ""
+		choices[""], byDefault = migChoice{}, ""
 	}
 	return choices, byDefault
 }
 
 const defaultMIGConfigMap = "default-mig-parted-config"
+
+func byIndex(devices field) bool { return devices.present() && devices.node.Kind == yaml.SequenceNode }
 
 func migPools(entries field) (pools []v1alpha1.Pool) {
 	for _, entry := range entries.items() {
@@ -248,13 +207,20 @@ func migPools(entries field) (pools []v1alpha1.Pool) {
 				match.DeviceIDs = append(match.DeviceIDs, strings.TrimSuffix(id, "10de"))
 			}
 		}
+		if byIndex(devices) {
+			for _, index := range devices.items() {
+				match.Indexes = append(match.Indexes, ptr.Deref(index.number(), -1))
+			}
+		} else {
+			devices.choice("all")
+		}
 		switch layout := entry.get("mig-devices"); {
 		case !entry.get("mig-enabled").flag(false) || !layout.set():
-			entry.mention("Riser gives such a GPU the MIG mode that it found, so turn MIG off where others have turned it on")
-		case devices.present() && devices.node.Kind == yaml.SequenceNode:
-			entry.lose("left out: Riser knows a GPU by its address, and not by its index. Add a pool with match.addresses")
+			layout.ignore()
+			entry.about().mention("Riser gives such a GPU the MIG mode that it found, so turn MIG off where others have turned it on")
+		case byIndex(devices) && len(match.Indexes) == 0:
+			entry.mention("it has no effect, as it lists no GPU")
 		default:
-			devices.choice("all")
 			for profile, count := range layout.entries() {
 				if n := count.positive(); n != nil {
 					pools = append(pools, v1alpha1.Pool{Match: match, MIG: &v1alpha1.MIG{Profile: profile, Count: n}})

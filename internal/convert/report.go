@@ -17,7 +17,11 @@ type Note struct {
 
 func (f field) message(format string, args ...any) manifest.Mistake {
 	f.ignore()
-	return manifest.Mistake{Position: manifest.Position{File: f.doc.File, Line: f.line}, Field: f.path, Message: fmt.Sprintf(format, args...)}
+	text := fmt.Sprintf(format, args...)
+	if f.defaultOf != "" {
+		text = fmt.Sprintf("(a default of the chart %s) %s", f.defaultOf, text)
+	}
+	return manifest.Mistake{Position: manifest.Position{File: f.file, Line: f.line}, Field: f.path, Message: text}
 }
 
 // refuse reports input that its own tool would not accept.
@@ -50,8 +54,21 @@ func (f field) about() field {
 // unsupported loses each of some fields, if it is set.
 func (f field) unsupported(why string, paths ...string) { f.settle(field.lose, why, paths) }
 
-// needless mentions each of some fields, if it is set.
-func (f field) needless(why string, paths ...string) { f.settle(field.mention, why, paths) }
+// needless mentions each of some fields, if the user has set it.
+func (f field) needless(why string, paths ...string) {
+	f.settle(func(child field, format string, args ...any) {
+		if child.ignore(); child.defaultOf == "" {
+			child.mention(format, args...)
+		}
+	}, why, paths)
+}
+
+// pass passes over fields that have no bearing on devices, and that are not worth a line.
+func (f field) pass(paths ...string) {
+	for _, path := range paths {
+		f.get(path).ignore()
+	}
+}
 
 func (f field) settle(report func(field, string, ...any), why string, paths []string) {
 	for _, path := range paths {
@@ -74,13 +91,13 @@ func (f field) ignore() {
 var podSettings = []string{
 	"repository", "image", "version", "imagePullPolicy", "imagePullSecrets", "imageRegistrySecret", "resources", "hostNetwork", "labels", "annotations",
 	"tolerations", "priorityClassName", "updateStrategy", "rollingUpdate", "startupProbe", "livenessProbe", "readinessProbe", "podSecurityContext",
+	"containerResources",
 }
 
-// replaced deals with the pod of a part whose work Riser's agent does.
-func (f field) replaced() {
-	f.needless("Riser runs no such pod", podSettings...)
-	f.unsupported("Riser runs no such pod, so check what this told it", "env", "args")
-}
+const (
+	noSuchPod    = "Riser runs no such pod"
+	unknownField = "unknown field; check its spelling"
+)
 
 // reportRest loses every field that no converter has dealt with.
 func (f field) reportRest() {
@@ -96,6 +113,6 @@ func (f field) reportRest() {
 		}
 	case f.asked[f.node]:
 	default:
-		f.lose("unknown field; check its spelling")
+		f.lose(unknownField)
 	}
 }

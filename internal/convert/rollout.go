@@ -50,7 +50,9 @@ func amdRollout(policy field) v1alpha1.Rollout {
 		return v1alpha1.Rollout{Drain: v1alpha1.DrainManual}
 	}
 	rollout := v1alpha1.Rollout{MaxUnavailable: upgradeBudget(policy.get("maxParallelUpgrades"), policy.get("maxUnavailableNodes"))}
-	policy.unsupported("Riser replaces a driver without a reboot", "rebootRequired")
+	if reboot := policy.get("rebootRequired"); reboot.flag(true) {
+		reboot.lose("AMD's operator reboots each node in an upgrade, unless this is false. Riser replaces a driver without a reboot")
+	}
 
 	drain := policy.get("nodeDrainPolicy")
 	if drain.present() {

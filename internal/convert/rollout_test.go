@@ -23,7 +23,9 @@ func amdConfig(name, driver, more string) string {
 
 func TestAnImportEvictsNothingThatItsToolLeftAlone(t *testing.T) {
 	automatic := func(fields string) string { return clusterPolicy("upgradePolicy: {autoUpgrade: true, "+fields+"}", "") }
-	amd := func(fields string) string { return amdConfig("a", "upgradePolicy: {enable: true, "+fields+"}", "") }
+	amd := func(fields string) string {
+		return amdConfig("a", "upgradePolicy: {enable: true, rebootRequired: false, "+fields+"}", "")
+	}
 	for _, test := range []struct {
 		name      string
 		documents []string
@@ -71,6 +73,7 @@ func TestAnImportEvictsNothingThatItsToolLeftAlone(t *testing.T) {
 			"{maxUnavailable: 1, drain: Wait}",
 			[]string{"spec.driver.upgradePolicy.nodeDrainPolicy.ignoreNamespaces"},
 		},
+		{"AMD's reboot, which is the default", []string{amdConfig("a", "upgradePolicy: {enable: true}", "")}, "{maxUnavailable: 1}", []string{"spec.driver.upgradePolicy.rebootRequired"}},
 		{"AMD without a driver", []string{object("amd.com/v1alpha1", "DeviceConfig", "a", "driver: {enable: false}")}, "{drain: Wait}", nil},
 
 		{
@@ -78,7 +81,7 @@ func TestAnImportEvictsNothingThatItsToolLeftAlone(t *testing.T) {
 			[]string{sriovPolicy("p", "numVfs: 1, nicSelector: {pfNames: [eth0]}"), sriovObject("SriovOperatorConfig", "default", "disableDrain: true, logLevel: 2")},
 			"{drain: Wait}", nil,
 		},
-		{"the SR-IOV plugin alone", []string{pluginConfig}, "{drain: Wait}", nil},
+		{"the SR-IOV plugin alone", []string{pluginConfig}, "{drain: Wait}", []string{""}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			im := run(t, test.documents...)

@@ -1,13 +1,18 @@
 package convert
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const nfdPrefix = "feature.node.kubernetes.io/"
+const (
+	nfdPrefix      = "feature.node.kubernetes.io/"
+	labelMOFEDWait = "network.nvidia.com/operator.mofed.wait"
+)
 
 // nodeLabels reads a selector that is a set of labels.
 func (f field) nodeLabels() (selector metav1.LabelSelector) {
@@ -21,6 +26,8 @@ func (f field) nodeLabels() (selector metav1.LabelSelector) {
 func (f field) mentionNFD(key string) {
 	if strings.HasPrefix(key, nfdPrefix) {
 		f.mention("kept; this label needs Node Feature Discovery, and the rule that sets it, to stay installed")
+	} else if key == labelMOFEDWait {
+		f.mention("kept, but only NVIDIA's Network Operator sets this label. Select on a label of your own before you remove that operator")
 	}
 }
 
@@ -31,6 +38,9 @@ func requiring(key string, operator metav1.LabelSelectorOperator, values ...stri
 // requiredAffinity reads a nodeAffinity, and reports it as lost if no selector can express it.
 func (f field) requiredAffinity() []metav1.LabelSelectorRequirement {
 	f.ignore() // What it only prefers selects no node.
+	if f.present() {
+		loseUnknown(f, reflect.TypeFor[corev1.NodeAffinity]())
+	}
 	terms := f.get("requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms").items()
 	if len(terms) == 0 {
 		return nil

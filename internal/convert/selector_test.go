@@ -56,7 +56,7 @@ func TestAnImportSelectsNoMoreNodesThanItsTool(t *testing.T) {
 		{"a node with a driver of its own", []string{clusterPolicy("", "hostPaths: {rootFS: /host}")}, "", "nvidia.com/gpu.deploy.driver=pre-installed"},
 		{
 			"NVIDIA's plugin's nodes",
-			[]string{configMap("plugin", map[string]string{"any": "version: v1"}), daemonSet("d", "plugin", "", "nodeSelector: {rack: a}")},
+			[]string{configMap("plugin", map[string]string{"any": "version: v1"}), daemonSet("d", "plugin", "args: [--config-file=/c/any], volumeMounts: [{name: config, mountPath: /c}]", "nodeSelector: {rack: a}")},
 			"rack=a", "",
 		},
 	} {

@@ -27,7 +27,7 @@ func (im *importer) operatorResource(spec field) string {
 	name := spec.get("resourceName")
 	if im.SRIOVPrefix == "" {
 		im.SRIOVPrefix = "openshift.io"
-		name.about().mention("the prefix %s is a guess, as these objects do not hold it. If pods ask for another, pass --sriov-prefix", im.SRIOVPrefix)
+		name.about().lose("the prefix %s is a guess, as these objects do not hold it. Pass --sriov-prefix with the one that your pods ask for", im.SRIOVPrefix)
 	}
 	return im.SRIOVPrefix + "/" + name.text()
 }
@@ -37,18 +37,25 @@ func (im *importer) findOperatorPrefix() {
 	for _, w := range im.workloads {
 		var prefix string
 		if slices.Contains(w.configMaps(), sriovOperatorConfigMap) {
-			prefix, _ = w.argument("resource-prefix")
-		} else if strings.Contains(w.root.doc.Name, "sriov") {
-			prefix = w.variable("RESOURCE_PREFIX")
+			flags, _ := w.settings(w.main)
+			prefix = flags.take("resource-prefix").value
+		} else if strings.Contains(w.root.doc.Name, "sriov") && w.root.doc.Kind == deploymentKind.Kind {
+			_, env := w.settings(w.main)
+			prefix = env.take("RESOURCE_PREFIX").value
 		}
-		if !isPrefix(prefix) {
-			continue
+		if isPrefix(prefix) {
+			w.used = true
+			im.setOperatorPrefix(w.root, prefix)
 		}
-		if w.used = true; im.SRIOVPrefix == "" {
-			im.SRIOVPrefix = prefix
-		} else if im.SRIOVPrefix != prefix {
-			w.root.lose("its resource prefix is %s, but the pools and networks get %s", prefix, im.SRIOVPrefix)
-		}
+	}
+}
+
+// setOperatorPrefix keeps the first prefix that it is given, which is the user's own if there is one.
+func (im *importer) setOperatorPrefix(from field, prefix string) {
+	if im.SRIOVPrefix == "" {
+		im.SRIOVPrefix = prefix
+	} else if im.SRIOVPrefix != prefix {
+		from.lose("its resource prefix is %s, but the pools and networks get %s", prefix, im.SRIOVPrefix)
 	}
 }
 

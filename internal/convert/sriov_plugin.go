@@ -16,54 +16,90 @@ import (
 // pluginPrefix is the resource prefix of a plugin that is given none.
 const pluginPrefix = "intel.com"
 
-// sriovPlugin converts the SR-IOV device plugin's config.json, which serves the VFs that exist, as they are.
-func (im *importer) sriovPlugin() {
-	// The plugin makes no VFs, so it comes after the operator's policies, whose priorities start at 0.
-	priority := -int32(min(len(im.objects[sriovPolicyKind]), 1))
-	for _, c := range im.sriovConfigs {
-		key := strings.TrimSuffix(c.key, "config.json")
-		if key != "" {
-			c.about().lose("the policy selects all of the plugin's nodes. If this key was for some nodes only, give it a nodeSelector")
-		}
-		for _, run := range im.pluginRuns(c) {
-			spec := &v1alpha1.DevicePolicySpec{NodeSelector: run.nodes, Priority: priority, Rollout: neverEvict()}
-			for _, resource := range c.get("resourceList").items() {
-				if run.prefix == "" && resource.get("resourcePrefix").text() == "" {
-					c.about().mention("the prefix %s is a guess. If the plugin has --resource-prefix, import its DaemonSet too, or set resourcePrefix", pluginPrefix)
-				}
-				spec.Pools = append(spec.Pools, pluginPools(resource, cmp.Or(run.prefix, pluginPrefix))...)
-			}
-			if len(spec.Pools) > 0 {
-				im.emitPolicy(c.field, spec, cmp.Or(c.configMap, "sriov-device-plugin"), key)
-				priority--
-			}
-		}
-	}
-}
-
-// pluginRun is where and how a DaemonSet runs the SR-IOV device plugin.
+// pluginRun is where and how the SR-IOV device plugin runs with one configuration.
 type pluginRun struct {
 	nodes *metav1.LabelSelector
 	// prefix is empty if it is not known.
 	prefix string
 }
 
-// pluginRuns returns a run for each DaemonSet that mounts a configuration or, if none does, one run on every node.
-func (im *importer) pluginRuns(c config) (runs []pluginRun) {
-	for _, w := range im.mountedBy[c.configMap] {
-		w.used = true
-		run := pluginRun{nodes: orEveryNode(w.nodes())}
-		if prefix, passed := w.argument("resource-prefix"); !passed {
-			run.prefix = pluginPrefix
-		} else if isPrefix(prefix) {
-			run.prefix = prefix
+// sriovPlugin converts the SR-IOV device plugin's config.json, which serves the VFs that exist, as they are.
+func (im *importer) sriovPlugin() {
+	runs := map[*config][]pluginRun{}
+	for _, w := range im.running(sriovPluginProgram) {
+		run, configs := im.sriovDaemonSet(w)
+		for _, c := range configs {
+			runs[c] = append(runs[c], run)
 		}
-		runs = append(runs, run)
 	}
-	if len(runs) == 0 {
-		return []pluginRun{{}}
+	for _, c := range im.sriovConfigs {
+		if runs[c] == nil {
+			runs[c] = []pluginRun{{}}
+		}
+		key := strings.TrimSuffix(c.key, "config.json")
+		if key != "" && !c.used {
+			c.about().lose("the policy selects all of the plugin's nodes. If this key was for some nodes only, give it a nodeSelector")
+		}
+		for _, run := range runs[c] {
+			im.emitPluginPolicy(c.field, run.nodes, configPools(c.field, run.prefix), cmp.Or(c.configMapName(), "sriov-device-plugin"), key)
+		}
 	}
-	return runs
+}
+
+// sriovDaemonSet returns how a DaemonSet runs the plugin, and the configurations that it may read.
+func (im *importer) sriovDaemonSet(w *workload) (run pluginRun, configs []*config) {
+	flags, env := w.adopt()
+	run = pluginRun{nodes: orEveryNode(w.nodes()), prefix: pluginPrefix}
+	if prefix := flags.take("resource-prefix"); prefix.given() {
+		if run.prefix = prefix.value; !isPrefix(run.prefix) {
+			run.prefix = ""
+		}
+	}
+	file := cmp.Or(flags.take("config-file").value, "/etc/pcidp/config.json")
+	flags.needless(noSuchPod, logFlags...)
+	flags.needless("Riser always gives containers their devices through CDI", "use-cdi")
+	flags.loseRest()
+	env.loseRest()
+
+	if name, key := w.mounted(w.main, file); name != "" {
+		if c := configOf(im.sriovConfigs, im.configMap(w.root.namespace(), name), key); c != nil {
+			c.used = true
+			return run, []*config{c}
+		}
+	}
+	// The file is made when the pod starts, or lies on the host.
+	for _, name := range w.configMaps() {
+		configs = append(configs, configsIn(im.sriovConfigs, im.configMap(w.root.namespace(), name))...)
+	}
+	if len(configs) == 0 {
+		configs = plainFiles(im.sriovConfigs)
+	}
+	if len(configs) == 0 {
+		w.root.lose("left out, as the plugin's %s is not among the files. Import that file, or its ConfigMap, too", file)
+	}
+	return run, configs
+}
+
+// configPools converts a config.json. The plugin's own prefix is empty if it is not known.
+func configPools(config field, prefix string) (pools []v1alpha1.Pool) {
+	for _, resource := range config.get("resourceList").items() {
+		if prefix == "" && resource.get("resourcePrefix").text() == "" {
+			config.about().lose("the prefix %s is a guess. Import the plugin's DaemonSet too, or give each resource its resourcePrefix", pluginPrefix)
+		}
+		pools = append(pools, pluginPools(resource, cmp.Or(prefix, pluginPrefix))...)
+	}
+	return pools
+}
+
+// emitPluginPolicy adds a policy that comes after all earlier ones. The plugin makes no VFs, so it also
+// comes after the operator's policies, whose priorities start at 0.
+func (im *importer) emitPluginPolicy(from field, nodes *metav1.LabelSelector, pools []v1alpha1.Pool, name ...string) {
+	if len(pools) == 0 {
+		return
+	}
+	priority := -int32(min(len(im.objects[sriovPolicyKind]), 1)) - im.pluginPolicies
+	im.pluginPolicies++
+	im.emitPolicy(from, &v1alpha1.DevicePolicySpec{NodeSelector: nodes, Priority: priority, Pools: pools, Rollout: neverEvict()}, name...)
 }
 
 func pluginPools(resource field, prefix string) (pools []v1alpha1.Pool) {
@@ -79,6 +115,10 @@ func pluginPools(resource field, prefix string) (pools []v1alpha1.Pool) {
 		base.Match.Kind = v1alpha1.KindAccelerator
 	case "auxNetDevice":
 		resource.lose("left out: Riser does not serve subfunctions")
+		return nil
+	}
+	if selectors := resource.get("selectors"); len(selectors.oneOrMany()) == 0 || !selectors.present() {
+		resource.lose("left out, as it has no selectors")
 		return nil
 	}
 	for _, selector := range resource.get("selectors").oneOrMany() {
@@ -123,10 +163,24 @@ func selectorPools(selector field, pool v1alpha1.Pool) (pools []v1alpha1.Pool) {
 		selector.unsupported("Riser has one list of addresses, and pciAddresses fills it", "rootDevices")
 		ports = own
 	}
+	if named := len(ports)+len(match.DeviceIDs) > 0 || selector.get("pfNames").set(); !named && match.Kind == v1alpha1.KindNIC {
+		reportWholeNICs(selector, match.Drivers)
+	}
 	for _, byAddress := range byRange(pool, ports, func(m *v1alpha1.Match) *[]string { return &m.Addresses }) {
 		pools = append(pools, byRange(byAddress, selector.get("pfNames").texts(), func(m *v1alpha1.Match) *[]string { return &m.Interfaces })...)
 	}
 	return pools
+}
+
+// reportWholeNICs says that a selector which names no device gets only VFs from Riser.
+func reportWholeNICs(selector field, drivers []string) {
+	const how = "Riser offers such a device only if it is named, so add match.deviceIDs, match.addresses or match.interfaces"
+	servesCards := func(driver string) bool { return !strings.HasSuffix(driver, "vf") && driver != "vfio-pci" }
+	if len(drivers) == 0 || slices.ContainsFunc(drivers, servesCards) {
+		selector.about().lose("the pool has only VFs, where the plugin also offered each whole NIC that has no VFs. " + how)
+	} else {
+		selector.about().mention("the pool has no whole NIC, and no VF inside a cloud VM. " + how)
+	}
 }
 
 // reportOtherMatches names the fields that pick other devices in Riser than in the plugin.

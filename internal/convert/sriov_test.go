@@ -70,9 +70,8 @@ const pluginConfig = `{"resourceList": [
 func TestThePluginsConfigurationServesTheVFsThatExist(t *testing.T) {
 	for _, document := range []string{pluginConfig, configMap("sriovdp-config", map[string]string{"config.json": pluginConfig})} {
 		im := run(t, document)
-		require.Len(t, im.Notes, 1)
+		require.Len(t, im.lost(), 1)
 		require.Contains(t, im.Notes[0].Message, "the prefix intel.com is a guess")
-		require.False(t, im.Lost())
 		requireYAML(t, `[
 			{resourceName: intel.com/net, match: {kind: NIC, deviceIDs: [154c], drivers: [iavf], interfaces: [eth0]}, sriov: {vfs: "0,2-3"}, minPerNode: 0},
 			{resourceName: example.com/dpdk, match: {kind: NIC, drivers: [vfio-pci]}, mode: VFIO, vhostNet: true, minPerNode: 0}]`, im.policies[0].Spec.Pools)
@@ -81,12 +80,14 @@ func TestThePluginsConfigurationServesTheVFsThatExist(t *testing.T) {
 
 func TestWhatMatchesOtherwiseThanInThePluginIsLost(t *testing.T) {
 	for selector, want := range map[string][]string{
-		`{"devices": ["1521"]}`:                 {"resourceList[0].selectors.devices"},
-		`{"devices": ["1520", "1018"]}`:         nil,
-		`{"isRdma": true}`:                      {"resourceList[0].selectors.isRdma"},
-		`{"isRdma": true, "vendors": ["15b3"]}`: nil,
+		`{"devices": ["1521"]}`:                                      {"resourceList[0].selectors.devices"},
+		`{"devices": ["1520", "1018"]}`:                              nil,
+		`{"isRdma": true, "pfNames": ["eth0"]}`:                      {"resourceList[0].selectors.isRdma"},
+		`{"isRdma": true, "vendors": ["15b3"], "pfNames": ["eth0"]}`: nil,
+		`{"vendors": ["15b3"], "drivers": ["mlx5_core"]}`:            {"resourceList[0].selectors"},
+		`{"vendors": ["8086"], "drivers": ["iavf"]}`:                 nil,
 	} {
-		require.Equal(t, want, run(t, `{"resourceList": [{"resourceName": "a", "selectors": `+selector+`}]}`).lost(), selector)
+		require.Equal(t, want, run(t, `{"resourceList": [{"resourcePrefix": "a.io", "resourceName": "a", "selectors": `+selector+`}]}`).lost(), selector)
 	}
 }
 

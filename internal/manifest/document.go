@@ -2,6 +2,8 @@ package manifest
 
 import (
 	"cmp"
+	"path/filepath"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -56,7 +58,10 @@ func (r *reader) object(doc Document) {
 		r.mistakes.add(doc.Position(), "", "found %s in place of an object with apiVersion and kind", describe(doc.Root))
 		return
 	}
-	if r.bare && doc.Kind+lookup(doc.Root, "kind").Value+lookup(doc.Root, "apiVersion").Value == "" {
+	untyped := doc.Kind+lookup(doc.Root, "kind").Value+lookup(doc.Root, "apiVersion").Value == ""
+	// Helm's Chart.yaml has an apiVersion and no kind, and kustomize lets either be left out.
+	mayLackType := slices.Contains([]string{"Chart.yaml", "kustomization.yaml", "kustomization.yml"}, filepath.Base(doc.File))
+	if r.bare && (untyped || mayLackType) {
 		r.documents = append(r.documents, doc)
 		return
 	}

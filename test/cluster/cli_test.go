@@ -42,10 +42,10 @@ func TestAnImportedPolicyServesTheSameNameAndCount(t *testing.T) {
 	s.Check(yaml.Unmarshal([]byte(theirs), object))
 	s.Await(func() error { return lab.Client.Create(t.Context(), object) })
 
-	ours := riser(t, 0, theirs, "import", "-f", "-")
-	require.Equal(t, ours, riser(t, 0, "", "import", "--from-cluster"))
+	ours := riser(t, 0, theirs, "import", "--sriov-prefix=openshift.io", "-f", "-")
+	require.Equal(t, ours, riser(t, 0, "", "import", "--sriov-prefix=openshift.io", "--from-cluster"))
 	require.Contains(t, riser(t, 0, ours, "plan", "-f", "-"), "set the number of VFs on "+port0+" to 8")
-	require.NotEmpty(t, riser(t, 2, strings.Replace(theirs, "deviceType", "devicetype", 1), "import", "-f", "-"))
+	require.NotEmpty(t, riser(t, 2, strings.Replace(theirs, "deviceType", "devicetype", 1), "import", "--sriov-prefix=openshift.io", "-f", "-"))
 
 	policy := &v1alpha1.DevicePolicy{}
 	s.Create(policy, ours)
