@@ -2,6 +2,7 @@ package release_test
 
 import (
 	"cmp"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,6 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 	"sigs.k8s.io/yaml"
+
+	"riser.io/riser/internal/convert"
+	"riser.io/riser/internal/manifest"
 )
 
 // pages returns the text of each Markdown file in the repository, by its path.
@@ -43,6 +47,12 @@ func TestEveryExampleIsAccepted(t *testing.T) {
 					values := filepath.Join(t.TempDir(), "values.yaml")
 					require.NoError(t, os.WriteFile(values, []byte(example), 0o600))
 					render(t, "--values", values)
+				case "# gpu-operator.yaml":
+					documents, mistakes := manifest.ParseAny(first, example)
+					require.Empty(t, mistakes)
+					imported, err := convert.Import(t.Context(), documents, convert.Options{Chart: "gpu-operator"})
+					require.NoError(t, err)
+					require.NotContains(t, fmt.Sprint(imported.Notes), "unknown field")
 				case "# KubeletConfiguration":
 					require.NoError(t, yaml.UnmarshalStrict([]byte(example), &kubeletconfig.KubeletConfiguration{}))
 				default:
