@@ -109,7 +109,10 @@ func TestAHandSetPowerLimitIsRestoredToTheMilliwatt(t *testing.T) {
 func TestAPowerLimitOutOfRangeIsRefusedBeforeAnythingIsWithdrawn(t *testing.T) {
 	n := start(t, simhost.H100(1))
 	before := n.want(limited(500)).settle()
-	for _, fields := range []string{"powerLimitWatts: 199", "powerLimitWatts: 701", "powerLimitWatts: 5000, mig: {profile: 3g.40gb}"} {
+	for _, fields := range []string{
+		"powerLimitWatts: 199", "powerLimitWatts: 701", "powerLimitWatts: 5000, mig: {profile: 3g.40gb}",
+		"powerLimitWatts: 5000, api: DRA, mig: {profile: '*', onDemand: true}",
+	} {
 		edit := policy("p", gpus("x", fields))
 		requireProblem(t, n.previewOf(before, edit), v1alpha1.ReasonUnsupportedDevice, "200 W to 700 W")
 		p := n.want(edit).settle()

@@ -21,7 +21,7 @@ func (a assigner) obstacle(e *entry, f *device.Function) *v1alpha1.Problem {
 		return new(model.Problem(v1alpha1.ReasonUnsupportedDevice,
 			"The VFs of %s cannot have the MTU %d of the %s: they allow %d. Lower sriov.mtu.", f.Ref().Device(), mtu, e, maxMTU(f, e.Mode)))
 	case e.request.OnDemand() != "":
-		return a.onDemandObstacle(e, f)
+		return cmp.Or(a.onDemandObstacle(e, f), powerObstacle(e, f))
 	case e.Mode.Passthrough() && !f.IsSlice():
 		return a.vfioObstacle(e, f)
 	case f.Kind != v1alpha1.KindNIC && a.node.Vendors.Of(f) == nil:
