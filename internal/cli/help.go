@@ -32,7 +32,8 @@ address and the index. A check is marked "ok", "NO", or "??" if it cannot be tol
 
 Without a flag, the command reads the Linux machine that it runs on, and needs no cluster. With --node,
 it shows what Riser's agent on that node last reported to the cluster, so it works from your own computer.
-That report leaves out the PCIe bridges above each device.`
+That report leaves out the PCIe bridges above each device, and the settings that can slow the traffic between
+GPUs and network cards. To see those, run the command as root on the node.`
 
 	inspectExample = `  # Show a node of the cluster.
   riser inspect --node gpu-1

@@ -42,6 +42,12 @@ func TestInspectAndWaitThroughTheCluster(t *testing.T) {
 	riser(t, "", "inspect", "--node=silent", c.reader).expect(t, 1, "has yet to report")
 	must(t, c.admin.Delete(t.Context(), &v1alpha1.DeviceNode{ObjectMeta: metav1.ObjectMeta{Name: "silent"}}))
 
+	gpus, _ := simhost.Start(t, simhost.H100(2))
+	trainer := c.addReport("trainer", gpus)
+	riser(t, "", "inspect", "--node=trainer", c.reader).expect(t, 0,
+		"Rails", simhost.H100Address(1)+" ── root pci0000:20 ── "+simhost.H100NICAddress(1), "?? Host", "Run riser inspect there")
+	must(t, c.admin.Delete(t.Context(), trainer))
+
 	t.Log("a policy that is Ready by minReady does not hide a broken node")
 	p.Status.ObservedGeneration = p.Generation
 	setReady(&p.Status.Conditions, v1alpha1.ReasonReady, "")
