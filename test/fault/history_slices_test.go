@@ -88,7 +88,8 @@ func playSlices(t *testing.T, w *world, seed uint64, rounds int) error {
 	lift()
 	r.lasting.Wait()
 	// A fault that nothing has announced yet would still be there when the policy goes.
-	r.perform(ctx, r.reboot(), r.settle(), r.restore())
+	r.perform(ctx, r.reboot(), r.settle(), request("delete all pods", func(ctx context.Context, _ *run) error { return r.deleteAllPods(ctx) }),
+		r.claim("1g.10gb"), r.claim(v1alpha1.ProfileWhole), r.awaitPods(), r.restore())
 	if ctx.Err() != nil {
 		t.Cleanup(func() { t.Logf("What happened, with the history's events marked >:\n%s", r.trace) })
 	}
@@ -216,6 +217,17 @@ func (r *sliceRun) settle() event {
 			return errors.Join(r.deleteAllPods(ctx), errors.New("it is not at rest: "+summarise(status)))
 		}
 		return errors.Join(r.watcher.checkSlices(), checkAtRest(ctx, &object, &devices))
+	})
+}
+
+// awaitPods shows that the GPUs still serve. Other pods may have been stranded by an edit, or by the admin's slices.
+func (r *sliceRun) awaitPods() event {
+	return eventually("wait until the pods run", converges, func(context.Context, *run, int) error {
+		var errs []error
+		for _, pod := range r.pods {
+			errs = append(errs, pod.CheckRunning())
+		}
+		return errors.Join(errs...)
 	})
 }
 
