@@ -107,7 +107,7 @@ type Holder struct {
 	// +optional
 	Description string `json:"description,omitempty"`
 
-	// WaitOnly is true if the holder's unit only moves to another pool. Such a holder is never evicted.
+	// WaitOnly is true if the holder's unit only moves to another pool, or gets another power limit. Such a holder is never evicted.
 	// +optional
 	WaitOnly bool `json:"waitOnly,omitempty"`
 }

@@ -152,7 +152,7 @@ func stepRows(steps []device.Step) [][]string {
 		text := run.String()
 		switch {
 		case run.Disruptive() && run[0].Spec.Live:
-			text += " (disruptive, but pods keep running)"
+			text += " (disruptive; waits for pods, and evicts none)"
 		case run.Disruptive():
 			text += " (disruptive)"
 		}

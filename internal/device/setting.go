@@ -59,7 +59,7 @@ type SettingSpec struct {
 
 	// Repairs is true if a step only makes up for an omission. It waits for no holder, and Restore does not undo it.
 	Repairs bool
-	// Live is true if the vendor's driver takes a new value while jobs run. A step then waits for no holder and withdraws nothing.
+	// Live is true if the vendor's driver would take a new value while jobs run. A step still waits for the holders, but is not worth an eviction.
 	Live bool
 	// OutlastsDriver is true if the value stays while the GPU is off its driver.
 	OutlastsDriver bool

@@ -34,14 +34,13 @@ func (n *node) previewOf(p *plan.Plan, policies ...v1alpha1.AssignedPolicy) *pla
 	return plan.Make(in)
 }
 
-func TestAPowerLimitChangesWithASlotUnderItsHolderAndIsRestored(t *testing.T) {
+func TestAPowerLimitChangesOnceItsHolderHasFinishedAndIsRestored(t *testing.T) {
 	onEachVendor(t, func(t *testing.T, n *node, address string, most float64) {
 		found := n.snapshot()
 		p := n.want(limited(500)).settle()
 		requireAtRest(t, p, 1)
 		require.EqualValues(t, 500, n.PowerLimit(address), "a GPU that was not on offer needs no slot")
 		id := offered(p)["x"][0]
-		n.holdAs(id, "x", "job")
 
 		require.Nil(t, n.previewOf(p, limited(500)).Change)
 		preview := n.previewOf(p, limited(400))
@@ -53,17 +52,22 @@ func TestAPowerLimitChangesWithASlotUnderItsHolderAndIsRestored(t *testing.T) {
 			policy v1alpha1.AssignedPolicy
 			watts  float64
 		}{{limited(400), 400}, {policy("p", gpus("x", "")), most}, {limited(600), 600}} {
+			n.holdAs(id, "x", "job")
 			p = n.want(edit.policy).settle()
 			requirePhase(t, p, v1alpha1.ChangeWaiting)
-			require.Empty(t, p.Change.Holders)
+			require.Equal(t, []string{id}, offered(p)["x"])
+			p = n.grant(p).settle()
+			requirePhase(t, p, v1alpha1.ChangeDraining)
+			require.Len(t, p.Change.Holders, 1)
+			require.True(t, p.Change.Holders[0].WaitOnly)
+			require.Empty(t, offered(p)["x"])
 			require.InDelta(t, was, n.PowerLimit(address), 0)
-			require.Equal(t, []string{id}, offered(n.grant(p).plan())["x"], "the GPU stays on offer")
+			n.release(id)
 			requireAtRest(t, n.settle(), 1)
 			require.InDelta(t, edit.watts, n.PowerLimit(address), 0)
 			was = edit.watts
 		}
 
-		n.release(id)
 		require.Empty(t, n.want().finish().Policies)
 		n.settle()
 		require.Empty(t, found.Diff(n.snapshot()))
@@ -84,6 +88,16 @@ func TestThePowerLimitInForceComesBackUnasked(t *testing.T) {
 		require.Equal(t, waiting, p.Change.Hash)
 		require.Len(t, offered(p)["x"], 1)
 	})
+}
+
+func TestALostPowerLimitIsSetAgainUnderItsHolder(t *testing.T) {
+	n := start(t, simhost.H100(1))
+	n.holdAs(offered(n.want(limited(500)).settle())["x"][0], "x", "job")
+	n.NVIDIA().SetPowerLimit(hopper0, 700_000)
+	require.NoError(t, n.scanner.Close())
+	n.scanner = newNode(t, n.Host, n.machine).scanner
+	requireAtRest(t, n.settle(), 1)
+	require.EqualValues(t, 500, n.PowerLimit(hopper0))
 }
 
 func TestAPowerLimitIsSetAgainAfterAReset(t *testing.T) {
@@ -132,7 +146,7 @@ func TestAGPUWithoutAPowerLimitIsRefused(t *testing.T) {
 	require.Len(t, offered(p)["x"], 1)
 }
 
-func TestAPowerLimitThatFailsKeepsTheSlotAndTheGPU(t *testing.T) {
+func TestAPowerLimitThatFailsKeepsTheSlot(t *testing.T) {
 	onEachVendor(t, func(t *testing.T, n *node, _ string, _ float64) {
 		n.want(limited(500)).settle()
 		n.Intercept(func(w simhost.Write, apply func() error) error {
@@ -144,7 +158,7 @@ func TestAPowerLimitThatFailsKeepsTheSlotAndTheGPU(t *testing.T) {
 		p := n.want(limited(400)).finish()
 		requirePhase(t, p, v1alpha1.ChangeFailed)
 		requireProblem(t, p, v1alpha1.ReasonConfigurationFailed, "set the power limit", "the driver refused")
-		require.Len(t, offered(p)["x"], 1)
+		require.Empty(t, offered(p)["x"], "no pod is to get a GPU that lacks its limit")
 	})
 }
 

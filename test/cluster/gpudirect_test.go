@@ -57,7 +57,7 @@ func TestTheDriversSidecarsComeAndGoAndTheGPUsServeWithoutThem(t *testing.T) {
 	require.Empty(t, n.Host.NVIDIAVersion())
 }
 
-func TestPodsGetTheIMEXChannelAndKeepRunningWhileThePowerLimitChanges(t *testing.T) {
+func TestPodsGetTheIMEXChannelAndAreNotEvictedForAPowerLimit(t *testing.T) {
 	s := parallel(t)
 	claimed := s.ID + ".example.com/gpu"
 	pools := func(watts int) string {
@@ -73,13 +73,18 @@ func TestPodsGetTheIMEXChannelAndKeepRunningWhileThePowerLimitChanges(t *testing
 		require.Contains(t, job.AwaitRunning().DeviceNodes, imexChannel0)
 	}
 
-	policy.Update(pools(400))
-	policy.AwaitReady()
+	policy.Update(pools(400) + "\nrollout: {alsoEvict: [BarePods]}")
+	clustertest.AwaitEqual(s, true, func() (bool, error) {
+		change := n.DeviceNode().Status.Change
+		return change != nil && change.Phase == v1alpha1.ChangeDraining, nil
+	})
 	for i, job := range jobs {
-		require.InDelta(t, 400, n.Host.PowerLimit(simhost.H100Address(i)), 0)
+		require.InDelta(t, 500, n.Host.PowerLimit(simhost.H100Address(i)), 0)
 		s.Check(job.CheckRunning())
 		job.Finish()
+		clustertest.AwaitEqual(s, 400, func() (float64, error) { return n.Host.PowerLimit(simhost.H100Address(i)), nil })
 	}
+	policy.AwaitReady()
 	policy.Delete()
 	policy.AwaitGone()
 	n.AwaitAsFound()

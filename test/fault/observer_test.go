@@ -158,7 +158,7 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 	holdings := n.Kubelet.Holdings()
 	n.forgetEarlierBoots()
 	o.treating(n, w)
-	if w.Op == simhost.OpPowerLimit { // The drivers take a limit while jobs run, and no unit leaves its pool for one.
+	if w.Op == simhost.OpPowerLimit && n.lostPowerLimit(w.Device) {
 		return
 	}
 	for _, unit := range o.machine.reach(n.Host, w) {
@@ -181,6 +181,16 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 			}
 		}
 	}
+}
+
+// lostPowerLimit reports whether a card is on offer under a power limit that it no longer has, as after its driver has forgotten it.
+func (n *nodeRecord) lostPowerLimit(address string) bool {
+	return slices.ContainsFunc(n.status.Devices, func(card v1alpha1.Device) bool {
+		return card.Address == address && slices.ContainsFunc(append([]v1alpha1.DeviceState{card.DeviceState}, card.Slices...), func(unit v1alpha1.DeviceState) bool {
+			limit := float64(unit.Terms.PowerLimitWatts)
+			return unit.Terms.State == "" && limit > 0 && limit != n.Host.PowerLimit(address)
+		})
+	})
 }
 
 // stored takes in the next version of an object.

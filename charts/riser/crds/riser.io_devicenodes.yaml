@@ -1220,7 +1220,8 @@ spec:
                           type: string
                         waitOnly:
                           description: WaitOnly is true if the holder's unit only
-                            moves to another pool. Such a holder is never evicted.
+                            moves to another pool, or gets another power limit. Such
+                            a holder is never evicted.
                           type: boolean
                       required:
                       - device
@@ -3448,7 +3449,8 @@ spec:
                             type: string
                           waitOnly:
                             description: WaitOnly is true if the holder's unit only
-                              moves to another pool. Such a holder is never evicted.
+                              moves to another pool, or gets another power limit.
+                              Such a holder is never evicted.
                             type: boolean
                         required:
                         - device

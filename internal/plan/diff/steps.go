@@ -189,7 +189,7 @@ func heldAsAssigned(n *model.Node, f *device.Function, to device.PoolAssignment)
 func reach(n *model.Node, step device.Step) (affects, fromHost []*device.Function) {
 	f, allowedOnHostsCard := step.Function, step.Named || step.Restoring
 	switch {
-	case f.Predicted, step.Spec.Live, step.Setting == device.SettingOverride, step.Setting == device.SettingAutoprobe, step.Value == device.LinkUp:
+	case f.Predicted, restatesLimit(n, step), step.Setting == device.SettingOverride, step.Setting == device.SettingAutoprobe, step.Value == device.LinkUp:
 		return nil, nil
 	case step.Spec.Scope == device.ScopeFabric:
 		fromHost = append(n.Peers(f), f)
@@ -197,7 +197,7 @@ func reach(n *model.Node, step device.Step) (affects, fromHost []*device.Functio
 			affects = append(affects, member.WithParts()...)
 		}
 		return affects, fromHost
-	case step.Spec.DividesGPU():
+	case step.Spec.NeedsGPUDriver():
 		return f.WithParts(), nil
 	case step.Setting == device.SettingNumVFs && f.Kind == v1alpha1.KindNIC && len(f.VFs) == 0 && !isUnit(n, f):
 		// A card's first VFs take nothing from those who use the card itself.
@@ -214,6 +214,15 @@ func reach(n *model.Node, step device.Step) (affects, fromHost []*device.Functio
 	default:
 		return f.WithParts(), f.WithVFs()
 	}
+}
+
+// restatesLimit reports whether a step only gives a card back the power limit under which it is on offer, which is the one that its holders were given.
+func restatesLimit(n *model.Node, step device.Step) bool {
+	return step.Setting == device.SettingPowerLimit && slices.ContainsFunc(step.Function.WithParts(), func(f *device.Function) bool {
+		offer, offered := n.State.Offers[f.Address]
+		limit := device.PowerValue(int32(offer.Assignment.PowerLimitWatts) * device.MilliwattsPerWatt)
+		return offered && !offer.Withdrawn && !offer.Suspended && limit == step.Value
+	})
 }
 
 // stalled returns the functions beyond a step's reach whose work would stop all the same, because the step has

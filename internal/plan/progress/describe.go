@@ -13,9 +13,9 @@ import (
 
 // describe returns an operation as the status shows it, but for its phase.
 func describe(n *model.Node, w *model.Wanted, op *model.Operation, now remainder) v1alpha1.Change {
-	disruptive := slices.DeleteFunc(slices.Clone(now.steps), func(step device.Step) bool { return !step.Disruptive })
-	holders := n.HoldersOf(w.Layout, disruptive...)
-	for _, holder := range now.awaited {
+	disruptive := model.Without(now.steps, func(step device.Step) bool { return !step.Disruptive })
+	holders := n.HoldersOf(w.Layout, model.Without(disruptive, func(step device.Step) bool { return step.Spec.Live })...)
+	for _, holder := range slices.Concat(now.awaited, n.HoldersOf(w.Layout, disruptive...)) {
 		if !slices.ContainsFunc(holders, func(listed v1alpha1.Holder) bool { return listed.String() == holder.String() }) {
 			holder.WaitOnly = true
 			holders = append(holders, holder)

@@ -18,8 +18,6 @@ func (r *recorder) saveFor(c *model.CardSchedule) {
 	for _, step := range c.Active {
 		switch {
 		case step.Restoring || step.OnDriver() || step.Spec.Repairs:
-		case step.Spec.Live: // Its units stay on offer under the new value, so being in force says nothing of what was found.
-			r.saveBefore(step)
 		case served && toInForce.Has(step.Key()) && step.Setting != device.SettingLink && step.Setting != device.SettingAutoprobe:
 			// The step undoes someone else's edit to a card that was being served, so what Riser found is
 			// what the step goes back to. Turning a link or autoprobe on goes along with such a step, but undoes nothing.

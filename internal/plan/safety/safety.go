@@ -44,7 +44,7 @@ func (k *checker) judge(c *model.Verdict) {
 		// After a reboot nothing is on offer yet, but only what stood before the reboot comes back unasked.
 		var affected sets.Set[string]
 		if !inForce.Has(step.Key()) {
-			affected = k.suspendedBy(step).Union(limitedBy(c, step))
+			affected = k.suspendedBy(step)
 		}
 		dropsHostsLink := onHostsCard(step) && !c.Rebuilds.Has(step.Key())
 		steps[i].Disruptive = k.disturbs(step, k.wanted.Layout) || k.replacesDriver(step) || dropsHostsLink || len(affected) > 0
@@ -104,18 +104,6 @@ func (k *checker) suspendedBy(step device.Step) sets.Set[string] {
 	}
 	for _, f := range reached {
 		policies.Insert(k.cardOf(f).Suspended.UnsortedList()...)
-	}
-	return policies
-}
-
-// limitedBy returns the policies whose units a live step changes while they stay on offer. A wrong power limit slows
-// every job or overloads a rack, so it goes through the same budget as any other change.
-func limitedBy(c *model.Verdict, step device.Step) sets.Set[string] {
-	policies := sets.New[string]()
-	for _, offer := range c.Offers {
-		if step.Spec.Live && offer.Ref.Device() == step.Function.Address {
-			policies.Insert(offer.Assignment.Policy)
-		}
 	}
 	return policies
 }
