@@ -32,7 +32,7 @@ func (l *liveness) endPass() { l.began.Store(nil) }
 
 func (l *liveness) verdict() string {
 	if began := l.began.Load(); began != nil && time.Since(*began) > stuckAfter {
-		return fmt.Sprintf("the agent has been in one pass for %s", time.Since(*began).Round(time.Second))
+		return fmt.Sprintf("the agent's main loop has been stuck for %s", time.Since(*began).Round(time.Second))
 	}
 	return alive
 }

@@ -22,7 +22,7 @@ func TestTheProbeFailsOnlyWhileAPassIsStuck(t *testing.T) {
 	l.beginPass()
 	require.NoError(t, Probe(t.Context(), socket))
 	l.began.Store(new(time.Now().Add(-2 * stuckAfter)))
-	require.ErrorContains(t, Probe(t.Context(), socket), "in one pass")
+	require.ErrorContains(t, Probe(t.Context(), socket), "has been stuck for")
 	l.endPass()
 	require.NoError(t, Probe(t.Context(), socket))
 }

@@ -37,7 +37,7 @@ func (a *agent) loadJournal(node *v1alpha1.DeviceNode) (*journal.Journal, error)
 	this := journal.Identify(a.reader, a.NodeName)
 	switch stored.Origin(this, bootID, node) {
 	case journal.Undecided:
-		slog.Info("Waiting for the DeviceNode, to tell whether the journal is this machine's")
+		slog.Info("Waiting for the DeviceNode, which tells whether the journal is this machine's")
 		return nil, nil
 	case journal.Foreign:
 		if err := journal.SetAside(a.disk); err != nil {

@@ -182,7 +182,7 @@ func TestPlanOfAMoveToDRA(t *testing.T) {
 	probe := &resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: "probe"}, Spec: resourcev1.DeviceClassSpec{ExtendedResourceName: new("example.com/probe")}}
 	c.create(probe)
 	if o := riser(t, moved, "plan", "-f", "-", admin); probe.Spec.ExtendedResourceName == nil {
-		o.expect(t, 2, "example.com/a 4, now through DRA", "FeatureGateMissing: Only a ResourceClaim can have a unit of example.com/a")
+		o.expect(t, 2, "example.com/a 4, now through DRA", "FeatureGateMissing: Pods can get example.com/a only through a ResourceClaim")
 	} else {
 		o.expect(t, 0, "example.com/a 4, now through DRA")
 	}
@@ -190,5 +190,5 @@ func TestPlanOfAMoveToDRA(t *testing.T) {
 	riser(t, policy("b", fmt.Sprintf(pool, "b", 1)), "plan", "-f", "-", c.reader).expect(t, 0, "example.com/b 0 → 4")
 
 	c.create(&resourcev1.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: "a.example.com"}})
-	riser(t, moved, "plan", "-f", "-", c.reader).expect(t, 2, "No steps Pools example.com/a 4 Problems DeviceClassConflict: The DeviceClass a.example.com is another driver's")
+	riser(t, moved, "plan", "-f", "-", c.reader).expect(t, 2, "No steps Pools example.com/a 4 Problems DeviceClassConflict: The DeviceClass a.example.com belongs to another driver")
 }

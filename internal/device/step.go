@@ -160,7 +160,7 @@ func (s Step) phrase(device string) string {
 		return fmt.Sprintf("install the %s of policy %s", driver, s.Policy)
 	case ActionReset:
 		if others := len(s.WholeGPUs()) - 1; others > 0 {
-			return fmt.Sprintf("reset %s and the %d other GPUs that its reset takes in", device, others)
+			return fmt.Sprintf("reset %s and the %d other GPUs that are reset with it", device, others)
 		}
 		return "reset " + device
 	case ActionCheck:

@@ -88,7 +88,7 @@ func TestAPolicySaysWhenOnlyClaimsCanHaveItsUnits(t *testing.T) {
 	require.Equal(t, served, condition == nil)
 	if !served {
 		require.Contains(t, condition.Message, "DRAExtendedResource")
-		require.Contains(t, riser(t, 0, "", "status"), "Only a ResourceClaim can have a unit of "+resource)
+		require.Contains(t, riser(t, 0, "", "status"), "Pods can get "+resource+" only through a ResourceClaim")
 	}
 
 	policy.Update(vfPolicy(resource, port0, 1, "api: DevicePlugin"))

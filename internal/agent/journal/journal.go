@@ -45,7 +45,7 @@ type file struct {
 
 // Load reads a machine's journal. Where there is none, it returns an empty one.
 func Load(r host.Reader) (*Journal, error) {
-	const remedy = "Put back a copy, or delete it to take the devices as they are now for their original state"
+	const remedy = "Put back a copy. If you delete the file instead, Riser treats the devices' present settings as their original ones"
 	var stored file
 	for _, path := range []string{bootPath, Path} {
 		if found, err := (Format{Path: path, Version: version, Remedy: remedy}).Read(r.ReadFile, &stored); err != nil {

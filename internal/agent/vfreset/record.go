@@ -24,7 +24,7 @@ import (
 const timeout = 10 * time.Second
 
 // format describes the record, which ends with the boot, as the VFs' settings do.
-var format = journal.Format{Path: "/var/run/riser/vfs.json", Version: 1, Remedy: "Delete it to take the VFs' settings as they are now"}
+var format = journal.Format{Path: "/var/run/riser/vfs.json", Version: 1, Remedy: "If you delete the file, Riser treats the VFs' present settings as their original ones"}
 
 type file struct {
 	Version int                         `json:"version"`

@@ -45,7 +45,7 @@ func setCompute(m host.Machine, address, mode string) error {
 	}
 	switch err := host.Cause(m.WriteAttribute(pci.Path(address, computeAttribute), mode)); {
 	case errors.Is(err, syscall.EBUSY):
-		return fmt.Errorf("the driver refused: %w. End the processes that use the GPU; an older amdgpu minds any that has %s open", err, kfdFile)
+		return fmt.Errorf("the driver refused: %w. End the processes that use the GPU; an older amdgpu also refuses while any process has %s open", err, kfdFile)
 	case errors.Is(err, syscall.EINVAL):
 		return fmt.Errorf("the driver refused %s with the memory mode %s: %w. Choose another pair of modes", mode, before.memory, err)
 	case err != nil:

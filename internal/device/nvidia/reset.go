@@ -117,7 +117,7 @@ func (s *session) endAllPersistence(ctx context.Context, addresses []string) err
 	m := s.site.Machine
 	for _, address := range addresses {
 		if err := endPersistence(ctx, m, address); err != nil {
-			return fmt.Errorf("asking nvidia-persistenced to let go: %w. See that daemon's log, or stop it", err)
+			return fmt.Errorf("asking nvidia-persistenced to release the GPU: %w. See that daemon's log, or stop it", err)
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)

@@ -46,7 +46,7 @@ func (s *session) Prepare(ctx context.Context, step device.Step) error {
 		return err
 	}
 	if err := endPersistence(ctx, m, address); err != nil {
-		return fmt.Errorf("asking nvidia-persistenced to let go: %w. See that daemon's log, or stop it", err)
+		return fmt.Errorf("asking nvidia-persistenced to release the GPU: %w. See that daemon's log, or stop it", err)
 	}
 	return lockForUnbind(m, address)
 }

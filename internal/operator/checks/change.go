@@ -60,7 +60,7 @@ func (s State) checkChange() Check {
 	case i > 0 && !changes[0].Intact:
 		return fail("Change", v1alpha1.ReasonWaitingForSlot, "The change waits for the node to finish one of policy "+List(changes[0].Policies)+".")
 	case slot != nil && slot.Soak != nil:
-		return fail("Change", v1alpha1.ReasonWaitingForSlot, "The change waits for the end of the node's soak for policy "+List(slot.Policies)+".")
+		return fail("Change", v1alpha1.ReasonWaitingForSlot, "The change waits until the node has finished the rollout.soak of policy "+List(slot.Policies)+".")
 	case i > 0:
 		return fail("Change", v1alpha1.ReasonWaitingForSlot, NoRoom(changes[i].Policies))
 	}
@@ -89,13 +89,13 @@ func (s State) checkSoak(soak *v1alpha1.Soak) Check {
 		return fail("Change", v1alpha1.ReasonSoakFailed, failure)
 	}
 	return fail("Change", v1alpha1.ReasonSoaking,
-		"The change is made, and the node takes pods. It keeps its slot until "+soak.Until.UTC().Format(time.RFC3339)+", for rollout.soak.")
+		"The change is made, and the node takes pods. Because of rollout.soak, it counts against rollout.maxUnavailable until "+soak.Until.UTC().Format(time.RFC3339)+", for rollout.soak.")
 }
 
 func (s State) askForApproval(change *v1alpha1.Change) Check {
 	command := "`riser approve " + s.Node.Name + "`"
 	if change.Held != "" {
-		return fail("Change", v1alpha1.ReasonEditHeld, Sentence(change.Held)+" Correct the policy or, if it is meant so, run "+command+".")
+		return fail("Change", v1alpha1.ReasonEditHeld, Sentence(change.Held)+" Correct the policy or, if you meant this, run "+command+".")
 	}
 	return fail("Change", v1alpha1.ReasonApprovalRequired, "rollout.drain is Manual. Run "+command+" to approve the change"+summary(change))
 }

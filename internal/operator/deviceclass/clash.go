@@ -27,7 +27,7 @@ func Clash(policy fleet.Policy, policies fleet.Policies, classes []resourcev1.De
 		case !decided, owner == resource:
 		case owner == "":
 			return fleet.Problemf(v1alpha1.ReasonDeviceClassConflict,
-				"The DeviceClass %s is another driver's, so %s can have none. Delete it, or rename the pool.", name, resource)
+				"The DeviceClass %s belongs to another driver, so Riser cannot create one for %s. Delete it, or rename the pool.", name, resource)
 		default:
 			return fleet.Problemf(v1alpha1.ReasonDeviceClassConflict,
 				"%s cannot have the DeviceClass %s, which goes to %s. Rename one of these pools.", resource, name, owner)

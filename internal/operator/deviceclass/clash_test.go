@@ -37,7 +37,7 @@ func TestClash(t *testing.T) {
 		want    string
 	}{
 		"a free name":                         {policy("a", hyphen), nil, nil, ""},
-		"another driver's class":              {policy("a", hyphen), nil, theirs, "my-gpu.example.com is another driver's"},
+		"another driver's class":              {policy("a", hyphen), nil, theirs, "my-gpu.example.com belongs to another driver"},
 		"a pool that needs no class":          {byPlugin, nil, theirs, ""},
 		"one resource name in two policies":   {policy("b", hyphen), fleet.Policies{policy("a", hyphen)}, ours(hyphen), ""},
 		"the first of two newcomers":          {policy("a", hyphen), fleet.Policies{policy("b", underscore)}, nil, ""},

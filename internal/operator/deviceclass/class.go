@@ -65,7 +65,7 @@ func ServesPlainRequests(ctx context.Context, c client.Writer, classes []resourc
 
 // ClaimsOnly says what a cluster that does not serve plain requests means for some pools with api: DRA.
 func ClaimsOnly(resources ...string) string {
-	return fmt.Sprintf("Only a ResourceClaim can have a unit of %s: a pod that asks for that name in its resources stays Pending, "+
+	return fmt.Sprintf("Pods can get %s only through a ResourceClaim: a pod that asks for that name in its resources stays Pending, "+
 		"because the cluster lacks the feature gate DRAExtendedResource. Use claims, enable the gate, or set api: DevicePlugin.", strings.Join(resources, " or "))
 }
 

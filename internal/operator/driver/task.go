@@ -187,7 +187,7 @@ func (t *task) install(ctx context.Context, allowed string, present []variant.Pr
 func (t *task) ensure(ctx context.Context, digest string) (variant.Variant, variant.Progress, error) {
 	config, err := t.config(ctx, digest)
 	if err != nil || config == nil {
-		return variant.Variant{}, variant.Failure("No policy has the node's configuration of the %s driver any more. Set drivers.%[1]s in one.", t.Vendor()), err
+		return variant.Variant{}, variant.Failure("No policy describes the %s driver that the node runs any more. Set drivers.%[1]s in a policy.", t.Vendor()), err
 	}
 	v, err := t.Variant(config, t.DeviceNode.Status.Host)
 	if err != nil {

@@ -100,7 +100,7 @@ func (c *controller) define(ctx context.Context, network *v1alpha1.DeviceNetwork
 	}
 	if have != nil && !metav1.IsControlledBy(have, network) {
 		return fleet.Problemf(v1alpha1.ReasonDefinitionConflict,
-			"The NetworkAttachmentDefinition %s is not this network's, and stays as it is. Delete it, or rename the network.", key), nil
+			"The NetworkAttachmentDefinition %s was not made for this network, so Riser leaves it as it is. Delete it, or rename the network.", key), nil
 	}
 
 	want := cmp.Or(have.DeepCopy(), foreign.Object(foreign.AttachmentKind, key))

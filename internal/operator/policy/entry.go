@@ -78,7 +78,7 @@ func departure(p fleet.Policy, s checks.State) (v1alpha1.Reason, string) {
 	restores := left && released.DeletionPolicy == v1alpha1.DeletionRestore
 	switch change := s.Change(); {
 	case assigned, restores && s.Live() && !s.Current():
-		return v1alpha1.ReasonAgentPending, "The policy no longer selects the node, which has yet to hear of that."
+		return v1alpha1.ReasonAgentPending, "The policy no longer selects the node, and the node's agent has not seen that yet."
 	case restores && change != nil && change.Phase != v1alpha1.ChangeDraining:
 		verdict := s.Verdict()
 		return verdict.Reason, "The policy no longer selects the node. " + verdict.Message

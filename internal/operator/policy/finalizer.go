@@ -58,7 +58,7 @@ func cleanup(p fleet.Policy, s checks.State) (v1alpha1.Reason, string) {
 	reportDue := !s.Reported() && s.Live()
 	if p.Assignment().DeletionPolicy == v1alpha1.DeletionRetain {
 		if onNode && entry.DeletionPolicy != v1alpha1.DeletionRetain {
-			return v1alpha1.ReasonAgentPending, "The node's DeviceNode does not say Retain yet."
+			return v1alpha1.ReasonAgentPending, "The change of deletionPolicy to Retain has not reached the node yet."
 		}
 		// The slot stays if the node is changing for another policy too.
 		slotted = slotted && fleet.Retained(spec, spec.Slot.Policies)

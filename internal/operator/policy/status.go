@@ -104,7 +104,7 @@ func (t *tally) explainLoss(lost []v1alpha1.LostNode) fleet.Summary {
 		names = append(names, node.Name)
 	}
 	return fleet.Summary{Reason: v1alpha1.ReasonRolloutFailed, Message: fmt.Sprintf(
-		"The change failed on Node %s, which was then deleted, and keeps its slot until it is back and works. "+
+		"The change failed on Node %s, which was then deleted. That node counts against rollout.maxUnavailable until it is back and works. "+
 			"Correct the policy or, to take the change to other nodes as it is, run `riser approve --policy %s`.", checks.List(names), t.policy.Name)}
 }
 
@@ -126,7 +126,7 @@ func (t *tally) explainNode(worst notReadyNode) (v1alpha1.Reason, string) {
 	case e.failed && e.reason == v1alpha1.ReasonSoakFailed:
 		return v1alpha1.ReasonRolloutFailed, message
 	case e.failed:
-		return v1alpha1.ReasonRolloutFailed, "The change failed on a node, which keeps its slot until the node is repaired or the policy reverted. " + message
+		return v1alpha1.ReasonRolloutFailed, "The change failed on a node, which counts against rollout.maxUnavailable until the node is repaired or the policy is reverted. " + message
 	case worst.urgency == urgencyWaiting && t.waiting > 0 && t.policy.Paused():
 		return v1alpha1.ReasonRolloutPaused, message
 	default:

@@ -61,7 +61,7 @@ func (c *controller) release(ctx context.Context, s checks.State, g *grant) erro
 	c.ledger.amend(s.Node.Name, g, nil)
 	log.FromContext(ctx).Info("Released a slot", "node", s.Node.Name, "change", g.Change, "policies", g.Policies)
 	if s.Spec().Slot != nil {
-		c.Events.Eventf(s.DeviceNode, nil, corev1.EventTypeNormal, "SlotReleased", "Release", "The node has given its slot back.")
+		c.Events.Eventf(s.DeviceNode, nil, corev1.EventTypeNormal, "SlotReleased", "Release", "The node has given its slot back, and no longer counts against rollout.maxUnavailable.")
 	}
 	return nil
 }

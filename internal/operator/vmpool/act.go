@@ -45,7 +45,7 @@ func (p *pass) act(ctx context.Context, g goal, create bool) (taken *v1alpha1.Pr
 		switch err := p.kinds.Client.Create(ctx, vm); {
 		case apierrors.IsAlreadyExists(err):
 			taken = fleet.Problemf(v1alpha1.ReasonVMRefused,
-				"The pool needs the name of the VM %s, which lacks the pool's label or owner reference. Give it those back, or delete it.", name)
+				"The pool needs the name of the VM %s, which lacks the pool's label or owner reference. Put the label and the owner reference back, or delete the VM.", name)
 		case err != nil:
 			return taken, errors.Join(append(errs, fmt.Errorf("creating VM %s: %w", name, err))...)
 		default:

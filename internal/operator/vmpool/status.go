@@ -35,7 +35,7 @@ func (p *pass) writeStatus(ctx context.Context, problem *v1alpha1.Problem) error
 	if tied := p.notMigratable(); tied != nil {
 		summary.Add(v1alpha1.ConditionLiveMigratable, metav1.ConditionFalse, tied.Reason, tied.Message)
 	} else {
-		summary.Add(v1alpha1.ConditionLiveMigratable, metav1.ConditionTrue, "AsExpected", "Nothing ties the VMs to their hosts.")
+		summary.Add(v1alpha1.ConditionLiveMigratable, metav1.ConditionTrue, "AsExpected", "The VMs can be migrated to other hosts while they run.")
 	}
 	status.Conditions = summary.Conditions(p.pool.Status.Conditions, p.pool.Generation, p.Clock.Now())
 	if equality.Semantic.DeepEqual(p.pool.Status, status) {

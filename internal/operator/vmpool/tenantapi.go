@@ -30,7 +30,7 @@ const (
 var (
 	errTooLarge = fmt.Errorf("an answer is larger than %d MiB", maxAnswer>>20)
 	errTooMany  = fmt.Errorf("a list has more than %d items", maxItems)
-	errGarbled  = errors.New("an answer is not one of Kubernetes")
+	errGarbled  = errors.New("an answer is not from a Kubernetes API server")
 )
 
 // newTenantClient returns a client whose answers are bounded in size.

@@ -67,7 +67,7 @@ func (a *advertiser) free(c *model.CardSchedule, f *device.Function, to device.P
 		}
 	}
 	if holders := a.hostHolders(f, to); len(holders) > 0 {
-		return await(model.Problem(v1alpha1.ReasonDeviceHeld, "%s joins %s when %s has let go of it.", f, to.Resource, model.Describe(holders)), holders...)
+		return await(model.Problem(v1alpha1.ReasonDeviceHeld, "%s joins %s when %s has released it.", f, to.Resource, model.Describe(holders)), holders...)
 	}
 	return true
 }
@@ -115,7 +115,7 @@ func (a *advertiser) serve(c *model.CardSchedule, f *device.Function, to device.
 	// A pod that got the unit now would keep it at the wrong MTU.
 	if to.Mode == v1alpha1.ModeContainer && to.MTU != 0 && len(f.Net.Interfaces) == 0 && !f.InOtherNetns && f.ReadError == "" {
 		c.Refuse(&a.found, model.About(model.Problem(v1alpha1.ReasonConfiguring,
-			"Riser is waiting for each VF of %s to get its network interface, to set the MTU. If this lasts, see the node's kernel log (dmesg).",
+			"Riser is waiting for each VF of %s to get its network interface, and will then set the MTU. If this lasts, see the node's kernel log (dmesg).",
 			f.Ref().Device()), to.Policy))
 		return
 	}

@@ -80,7 +80,7 @@ func hostPaths(wanted v1alpha1.HostPaths, driver model.Driver) (found model.Find
 	case !installs:
 		found.Poll = true
 		found.Add(model.Problem(v1alpha1.ReasonDriverFailed,
-			"%s. No %s driver that can be used is found that way, so the earlier paths stay in force. Set them again in a policy, or move the driver.", change, driver.Vendor))
+			"%s. No usable %s driver is found there, so the earlier paths stay in force. Set them again in a policy, or move the driver.", change, driver.Vendor))
 	}
 	return found
 }

@@ -41,7 +41,7 @@ func Unmatched(quarantines map[string]model.Quarantine) (marked map[string]model
 		if quarantines[name].Device == "" {
 			marked[name] = model.Quarantine{Unmatched: true}
 			found.Add(model.Problem(v1alpha1.ReasonUnsupportedDevice,
-				"The annotation %s names %q, which is no address or ID of a device on this node. Correct it, or name it in the annotation %s.",
+				"The annotation %s names %q, which is not the address or ID of any device on this node. Correct it, or name it in the annotation %s.",
 				v1alpha1.AnnotationQuarantine, name, v1alpha1.AnnotationRelease))
 		}
 	}

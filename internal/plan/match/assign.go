@@ -31,7 +31,7 @@ func assign(b *builder) {
 		free := len(slices.DeleteFunc(slices.Clone(units), a.taken))
 		if before+free > v1alpha1.MaxUnitsPerNode {
 			b.refuseEverywhere(e, model.Problem(v1alpha1.ReasonTooManyUnits,
-				"The %s claims nothing: its %d units would take the node past %d. Match fewer devices.", e, free, v1alpha1.MaxUnitsPerNode))
+				"The %s claims nothing: with its %d units, the node would have more than the limit of %d. Match fewer devices.", e, free, v1alpha1.MaxUnitsPerNode))
 			continue
 		}
 		if replicas+each*free > v1alpha1.MaxReplicasPerNode {

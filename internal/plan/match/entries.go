@@ -127,12 +127,12 @@ func (e *entry) prepare(first *entry) string {
 	case first.ResourceName != e.ResourceName:
 		return fmt.Sprintf("its environment variables would have the same names as those of the %s. Rename one of them", first)
 	case first.Mode != e.Mode:
-		return fmt.Sprintf("it has mode %s, and the earlier %s has mode %s. Give them one mode, or two names", e.Mode, first, first.Mode)
+		return fmt.Sprintf("it has mode %s, and the earlier %s has mode %s. Give both the same mode, or different resource names", e.Mode, first, first.Mode)
 	case first.API != e.API:
-		return fmt.Sprintf("it has api %s, and the earlier %s has api %s. Give them one api, or two names",
+		return fmt.Sprintf("it has api %s, and the earlier %s has api %s. Give both the same api, or different resource names",
 			cmp.Or(e.API, v1alpha1.APIDevicePlugin), first, cmp.Or(first.API, v1alpha1.APIDevicePlugin))
 	case assignmentTo(first.Entry).Replicas != assignmentTo(e.Entry).Replicas, assignmentTo(first.Entry).Strategy != assignmentTo(e.Entry).Strategy:
-		return fmt.Sprintf("its sharing differs from that of the earlier %s. Give them the same, or two names", first)
+		return fmt.Sprintf("its sharing differs from that of the earlier %s. Give both the same sharing, or different resource names", first)
 	case e.SRIOV == nil:
 		return ""
 	}

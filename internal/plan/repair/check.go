@@ -41,14 +41,14 @@ func (c *considerer) planCheck(job *model.RepairJob, dev *device.Function) {
 		c.holdUp(job, dev)
 	case len(holders) > 0:
 		job.Stalled = true
-		wait(job, "Riser is waiting for %s to let go, to check it", model.Describe(holders))
+		wait(job, "Riser is waiting for %s to release it, and will then check it", model.Describe(holders))
 	case n.Usage.Unknown != "" && mayBeServing:
-		wait(job, "Riser is waiting for the kubelet to say whether a pod holds it, to check it")
+		wait(job, "Riser is waiting for the kubelet to say whether a pod holds it, and will then check it")
 	case !driver.Ready || driver.State == model.DriverSwitching:
-		wait(job, "Riser is waiting for the %s driver, to check it", driver.Vendor)
+		wait(job, "Riser is waiting for the %s driver, and will then check it", driver.Vendor)
 	case dev.GPU == nil:
 		job.Stalled = true
-		wait(job, "Riser is waiting for the %s driver to show it, to check it", driver.Vendor)
+		wait(job, "Riser is waiting for the %s driver to show it, and will then check it", driver.Vendor)
 	case len(passing) > 0:
 		job.Stalled = true
 		wait(job, "Riser will check it once its fault %s has ended", passing[0].Code)

@@ -135,7 +135,7 @@ func (c *considerer) warn(addresses []string) {
 			return c.out.Records[address].Requests[request.Action] == request.ID && dev.OrPartIsNamed(request.Device)
 		})
 		if !taken {
-			c.found.Warn("The request for %s is ignored, because that is no GPU in a pool for containers.", request.Device)
+			c.found.Warn("The request for %s is ignored, because it is not a GPU in a pool for containers.", request.Device)
 		}
 	}
 	for _, address := range addresses {

@@ -59,11 +59,11 @@ func describe(job *model.RepairJob, underWay bool) *v1alpha1.CurrentRepair {
 	switch {
 	case !job.Due():
 	case !underWay:
-		current.Phase, current.Message = v1alpha1.RepairWaiting, "Riser is waiting for a rollout slot, to "+job.Step.String()
+		current.Phase, current.Message = v1alpha1.RepairWaiting, "Riser is waiting for the node's turn under rollout.maxUnavailable, and will then "+job.Step.String()
 	case job.Attempt.Stage == model.StageTest:
 		current.Phase, current.Message = v1alpha1.RepairTesting, "Riser is waiting for the pod of health.test"
 	case job.Checking() && len(job.Holders) > 0:
-		current.Phase, current.Message = v1alpha1.RepairWaiting, "Riser is waiting for "+model.Describe(job.Holders)+" to let go, to check it"
+		current.Phase, current.Message = v1alpha1.RepairWaiting, "Riser is waiting for "+model.Describe(job.Holders)+" to release it, and will then check it"
 	case job.Checking():
 		current.Phase, current.Message = v1alpha1.RepairChecking, "Riser is checking it"
 	default:

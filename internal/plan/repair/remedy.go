@@ -44,9 +44,9 @@ func (c *considerer) planRemedy(job *model.RepairJob, dev *device.Function) {
 	case foreign >= 0:
 		wait(job, "Riser will not %s while another plugin serves %s", step, step.Affects[foreign])
 	case len(jobs) > 0 && job.Drain != v1alpha1.DrainEvict:
-		wait(job, "Riser is waiting for %s to let go, to %s", model.Describe(jobs), step)
+		wait(job, "Riser is waiting for %s to release the device, and will then %s", model.Describe(jobs), step)
 	case !job.Reboots() && !n.DriverOf(dev).Ready && job.Attempt.Step == "":
-		wait(job, "Riser is waiting for the %s driver, to %s", step.Vendor, step)
+		wait(job, "Riser is waiting for the %s driver, and will then %s", step.Vendor, step)
 	}
 }
 
@@ -64,7 +64,7 @@ func (c *considerer) needsAdmin(job *model.RepairJob, dev *device.Function) stri
 	case job.Remedy == v1alpha1.RecoveryNone:
 		return "It failed under a new driver. Revert the driver or, if the GPU is at fault, run riser repair"
 	case quarantined && !job.Attempt.Allowed:
-		return "Riser repairs no quarantined GPU by itself. Run riser repair"
+		return "Riser does not repair a quarantined GPU by itself. Run riser repair"
 	case job.Remedy == v1alpha1.RecoveryReboot && !allowed, job.Remedy == v1alpha1.RecoveryReset && dev == nil:
 		return "It needs a reboot. Drain and reboot the node, or set repair.upTo: Reboot in its policy"
 	case !allowed:
@@ -80,7 +80,7 @@ func (c *considerer) replacement(job *model.RepairJob, record model.DeviceRecord
 	case slices.ContainsFunc(job.Faults, func(fault device.Fault) bool { return fault.Recovery == v1alpha1.RecoveryReplace }):
 		// No remedy can end such a fault, so what has been tried is beside the point.
 	case job.Taken == v1alpha1.RecoveryReset:
-		why = "A reset has not helped, and Riser may not reboot the node; if you do, run riser check afterwards. "
+		why = "A reset has not helped, and Riser may not reboot the node. If you reboot it yourself, run riser check afterwards. "
 	case job.Taken == v1alpha1.RecoveryReboot:
 		why = "A reboot has not helped. "
 	case newLadder(c.node.Input, job.Address, record).relapses() >= relapseLimit:

@@ -38,7 +38,7 @@ func (s *scheduler) report(c *model.CardSchedule) {
 	work := model.Describe(device.Fold(steps))
 	pending := model.Problem(reason, "Riser is about to %s.", work)
 	if holders := s.node.HoldersOf(c.Path.Layout, c.Active...); len(holders) > 0 {
-		pending, s.found.Poll = model.Problem(reason, "Riser is waiting for %s to let go, to %s.", model.Describe(holders), work), true
+		pending, s.found.Poll = model.Problem(reason, "Riser is waiting for %s to release the device, and will then %s.", model.Describe(holders), work), true
 	}
 	s.found.Add(pending, s.waitingFor(steps...)...)
 }

@@ -53,7 +53,7 @@ func PodFailure(pod *corev1.Pod) (Progress, bool) {
 		case slices.Contains([]string{"CreateContainerConfigError", "CreateContainerError"}, reason):
 			return Failure("A container of the image %s cannot be created. See `kubectl describe pod -n %s %s`.", c.Image, pod.Namespace, pod.Name), true
 		case reason == "CrashLoopBackOff" || retrying(c):
-			return Failure("The driver does not load: its container %s keeps failing. See `kubectl logs -n %s %s -c %s --previous`, and mend or revert the policy.",
+			return Failure("The driver does not load: its container %s keeps failing. See `kubectl logs -n %s %s -c %s --previous`, and correct or revert the policy.",
 				c.Name, pod.Namespace, pod.Name, c.Name), true
 		}
 	}
