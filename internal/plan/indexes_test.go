@@ -1,8 +1,10 @@
 package plan_test
 
 import (
+	"os"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/utils/ptr"
 
@@ -10,6 +12,9 @@ import (
 	"riser.io/riser/internal/agent/report"
 	"riser.io/riser/internal/device"
 	"riser.io/riser/internal/device/family"
+	"riser.io/riser/internal/device/inventory"
+	"riser.io/riser/internal/device/pci"
+	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/simhost"
 	"riser.io/riser/internal/plan"
 	"riser.io/riser/internal/plan/model"
@@ -107,13 +112,26 @@ func TestIndexesAsCardsComeAndGo(t *testing.T) {
 	}
 }
 
-func TestAVFThatWasSeenBeforeItsLinkKeepsNoIndex(t *testing.T) {
-	nic := func(address string) *device.Function {
-		return &device.Function{Address: address, Kind: v1alpha1.KindNIC, Vendor: "15b3"}
+// Linux links a VF to its card only after listing it, and removes those links before it stops the VF's driver, which can take seconds.
+func TestAVFThatIsComingOrGoingMovesNoIndex(t *testing.T) {
+	h, _ := simhost.Start(t, simhost.H100(2))
+	first := simhost.H100NICAddress(0)
+	require.NoError(t, h.SetNumVFs(first, 1))
+	card, _ := h.Device(first)
+	require.NoError(t, h.Close())
+	machine, err := host.OpenCapture(h.Dir())
+	require.NoError(t, err)
+
+	var numbering model.Numbering
+	for _, gone := range [][]string{{pci.Path(first, "virtfn0"), pci.Path(card.VFs[0], "physfn")}, {pci.DevicesDir + "/" + card.VFs[0]}} {
+		for _, link := range gone {
+			require.NoError(t, os.Remove(h.Dir()+link))
+		}
+		inv, err := inventory.Discover(t.Context(), machine, family.Vendors())
+		require.NoError(t, err)
+		numbering = numbering.Updated(inv)
+		second := &device.Function{Address: simhost.H100NICAddress(1), Kind: v1alpha1.KindNIC, Vendor: "15b3"}
+		assert.Equal(t, int32(1), ptr.Deref(numbering.Index(second), -1))
+		assert.Empty(t, numbering.MissingCards())
 	}
-	first, vf, second := nic(port0), nic(vf0), nic("0000:05:00.0")
-	numbering := model.Numbering{}.Updated(&device.Inventory{Devices: []*device.Function{first, vf, second}})
-	first.VFs = []*device.Function{vf}
-	numbering = numbering.Updated(&device.Inventory{Devices: []*device.Function{first, second}})
-	require.Equal(t, new(int32(1)), numbering.Index(second))
 }

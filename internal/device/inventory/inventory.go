@@ -191,7 +191,24 @@ func adoptVFs(functions []*device.Function) []*device.Function {
 			devices = append(devices, f)
 		}
 	}
-	return devices
+	cards := slices.DeleteFunc(slices.Clone(devices), func(f *device.Function) bool { return f.SRIOV == nil })
+	return slices.DeleteFunc(devices, func(f *device.Function) bool {
+		return slices.ContainsFunc(cards, func(pf *device.Function) bool { return isUnlinkedVF(f, pf) })
+	})
+}
+
+// isUnlinkedVF reports whether a function has the identity and the address of one of a PF's VFs. Linux lists a VF before
+// linking it to its PF, and removes the links before it stops the VF's driver. Taken for a card, it would shift the cards' indexes.
+func isUnlinkedVF(f, pf *device.Function) bool {
+	if f.SRIOV != nil || f.Vendor != pf.Vendor || f.DeviceID != pf.SRIOV.VFDeviceID {
+		return false
+	}
+	for index := range pf.SRIOV.TotalVFs {
+		if pf.PredictVF(index).Address == f.Address {
+			return true
+		}
+	}
+	return false
 }
 
 // readers is how many functions are read at once, and so how many stuck functions cost one wait.

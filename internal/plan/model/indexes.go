@@ -39,26 +39,13 @@ func (was Numbering) Updated(inv *device.Inventory) Numbering {
 	for key, cards := range present {
 		// The inventory is sorted as text, which puts the domain 10000 before the domain a000.
 		slices.SortStableFunc(cards, func(a, b *device.Function) int { return cmp.Compare(len(a.Address), len(b.Address)) })
-		before := slices.DeleteFunc(slices.Clone(was[key]), func(c NumberedCard) bool { return isVF(c.Address, cards) })
-		if len(cards) < len(before) {
+		if before := was[key]; len(cards) < len(before) {
 			now[key] = withGaps(cards, before)
 		} else if len(cards) > 0 {
 			now[key] = inPCIOrder(cards, before)
 		}
 	}
 	return now
-}
-
-// isVF reports whether an address is that of a VF of one of the cards. The kernel lists a new VF just before
-// it links the VF to its card, and a scan in between takes it for a card, whose index must not be kept.
-func isVF(address string, cards []*device.Function) bool {
-	bus := func(address string) string { return address[:max(0, strings.LastIndex(address, ":"))] }
-	return slices.ContainsFunc(cards, func(f *device.Function) bool {
-		if f.GPU != nil && f.GPU.OwnsVFs { // The inventory hides these VFs, which lie on their GPU's bus.
-			return address != f.Address && bus(address) == bus(f.Address)
-		}
-		return slices.ContainsFunc(f.VFs, func(vf *device.Function) bool { return vf.Address == address })
-	})
 }
 
 // inPCIOrder numbers a series from which no card is missing.
