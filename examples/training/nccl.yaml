@@ -9,6 +9,7 @@ spec:
   - resourceName: nvidia.com/gpu
     match: {kind: GPU, vendors: [nvidia]}
   - resourceName: example.com/rails
+    # If the nodes have further ConnectX-7, as for storage, list only those of the rails under addresses.
     match: {kind: NIC, vendors: [mellanox], deviceIDs: ["1021"]}
     # With one VF on each port, a pod that asks for eight waits until every rail is up.
     sriov: {numVFs: 1, mtu: 9000}

@@ -31,9 +31,18 @@ type admission struct {
 	inherited unitSet
 }
 
-// continues reports whether a call for a resource is for the same container as the last one.
-func (a *admission) continues(checkpoint []byte, resource string) bool {
-	return bytes.Equal(a.checkpoint, checkpoint) && a.given[resource] == nil && time.Since(a.lastGiven) < admissionPause
+// resume reports whether a call for a resource follows the last one with no container finished in between.
+func (a *admission) resume(checkpoint []byte, resource string) bool {
+	if !bytes.Equal(a.checkpoint, checkpoint) || time.Since(a.lastGiven) >= admissionPause {
+		return false
+	}
+	if a.given[resource] == nil {
+		return true
+	}
+	// The kubelet has rejected the pod that got this resource, without a word. The others may already be the next pod's.
+	delete(a.given, resource)
+	a.inherited = nil
+	return checkpoint != nil // Without the file, nothing tells a rejected pod from an admitted one.
 }
 
 func (a *admission) begin(checkpoint []byte, inherited unitSet) {
@@ -77,7 +86,7 @@ func (s *Server) noteGiven(resource string, units []device.Unit) {
 	a, checkpoint := &s.admission, s.readCheckpoint()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !a.continues(checkpoint, resource) {
+	if !a.resume(checkpoint, resource) {
 		a.begin(checkpoint, nil)
 	}
 	a.given.add(resource, units...)
@@ -103,7 +112,7 @@ func (s *Server) surroundings(ctx context.Context, resource string, begun bool) 
 	entries, _ := ParseCheckpoint(checkpoint) // The agent's pass reports a file that is damaged.
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !a.continues(checkpoint, resource) {
+	if !a.resume(checkpoint, resource) {
 		var inherited unitSet
 		if pod, found := a.pod(entries); found && time.Since(a.lastGiven) < admissionPause {
 			containers, _ := offered.containers(entries, pod)
@@ -118,6 +127,9 @@ func (s *Server) surroundings(ctx context.Context, resource string, begun bool) 
 	found := surroundings{rails: offered.rails(), partners: a.given.of(other), siblings: a.given.of(kind), free: unitSet{}}
 	if len(found.partners) == 0 {
 		found.partners = unmatched(a.inherited.of(other), a.inherited.of(kind))
+	}
+	if len(found.rails) == 0 {
+		return found // What is free matters only on a rail, and the pod would wait for the kubelet to tell.
 	}
 	held := s.held(ctx, entries, begun)
 	for name, pool := range offered {

@@ -150,6 +150,35 @@ func TestAPodIsAlignedWheneverItsNodeHasTheRailsFree(t *testing.T) {
 	}
 }
 
+func TestAPodIsAlignedAfterOneThatTheKubeletRejectedHalfway(t *testing.T) {
+	for _, order := range [][]string{{"gpu", "vf"}, {"vf", "gpu"}} {
+		k := newAdmitter(layout{8, 1, 1, 1}.units())
+		k.admit(t, 1, order...)
+		// A kubelet that is short of a container's second resource tells no plugin, and writes no checkpoint.
+		entries, checkpoint := slices.Clone(k.entries), k.checkpoint
+		k.admit(t, 2, order[1])
+		k.entries, k.checkpoint = entries, checkpoint
+
+		got := k.admit(t, 2, order...)
+		require.Equal(t, string(switchesOf(got["gpu"])), string(switchesOf(got["vf"])), order)
+	}
+}
+
+func TestANodeWithoutRailsAsksTheKubeletNothing(t *testing.T) {
+	offered := layout{8, 1, 1, 1}.units()
+	for _, unit := range offered.of(v1alpha1.KindNIC) {
+		unit.PCIeRoot, unit.Bridges = "its own", nil
+		offered.add("vf", unit)
+	}
+	k := newAdmitter(offered)
+	k.server.hooks.Held = func(context.Context) (sets.Set[string], error) {
+		t.Error("the admission of a pod waits for an answer that has no bearing")
+		return nil, nil
+	}
+	k.admit(t, 4, "gpu")
+	require.Equal(t, "4567", string(switchesOf(k.admit(t, 4, "gpu", "vf")["vf"])), "on the GPUs' NUMA node")
+}
+
 func TestVFsWithoutGPUsAreSpreadOverThePorts(t *testing.T) {
 	for _, gpus := range []int{0, 1} {
 		k := newAdmitter(layout{8, gpus, 1, 8}.units())
@@ -219,6 +248,8 @@ func TestOnlyWhatTheNodeCouldHaveGivenCountsAsMisaligned(t *testing.T) {
 	for _, id := range []string{"6-nic0-0", "6-nic0-1"} {
 		move(offered, id, "rail6", func(*device.Unit) {})
 	}
+	// This NIC is in the pool of the rails' NICs, as a server's storage NIC of the same model may be.
+	move(offered, "4-nic0-1", "vf", func(unit *device.Unit) { unit.Parent, unit.PCIeRoot, unit.Bridges = "spare", "its own", nil })
 	gpu := func(container string, ids ...string) CheckpointEntry { return entryOf("pod", container, "gpu", ids...) }
 	vf := func(container string, ids ...string) CheckpointEntry { return entryOf("pod", container, "vf", ids...) }
 	for name, test := range map[string]struct {
@@ -227,6 +258,7 @@ func TestOnlyWhatTheNodeCouldHaveGivenCountsAsMisaligned(t *testing.T) {
 	}{
 		"another switch of the root":    {[]CheckpointEntry{gpu("a", "0-gpu0"), vf("a", "1-nic0-0")}, "The container a is not aligned"},
 		"two VFs of one rail":           {[]CheckpointEntry{gpu("a", "0-gpu0", "1-gpu0"), vf("a", "0-nic0-0", "0-nic0-1")}, "2 of its GPUs can have a NIC beside them on this node, and 1 got one"},
+		"a pool's NIC off the rails":    {[]CheckpointEntry{gpu("a", "0-gpu0"), vf("a", "4-nic0-1")}, "its NICs are on spare (rail none)"},
 		"across containers":             {[]CheckpointEntry{gpu("a", "0-gpu0"), vf("b", "1-nic0-0")}, "The pod is not aligned"},
 		"crossed containers":            {[]CheckpointEntry{gpu("a", "0-gpu0"), vf("a", "1-nic0-0"), gpu("b", "1-gpu0"), vf("b", "0-nic0-0")}, "The container a"},
 		"more VFs than GPUs":            {[]CheckpointEntry{gpu("a", "0-gpu0"), vf("a", "0-nic0-0", "4-nic0-0")}, ""},

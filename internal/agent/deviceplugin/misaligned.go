@@ -46,21 +46,24 @@ func (s unitSet) judgePod(rails map[string]string, entries []CheckpointEntry, po
 	return s.judge(rails, "The pod", unpaired(containers))
 }
 
-// judge says how the units that a container or a pod has got fall short, or returns "". Only the devices
-// that are on a rail count, so nothing is asked that the node's hardware or the pools cannot give.
+// judge says how the units that a container or a pod has got fall short, or returns "". It leaves out the GPUs that are
+// on no rail, and the pools that have no NIC on one, so nothing is asked that the node's hardware or the pools cannot give.
 func (s unitSet) judge(rails map[string]string, subject string, got unitSet) string {
 	if !got.mixed() {
 		return ""
 	}
-	pools := unitSet{}
-	for resource := range got {
+	pools, railNICs := unitSet{}, 0
+	for resource, units := range got {
 		pools[resource] = s[resource]
+		if kindOf(units) == v1alpha1.KindNIC && reachesRail(rails, s[resource]) {
+			railNICs += len(units)
+		}
 	}
 	byRail := func(set unitSet) (gpus, nics map[string]int) {
 		return countByRail(rails, onePerCard(set.of(v1alpha1.KindGPU))), countByRail(rails, set.of(v1alpha1.KindNIC))
 	}
 	gpus, nics := byRail(got)
-	actual, possible := pairsIn(gpus, nics), min(total(gpus), total(nics))
+	actual, possible := pairsIn(gpus, nics), min(total(gpus), railNICs)
 	if actual < possible {
 		possible = min(possible, pairsIn(byRail(pools)))
 	}
@@ -71,6 +74,16 @@ func (s unitSet) judge(rails map[string]string, subject string, got unitSet) str
 		"Their traffic takes a slower way, through the processor. Its GPUs are %s, and its NICs are on %s. "+
 		"Start the pod again when a whole rail is free, or ask through DRA, which can require a common PCIe root.",
 		subject, possible, actual, cardsOf(got.of(v1alpha1.KindGPU), rails), cardsOf(got.of(v1alpha1.KindNIC), rails))
+}
+
+// reachesRail reports whether any unit of a pool is on a rail.
+func reachesRail(rails map[string]string, pool map[string]device.Unit) bool {
+	for _, unit := range pool {
+		if rails[unit.Parent] != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // pairsIn returns how many GPUs can each have a NIC of their rail.

@@ -36,7 +36,7 @@ func checkACS(r host.Reader, gpus, nics []*device.Function) []Check {
 	switch {
 	case len(redirecting) > 0:
 		return []Check{{Name: "ACS", Result: Slow, Devices: redirecting, Message: "ACS redirects traffic between GPUs and NICs through the processor at " + list(redirecting) +
-			". On bare metal, turn ACS off in the firmware, or boot with pci=disable_acs_redir= and those ports. " +
+			". On bare metal, turn ACS off in the firmware, or boot with pci=disable_acs_redir= and those ports, with semicolons between them. " +
 			"That joins the devices' IOMMU groups, so where they go to VMs, leave ACS on and enable ATS on the NICs."}}
 	case len(unread) > 0:
 		return []Check{{Name: "ACS", Result: Unknown, Devices: unread, Message: "The configuration space of " + list(unread) + " cannot be read in full. Run this as root on the node."}}
