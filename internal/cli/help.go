@@ -69,7 +69,8 @@ Ready are grouped by the reason. Name a node to see each of its checks, and what
 
 The exit status is 0 whatever the command finds, unless you give --wait. It then waits until every policy
 and every node is Ready, or just the node that you name, and exits with status 2 if the time runs out first.
-A faulty device alone does not keep a node from being Ready.`
+A faulty device alone does not keep a node from being Ready. A node that has neither a policy nor an agent
+is not waited for.`
 
 	statusExample = `  # Find out why a node offers no devices.
   riser status gpu-1

@@ -48,7 +48,11 @@ func TestInspectAndWaitThroughTheCluster(t *testing.T) {
 		"Rails", simhost.H100Address(1)+" ── root pci0000:20 ── "+simhost.H100NICAddress(1), "?? Host", "Run riser inspect there")
 	must(t, c.admin.Delete(t.Context(), trainer))
 
-	t.Log("a policy that is Ready by minReady does not hide a broken node")
+	t.Log("a policy that is Ready by minReady does not hide a broken node, and a node that Riser leaves alone is not broken")
+	windows := &v1alpha1.DeviceNode{ObjectMeta: metav1.ObjectMeta{Name: "windows"}, Spec: &v1alpha1.DeviceNodeSpec{}}
+	c.create(windows)
+	setReady(&windows.Status.Conditions, v1alpha1.ReasonAgentPending, "No agent pod is on the node.")
+	c.updateStatus(windows)
 	p.Status.ObservedGeneration = p.Generation
 	setReady(&p.Status.Conditions, v1alpha1.ReasonReady, "")
 	c.updateStatus(p)

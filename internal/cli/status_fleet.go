@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
@@ -25,6 +26,9 @@ type fleetStatus struct {
 	Quarantines []quarantine   `json:"quarantines"`
 	Nodes       []nodeGroup    `json:"nodes"`
 	GPUsExposed *exposure      `json:"gpusExposed,omitempty"`
+
+	// unmanaged are the nodes that no policy selects and no agent has reported on, such as those with Windows.
+	unmanaged sets.Set[string]
 }
 
 type policyStatus struct {
@@ -62,7 +66,7 @@ func fleetView() view {
 		slices.SortFunc(policies, v1alpha1.ComparePrecedence)
 		status := fleetStatus{
 			Policies: []policyStatus{}, Pools: totalPools(nodes), Drivers: totalDrivers(nodes), Faults: listFaults(nodes), Nodes: groupByReason(nodes),
-			Repairs: listRepairs(nodes...), Quarantines: listQuarantines(nodes...), GPUsExposed: findExposure(nodes),
+			Repairs: listRepairs(nodes...), Quarantines: listQuarantines(nodes...), GPUsExposed: findExposure(nodes), unmanaged: unmanaged(nodes),
 		}
 		for _, policy := range policies {
 			status.Policies = append(status.Policies, summarisePolicy(policy))

@@ -10,7 +10,9 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/cli/preview"
+	"riser.io/riser/internal/operator/assign"
 	"riser.io/riser/internal/operator/checks"
+	"riser.io/riser/internal/operator/fleet"
 )
 
 // nodeStatus is the output of riser status NODE.
@@ -37,6 +39,9 @@ type nodeStatus struct {
 	Change     *v1alpha1.Change `json:"change,omitempty"`
 	// QueuedChanges wait for slots of other policies.
 	QueuedChanges []v1alpha1.Change `json:"queuedChanges,omitempty"`
+
+	// upToDate is false while the node is judged by policies that have been edited since.
+	upToDate bool
 }
 
 // nodeView judges the node from the objects themselves, so the verdict is right even while the operator is down.
@@ -47,6 +52,7 @@ func nodeView(name string) view {
 		queryNodes(named),
 		queryPods(client.MatchingFields{"spec.nodeName": name}, client.MatchingLabels(checks.AgentLabels())),
 		querySlices(name),
+		queryPolicies(),
 	}
 	return view{queries: queries, summarise: func(objects []client.Object) (result, error) {
 		nodes := ofType[*corev1.Node](objects)
@@ -63,7 +69,13 @@ func nodeView(name string) view {
 		for _, slice := range ofType[*resourcev1.ResourceSlice](objects) {
 			state.Slices = append(state.Slices, *slice)
 		}
+		var policies fleet.Policies
+		for _, policy := range ofType[*v1alpha1.DevicePolicy](objects) {
+			policies = append(policies, fleet.NewPolicy(policy))
+		}
+		policies.Sort()
 		status := summariseNode(state)
+		status.upToDate = assign.UpToDate(state, policies)
 		return result{data: status, draw: status.draw}, nil
 	}}
 }

@@ -93,7 +93,8 @@ func TestStatusOfANodeFollowsTheChain(t *testing.T) {
 	node := c.addNode("worker", "nic")
 	riser(t, "", "status", "worker", c.reader).expect(t, 0, "worker is not Ready: AgentPending", "ok Node", "NO Agent AgentPending: The operator has not written")
 
-	deviceNode := c.addReport("worker", twoPortsOfFourVFs(t), c.addPolicy(policy("a", vfPool("example.com/a", 0, 4))))
+	p := c.addPolicy(policy("a", vfPool("example.com/a", 0, 4)))
+	deviceNode := c.addReport("worker", twoPortsOfFourVFs(t), p)
 	agent := c.addPod("agent", "worker", corev1.ResourceCPU, func(p *corev1.Pod) {
 		p.Labels = map[string]string{"app.kubernetes.io/name": "riser", "app.kubernetes.io/component": "agent"}
 	})
@@ -110,6 +111,17 @@ func TestStatusOfANodeFollowsTheChain(t *testing.T) {
 	c.updateStatus(node)
 	w.await(`"ready": true`)
 	riser(t, "", "status", "worker", c.reader).expect(t, 0, "worker is Ready")
+
+	t.Log("a wait does not end on a node that is Ready by an older version of its policy")
+	p.Finalizers, p.Spec.Pools[0].SRIOV.NumVFs = []string{v1alpha1.Finalizer}, new(int32(2))
+	must(t, c.admin.Update(t.Context(), p))
+	waiting := startWatch(t, "status", "worker", "--wait", c.reader)
+	waiting.await("Waiting for the latest policies to reach node worker.")
+	deviceNode.Spec.Policies[0] = p.Assignment()
+	must(t, c.admin.Update(t.Context(), deviceNode))
+	deviceNode.Status.ObservedGeneration = deviceNode.Generation
+	c.updateStatus(deviceNode)
+	waiting.wait().expect(t, 0, "worker is Ready")
 
 	deviceNode.Status.Drivers = []v1alpha1.DriverStatus{
 		{Vendor: v1alpha1.VendorNVIDIA, Ready: true, Version: "595.91.07"}, {Vendor: v1alpha1.VendorAMD, Message: "amdgpu is not loaded."},

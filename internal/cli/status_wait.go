@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
@@ -30,8 +31,9 @@ func (s fleetStatus) lagging() (names []string) {
 		}
 	}
 	for _, group := range s.Nodes {
-		if v1alpha1.Reason(group.Reason) != v1alpha1.ReasonReady {
-			names = append(names, fmt.Sprintf("%s (%s)", checks.Count(len(group.Names), "node"), group.Reason))
+		managed := slices.DeleteFunc(slices.Clone(group.Names), s.unmanaged.Has)
+		if len(managed) > 0 && v1alpha1.Reason(group.Reason) != v1alpha1.ReasonReady {
+			names = append(names, fmt.Sprintf("%s (%s)", checks.Count(len(managed), "node"), group.Reason))
 		}
 	}
 	if len(s.Nodes) == 0 {
@@ -40,11 +42,26 @@ func (s fleetStatus) lagging() (names []string) {
 	return names
 }
 
+// unmanaged returns the nodes that Riser has nothing to do with. They never become Ready, and hold up no wait.
+func unmanaged(nodes []*v1alpha1.DeviceNode) sets.Set[string] {
+	names := sets.New[string]()
+	for _, node := range nodes {
+		if node.Spec != nil && len(node.Spec.Policies) == 0 && node.Status.Agent.PodUID == "" {
+			names.Insert(node.Name)
+		}
+	}
+	return names
+}
+
 func (s nodeStatus) lagging() []string {
-	if s.Ready {
+	switch {
+	case !s.Ready:
+		return []string{fmt.Sprintf("node %s (%s)", s.Name, s.Reason)}
+	case !s.upToDate:
+		return []string{fmt.Sprintf("the latest policies to reach node %s", s.Name)}
+	default:
 		return nil
 	}
-	return []string{fmt.Sprintf("node %s (%s)", s.Name, s.Reason)}
 }
 
 // awaitReady prints a view once all in it is Ready, or as it is when the time is up. It does not give up early
