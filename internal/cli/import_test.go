@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"riser.io/riser/internal/cli"
 )
@@ -60,6 +62,18 @@ func TestAnImportFromAClusterReadsThePluginsDaemonSet(t *testing.T) {
 		template: {metadata: {labels: {a: c}}, spec: {volumes: [{name: config, configMap: {name: sharing}}], containers: [{name: main,
 		image: registry.example/nvidia/k8s-device-plugin, env: [{name: CONFIG_FILE, value: /c/any}], volumeMounts: [{name: config, mountPath: /c}]}]}}}}`)
 	riser(t, "", "import", "--from-cluster", "--kubeconfig="+c.Kubeconfig).expect(t, 0, "nvidia.com/gpu", "replicas: 4", "sriovdp.example/fast")
+
+	// A release that has installed nothing yet is read, with the ConfigMap that has its values.
+	c.add(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: helmreleases.helm.toolkit.fluxcd.io},
+		spec: {group: helm.toolkit.fluxcd.io, scope: Namespaced, names: {kind: HelmRelease, plural: helmreleases},
+		versions: [{name: v2, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
+	c.add(`{apiVersion: v1, kind: ConfigMap, metadata: {name: amd, namespace: default},
+		data: {values.yaml: 'deviceConfig: {spec: {selector: {rack: seven}, metricsExporter: {enable: false}}}'}}`)
+	release := &unstructured.Unstructured{}
+	must(t, yaml.Unmarshal([]byte(`{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: amd, namespace: default},
+		spec: {chart: {spec: {chart: gpu-operator-charts, version: v1.4.1}}, valuesFrom: [{kind: ConfigMap, name: amd}]}}`), release))
+	require.Eventually(t, func() bool { return c.admin.Create(t.Context(), release) == nil }, time.Minute, 10*time.Millisecond)
+	riser(t, "", "import", "--from-cluster", "--kubeconfig="+c.Kubeconfig).expect(t, 0, "amd.com/gpu", "rack: seven")
 
 	c.add(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: configs}, rules: [{apiGroups: [""], resources: [configmaps], verbs: [list]}]}`)
 	c.add(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: configs},

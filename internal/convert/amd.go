@@ -108,8 +108,10 @@ func amdDriver(driver field, role string) *v1alpha1.AMDDriver {
 	if role == "vf-passthrough" {
 		installed.Module = v1alpha1.ModuleGIM
 		driver.needless("it has no effect, as GIM comes from its releases on GitHub", "amdgpuInstallerRepoURL")
-	} else if mirror := driver.get("amdgpuInstallerRepoURL").text(); mirror != "" {
-		installed.Build = &v1alpha1.DriverBuild{Mirror: mirror}
+	} else if mirror := driver.get("amdgpuInstallerRepoURL"); isSecret("", mirror.text()) {
+		mirror.lose("left out, as it may have a secret in it. Set drivers.amd.build.mirror to a mirror that needs none")
+	} else if mirror.text() != "" {
+		installed.Build = &v1alpha1.DriverBuild{Mirror: mirror.text()}
 	}
 	if installed.Module != v1alpha1.ModuleGIM && len(installed.ModuleParameters) == 0 {
 		driver.about().mention("on VMs that have a GPU's VF, AMD's operator loads amdgpu with ip_block_mask=0x7f. For such nodes, add that to moduleParameters")

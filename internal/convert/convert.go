@@ -77,6 +77,7 @@ type importer struct {
 	workloads []*workload
 	// deployers are the objects that may install a chart, and chartSources those from which Flux takes one.
 	deployers, chartSources []field
+	fluxKustomizations      []field
 	// loose holds the files without a kind that nothing has claimed yet.
 	loose    []field
 	releases []*release

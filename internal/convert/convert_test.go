@@ -144,8 +144,8 @@ func TestNothingIsDroppedSilently(t *testing.T) {
 		"spec.vlanQos":                  sriovObject("SriovNetwork", "n", "resourceName: p, vlanQos: 0"),
 		"spec":                          sriovObject("SriovNetwork", "n", "resourceName: p, vlan: 5000"),
 		"":                              sriovObject("OVSNetwork", "n", ""),
-		"resourceList[0].selectors.foo": `{"resourceList": [{"resourcePrefix": "a.io", "resourceName": "a", "selectors": {"drivers": ["iavf"], "foo": 1}}]}`,
-		"flags.mofedEnabled":            "{version: v1, flags: {mofedEnabled: true}}",
+		"resourceList[0].selectors.foo": sriovPlugin + "\n---\n" + `{"resourceList": [{"resourceName": "a", "selectors": {"drivers": ["iavf"], "foo": 1}}]}`,
+		"flags.mofedEnabled":            nvidiaPlugin + "\n---\n{version: v1, flags: {mofedEnabled: true}}",
 		"spec.testRunner":               object("amd.com/v1alpha1", "DeviceConfig", "a", "testRunner: {enable: true}"),
 	} {
 		require.Equal(t, []string{path}, run(t, document).lost(), document)

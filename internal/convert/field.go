@@ -184,7 +184,7 @@ func (f field) flag(otherwise bool) bool {
 }
 
 // variable matches what Flux, envsubst or a template fills in before a file is applied.
-var variable = regexp.MustCompile(`\$\{\w[^}]*\}|\{\{.*\}\}`)
+var variable = regexp.MustCompile(`\$\{\w[^}]*\}|\{\{.*?\}\}`)
 
 // unfilled reports whether the field's text has a variable in it, and then loses the field.
 func (f field) unfilled() bool {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -18,6 +19,8 @@ var (
 	argoSetKind     = schema.GroupKind{Group: "argoproj.io", Kind: "ApplicationSet"}
 	k3sChartKind    = schema.GroupKind{Group: "helm.cattle.io", Kind: "HelmChart"}
 )
+
+var fluxKustomizationKind = schema.GroupKind{Group: "kustomize.toolkit.fluxcd.io", Kind: "Kustomization"}
 
 func deployerKinds() []schema.GroupKind {
 	return []schema.GroupKind{fluxReleaseKind, argoKind, argoSetKind, k3sChartKind}
@@ -39,8 +42,8 @@ func (im *importer) readDeployer(root field) {
 		before := len(im.releases)
 		im.readApplication(spec.get("template.spec"))
 		spec.pass("template.metadata", "goTemplate", "goTemplateOptions", "syncPolicy", "strategy", "preservedFields", "ignoreApplicationDifferences")
-		if len(im.releases) > before || deviceWords.MatchString(root.doc.Name) {
-			spec.unsupported("Riser reads only the template, and not what this fills in for each cluster", "generators", "templatePatch")
+		if len(im.releases) > before || deviceWords.MatchString(root.doc.Name) || speaksOfDevices(spec.node) {
+			spec.unsupported("Riser reads only the template, and not what this fills in. If that bears on devices, import one cluster's Application", "generators", "templatePatch")
 		} else {
 			spec.pass("generators", "templatePatch")
 		}
@@ -74,10 +77,22 @@ func (im *importer) readHelmRelease(spec field) {
 			r.chartFile(file)
 		}
 	}
+	if kind := chart.get("sourceRef.kind").text(); slices.Contains([]string{"GitRepository", "Bucket"}, kind) && !upstreamChart.MatchString(name) {
+		from.lose("this chart lies in a %s, and is taken for an unchanged copy. If it has values or templates of your own, import what 'helm template' prints", kind)
+	}
+	var targeted []field
 	for _, ref := range spec.get("valuesFrom").items() {
-		r.valuesFrom(ref)
+		if ref.get("targetPath").text() != "" {
+			targeted = append(targeted, ref)
+		} else {
+			r.valuesFrom(ref)
+		}
 	}
 	r.add(spec.get("values"))
+	// Flux lets a value with a targetPath win even over the release's own values.
+	for _, ref := range targeted {
+		r.valuesFrom(ref)
+	}
 	spec.unsupported("these patches are not applied. If they bear on devices, change the policy by hand", "postRenderers")
 	spec.pass("interval", "timeout", "releaseName", "storageNamespace", "dependsOn", "suspend", "maxHistory", "serviceAccountName", "persistentClient",
 		"kubeConfig", "driftDetection", "install", "upgrade", "test", "rollback", "uninstall", "commonMetadata", "healthCheckExprs", "waitStrategy", "chart.metadata")
@@ -116,18 +131,29 @@ func (r *release) valuesFrom(ref field) {
 	case holder == nil || !holder.data.at(key).present():
 		r.miss(ref, "the "+kind+" "+name)
 	case target != "":
-		r.layers = append(r.layers, layer{from: holder.data.at(key), name: target})
+		value := holder.data.at(key)
+		if quoted.MatchString(value.text()) {
+			value.node = value.newNode(yaml.ScalarNode, strings.Trim(value.text(), `"'`))
+			r.layers = append(r.layers, layer{from: value, name: target, isText: true})
+		} else {
+			r.layers = append(r.layers, layer{from: value, name: target})
+		}
 	default:
 		r.add(holder.data.at(key).embedded()...)
 	}
 }
 
-var repositoryRef = regexp.MustCompile(`^\$[\w-]+/`)
+var (
+	quoted        = regexp.MustCompile(`^(".*"|'.*')$`)
+	repositoryRef = regexp.MustCompile(`^\$[\w-]+/`)
+)
 
 // chartFile adds a values file that lies in the chart or, with a name such as $values/gpus.yaml, in another repository.
 func (r *release) chartFile(name field) {
-	inRepository := repositoryRef.MatchString(name.text())
-	if !inRepository && path.Base(name.text()) == "values.yaml" && !strings.Contains(name.text(), "..") && !strings.Contains(name.text(), "://") {
+	directory, base := path.Split(path.Clean(name.text()))
+	// Flux names the file of a chart in Git from the repository's root.
+	inChart := directory == "" || upstreamChart.MatchString(directory) && ChartName(directory) == r.chart
+	if inChart && base == "values.yaml" {
 		return // These are the chart's defaults.
 	}
 	suffix := "/" + path.Clean(repositoryRef.ReplaceAllString(name.text(), ""))
@@ -157,6 +183,20 @@ func (im *importer) claim(matches func(file string) bool) (roots []field) {
 	return roots
 }
 
+// reportFluxKustomization loses what Flux would add to the files, if that may bear on devices.
+func (im *importer) reportFluxKustomization(root field) {
+	spec := root.get("spec")
+	for _, name := range []string{"patches", "patchesStrategicMerge", "patchesJson6902", "components"} {
+		if changes := spec.get(name); speaksOfDevices(changes.node) {
+			changes.lose("this is not applied, so import what 'flux build kustomization' prints")
+		}
+	}
+	if directory := spec.get("path"); deviceWords.MatchString(directory.text()) && !im.hasFilesIn(directory.text()) {
+		directory.lose("the directory %s is not among the files. Add it with -f", directory.text())
+	}
+	root.ignore()
+}
+
 func (im *importer) readApplication(spec field) {
 	spec.pass("project", "destination", "syncPolicy", "ignoreDifferences", "info", "revisionHistoryLimit")
 	sources := spec.get("sources").items()
@@ -172,8 +212,12 @@ func (im *importer) readApplication(spec field) {
 	}
 }
 
-// upstreamChart matches the directories in which the five projects keep their charts.
-var upstreamChart = regexp.MustCompile(`^(\./)?(deployments?/|helm-charts-k8s)`)
+var (
+	// upstreamChart matches the directories in which the five projects keep their charts.
+	upstreamChart = regexp.MustCompile(`^(\./)?(deployments?/|helm-charts-k8s)`)
+	// upstreamRepository matches those projects' repositories. In any other, such a directory holds the user's own files.
+	upstreamRepository = regexp.MustCompile(`(?i)[/:](nvidia|rocm|mellanox|k8snetworkplumbingwg)/(gpu-operator|k8s-device-plugin|(sriov-)?network-operator)(\.git)?/?$`)
+)
 
 // argoRelease returns nil for a source that is none of Charts.
 func (im *importer) argoRelease(source field, namespace string) *release {
@@ -186,7 +230,7 @@ func (im *importer) argoRelease(source field, namespace string) *release {
 	case strings.HasPrefix(url, "oci://"):
 		directory.ignore()
 		return im.newRelease(source, source.get("repoURL"), url, version, namespace)
-	case upstreamChart.MatchString(directory.text()) && ChartName(directory.text()) != "":
+	case upstreamRepository.MatchString(url) && upstreamChart.MatchString(directory.text()) && ChartName(directory.text()) != "":
 		return im.newRelease(source, directory, directory.text(), version, namespace)
 	case directory.text() == "":
 		source.ignore() // The source only lends its files to another.

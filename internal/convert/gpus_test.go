@@ -65,7 +65,7 @@ func TestOnlyAPluginWithoutTheOperatorFallsBackOnAnOnlyKey(t *testing.T) {
 }
 
 func TestMIGResourcesThatGetNoPoolAreLost(t *testing.T) {
-	im := run(t, "{version: v1, flags: {migStrategy: mixed}, sharing: {timeSlicing: {resources: [{name: nvidia.com/mig-1g.5gb, replicas: 2}]}}}")
+	im := run(t, nvidiaPlugin, "{version: v1, flags: {migStrategy: mixed}, sharing: {timeSlicing: {resources: [{name: nvidia.com/mig-1g.5gb, replicas: 2}]}}}")
 	require.ElementsMatch(t, []string{"flags.migStrategy", "sharing.timeSlicing.resources[0].name"}, im.lost())
 }
 

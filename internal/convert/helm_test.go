@@ -102,9 +102,9 @@ func TestFilesAsUsersKeepThem(t *testing.T) {
 		{"plugin-daemonset.yaml", "", "example.com/pool=inference", "/opt/nvidia, nvidia.com/gpu x2", "mixed"},
 		{"plugin-daemonset.yaml", "", "", "", "mixed"},
 		{"clusterpolicy.yaml", "", "nvidia.com/gpu.deploy.driver=false", "nvidia.com/gpu", ""},
-		{"mig-by-index.yaml", "", "nvidia.com/mig.config=per-card", "nvidia.com/mig-1g.10gb 7 on [1 2], nvidia.com/mig-3g.40gb 2 on [3], nvidia.com/gpu", ""},
-		{"compute-instances.yaml", "", "nvidia.com/mig.config=thirds", "nvidia.com/mig-4g.40gb 1 on [], nvidia.com/mig-1c.3g.40gb 3 on [], nvidia.com/gpu", ""},
-		{"many-replicas.yaml", "", "", "nvidia.com/gpu x512", ""},
+		{"mig-by-index.yaml", "", "nvidia.com/mig.config=per-card", "nvidia.com/mig-1g.10gb 7 on [1 2], nvidia.com/mig-3g.40gb 2 on [3], nvidia.com/gpu", "how NVIDIA's plugin runs"},
+		{"compute-instances.yaml", "", "nvidia.com/mig.config=thirds", "nvidia.com/mig-4g.40gb 1 on [], nvidia.com/mig-1c.3g.40gb 3 on [], nvidia.com/gpu", "how NVIDIA's plugin runs"},
+		{"many-replicas.yaml", "", "", "nvidia.com/gpu x512", "how NVIDIA's plugin runs"},
 	} {
 		t.Run(test.file, func(t *testing.T) {
 			im := runFiles(t, convert.Options{Chart: test.chart}, "testdata/users/"+test.file)
@@ -148,7 +148,7 @@ func TestADefaultThatDependsOnTheChartsVersionIsKnownOrLost(t *testing.T) {
 func TestTheChartsDefaultNVIDIADriverKeepsItsNodes(t *testing.T) {
 	im := runFiles(t, convert.Options{Chart: "gpu-operator", ChartVersion: "v25.3.2"},
 		write(t, "a.yaml", "{"+quiet+", gds: {enabled: true}, driver: {nvidiaDriverCRD: {enabled: true, nodeSelector: {pool: a}}}}")...)
-	require.Empty(t, im.losses())
+	require.Equal(t, []string{"gds"}, im.lost())
 	require.Equal(t, "nvidia.com/gpu", im.summary(t, ""))
 	requireYAML(t, `{source: Container, version: 570.148.08, image: nvcr.io/nvidia/driver, gds: true,
 		gdsImage: {image: nvcr.io/nvidia/cloud-native/nvidia-fs, version: 2.20.5}}`, im.policies[0].Spec.Drivers.NVIDIA)
@@ -156,6 +156,10 @@ func TestTheChartsDefaultNVIDIADriverKeepsItsNodes(t *testing.T) {
 
 func helmRelease(spec string) string {
 	return object("helm.toolkit.fluxcd.io/v2beta1", "HelmRelease", "release", spec)
+}
+
+func fluxKustomization(spec string) string {
+	return object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "infrastructure", spec)
 }
 
 func application(sources string) string {
@@ -169,7 +173,7 @@ func TestEachWayToInstallAChart(t *testing.T) {
 		want     = "nvidia Container 7, nvidia.com/gpu"
 		fromFile = "sources: [{ref: values, repoURL: git}, {chart: gpu-operator, helm: {valueFiles: [values.yaml, $values/prod/gpus.yaml]}}]"
 	)
-	inMap := configMap("values", map[string]string{"values.yaml": values, "old": "{" + quiet + ", driver: {version: '6'}}", "version": "7"})
+	inMap := configMap("values", map[string]string{"values.yaml": values, "old": "{" + quiet + ", driver: {version: '6'}}", "version": "7", "quoted": `"7"`})
 	for name, files := range map[string][]string{
 		"Flux's valuesFrom": {"a.yaml", helmRelease(chart + "valuesFrom: [{kind: ConfigMap, name: values, valuesKey: old}, {kind: ConfigMap, name: values}]"), "b.yaml", inMap},
 		"Flux's targetPath": {
@@ -184,14 +188,22 @@ func TestEachWayToInstallAChart(t *testing.T) {
 			"a.yaml", helmRelease(chart + "valuesFrom: [{kind: ConfigMap, name: values}]"), "helm.yaml", values, "names.yaml", "nameReference: []",
 			"kustomization.yaml", "{resources: [./a.yaml], configurations: [names.yaml], configMapGenerator: [{name: values, files: [values.yaml=helm.yaml]}]}",
 		},
-		"kustomize's helmCharts":     {"helm.yaml", values, "kustomization.yaml", "{helmCharts: [{name: gpu-operator, valuesFile: helm.yaml}]}"},
-		"Argo CD's valueFiles":       {"a.yaml", application(fromFile), "prod/gpus.yaml", values},
-		"Argo CD's valuesObject":     {"a.yaml", application("source: {chart: gpu-operator, helm: {values: 'driver: {enabled: false}', valuesObject: " + values + "}}")},
-		"Argo CD's parameters":       {"a.yaml", application("source: {path: deployments/gpu-operator, helm: {valuesObject: {" + quiet + "}, parameters: [{name: driver.version, value: '7'}]}}")},
-		"the HelmChart of k3s":       {"a.yaml", object("helm.cattle.io/v1", "HelmChart", "a", fmt.Sprintf("chart: gpu-operator, valuesContent: %q", values))},
-		"a chart with a dependency":  {"Chart.yaml", "{apiVersion: v2, name: mine, dependencies: [{name: gpu-operator, alias: gpus}]}", "values.yaml", "{gpus: " + values + "}"},
-		"another chart beside it":    {"a.yaml", helmRelease(chart + "values: " + values), "b.yaml", application("source: {chart: redis, helm: {valuesObject: {a: b}}}")},
-		"a boolean that is a string": {"a.yaml", helmRelease(chart + "values: {" + quiet + ", driver: {version: 7, enabled: 'true'}}")},
+		"kustomize's helmCharts":    {"helm.yaml", values, "kustomization.yaml", "{helmCharts: [{name: gpu-operator, valuesFile: helm.yaml}]}"},
+		"Argo CD's valueFiles":      {"a.yaml", application(fromFile), "prod/gpus.yaml", values},
+		"Argo CD's valuesObject":    {"a.yaml", application("source: {chart: gpu-operator, helm: {values: 'driver: {enabled: false}', valuesObject: " + values + "}}")},
+		"Argo CD's parameters":      {"a.yaml", application("source: {repoURL: 'https://git.example/NVIDIA/gpu-operator.git', path: deployments/gpu-operator, helm: {valuesObject: {" + quiet + "}, parameters: [{name: driver.version, value: '7'}]}}")},
+		"the HelmChart of k3s":      {"a.yaml", object("helm.cattle.io/v1", "HelmChart", "a", fmt.Sprintf("chart: gpu-operator, valuesContent: %q", values))},
+		"a chart with a dependency": {"Chart.yaml", "{apiVersion: v2, name: mine, dependencies: [{name: gpu-operator, alias: gpus}]}", "values.yaml", "{gpus: " + values + "}"},
+		"another chart beside it":   {"a.yaml", helmRelease(chart + "values: " + values), "b.yaml", application("source: {chart: redis, helm: {valuesObject: {a: b}}}")},
+		"Flux's targetPath over values": {
+			"a.yaml", helmRelease(chart + "values: {" + quiet + ", driver: {version: '6'}}, valuesFrom: [{kind: ConfigMap, name: values, valuesKey: quoted, targetPath: driver.version}]"),
+			"b.yaml", inMap,
+		},
+		"a valueFile that has the defaults' name": {
+			"a.yaml", application("source: {chart: gpu-operator, helm: {valueFiles: [prod/values.yaml]}}"), "prod/values.yaml", values,
+		},
+		"Flux's Kustomization of these files": {"gpus/a.yaml", helmRelease(chart + "values: " + values), "ks.yaml", fluxKustomization("path: ./gpus, patches: [{patch: other}]")},
+		"a boolean that is a string":          {"a.yaml", helmRelease(chart + "values: {" + quiet + ", driver: {version: 7, enabled: 'true'}}")},
 	} {
 		t.Run(name, func(t *testing.T) {
 			im := runFiles(t, convert.Options{}, write(t, files...)...)
@@ -209,6 +221,17 @@ func TestEachWayToInstallAChart(t *testing.T) {
 func TestWhatIsOutOfReachIsLost(t *testing.T) {
 	const plugin = "chart: {spec: {chart: nvidia-device-plugin}}, "
 	for want, document := range map[string]string{
+		"the file values.yaml are not read":    application("source: {chart: nvidia-device-plugin, helm: {valueFiles: [prod/values.yaml]}}"),
+		"taken for an unchanged copy":          helmRelease("chart: {spec: {chart: ./charts/nvidia-device-plugin, sourceRef: {kind: GitRepository}}}"),
+		"directory deployments/gpu-operator":   application("source: {repoURL: 'https://git.example/us/fleet', path: deployments/gpu-operator}"),
+		"'flux build kustomization'":           fluxKustomization("patches: [{target: {name: gpu-operator}, patch: a}]"),
+		"./gpus is not among the files":        fluxKustomization("path: ./gpus"),
+		"import one cluster's Application":     object("argoproj.io/v1alpha1", "ApplicationSet", "addons", "generators: [{list: {elements: [{name: gpu-operator}]}}], template: {spec: {source: {chart: '{{name}}'}}}"),
+		"how NVIDIA's plugin runs":             configMap("plugin", map[string]string{"t4": "version: v1"}),
+		"says where the plugin runs":           sriovConfigMap,
+		"Import its SriovOperatorConfig":       sriovPolicy("p", "numVfs: 1, nicSelector: {pfNames: [eth0]}, nodeSelector: {rack: a}"),
+		"has the variable ${PORT}":             sriovPolicy("p", "numVfs: 1, nicSelector: {pfNames: ['${PORT}']}"),
+		"NVIDIA's plugin is a guess":           runningImage("registry.example/xilinx/k8s-device-plugin"),
 		"the ConfigMap values are not read":    helmRelease(plugin + "valuesFrom: [{kind: ConfigMap, name: values, optional: true}]"),
 		"the Secret values are not read":       helmRelease(plugin + "valuesFrom: [{kind: Secret, name: values}]"),
 		"the file gpus.yaml are not read":      application("source: {chart: nvidia-device-plugin, helm: {valueFiles: [$values/gpus.yaml]}}"),
@@ -261,6 +284,9 @@ func TestNoSecretIsPrinted(t *testing.T) {
 	const secret = "hunter2"
 	for _, documents := range [][]string{
 		{nvidiaDriver("d", "env: [{name: HTTPS_PROXY, value: 'http://me:hunter2@proxy.example'}, {name: NGC_API_KEY, value: hunter2}, {name: 'a b', value: hunter2}]")},
+		{nvidiaDriver("d", "env: [{name: GIT_PAT, value: hunter2}, {name: KBUILD_SIGN_PIN, value: hunter2}, {name: PASSPHRASE, value: hunter2}, {name: ACTIVATIONKEY, value: hunter2}]")},
+		{nvidiaDriver("d", "env: [{name: A, value: Bearer hunter2}, {name: B, value: 'https://a.example/?sig=hunter2'}, {name: C, value: 'http://me:a/hunter2@a.example'}, {name: D, value: '-u me:hunter2'}]")},
+		{amdConfig("a", "amdgpuInstallerRepoURL: 'https://mirror.example/?token=hunter2'", "")},
 		{amdConfig("a", "amdgpuInstallerRepoURL: 'https://me:hunter2@mirror.example'", "")},
 		{sriovObject("SriovNetwork", "n", `resourceName: p, ipam: '{"type": "infoblox", "server": {"password": "hunter2"}}'`)},
 		{object("apps/v1", "DaemonSet", "a", "template: {spec: {containers: [{image: k8s-device-plugin, args: [--token=hunter2], env: [{name: A, value: hunter2}]}]}}")},
@@ -278,7 +304,7 @@ func TestNoSecretIsPrinted(t *testing.T) {
 }
 
 func TestMPSGPUDirectAndIMEXAreKept(t *testing.T) {
-	im := run(t, "{version: v1, flags: {gdsEnabled: true, gdrcopyEnabled: true}, imex: {channelIDs: [0]}, sharing: {mps: {resources: [{name: gpu, replicas: 4}]}}}")
+	im := run(t, nvidiaPlugin, "{version: v1, flags: {gdsEnabled: true, gdrcopyEnabled: true}, imex: {channelIDs: [0]}, sharing: {mps: {resources: [{name: gpu, replicas: 4}]}}}")
 	require.Empty(t, im.losses())
 	requireYAML(t, "{nvidia: {gds: true, gdrcopy: true}}", im.policies[0].Spec.Drivers)
 	requireYAML(t, `[{resourceName: nvidia.com/gpu, match: {kind: GPU, vendors: [nvidia]}, sharing: {strategy: MPS, replicas: 4}, imexChannel: true, minPerNode: 0}]`,
@@ -286,7 +312,8 @@ func TestMPSGPUDirectAndIMEXAreKept(t *testing.T) {
 
 	for driver, want := range map[string]string{"": "nvidia Container 580.65.06, nvidia.com/gpu", "enabled: false": "nvidia, nvidia.com/gpu"} {
 		im := run(t, clusterPolicy(driver, "gds: {enabled: true}, gdrcopy: {enabled: true}"))
-		require.Empty(t, im.losses())
+		require.Len(t, im.lost(), 1)
+		require.Contains(t, im.losses(), "/dev/infiniband")
 		require.Equal(t, want, im.summary(t, ""))
 		require.True(t, im.policies[0].Spec.Drivers.NVIDIA.GDS && im.policies[0].Spec.Drivers.NVIDIA.GDRCopy)
 	}
@@ -318,4 +345,57 @@ func TestTheOperatorsMIGStrategyWinsOverAConfigurations(t *testing.T) {
 		configMap("plugin", map[string]string{"any": "{version: v1, flags: {migStrategy: single}}"}),
 		"{version: v1, mig-configs: {a: [{devices: all, mig-enabled: true, mig-devices: {1g.10gb: 7}}]}}")
 	require.Equal(t, "nvidia.com/mig-1g.10gb 7 on [], nvidia.com/gpu", im.summary(t, "nvidia.com/mig.config=a"))
+}
+
+func runningImage(image string) string {
+	return object("apps/v1", "DaemonSet", "a", "template: {spec: {containers: [{image: "+image+"}]}}")
+}
+
+// nvidiaPlugin and sriovPlugin run on every node, and read the plain file that is imported with them.
+var (
+	nvidiaPlugin = runningImage("nvidia/k8s-device-plugin, args: [--config-file=/config.yaml]")
+	sriovPlugin  = runningImage("sriov-network-device-plugin")
+)
+
+func TestAnotherVendorsPluginGivesNoGPUPolicy(t *testing.T) {
+	im := run(t, runningImage("registry.example/eks/aws-efa-k8s-device-plugin"))
+	require.Empty(t, im.policies)
+	require.Contains(t, im.losses(), "keep it running")
+}
+
+func TestANullRemovesALabelOfAChartsDefaultSelector(t *testing.T) {
+	im := runFiles(t, convert.Options{Chart: "gpu-operator-charts"}, write(t, "a.yaml", "deviceConfig: {spec: {selector: {"+nfd+"amd-gpu: null, rack: a}}}")...)
+	requireYAML(t, "{matchLabels: {rack: a}}", im.policies[0].Spec.NodeSelector)
+}
+
+func TestANetworkWhoseVLANIsUnknownIsLeftOut(t *testing.T) {
+	im := run(t, sriovObject("SriovNetwork", "n", "resourceName: p, vlan: '${VLAN}'"))
+	require.Empty(t, im.networks)
+	require.Len(t, im.lost(), 1)
+}
+
+func TestAPolicyOfWhichNothingRemainsGetsOneLine(t *testing.T) {
+	for _, document := range []string{
+		object("nvidia.com/v1alpha1", "NVIDIADriver", "d", "version: '${VERSION}'"), clusterPolicy("enabled: false", "hostPaths: {driverInstallDir: 'not a path'}"),
+	} {
+		im := run(t, document)
+		require.Len(t, im.lost(), 1, im.losses())
+		require.Regexp(t, `DevicePolicy \S+ is left out`, im.losses())
+	}
+}
+
+func TestAnApplicationSetsTemplateIsRead(t *testing.T) {
+	im := run(t, object("argoproj.io/v1alpha1", "ApplicationSet", "addons",
+		"generators: [{clusters: {}}], template: {spec: {source: {chart: nvidia-device-plugin, helm: {valuesObject: {nodeSelector: {rack: a}}}}}}"))
+	require.Equal(t, []string{"spec.generators"}, im.lost())
+	require.Equal(t, "nvidia.com/gpu", im.summary(t, "rack=a"))
+	require.Empty(t, im.summary(t, ""))
+}
+
+func TestANicNodePolicyKeepsItsNodes(t *testing.T) {
+	im := run(t, object("mellanox.com/v1alpha1", "NicNodePolicy", "a", `nodeSelector: {rack: a}, sriovDevicePlugin: {config:
+		'{"resourceList": [{"resourcePrefix": "nvidia.com", "resourceName": "vf", "selectors": {"vendors": ["15b3"], "devices": ["101e"], "isRdma": true}}]}'}`))
+	require.Empty(t, im.losses())
+	require.Equal(t, "nvidia.com/vf rdma", im.summary(t, "rack=a"))
+	require.Empty(t, im.summary(t, ""))
 }

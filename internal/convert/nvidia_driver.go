@@ -64,7 +64,8 @@ func (op *gpuOperator) gpuDirect(spec field, driver *v1alpha1.NVIDIADriver) {
 	compiles := !driver.Precompiled && driver.Module != v1alpha1.ModuleVGPUManager
 	driver.GDS, driver.GDSImage = read("gds", compiles && driver.KernelModuleType != "Proprietary")
 	driver.GDRCopy, driver.GDRCopyImage = read("gdrcopy", compiles)
-	if driver.GDS && driver.RDMA {
+	// With GDS, the operator also tells its plugin to hand out the InfiniBand devices.
+	if driver.GDS {
 		spec.get("gds").about().lose(noInfiniBand)
 	}
 	op.drivers = append(op.drivers, driver)

@@ -114,6 +114,8 @@ func (op *gpuOperator) plugins() []*nvidiaPlugin {
 		return nil
 	}
 	alone := &nvidiaPlugin{from: slices.Concat(unread, op.migConfigs)[0].about(), label: labelPluginConfig, fallbacks: []string{"named", "single"}}
+	alone.from.lose("nothing here says how NVIDIA's plugin runs, so its nodes, its flags and its default configuration are guesses. " +
+		"Import its Helm values, its ClusterPolicy or its DaemonSet too")
 	alone.use(unread...)
 	return []*nvidiaPlugin{alone}
 }
@@ -138,6 +140,7 @@ func (op *gpuOperator) operatedPlugin() *nvidiaPlugin {
 	passed := settings{"MIG_STRATEGY": strategy}
 	if len(op.drivers) == 0 {
 		passed["GDS_ENABLED"], passed["GDRCOPY_ENABLED"] = op.spec.get("gds.enabled").setting(), op.spec.get("gdrcopy.enabled").setting()
+		passed["MOFED_ENABLED"] = passed["GDS_ENABLED"]
 	}
 	for name, given := range passed {
 		if given.given() && !plugin.settings[name].given() {
@@ -156,6 +159,11 @@ func (op *gpuOperator) operatedPlugin() *nvidiaPlugin {
 // nvidiaPlugin reads a DaemonSet that runs the plugin.
 func (w *workload) nvidiaPlugin() *nvidiaPlugin {
 	plugin := &nvidiaPlugin{from: w.root.about(), nodes: w.nodes(), settings: pluginSettings(w.adopt()), strategy: migNone, label: labelPluginConfig}
+	// Other vendors also call their image k8s-device-plugin.
+	names := strings.Join(append(w.main.get("command").texts(), w.main.get("image").text(), w.root.doc.Name), " ")
+	if w.program == nvidiaPluginProgram && !strings.Contains(strings.ToLower(names), "nvidia") {
+		w.main.get("image").lose("that this is NVIDIA's plugin is a guess. If it is another vendor's, delete its policy and keep it running")
+	}
 	file := plugin.settings.take("CONFIG_FILE")
 	if file.value == "" {
 		return plugin

@@ -180,7 +180,7 @@ func (im *importer) install(r *release) {
 	documents, _ := manifest.ParseAny(r.from.file, chart.defaults(r)) // The defaults are this package's own text.
 	defaults := im.open(documents[0])
 	defaults.place = place{file: r.from.file, line: r.from.line, defaultOf: r.chart}
-	values := im.open(manifest.Document{File: r.from.file, Root: merge(defaults.clone(), merged)})
+	values := im.open(manifest.Document{File: r.from.file, Root: overDefaults(defaults.clone(), merged)})
 	values.pass("nameOverride", "fullnameOverride")
 	chart.read(r, values)
 }

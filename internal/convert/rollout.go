@@ -51,7 +51,7 @@ func amdRollout(policy field) v1alpha1.Rollout {
 	}
 	rollout := v1alpha1.Rollout{MaxUnavailable: upgradeBudget(policy.get("maxParallelUpgrades"), policy.get("maxUnavailableNodes"))}
 	if reboot := policy.get("rebootRequired"); reboot.flag(true) {
-		reboot.lose("AMD's operator reboots each node in an upgrade, unless this is false. Riser replaces a driver without a reboot")
+		reboot.lose("AMD's operator reboots each node in an upgrade, unless this is false. Riser replaces a driver without a reboot. If your nodes need one, set rollout.drain: Manual and reboot each after its upgrade")
 	}
 
 	drain := policy.get("nodeDrainPolicy")
@@ -84,7 +84,7 @@ func upgradeBudget(parallel, unavailable field) *intstr.IntOrString {
 	case share != nil && share.Type == intstr.Int:
 		return new(intstr.FromInt32(min(count, share.IntVal)))
 	case share != nil && count > 1:
-		unavailable.lose("Riser has one limit, and takes maxParallelUpgrades for it")
+		unavailable.lose("Riser has one limit, and takes maxParallelUpgrades for it. If this share is fewer nodes, put it in rollout.maxUnavailable")
 	}
 	return new(intstr.FromInt32(count))
 }

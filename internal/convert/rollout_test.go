@@ -61,7 +61,7 @@ func TestAnImportEvictsNothingThatItsToolLeftAlone(t *testing.T) {
 		{"a NVIDIADriver alone", []string{nvidiaDriver("d", "")}, "{drain: Manual}", nil},
 		{"a NVIDIADriver's own policy", []string{nvidiaDriver("d", "upgradePolicy: {maxParallelUpgrades: 2}")}, "{maxUnavailable: 2}", nil},
 		{"a NVIDIADriver under a ClusterPolicy", []string{nvidiaDriver("d", ""), clusterPolicy("useNvidiaDriverCRD: true", "")}, "{drain: Manual}", nil},
-		{"NVIDIA's plugin alone", []string{"version: v1"}, "{drain: Wait}", nil},
+		{"NVIDIA's plugin alone", []string{nvidiaPlugin, "version: v1"}, "{drain: Wait}", nil},
 
 		{"AMD without upgradePolicy", []string{amdConfig("a", "", "")}, "{drain: Manual}", nil},
 		{"AMD's upgrades off", []string{amdConfig("a", "upgradePolicy: {enable: false}", "")}, "{drain: Manual}", nil},
@@ -81,7 +81,7 @@ func TestAnImportEvictsNothingThatItsToolLeftAlone(t *testing.T) {
 			[]string{sriovPolicy("p", "numVfs: 1, nicSelector: {pfNames: [eth0]}"), sriovObject("SriovOperatorConfig", "default", "disableDrain: true, logLevel: 2")},
 			"{drain: Wait}", nil,
 		},
-		{"the SR-IOV plugin alone", []string{pluginConfig}, "{drain: Wait}", []string{""}},
+		{"the SR-IOV plugin alone", []string{sriovPlugin, pluginConfig}, "{drain: Wait}", nil},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			im := run(t, test.documents...)

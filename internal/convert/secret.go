@@ -9,16 +9,16 @@ import (
 )
 
 var (
-	secretName = regexp.MustCompile(`(?i)passw|pwd|token|secret|credential|(api|access|private|license)_?key|(^|_)(key|pass|auth)$`)
+	secretName = regexp.MustCompile(`(?i)passw|passphrase|pwd|token|secret|credential|authorization|(api|access|private|license|activation)_?key|(^|_)(key|pass|auth|pat|pin)$`)
 	fileName   = regexp.MustCompile(`(?i)(file|path|dir)$`)
-	// userInURL matches a URL, or a proxy's address without a scheme, that has a password or a token in it.
-	userInURL = regexp.MustCompile(`://[^/\s]*@|^[^/\s:]+:[^/\s]+@`)
+	// secretValue matches a URL with a user or a query, a proxy's address with a password, an HTTP credential, and curl's --user.
+	secretValue = regexp.MustCompile(`://[^/\s]*@|://[^/\s:]+:\S*@|://\S*\?\S*=|^[^/\s:]+:[^/\s]+@|\b(Bearer|Basic) \S|(^|\s)(-u|--user)[ =]\S+:`)
 )
 
 // isSecret reports whether a value must stay out of the output, which is bound for Git and for a cluster-wide object.
 func isSecret(name, value string) bool {
 	namedAsOne := secretName.MatchString(name) && !fileName.MatchString(name)
-	return value != "" && (namedAsOne || userInURL.MatchString(value))
+	return value != "" && (namedAsOne || secretValue.MatchString(value))
 }
 
 // withoutSecrets returns JSON without the secrets in it, and loses each. Text that is no JSON is returned as it is.

@@ -28,14 +28,15 @@ var sriovConfigMap = configMap("sriovdp-config", map[string]string{"config.json"
 
 func TestAnImportSelectsNoMoreNodesThanItsTool(t *testing.T) {
 	const nic, inRack = "numVfs: 1, nicSelector: {vendor: '8086'}, ", "{matchExpressions: [{key: rack, operator: In, values: [a]}]}"
+	workers := sriovObject("SriovOperatorConfig", "default", "")
 	for _, test := range []struct {
 		name      string
 		documents []string
 		// in and out are the labels of a node that has the first policy, and of one that has not.
 		in, out string
 	}{
-		{"SR-IOV capable", []string{sriovPolicy("p", nic+"nodeSelector: {"+nfd+"network-sriov.capable: 'true'}")}, nfd + "network-sriov.capable=true", ""},
-		{"a NIC's vendor", []string{sriovPolicy("p", nic+"nodeSelector: {"+nfd+"pci-8086.present: 'true'}")}, nfd + "pci-8086.present=true", ""},
+		{"SR-IOV capable", []string{sriovPolicy("p", nic+"nodeSelector: {"+nfd+"network-sriov.capable: 'true'}"), workers}, worker + "," + nfd + "network-sriov.capable=true", worker},
+		{"a NIC's vendor", []string{sriovPolicy("p", nic+"nodeSelector: {"+nfd+"pci-8086.present: 'true'}"), workers}, worker + "," + nfd + "pci-8086.present=true", worker},
 		{
 			"the SR-IOV daemon's nodes",
 			[]string{sriovPolicy("p", nic+"nodeSelector: {rack: a}"), sriovObject("SriovOperatorConfig", "default", "configDaemonNodeSelector: {nics: sriov}")},
@@ -43,7 +44,7 @@ func TestAnImportSelectsNoMoreNodesThanItsTool(t *testing.T) {
 		},
 		{
 			"the SR-IOV daemon's default nodes",
-			[]string{sriovPolicy("p", nic), sriovObject("SriovOperatorConfig", "default", "")},
+			[]string{sriovPolicy("p", nic), workers},
 			"node-role.kubernetes.io/worker=", "",
 		},
 		{"the SR-IOV plugin's nodes", []string{sriovConfigMap, daemonSet("d", "sriovdp-config", "", "nodeSelector: {rack: a}")}, "rack=a", ""},

@@ -48,6 +48,9 @@ func newImporter(documents []manifest.Document, options Options) *importer {
 		return !mayBeValues && im.sortConfig(&config{field: root})
 	})
 	im.installReleases()
+	for _, root := range im.fluxKustomizations {
+		im.reportFluxKustomization(root)
+	}
 	for _, root := range im.loose {
 		root.refuse("neither an object with apiVersion and kind, nor the configuration of a device plugin or of mig-parted. " +
 			"If it holds Helm values, name their chart with --chart")
@@ -78,6 +81,8 @@ func (im *importer) sortObject(root field) {
 		im.openWorkload(root)
 	case slices.Contains(deployerKinds(), kind):
 		im.deployers = append(im.deployers, root)
+	case kind == fluxKustomizationKind:
+		im.fluxKustomizations = append(im.fluxKustomizations, root)
 	case slices.Contains(chartSourceKinds(), kind):
 		root.ignore()
 		im.chartSources = append(im.chartSources, root)
@@ -97,6 +102,11 @@ var (
 	deviceWords  = regexp.MustCompile(`(?i)gpu|nvidia|rocm|sriov|sr-iov|rdma|mellanox|network-operator|device-plugin|\bhami\b|\bmig\b`)
 	deviceGroups = regexp.MustCompile(`(^|\.)(nvidia\.com|amd\.com|kmm\.sigs\.x-k8s\.io)$`)
 )
+
+// speaksOfDevices reports whether any text in a tree, which may be nil, has one of deviceWords.
+func speaksOfDevices(node *yaml.Node) bool {
+	return node != nil && (deviceWords.MatchString(node.Value) || slices.ContainsFunc(node.Content, speaksOfDevices))
+}
 
 // wrapsDeviceConfig reports whether a tree holds another operator's object or names one of the charts,
 // as an OpenShift Template or the object of another GitOps tool does.

@@ -10,6 +10,10 @@ import (
 
 func (im *importer) sriovNetworks() {
 	for _, spec := range slices.Concat(im.objects[sriovNetworkKind], im.objects[sriovIBNetworkKind]) {
+		if variable.MatchString(spec.get("vlan").text()) {
+			spec.lose("left out, as its VLAN is a variable whose value is not known. Write the value in its place")
+			continue
+		}
 		network := &v1alpha1.DeviceNetworkSpec{ResourceName: im.operatorResource(spec)}
 		network.LinkState = map[string]v1alpha1.VFLinkState{
 			"auto": v1alpha1.VFLinkAuto, "enable": v1alpha1.VFLinkEnable, "disable": v1alpha1.VFLinkDisable,

@@ -72,7 +72,7 @@ func (im *importer) applyOperatorConfig(policies []*sriovPolicy) {
 		config = spec
 	}
 	if config.source == nil {
-		mentionWorkers(policies)
+		loseDaemonNodes(policies)
 		return
 	}
 	nodes := config.get("configDaemonNodeSelector").nodeLabels().MatchLabels
@@ -100,12 +100,12 @@ func (im *importer) applyOperatorConfig(policies []*sriovPolicy) {
 	config.unsupported("Riser has no such setting", "enableOvsOffload", "featureGates", "configDaemonEnvVars")
 }
 
-// mentionWorkers says, once, that the operator may have kept a policy from some of the nodes that it selects.
-func mentionWorkers(policies []*sriovPolicy) {
+// loseDaemonNodes says, once, that the operator may have kept a policy from some of the nodes that it selects.
+func loseDaemonNodes(policies []*sriovPolicy) {
 	for _, p := range policies {
 		selector := p.from.get("nodeSelector")
 		if _, onlyWorkers := p.labels()[labelWorker]; selector.present() && !onlyWorkers {
-			selector.about().mention("the SR-IOV operator also keeps to the nodes of its daemon, by default the workers. Import its SriovOperatorConfig too")
+			selector.about().lose("the SR-IOV operator also keeps to the nodes of its daemon, by default the workers, and the policies do not. Import its SriovOperatorConfig too")
 			return
 		}
 	}

@@ -33,11 +33,11 @@ func (im *importer) sriovPlugin() {
 		}
 	}
 	for _, c := range im.sriovConfigs {
+		key := strings.TrimSuffix(c.key, "config.json")
 		if runs[c] == nil {
 			runs[c] = []pluginRun{{}}
-		}
-		key := strings.TrimSuffix(c.key, "config.json")
-		if key != "" && !c.used {
+			c.get("resourceList").about().lose("nothing here says where the plugin runs, so the policy selects every node. Import its DaemonSet too, or add a nodeSelector")
+		} else if key != "" && !c.used {
 			c.about().lose("the policy selects all of the plugin's nodes. If this key was for some nodes only, give it a nodeSelector")
 		}
 		for _, run := range runs[c] {

@@ -20,7 +20,7 @@ func sriovPolicy(name, spec string) string {
 func TestAPolicyKeepsItsNameRangesAndIDs(t *testing.T) {
 	im := run(t, sriovPolicy("fast", `numVfs: 8, mtu: 9000, deviceType: vfio-pci, nicSelector: {deviceID: "1017", pfNames: ["eth0#2-5", eth1, "eth2#2-5"]},
 		nodeSelector: {feature.node.kubernetes.io/network-sriov.capable: "true", feature.node.kubernetes.io/cpu-model.id: "1", rack: a}`))
-	require.False(t, im.Lost())
+	require.Equal(t, []string{"spec.nodeSelector"}, im.lost())
 	requireYAML(t, `{nodeSelector: {matchLabels: {feature.node.kubernetes.io/network-sriov.capable: "true", feature.node.kubernetes.io/cpu-model.id: "1", rack: a}}, pools: [
 		{resourceName: openshift.io/fast, match: {kind: NIC, deviceIDs: ["1017"], interfaces: [eth0, eth2]}, sriov: {numVFs: 8, vfs: 2-5, mtu: 9000}, mode: VFIO},
 		{resourceName: openshift.io/fast, match: {kind: NIC, deviceIDs: ["1017"], interfaces: [eth1]}, sriov: {numVFs: 8, mtu: 9000}, mode: VFIO}]}`, im.policies[0].Spec)
@@ -70,8 +70,8 @@ const pluginConfig = `{"resourceList": [
 func TestThePluginsConfigurationServesTheVFsThatExist(t *testing.T) {
 	for _, document := range []string{pluginConfig, configMap("sriovdp-config", map[string]string{"config.json": pluginConfig})} {
 		im := run(t, document)
-		require.Len(t, im.lost(), 1)
-		require.Contains(t, im.Notes[0].Message, "the prefix intel.com is a guess")
+		require.Len(t, im.lost(), 2)
+		require.Contains(t, im.losses(), "the prefix intel.com is a guess")
 		requireYAML(t, `[
 			{resourceName: intel.com/net, match: {kind: NIC, deviceIDs: [154c], drivers: [iavf], interfaces: [eth0]}, sriov: {vfs: "0,2-3"}, minPerNode: 0},
 			{resourceName: example.com/dpdk, match: {kind: NIC, drivers: [vfio-pci]}, mode: VFIO, vhostNet: true, minPerNode: 0}]`, im.policies[0].Spec.Pools)
@@ -87,7 +87,7 @@ func TestWhatMatchesOtherwiseThanInThePluginIsLost(t *testing.T) {
 		`{"vendors": ["15b3"], "drivers": ["mlx5_core"]}`:            {"resourceList[0].selectors"},
 		`{"vendors": ["8086"], "drivers": ["iavf"]}`:                 nil,
 	} {
-		require.Equal(t, want, run(t, `{"resourceList": [{"resourcePrefix": "a.io", "resourceName": "a", "selectors": `+selector+`}]}`).lost(), selector)
+		require.Equal(t, want, run(t, sriovPlugin, `{"resourceList": [{"resourcePrefix": "a.io", "resourceName": "a", "selectors": `+selector+`}]}`).lost(), selector)
 	}
 }
 

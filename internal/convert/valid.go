@@ -39,11 +39,17 @@ func (o output) valid(ctx context.Context) json.RawMessage {
 		}
 		mistakes := manifest.Validate(ctx, data)
 		if len(mistakes) == 0 {
+			for _, name := range variable.FindAll(data, -1) {
+				o.from.lose("the %s %s has the variable %s, whose value is not known. Write the value in its place", o.Kind, o.Metadata.Name, name)
+			}
 			return data
 		}
 		var outcome string
 		if policy, isPolicy := o.Spec.(*v1alpha1.DevicePolicySpec); isPolicy {
-			o.Spec, outcome = prune(policy, mistakes[0].Field)
+			if policy, outcome = prune(policy, mistakes[0].Field); doesNothing(policy) {
+				outcome = ""
+			}
+			o.Spec = policy
 		}
 		if outcome == "" {
 			for _, mistake := range mistakes {
@@ -110,6 +116,11 @@ func prune(policy *v1alpha1.DevicePolicySpec, path string) (pruned *v1alpha1.Dev
 	return policy, ""
 }
 
+// doesNothing looks only at the parts of a policy that an import fills.
+func doesNothing(policy *v1alpha1.DevicePolicySpec) bool {
+	return len(policy.Pools) == 0 && policy.Drivers == nil && policy.HostPaths == nil
+}
+
 func choosesNoNode(policy *v1alpha1.DevicePolicySpec) bool {
 	return policy.NodeSelector != nil && policy.NodeSelector.MatchLabels[labelChooseNodes] != ""
 }
@@ -132,6 +143,9 @@ func without(policy *v1alpha1.DevicePolicySpec, path string, keepLast bool) *v1a
 	}
 	if pruned.Drivers != nil && *pruned.Drivers == (v1alpha1.Drivers{}) {
 		pruned.Drivers = nil
+	}
+	if pruned.HostPaths != nil && *pruned.HostPaths == (v1alpha1.HostPaths{}) {
+		pruned.HostPaths = nil
 	}
 	// A required field comes back empty, and then only its parent can go.
 	if after, _ := json.Marshal(pruned); slices.Equal(before, after) {

@@ -84,6 +84,24 @@ func merge(below, above *yaml.Node) *yaml.Node {
 	return above
 }
 
+// overDefaults merges values over a chart's defaults. As in Helm, a null removes the default's key, and does not make its value empty.
+func overDefaults(defaults, values *yaml.Node) *yaml.Node {
+	removeNulled(defaults, values)
+	return merge(defaults, values)
+}
+
+func removeNulled(defaults, values *yaml.Node) {
+	for i := len(defaults.Content) - 2; i >= 0 && defaults.Kind == yaml.MappingNode; i -= 2 {
+		key := defaults.Content[i].Value
+		if value := lookup(values, key); value != nil && value.ShortTag() == "!!null" {
+			take(defaults, key)
+			take(values, key)
+		} else if value != nil {
+			removeNulled(defaults.Content[i+1], value)
+		}
+	}
+}
+
 // setStep matches one step of a name such as driver.env[0].name, in which a backslash keeps a dot.
 var setStep = regexp.MustCompile(`\[\d{1,3}\]|(\\.|[^.[\\])+`)
 

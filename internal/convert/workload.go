@@ -43,8 +43,8 @@ var programs = []struct {
 	{regexp.MustCompile(`config-manager|gpu-feature-discovery|mps-control-daemon|labeller`), helperProgram},
 	{regexp.MustCompile(`sriov\S*device-plugin|sriovdp`), sriovPluginProgram},
 	{regexp.MustCompile(`(rocm|amd)[/_-]\S*k8s-device-plugin|amd-?gpu-device-plugin`), amdPluginProgram},
-	{regexp.MustCompile(`k8s-device-plugin|nvidia-device-plugin`), nvidiaPluginProgram},
-	{regexp.MustCompile(`gpu\S*-plugin|rdma\S*-plugin|dra-driver|mig-manager|nvidia\S*(driver|installer)|gpu-installer|hami[:/]|(doca|mofed)-driver`), foreignProgram},
+	{regexp.MustCompile(`(^|/|nvidia\S*)k8s-device-plugin|nvidia-device-plugin`), nvidiaPluginProgram},
+	{regexp.MustCompile(`k8s-device-plugin|gpu\S*-plugin|rdma\S*-plugin|dra-driver|mig-manager|nvidia\S*(driver|installer)|gpu-installer|hami[:/]|(doca|mofed)-driver`), foreignProgram},
 }
 
 // workload is a DaemonSet or a Deployment. A DaemonSet holds what a plugin's configuration does not: its nodes and its arguments.

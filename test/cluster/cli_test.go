@@ -30,14 +30,14 @@ func riser(t *testing.T, status int, stdin string, args ...string) (stdout strin
 func TestAnImportedPolicyServesTheSameNameAndCount(t *testing.T) {
 	s := parallel(t)
 	n := s.Node(connectX5())
-	s.Patch(n.Object(), `{metadata: {labels: {feature.node.kubernetes.io/network-sriov.capable: "true"}}}`)
+	s.Patch(n.Object(), `{metadata: {labels: {feature.node.kubernetes.io/network-sriov.capable: "true", node-role.kubernetes.io/worker: ""}}}`)
 	s.Create(&unstructured.Unstructured{}, `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
 		metadata: {name: sriovnetworknodepolicies.sriovnetwork.openshift.io},
 		spec: {group: sriovnetwork.openshift.io, scope: Namespaced, names: {kind: SriovNetworkNodePolicy, plural: sriovnetworknodepolicies},
 		versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)
 	theirs := fmt.Sprintf(`{apiVersion: sriovnetwork.openshift.io/v1, kind: SriovNetworkNodePolicy, metadata: {name: %s, namespace: default},
 		spec: {resourceName: %[1]s, numVfs: 8, deviceType: vfio-pci, nicSelector: {vendor: 15b3, deviceID: "1017", pfNames: ["%s#2-5"]},
-		nodeSelector: {%s: %[1]s, feature.node.kubernetes.io/network-sriov.capable: "true"}}}`, s.ID, interface0, clustertest.Label)
+		nodeSelector: {%s: %[1]s, feature.node.kubernetes.io/network-sriov.capable: "true", node-role.kubernetes.io/worker: ""}}}`, s.ID, interface0, clustertest.Label)
 	object := &unstructured.Unstructured{}
 	s.Check(yaml.Unmarshal([]byte(theirs), object))
 	s.Await(func() error { return lab.Client.Create(t.Context(), object) })

@@ -35,9 +35,11 @@ func TestTheCommandLineRunsFromItsArchive(t *testing.T) {
 	require.NoError(t, err)
 	machine, _ := simhost.Start(t, simhost.Server(simhost.ConnectX5()...))
 	require.NoError(t, machine.SetNumVFs("0000:04:00.1", 2))
-	foreign := t.TempDir() + "/config.json"
+	foreign := t.TempDir() + "/plugin.yaml"
 	require.NoError(t, os.WriteFile(foreign, []byte(`{"resourceList": [{"resourcePrefix": "example.com", "resourceName": "vf",
-		"selectors": {"vendors": ["15b3"], "devices": ["1018"], "drivers": ["mlx5_core"]}}]}`), 0o600))
+		"selectors": {"vendors": ["15b3"], "devices": ["1018"], "drivers": ["mlx5_core"]}}]}
+---
+{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: plugin}, spec: {template: {spec: {containers: [{image: sriov-network-device-plugin}]}}}}`), 0o600))
 
 	script := exec.CommandContext(t.Context(), "sh", "-ec", `sha256sum -c SHA256SUMS; tar -xzf riser-*.tar.gz; PATH=$PWD:$PATH
 		riser plan --root "$1" -f -; riser import -f "$3" >imported.yaml; riser plan --root "$1" -f imported.yaml
