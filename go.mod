@@ -3,6 +3,8 @@ module riser.io/riser
 go 1.26.0
 
 require (
+	github.com/containerd/nri v0.12.5
+	github.com/containerd/ttrpc v1.2.7
 	github.com/cyphar/filepath-securejoin v0.7.0
 	github.com/robfig/cron/v3 v3.0.1
 	github.com/vishvananda/netlink v1.3.1
@@ -16,6 +18,7 @@ require (
 )
 
 require (
+	github.com/containerd/log v0.1.0 // indirect
 	github.com/openshift/custom-resource-status v1.1.2 // indirect
 	gotest.tools/v3 v3.5.2 // indirect
 	kubevirt.io/controller-lifecycle-operator-sdk/api v0.2.4 // indirect

@@ -2,8 +2,8 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// DeviceNetwork is a Multus network on a pool of NICs. The network becomes the NetworkAttachmentDefinition
-// of the same name and namespace.
+// DeviceNetwork is a network on a pool of NICs. A ResourceClaim of its namespace can name it, and with Multus
+// it becomes the NetworkAttachmentDefinition of the same name and namespace.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:categories=riser
@@ -164,7 +164,7 @@ type DeviceNetworkStatus struct {
 
 // Reasons why a DeviceNetwork is not Ready. Each needs an admin.
 const (
-	// ReasonMultusMissing means that the cluster has no kind NetworkAttachmentDefinition.
+	// ReasonMultusMissing means that the cluster has no kind NetworkAttachmentDefinition, and that no claim can name the network.
 	ReasonMultusMissing Reason = "MultusMissing"
 	// ReasonDefinitionConflict means that someone else made the definition of that name.
 	ReasonDefinitionConflict Reason = "DefinitionConflict"

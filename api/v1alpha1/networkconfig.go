@@ -23,3 +23,23 @@ type NetworkConfig struct {
 	// Omitted, each interface gets the first of net1, net2 and so on that is free in the pod.
 	InterfaceName string `json:"interfaceName,omitempty"`
 }
+
+// The reasons of the condition Ready that a claim's status has for each device that is to join a network.
+const (
+	// ReasonNetworkAttached means that the pod has the interface.
+	ReasonNetworkAttached Reason = "NetworkAttached"
+	// ReasonNetworkNotAttached means that the pod waits for it.
+	ReasonNetworkNotAttached Reason = "NetworkNotAttached"
+)
+
+// NeedsMultus says why no claim can name the network, or is empty if one can.
+func (s *DeviceNetworkSpec) NeedsMultus() (why string) {
+	switch {
+	case s.PKey != "":
+		return "it has a pkey, and ib-kubernetes adds a VF to a partition only for a pod with Multus's annotation"
+	case s.IPAM != nil && s.IPAM.Type == "whereabouts":
+		return "Whereabouts takes back each address that Multus's annotation does not list, even from a running pod. Use another IPAM plugin"
+	default:
+		return ""
+	}
+}

@@ -77,6 +77,7 @@ webhook:
 cni:
   # Install sriov-cni, ib-sriov-cni and rdma-cni, from their makers' images, on the nodes that have a NIC pool.
   enabled: false
+  # Where they go. The agent looks here first for the plugins of a network that a claim names.
   binDir: /opt/cni/bin
   # An empty one is left out.
   images:

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/agent/attach"
 	"riser.io/riser/internal/agent/cdi"
 	"riser.io/riser/internal/agent/deviceplugin"
 	"riser.io/riser/internal/agent/dra"
@@ -55,6 +56,8 @@ type Options struct {
 	PodUID types.UID
 	// KubeletDir is the kubelet's root directory on the host.
 	KubeletDir string
+	// CNIDir is the first of the host's directories in which CNI plugins are looked for.
+	CNIDir string
 	// HealthSocket is where Probe finds the agent, in its own container, or is empty for nowhere.
 	HealthSocket string
 	Metrics      metrics.Options
@@ -124,6 +127,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 	config.UserAgent = "riser-agent"
 	a.dra = dra.New(a.disk, dra.Options{Config: config, NodeName: options.NodeName, KubeletDir: options.KubeletDir, Changed: a.wake, Preparing: a.preparing})
 	a.dra.Slice = a.slice
+	a.dra.Networks = attach.Start(ctx, machine, a.disk, attach.Options{Config: config, NodeName: options.NodeName, CNIDir: options.CNIDir})
 	defer a.dra.Close()
 	a.finder = holders.NewFinder(machine, options.Vendors, options.KubeletDir, options.PodUID, a.plugins)
 

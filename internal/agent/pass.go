@@ -44,6 +44,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(), Features: next.State.Features(),
 	}
 	a.dra.Scanning()
+	overlookPods := a.dra.Networks.Overlook()
 	inv, scanErr := a.scanner.Scan(ctx, scan)
 	if ctx.Err() != nil {
 		return false
@@ -55,6 +56,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		return true
 	}
 	in.Inventory, in.Now = inv, time.Now().UTC().Truncate(time.Second)
+	overlookPods(inv)
 	in.State.Recall(inv)
 	a.scanned.Store(inv)
 	in.OnDemandRefusal = a.onDemandRefusal(ctx, in)

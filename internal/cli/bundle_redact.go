@@ -28,7 +28,7 @@ var safeReasons = sets.New(
 	v1alpha1.ReasonRebootRequired, v1alpha1.ReasonPartitionFailed, v1alpha1.ReasonVFCreationFailed, v1alpha1.ReasonVFIOBindFailed,
 	v1alpha1.ReasonDeviceNodeMissing, v1alpha1.ReasonRDMAModeMismatch, v1alpha1.ReasonCDIDisabled, v1alpha1.ReasonInsufficientDevices,
 	v1alpha1.ReasonPoolNotFound, v1alpha1.ReasonPoolMismatch, v1alpha1.ReasonPolicyConflict, v1alpha1.ReasonEditHeld,
-	v1alpha1.ReasonTooManyFaults, v1alpha1.ReasonChecking,
+	v1alpha1.ReasonTooManyFaults, v1alpha1.ReasonChecking, v1alpha1.ReasonNetworkAttached,
 )
 
 // safeAnnotations hold only hashes, times, devices and resource names.

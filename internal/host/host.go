@@ -75,6 +75,7 @@ var NoGUID = net.HardwareAddr{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
 // Values of VFSettings.LinkState.
 const (
 	VFLinkAuto    = 0
+	VFLinkEnable  = 1
 	VFLinkDisable = 2
 )
 
@@ -84,6 +85,7 @@ const (
 type Machine interface {
 	Reader
 	Sandboxes
+	Namespaces
 
 	// Files gives access to the machine's ordinary files.
 	Files() *Root

@@ -172,6 +172,10 @@ func (r *run) springTraps(faults context.Context, n *node) simhost.Interceptor {
 		spoilsCheck := w.Op == simhost.OpNVIDIACheck && slices.Contains([]trapKind{refuse, failAfter, ignore}, t.kind)
 		// AMD's counts outlast a reset, so nothing could tell one that did not happen.
 		fakesReset := w.Op == simhost.OpRecoverGPU && t.kind == ignore
+		// Nor could anything tell that a CNI plugin has done nothing.
+		if w.Op == simhost.OpCNI && t.kind == ignore {
+			return apply()
+		}
 		if t.kind == "" || spoilsCheck || fakesReset || faults.Err() != nil {
 			return apply()
 		}

@@ -7,6 +7,7 @@
 //   - history_repairs_test.go writes histories of another kind, in which GPUs fail and are repaired;
 //   - history_mps_test.go writes those in which MPS daemons are killed;
 //   - history_slices_test.go writes and plays histories of slices on demand, which slices_test.go watches;
+//   - history_networks_test.go writes those in which claims give pods interfaces, and networks_test.go checks them;
 //   - run_test.go plays them, and ending_test.go checks what is left afterwards;
 //   - observer_test.go checks the invariants, against model_test.go and the record in store_test.go,
 //     with the help of budget_test.go, offers_test.go, evictions_test.go, plans_test.go and injuries_test.go;

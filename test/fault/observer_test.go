@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -50,6 +51,8 @@ type observer struct {
 	trace    *trace
 	activity *tally
 	fail     func(error)
+	// attaching is true in a history whose pods have networks. That judges the writes which attach them itself.
+	attaching atomic.Bool
 
 	mu       sync.Mutex
 	nodes    map[string]*nodeRecord
@@ -149,6 +152,9 @@ func (o *observer) writing(n *nodeRecord, w simhost.Write) {
 	defer o.mu.Unlock()
 	o.trace.note("%s: %s", n.Name, w)
 	o.activity.add("writes to hosts")
+	if o.attaching.Load() && attaches(w) {
+		return
+	}
 	if slices.Contains([]simhost.Op{
 		simhost.OpMIG, simhost.OpComputePartition, simhost.OpMemoryPartition, simhost.OpRemoveDriver,
 		simhost.OpNVIDIAReset, simhost.OpNVIDIACheck, simhost.OpRecoverGPU,

@@ -15,6 +15,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/cluster/clustertest"
+	"riser.io/riser/internal/lab/simhost"
 )
 
 // run is one playing of a history, on nodes of its own.
@@ -46,6 +47,8 @@ type node struct {
 	ended atomic.Int64
 	// nursed has, by address, the last attempt after which the admin asked for a repair.
 	nursed map[string]string
+	// offered has the VFs as they were before any pod had a network.
+	offered map[string]simhost.Attachment
 }
 
 // play plays a history and its ending. It returns the first thing that went wrong, and when the test

@@ -22,6 +22,7 @@ func TestHosts(t *testing.T) {
 	l.step("NetworkManager takes a VF that Riser did not make", leasesAnAddressWithoutRiser)
 	l.step("a bonded port", servesABondedPort)
 	l.step("autoprobe is off", servesWithoutAutoprobe)
+	l.step("a claim names a network", attachesThroughNRI)
 	l.step("CDI is off", reportsThatCDIIsOff)
 	l.step("a link that flaps", withdrawsWhile(device.FaultLinkFlap, flap))
 	l.step("a link with PCIe errors", withdrawsWhile(device.FaultPCIeErrors, poison))

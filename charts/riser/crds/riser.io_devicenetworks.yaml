@@ -43,8 +43,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          DeviceNetwork is a Multus network on a pool of NICs. The network becomes the NetworkAttachmentDefinition
-          of the same name and namespace.
+          DeviceNetwork is a network on a pool of NICs. A ResourceClaim of its namespace can name it, and with Multus
+          it becomes the NetworkAttachmentDefinition of the same name and namespace.
         properties:
           apiVersion:
             description: |-

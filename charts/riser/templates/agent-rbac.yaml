@@ -27,6 +27,18 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+  # For claims that name a network. The admission policy riser-agent-claims narrows the writes,
+  # and since Kubernetes 1.36 the last rule does too.
+  - apiGroups: [riser.io]
+    resources: [devicenetworks]
+    verbs: [get]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: [devices.riser.io]
+    verbs: ["associated-node:patch"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

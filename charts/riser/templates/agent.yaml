@@ -46,6 +46,7 @@ spec:
             - --host-root=/host
             - --health-socket=/health/agent.sock
             - {{ printf "--kubelet-dir=%s" .Values.agent.kubeletDir | quote }}
+            - {{ printf "--cni-dir=%s" .Values.cni.binDir | quote }}
             {{- if .Values.metrics.enabled }}
             - --metrics-address=:{{ .Values.metrics.agentPort }}
             - --metrics-open={{ not .Values.metrics.authenticate }}

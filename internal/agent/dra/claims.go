@@ -226,5 +226,8 @@ func (d *Driver) Forget(ctx context.Context, uid types.UID) error {
 	if replaced := err == nil && stored.UID != uid; !replaced && !apierrors.IsNotFound(err) {
 		return err
 	}
+	if err := d.Networks.Release(ctx, uid); err != nil {
+		return err
+	}
 	return d.release(uid) // Tidy undoes its slices, for which a pass must not wait.
 }

@@ -28,6 +28,7 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/agent/attach"
 	"riser.io/riser/internal/agent/cdi"
 	"riser.io/riser/internal/agent/journal"
 	"riser.io/riser/internal/device"
@@ -48,6 +49,8 @@ type Options struct {
 	Preparing func(ids []string) error
 	// Slice is a device.Slicer's, for whichever GPU has that ID. It runs on any goroutine.
 	Slice func(ctx context.Context, gpuID string, keep, create []device.Place) error
+	// Networks gives pods the interfaces that their claims ask for.
+	Networks *attach.Attacher
 }
 
 // Driver is a node's DRA driver. It runs only while it has a pool, a claim or a slice, or the kubelet
@@ -238,7 +241,7 @@ func (d *Driver) start(ctx context.Context, node types.UID) (err error) {
 	}
 	listen := func(_ context.Context, path string) (net.Listener, error) { return d.root.Listen(path) }
 	d.owner, d.slices = node, publication{}
-	d.helper, err = kubeletplugin.Start(ctx, d,
+	d.helper, err = kubeletplugin.Start(ctx, withNetworks{d},
 		kubeletplugin.DriverName(v1alpha1.DRADriver), kubeletplugin.KubeClient(d.client), kubeletplugin.NodeName(d.NodeName), kubeletplugin.NodeUID(node),
 		kubeletplugin.RegistrarDirectoryPath(d.registryDir()), kubeletplugin.RegistrarSocketFilename(registrationSocket), kubeletplugin.RegistrarListener(listen),
 		kubeletplugin.PluginDataDirectoryPath(d.pluginDir()), kubeletplugin.PluginSocket(pluginSocket), kubeletplugin.PluginListener(listen),

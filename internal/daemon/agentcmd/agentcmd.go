@@ -53,6 +53,9 @@ func New(open func(root string) (host.Machine, error), vendors device.Vendors) *
 			if !path.IsAbs(opts.KubeletDir) {
 				return fmt.Errorf("--kubelet-dir %q must be an absolute path on the host", opts.KubeletDir)
 			}
+			if !path.IsAbs(opts.CNIDir) {
+				return fmt.Errorf("--cni-dir %q must be an absolute path on the host", opts.CNIDir)
+			}
 			if opts.HealthSocket != "" && !path.IsAbs(opts.HealthSocket) {
 				return fmt.Errorf("--health-socket %q must be an absolute path", opts.HealthSocket)
 			}
@@ -75,6 +78,7 @@ func New(open func(root string) (host.Machine, error), vendors device.Vendors) *
 	flags.StringVar((*string)(&opts.PodUID), "pod-uid", "", "the UID of the agent's own pod")
 	flags.StringVar(&root, "host-root", "/host", "where the host's root directory is mounted")
 	flags.StringVar(&opts.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "the kubelet's root directory on the host")
+	flags.StringVar(&opts.CNIDir, "cni-dir", "/opt/cni/bin", "the first of the host's directories in which CNI plugins are looked for")
 	flags.StringVar(&kubeconfig, "kubeconfig", "", "a kubeconfig file, when not running in a pod")
 	flags.StringVar(&opts.HealthSocket, "health-socket", "", "a unix socket on which to answer the liveness probe")
 	daemon.AddMetricsFlags(flags, &opts.Metrics)

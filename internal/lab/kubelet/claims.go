@@ -113,11 +113,15 @@ func (k *Kubelet) prepareClaims(ctx context.Context, run *instance, p *podState)
 		if c.devices != nil {
 			continue
 		}
-		var devices []preparedDevice
+		devices := k.preparedForAnother(c)
+		shared := devices != nil
 		if err := k.eachDriver(ctx, run, c, func(ctx context.Context, name string, driver drapb.DRAPluginClient, claims []*drapb.Claim) error {
 			if !c.recorded {
 				c.recorded = true
 				k.writeClaimsCheckpoint()
+			}
+			if shared {
+				return nil
 			}
 			response, err := driver.NodePrepareResources(ctx, &drapb.NodePrepareResourcesRequest{Claims: claims})
 			result := response.GetClaims()[string(c.UID)]
@@ -135,6 +139,18 @@ func (k *Kubelet) prepareClaims(ctx context.Context, run *instance, p *podState)
 		for _, device := range devices {
 			if resource, id, ok := device.unit(); ok {
 				k.noteHoldings(p.pod, resource, true, []string{id})
+			}
+		}
+	}
+	return nil
+}
+
+// preparedForAnother returns the devices of a claim that another pod has had prepared, as that is done only once.
+func (k *Kubelet) preparedForAnother(c *claim) []preparedDevice {
+	for _, p := range k.pods {
+		for _, theirs := range p.claims {
+			if theirs.UID == c.UID && theirs.devices != nil {
+				return theirs.devices
 			}
 		}
 	}

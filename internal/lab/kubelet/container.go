@@ -29,7 +29,7 @@ type Container struct {
 	DeviceNodes []string `json:"deviceNodes,omitempty"`
 	// ClaimFiles are the files that DRA drivers have mounted, each as the host's path, a colon and the container's.
 	ClaimFiles []string `json:"claimFiles,omitempty"`
-	// Mounts has the host's path by the container's, for what is mounted of a sandbox or of a process.
+	// Mounts has the host's path by the container's, for what is mounted of a sandbox, a process or a network namespace.
 	Mounts map[string]string `json:"mounts,omitempty"`
 }
 
@@ -118,7 +118,7 @@ func (c *Container) inject(h *simhost.Host, spec *oci.Spec, names []string) erro
 		c.DeviceNodes = append(c.DeviceNodes, device.Path)
 	}
 	for _, mount := range spec.Mounts {
-		if strings.HasPrefix(mount.Source, host.SandboxesDir+"/") || strings.HasPrefix(mount.Source, "/proc/") {
+		if strings.HasPrefix(mount.Source, host.SandboxesDir+"/") || strings.HasPrefix(mount.Source, "/proc/") || strings.HasPrefix(mount.Source, simhost.NamespaceDir) {
 			if !h.Files().Exists(mount.Source) {
 				return fmt.Errorf("mounting %s: no such file or directory", mount.Source)
 			}

@@ -47,6 +47,7 @@ type Options struct {
 type Kubelet struct {
 	host    *simhost.Host
 	options Options
+	runtime *nriRuntime
 	// podsChanged and nodeChanged wake the loops that talk to the cluster.
 	podsChanged, nodeChanged signal
 
@@ -65,6 +66,7 @@ type Kubelet struct {
 	notReady, statusFrozen bool
 	alignsByNUMA           bool
 	onAllocate             func(Holding)
+	onStart                func(*corev1.Pod)
 	onList                 func(resource string, healthy []string)
 }
 
@@ -92,7 +94,8 @@ func New(h *simhost.Host, options Options) (*Kubelet, error) {
 		host: h, options: options, podsChanged: make(signal, 1), nodeChanged: make(signal, 1),
 		pods: map[types.UID]*podState{}, counts: map[string]Counts{},
 	}
-	if err := k.Start(); err != nil {
+	k.runtime = &nriRuntime{host: h, log: options.Log}
+	if err := errors.Join(k.runtime.start(), k.Start()); err != nil {
 		return nil, err
 	}
 	return k, nil
@@ -159,7 +162,7 @@ func (k *Kubelet) Restart() error {
 func (k *Kubelet) Reboot() error {
 	k.lifecycle.Lock()
 	defer k.lifecycle.Unlock()
-	if err := errors.Join(k.powerOff(), k.host.Reboot()); err != nil {
+	if err := errors.Join(k.powerOff(), k.host.Reboot(), k.runtime.start()); err != nil {
 		return err
 	}
 	return k.start()

@@ -226,6 +226,7 @@ func (k *Kubelet) powerOff() error {
 	k.stop()
 	k.work.Lock()
 	defer k.work.Unlock()
+	k.runtime.stop()
 	var errs []error
 	// Real programs go first, so that none sees the other pods let go of their devices.
 	for _, p := range k.pods {

@@ -82,7 +82,9 @@ func (k *Kubelet) startSandbox(run *instance, p *podState) error {
 		}
 	}
 	for _, held := range p.holdings {
-		ids = append(ids, held.ID)
+		if !held.DRA || !p.namesNetwork() {
+			ids = append(ids, held.ID)
+		}
 	}
 	slices.Sort(ids)
 	pause, err := k.host.Spawn("pause", string(p.pod.UID))
@@ -95,6 +97,9 @@ func (k *Kubelet) startSandbox(run *instance, p *podState) error {
 				return errors.Join(err, pause.Exit())
 			}
 		}
+	}
+	if err := k.runtime.runSandbox(p.pod, pause); err != nil {
+		return errors.Join(err, k.runtime.stopSandbox(pause))
 	}
 	k.edit(func() { p.sandbox = &sandbox{pause: pause, containers: map[string]*simhost.Process{}} })
 	return nil
@@ -109,6 +114,9 @@ func (k *Kubelet) startContainer(ctx context.Context, run *instance, p *podState
 	}
 	container, err := configure(k.host, allocations, slices.Concat(slices.Collect(maps.Values(p.claimed(spec)))...))
 	if err != nil {
+		return err
+	}
+	if err := k.createContainer(p, container); err != nil {
 		return err
 	}
 	process, err := k.host.Spawn(name, string(p.pod.UID))
@@ -165,7 +173,7 @@ func (k *Kubelet) stopContainers(p *podState, cause error) error {
 	for _, process := range s.containers {
 		errs = append(errs, process.Exit())
 	}
-	errs = append(errs, s.pause.Exit())
+	errs = append(errs, k.runtime.stopSandbox(s.pause))
 	k.edit(func() { p.sandbox = nil })
 	return errors.Join(errs...)
 }

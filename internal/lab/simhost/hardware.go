@@ -28,7 +28,7 @@ type Hardware struct {
 	NetworkManager bool
 	// NoRDMACore leaves out the package rdma-core, without which nothing loads rdma_ucm and ib_ipoib at boot.
 	NoRDMACore bool
-	// ExclusiveRDMA makes an RDMA device follow its network interface into a pod's namespace.
+	// ExclusiveRDMA makes an RDMA device follow its network interface into a pod's namespace, unless a program moves that.
 	ExclusiveRDMA bool
 	// AMDDriver is loaded at boot if there is an AMD GPU, unless MissingModules names amdgpu.
 	AMDDriver AMDDriver

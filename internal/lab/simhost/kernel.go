@@ -76,6 +76,8 @@ type function struct {
 	autoprobe bool
 	// settings are those that a VF's card keeps for it.
 	settings host.VFSettings
+	// rdmaOwner is the process into whose namespace a program has moved its RDMA device, if any.
+	rdmaOwner *Process
 	// inReset is true while a VF's card neither tells its settings nor changes them.
 	inReset bool
 	// formerVFs are what a card's driver remembers of VFs that have gone, by index.

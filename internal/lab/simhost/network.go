@@ -33,6 +33,9 @@ type link struct {
 	podUppers []podUpper
 	// owner is the process into whose namespace the interface has moved, if any.
 	owner *Process
+	// moved is true if a program has moved it there by itself, and so without its RDMA device.
+	moved       bool
+	promiscuous bool
 }
 
 func (l *link) configureUplink() {

@@ -117,12 +117,13 @@ func (p *Process) TakeInterface(address string) error {
 func (p *Process) Exit() error {
 	return p.host.update(func(k *kernel) error {
 		k.processes = slices.DeleteFunc(k.processes, func(other *Process) bool { return other == p })
+		k.endNamespace(p)
 		for _, f := range k.functions {
 			if f.link == nil || !f.link.usedBy(p) {
 				continue
 			}
 			f.link.podUppers, k.announce = slices.DeleteFunc(f.link.podUppers, func(u podUpper) bool { return u.owner == p }), true
-			if f.link.owner == p {
+			if f.link.owner == p && !f.link.moved {
 				f.link.owner = nil
 				k.autoconnect(f)
 			}

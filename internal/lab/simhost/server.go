@@ -33,6 +33,8 @@ type Reply struct {
 	Traffic map[int]host.Traffic
 	Events  uint64
 
+	Interfaces []host.Interface
+
 	Uppers     map[string]string
 	VFSettings []host.VFSettings
 }

@@ -89,7 +89,7 @@ func (h *Host) Snapshot() (Snapshot, error) {
 
 	const checkpoint, claims = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint", "/var/lib/kubelet/dra_manager_state"
 	skipped := []string{
-		privateDir, "/sys", "/proc", "/dev", "/var/log", "/var/lib/kubelet/pods", "/var/lib/kubelet/pod-resources",
+		privateDir, NamespaceDir, "/var/run/nri", "/sys", "/proc", "/dev", "/var/log", "/var/lib/kubelet/pods", "/var/lib/kubelet/pod-resources",
 		"/var/lib/kubelet/device-plugins/kubelet.sock", checkpoint, checkpoint + host.TempSuffix, claims, claims + host.TempSuffix,
 	}
 	return snapshot, filepath.WalkDir(h.dir, func(local string, file fs.DirEntry, err error) error {

@@ -207,7 +207,7 @@ func renderLink(t tree, dir string, linkType int, l *link) {
 
 // renderClasses adds the function's RDMA, display and sound devices.
 func (k *kernel) renderClasses(t tree, f *function) {
-	hidden := k.hardware.ExclusiveRDMA && f.link != nil && !f.visible()
+	hidden := k.hardware.ExclusiveRDMA && f.rdmaHolder() != nil
 	add := func(class, dir, name string) {
 		t.dir(f.path + "/" + dir)
 		// Of the RDMA classes, only the devices' own belongs to a network namespace.

@@ -161,6 +161,10 @@ func (h *Host) apply(w Write) error {
 		return nil
 	case OpUnbindLock:
 		return k.withDevice(w.Device, func(f *function) error { return h.setUnbindLock(f, w.Value) })
+	case OpMoveInterface, OpSetInterface, OpStartInterface, OpMoveRDMA:
+		return k.writeInterface(w)
+	case OpCNI:
+		return h.runCNIPlugin(w)
 	case OpMakeDevice:
 		return h.makeDevice(w.Target, w.Value)
 	case OpUnload:

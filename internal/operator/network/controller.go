@@ -80,14 +80,18 @@ func (c *controller) reconcile(ctx context.Context, req client.ObjectKey) (time.
 		return 0, err
 	}
 	unsuited := checkPool(&network.Spec, policies, c.poolsOfWholeNICs(ctx))
-	summary := fleet.Summarise(cmp.Or(problem, unsuited), "Pods can attach to the network "+req.String()+".")
+	ready := "Pods can attach to the network " + req.String() + "."
+	if problem != nil && problem.Reason == v1alpha1.ReasonMultusMissing {
+		problem, ready = checkClaimable(&network.Spec, policies), "Claims can name the network "+req.String()+". The cluster has no Multus."
+	}
+	summary := fleet.Summarise(cmp.Or(problem, unsuited), ready)
 	return 0, errors.Join(err, c.writeStatus(ctx, network, summary))
 }
 
 // define writes the definition, unless Multus is missing or someone else has one of that name.
 func (c *controller) define(ctx context.Context, network *v1alpha1.DeviceNetwork, policies fleet.Policies) (*v1alpha1.Problem, error) {
 	if served, err := c.kinds.Served(ctx, foreign.AttachmentKind.GroupKind()); err != nil || !served {
-		return fleet.Problemf(v1alpha1.ReasonMultusMissing, "The cluster has no kind NetworkAttachmentDefinition. Install Multus."), err
+		return &v1alpha1.Problem{Reason: v1alpha1.ReasonMultusMissing}, err
 	}
 	key := client.ObjectKeyFromObject(network)
 	config, err := Config(network, policies)
@@ -122,6 +126,19 @@ func exclusiveRDMA(resource string, policies fleet.Policies) bool {
 	other := func(pool *v1alpha1.Pool) bool { return pool.RDMAMode != v1alpha1.RDMAExclusive }
 	pool := policies.Pool(resource, other)
 	return pool != nil && !other(pool)
+}
+
+// checkClaimable says why a network is of no use on a cluster without Multus, unless claims can name it.
+func checkClaimable(spec *v1alpha1.DeviceNetworkSpec, policies fleet.Policies) *v1alpha1.Problem {
+	const missing = "The cluster has no kind NetworkAttachmentDefinition. Install Multus"
+	claimable := func(pool *v1alpha1.Pool) bool { return pool.API == v1alpha1.APIDRA && !pool.Mode.Passthrough() }
+	if pool := policies.Pool(spec.ResourceName, claimable); pool == nil || !claimable(pool) {
+		return fleet.Problemf(v1alpha1.ReasonMultusMissing, "%s, or have claims name the network, which takes a pool with api: DRA and mode: Container.", missing)
+	}
+	if why := spec.NeedsMultus(); why != "" {
+		return fleet.Problemf(v1alpha1.ReasonMultusMissing, "%s. No claim can name the network: %s.", missing, why)
+	}
+	return nil
 }
 
 func checkPool(spec *v1alpha1.DeviceNetworkSpec, policies fleet.Policies, wholeNICs sets.Set[string]) *v1alpha1.Problem {
