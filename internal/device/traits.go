@@ -50,7 +50,7 @@ type Software struct {
 	Daemons []string
 	// Yielding are those of the Daemons that also let a GPU be unbound, because the session, as a Preparer, asks them to let go.
 	Yielding []string
-	// BearingResets are those of the Daemons that may keep a GPU open while it is reset, or that the session stops for that.
+	// BearingResets are those of the Daemons that may keep a GPU open while it is reset.
 	BearingResets []string
 	// Helper is the command of the session's own child, which the session stops before a step that needs that.
 	Helper string

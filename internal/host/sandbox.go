@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -53,4 +54,13 @@ func SandboxProcesses(r Reader, sandbox string) ([]int, error) {
 		}
 	}
 	return pids, Cause(err)
+}
+
+// InSandbox reports whether a process is in any sandbox. It is false if that cannot be read.
+func InSandbox(r Reader, pid string) bool {
+	sandboxes, _ := r.ReadDir(SandboxesCgroup)
+	return slices.ContainsFunc(sandboxes, func(sandbox string) bool {
+		pids, _ := SandboxProcesses(r, sandbox) // The cgroup's own files are listed too, and have none.
+		return slices.ContainsFunc(pids, func(member int) bool { return strconv.Itoa(member) == pid })
+	})
 }

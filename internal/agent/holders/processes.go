@@ -103,6 +103,9 @@ func (p *ProcessFinder) holdersOf(listed []listing) (map[string][]plan.Holder, e
 		for _, pid := range slices.Compact(slices.Sorted(slices.Values(pids))) {
 			command, _ := host.Attribute(p.host, "/proc/"+pid+"/comm")
 			if holder, helper := p.recognize(command); !helper {
+				if host.InSandbox(p.host, pid) { // A session stops its own daemons for a step, but not someone else's of the same name.
+					holder.Service, holder.Yields, holder.BearsReset = true, true, true
+				}
 				holder.Holder = describe(p.host, pid, command)
 				holders = append(holders, holder)
 			}

@@ -16,8 +16,6 @@ import (
 
 const (
 	mpsProgram = "nvidia-cuda-mps-control"
-	// mpsCommand is what the kernel keeps of the names of both the daemon and the servers that it starts.
-	mpsCommand = "nvidia-cuda-mps"
 	// mpsPipes has the daemon's sockets, in its sandbox and in containers. It is also where CUDA looks by default.
 	mpsPipes     = "/tmp/nvidia-mps"
 	pipeVariable = "CUDA_MPS_PIPE_DIRECTORY"

@@ -171,7 +171,7 @@ func (u gpuUsers) has(pid string) bool {
 		target, _ := u.Readlink("/proc/" + pid + "/fd/" + fd)
 		return slices.Contains(u.files, target)
 	})
-	if !open {
+	if !open || host.InSandbox(u, pid) {
 		return false
 	}
 	const longest = 15 // The kernel cuts a command's name to this length.

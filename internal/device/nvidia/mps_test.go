@@ -2,6 +2,7 @@ package nvidia_test
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -9,7 +10,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"riser.io/riser/internal/agent/holders"
 	"riser.io/riser/internal/device"
+	"riser.io/riser/internal/device/family"
+	"riser.io/riser/internal/device/inventory"
 	"riser.io/riser/internal/device/nvidia"
 	"riser.io/riser/internal/lab/fakenvml"
 	"riser.io/riser/internal/lab/simhost"
@@ -162,4 +166,21 @@ func TestAnIdleServerLetsTheNextDriverContainerStart(t *testing.T) {
 	client, err = r.startClient(r.awaitDaemon())
 	require.NoError(t, err)
 	require.Equal(t, quarter, client.CUDALimits)
+}
+
+func TestOnlyRisersOwnMPSServerGivesWayToAStep(t *testing.T) {
+	r := newRig(t, 1, simhost.LayoutUbuntu)
+	client, err := r.startClient(r.share())
+	require.NoError(t, errors.Join(err, client.Exit()))
+	foreign, err := r.Spawn("nvidia-cuda-mps", "")
+	require.NoError(t, errors.Join(err, foreign.Open("/dev/nvidia0")))
+
+	found := holders.NewProcessFinder(r.machine, family.Vendors()).Find([]*device.Function{new(inventory.Read(r.machine, gpu0))})[gpu0]
+	require.Len(t, found, 2)
+	unbind := device.Step{Goal: device.Goal{Setting: device.SettingDriver}}
+	for _, step := range []device.Step{unbind, {Action: device.ActionReset}, {Action: device.ActionSwitchDriver}} {
+		for _, holder := range found {
+			require.Equal(t, strings.Contains(holder.String(), fmt.Sprintf(" %d ", foreign.PID)), holder.Obstructs(step), holder.String())
+		}
+	}
 }

@@ -18,10 +18,9 @@ const visibleDevices = "NVIDIA_VISIBLE_DEVICES"
 var software = device.Software{
 	Daemons: []string{
 		"nvidia-persistenced", "nv-fabricmanager", "nvidia-imex", "nvidia-gridd", "nvidia-topologyd", "nvidia-smi", "nv-hostengine", "dcgm-exporter",
-		mpsCommand,
 	},
-	Yielding:      []string{"nvidia-persistenced", mpsCommand},
-	BearingResets: []string{"nv-fabricmanager", mpsCommand},
+	Yielding:      []string{"nvidia-persistenced"},
+	BearingResets: []string{"nv-fabricmanager"},
 	Helper:        nvml.Program,
 	DRADriver:     "gpu.nvidia.com",
 	Resources:     regexp.MustCompile(`^nvidia\.com/(v?gpu|mig-)`),
