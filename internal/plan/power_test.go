@@ -2,6 +2,7 @@ package plan_test
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -196,4 +197,31 @@ func TestAPowerLimitOutlastsAChangeOfPartitionsAndEndsWithPassthrough(t *testing
 	require.Empty(t, n.want().finish().Policies)
 	n.settle()
 	require.Empty(t, found.Diff(n.snapshot()))
+}
+
+// gpuAt returns what the last scan has found of a GPU, for a test to alter before it plans again.
+func (n *node) gpuAt(address string) *device.GPU {
+	all := n.in.Inventory.Functions()
+	return all[slices.IndexFunc(all, func(f *device.Function) bool { return f.Address == address })].GPU
+}
+
+func TestAPowerLimitThatCannotBeReadForAWhileIsStillRestored(t *testing.T) {
+	onEachVendor(t, func(t *testing.T, n *node, address string, most float64) {
+		if address == hopper0 {
+			n.NVIDIA().SetPersistent(hopper0, true) // Otherwise the driver forgets the limit by itself.
+		}
+		n.want(limited(500)).settle()
+		n.want()
+		for range 2 {
+			n.plan()
+			n.gpuAt(address).Power = nil
+			p := plan.Make(n.in)
+			n.remember(p)
+			if p.Change != nil {
+				n.approve(p)
+			}
+		}
+		require.Empty(t, n.finish().Policies)
+		require.InDelta(t, most, n.PowerLimit(address), 0)
+	})
 }

@@ -59,8 +59,7 @@ func (b *builder) hidesSlices(dev *device.Function) bool {
 // awaitsOtherDriver reports whether a GPU's driver is yet to be replaced for what is asked of the GPU. Slices
 // for VMs need another driver than slices for containers.
 func awaitsOtherDriver(n *model.Node, dev *device.Function, asked []device.DivisionRequest) bool {
-	forVMs := slices.ContainsFunc(n.Vendors.TraitsOf(dev).Settings, func(s device.SettingSpec) bool { return s.ForVMs && dev.Knows(s.Name) })
-	return len(asked) > 0 && asked[0].ForVMs() != forVMs && n.DriverOf(dev).Changing()
+	return len(asked) > 0 && asked[0].ForVMs() != n.SlicesForVMs(dev) && n.DriverOf(dev).Changing()
 }
 
 // requestsFor returns the pools' requests to divide a GPU, unless an earlier pool takes the GPU whole.

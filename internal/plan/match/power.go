@@ -36,9 +36,7 @@ func (a assigner) powerLimit(e *entry, f *device.Function) int {
 	}
 	card, b, wanted := f.Whole(), a.builder, *e.PowerLimitWatts
 	if card.GPU != nil && !powerKnown(card) { // The lack of a driver is reported anyway.
-		b.found.Merge(model.Findings{Partial: true, Poll: true})
-		b.found.Add(e.Blame(model.Problem(v1alpha1.ReasonDriverPending,
-			"The driver has yet to tell the power limit of %s. If this lasts, see the node's kernel log (dmesg).", card)))
+		b.found.Merge(model.Findings{Problems: []v1alpha1.Problem{e.Blame(model.PowerUnknown(card))}, Partial: true, Poll: true})
 	}
 	first := cmp.Or(a.limiters[card.Address], e)
 	a.limiters[card.Address] = first

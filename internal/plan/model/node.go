@@ -125,6 +125,11 @@ func (n *Node) DividedByRiser(f *device.Function) bool {
 	return false
 }
 
+// SlicesForVMs reports whether a GPU's present driver makes slices for virtual machines.
+func (n *Node) SlicesForVMs(f *device.Function) bool {
+	return slices.ContainsFunc(n.Vendors.TraitsOf(f).Settings, func(s device.SettingSpec) bool { return s.ForVMs && f.Knows(s.Name) })
+}
+
 // IsInForce reports whether a unit is on offer, or is to come back as it was.
 func (n *Node) IsInForce(offer Offer) bool {
 	dev := n.ByAddress[offer.Ref.Device()]

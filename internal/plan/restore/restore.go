@@ -129,6 +129,9 @@ func (r *recorder) undecided(c *model.CardSchedule, at model.SettingOf, outstand
 			// A driver's files appear without an event.
 			r.found.Merge(model.Findings{Problems: []v1alpha1.Problem{driver.Missing(f.String())}, Poll: true, Partial: true})
 			return true
+		case at.Setting == device.SettingPowerLimit && n.PowerUnreadable(f):
+			r.found.Merge(model.Findings{Problems: []v1alpha1.Problem{model.PowerUnknown(f)}, Poll: true, Partial: true})
+			return true
 		case slices.ContainsFunc(c.Path.Steps, func(s device.Step) bool { return s.Spec.Scope == device.ScopeFabric }):
 			return true
 		case f.GPU != nil && slices.ContainsFunc(c.Path.Steps, func(s device.Step) bool { return s.Function == f && s.RestoresNonHostDriver() }):
