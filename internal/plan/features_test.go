@@ -149,3 +149,33 @@ func TestAnIMEXChannelThatCannotBeHadIsReported(t *testing.T) {
 		requireProblem(t, instincts(t).want(asking).settle(), v1alpha1.ReasonUnsupportedDevice, "Remove imexChannel")
 	})
 }
+
+func TestGPUsWaitForTheModulesOfTheDriversPodUnlessThoseFail(t *testing.T) {
+	t.Parallel()
+	wanted, _ := withNVIDIA("595.91.07", v1alpha1.ModuleDatacenter, gpus("x", ""))
+	wanted.Drivers.NVIDIA.GDRCopy = true
+	digest, _ := wanted.Drivers.Config(v1alpha1.VendorNVIDIA)
+	compiling := func(t *testing.T) *node {
+		hardware := simhost.H100(1)
+		hardware.NVIDIA = nil
+		n := start(t, hardware)
+		p := n.want(wanted).loadNVIDIA(digest, simhost.NVIDIADriver{Version: "595.91.07"})
+		requireProblem(t, p, v1alpha1.ReasonDriverPending, "gdrdrv")
+		require.Empty(t, offered(p), "a pod that started now would never get the module's file")
+		return n
+	}
+	t.Run("loaded", func(t *testing.T) {
+		n := compiling(t)
+		require.NoError(t, n.LoadGPUDirect(simhost.ModuleGDRCopy))
+		p := n.settle()
+		requireAtRest(t, p, 1)
+		require.Contains(t, filesOf(p, "x"), gdrdrv)
+	})
+	t.Run("failed", func(t *testing.T) {
+		n := compiling(t)
+		installation := v1alpha1.DriverInstallation{Prepared: digest, Installed: digest, Ready: true}
+		for _, installation.Failed = range []bool{true, false} { // The kubelet starts a failed container again.
+			require.Len(t, offered(n.nvidiaOperator(installation))["x"], 1)
+		}
+	})
+}

@@ -20,7 +20,9 @@ func (a *advertiser) offer(c *model.CardSchedule) {
 		// A GPU's VF may vanish while the driver that made it is coming or going.
 		mayVanish := f.Parent != nil && a.node.DriverOf(f).State == model.DriverSwitching
 		takenOut := a.schedule.Withdrawn.Has(f.Ref()) || a.schedule.Suspended.Has(f.Ref())
-		if !f.Predicted && !unsettled.Has(f.Ref()) && !takenOut && usable(f, to) && !mayVanish && a.free(c, f, to) {
+		// A container gets its files only as it starts, so it would go without a module that comes minutes after the driver.
+		awaitsModule := !c.Offered.Has(f.Ref()) && a.node.DriverOf(f).IsLoading(to.Features)
+		if !f.Predicted && !unsettled.Has(f.Ref()) && !takenOut && usable(f, to) && !mayVanish && !awaitsModule && a.free(c, f, to) {
 			a.serve(c, f, to)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"riser.io/riser/internal/plan/model"
 )
 
-// Features reports each feature that the pools' pods are to get, and that a ready driver lacks. The GPUs keep serving.
+// Features reports each feature that the pools' pods are to get, and that a ready driver lacks. No GPU is withdrawn for that.
 func Features(n *model.Node, w *model.Wanted, diffs []*model.Diff) (found model.Findings) {
 	for _, c := range diffs {
 		if d := n.Drivers[c.Vendor]; c.IsDriver() && d.State == model.DriverReady {
@@ -48,15 +48,15 @@ func missingFeatures(c *model.Diff, d model.Driver, askers map[v1alpha1.DriverFe
 		}
 		found.Poll = true // A module's package is installed without an event.
 		why := model.Problem(v1alpha1.ReasonDeviceNodeMissing, "GPU pods start without %s: %s.", feature, status.Missing)
-		switch inDriverPod := d.Allowed != "" && feature != v1alpha1.FeatureIMEXChannel; {
+		switch {
 		case !reported:
 			found.Partial = true
 			found.Add(model.Problem(v1alpha1.ReasonDriverPending, "Whether the node has %s cannot be known until its agent has looked.", feature), askers[feature]...)
-		case inDriverPod: // The change of the driver stays open, so that a module which does not load stops the rollout.
-			if why.Reason = v1alpha1.ReasonDriverPending; d.Installation.Failed {
-				why.Reason = v1alpha1.ReasonDriverFailed
-			}
+		case d.PodLoads(feature) && d.Installation.Failed: // The change of the driver stays open, and so stops the rollout.
+			why.Reason = v1alpha1.ReasonDriverFailed
 			c.Refuse(&found, why)
+		case d.PodLoads(feature):
+			c.Refuse(&found, model.Problem(v1alpha1.ReasonDriverPending, "The GPUs are waiting for %s: %s.", feature, status.Missing))
 		default:
 			found.Add(why, askers[feature]...)
 		}

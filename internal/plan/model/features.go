@@ -33,3 +33,16 @@ func (d Driver) Withdraws(was, next device.Features) bool {
 		return status.Missing == ""
 	})
 }
+
+// PodLoads reports whether a feature's module is for Riser's driver pod to load.
+func (d Driver) PodLoads(feature v1alpha1.DriverFeature) bool {
+	return d.Allowed != "" && feature != v1alpha1.FeatureIMEXChannel
+}
+
+// IsLoading reports whether the driver is up, and its pod is still at work on the module of one of some features.
+func (d Driver) IsLoading(features device.Features) bool {
+	return d.State == DriverReady && !d.Installation.Failed && slices.ContainsFunc(features.List(), func(feature v1alpha1.DriverFeature) bool {
+		status, _ := d.Feature(feature)
+		return d.PodLoads(feature) && status.Missing != ""
+	})
+}
