@@ -72,7 +72,10 @@ func (s *Service) read(index int) (protocol.GPU, error) {
 	gpu.Fabric.Health = now.fabricHealth
 	gpu.Power = readPower(handle)
 	s.links(&c, handle, &gpu)
-	gpu.ComputeMode = s.computeMode(&c, handle)
+	// MIG puts a GPU in the default compute mode, and some drivers then refuse to be asked.
+	if gpu.ComputeMode = protocol.ComputeDefault; gpu.MIG == nil || !gpu.MIG.Enabled {
+		gpu.ComputeMode = s.computeMode(&c, handle)
+	}
 	if count, ret := handle.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); c.want(ret, "its ECC errors") {
 		gpu.UncorrectableECC = count
 	}

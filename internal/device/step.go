@@ -125,7 +125,7 @@ func (s Step) Order() Order {
 	switch {
 	case s.Setting == SettingDriver && !IsHostDriver(s.Value):
 		return OrderOtherDriver
-	case s.Setting == SettingComputeMode && LimitedReplicas(s.Value) > 0: // The GPU must be whole first.
+	case s.Setting == SettingComputeMode && s.Value != ComputeModeDefault: // Only a whole GPU can have another mode.
 		return OrderAfterDividing
 	case s.Setting == SettingMTU && to < from, s.Setting == SettingLink && s.Value == LinkDown:
 		return OrderAfterDividing

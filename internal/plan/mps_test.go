@@ -7,6 +7,7 @@ import (
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/fakenvml"
+	"riser.io/riser/internal/plan"
 )
 
 func sharedBy(sharing string) v1alpha1.AssignedPolicy {
@@ -68,4 +69,31 @@ func TestOnlyADriverWithLimitsTakesMPS(t *testing.T) {
 	p := instincts(t).want(policy("p", gpus("x", "sharing: {strategy: MPS, replicas: 2}"))).settle()
 	requireProblem(t, p, v1alpha1.ReasonUnsupportedDevice, "TimeSlicing")
 	require.Empty(t, offered(p))
+}
+
+func TestAnAdminsComputeModeGivesWayToSlicesAndComesBack(t *testing.T) {
+	n := h100(t)
+	n.NVIDIA().SetComputeMode(hopper0, fakenvml.ModeExclusive)
+	requireAtRest(t, n.want(policy("p", gpus("x", ""))).settle(), 1)
+	require.Equal(t, fakenvml.ModeExclusive, n.NVIDIA().ComputeMode(hopper0), "a plain pool leaves the mode alone")
+
+	for sliced, units := range map[string]int{"mig: {profile: 3g.40gb}": 2, "api: DRA, mig: {profile: '*', onDemand: true}": 1} {
+		requireAtRest(t, n.want(policy("p", gpus("x", sliced))).finish(), units)
+		require.Equal(t, fakenvml.ModeDefault, n.NVIDIA().ComputeMode(hopper0))
+		require.Empty(t, n.want().finish().Policies)
+		require.Equal(t, fakenvml.ModeExclusive, n.NVIDIA().ComputeMode(hopper0))
+	}
+}
+
+func TestAGPUGoesFromSlicesStraightToMPS(t *testing.T) {
+	n := h100(t)
+	n.want(policy("p", gpus("x", "mig: {profile: 3g.40gb}"))).settle()
+	requireAtRest(t, n.want(sharedBy("strategy: MPS, replicas: 3")).finish(), 3)
+}
+
+func TestSlicesOnDemandPassOverAGPUThatHasOnlyAComputeMode(t *testing.T) {
+	n := h100(t)
+	n.want(policy("p", gpus("slices", "api: DRA, mig: {profile: '*', onDemand: true}"), gpus("x", ""))).plan()
+	delete(n.gpuAt(hopper0).Settings, "mig")
+	require.Len(t, offered(plan.Make(n.in))["x"], 1)
 }

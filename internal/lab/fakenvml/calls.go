@@ -129,7 +129,7 @@ func (d *Driver) gpuCall(c call, g *gpu) answer {
 	case "DeviceGetName":
 		return put("NVIDIA H100 80GB HBM3")
 	case "DeviceGetComputeMode":
-		return put(g.computeMode)
+		return g.getComputeMode()
 	case FunctionSetComputeMode:
 		return g.setComputeMode(ComputeMode(c.args[1]))
 	case "DeviceGetMinorNumber":

@@ -26,6 +26,14 @@ func (d *Driver) SetComputeMode(address string, mode ComputeMode) {
 	d.updateGPU(address, func(g *gpu) { g.computeMode = mode })
 }
 
+// getComputeMode follows NVML's header, by which only a slice's handle has a compute mode while MIG is on.
+func (g *gpu) getComputeMode() answer {
+	if g.mig {
+		return refuse(invalidArgument)
+	}
+	return put(g.computeMode)
+}
+
 func (g *gpu) setComputeMode(mode ComputeMode) answer {
 	switch {
 	case g.mig:

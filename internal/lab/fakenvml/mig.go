@@ -118,7 +118,7 @@ func (d *Driver) place(g *gpu, p profile, start int) (*instance, result) {
 // Divide turns a GPU's MIG mode on and adds slices to it, as an admin would with nvidia-smi.
 func (d *Driver) Divide(address string, instances ...Instance) (err error) {
 	d.updateGPU(address, func(g *gpu) {
-		g.mig, g.pendingMIG = true, true
+		g.mig, g.pendingMIG, g.computeMode = true, true, ModeDefault
 		for _, wanted := range instances {
 			p, _ := findProfile(func(p profile) bool { return p.name == wanted.Profile })
 			placed, r := d.place(g, p, wanted.Start)

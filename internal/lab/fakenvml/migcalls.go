@@ -50,7 +50,7 @@ func (g *gpu) setMode(c call, enabled bool) answer {
 		g.pendingMIG = enabled
 		return put(resetRequired)
 	default:
-		g.mig, g.pendingMIG = enabled, enabled
+		g.mig, g.pendingMIG, g.computeMode = enabled, enabled, ModeDefault
 		return put(success)
 	}
 }

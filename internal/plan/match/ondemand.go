@@ -32,13 +32,8 @@ func (a assigner) onDemandObstacle(e *entry, f *device.Function) *v1alpha1.Probl
 
 // passesOverForSlices leaves to later pools a GPU that cannot be divided at all, unless the entry names that GPU.
 func (a assigner) passesOverForSlices(e *entry, f *device.Function) bool {
-	if e.request.OnDemand() == "" || f.GPU == nil || e.selector.names(lineage(a.node, f)) {
+	if e.request.OnDemand() == "" || f.GPU == nil || e.selector.names(lineage(a.node, f)) || canHaveSlices(a.node, f) {
 		return false
-	}
-	for setting := range f.GPU.Settings {
-		if a.node.Vendors.Spec(device.Setting(setting)).DividesGPU() {
-			return false
-		}
 	}
 	why := a.onDemandObstacle(e, f)
 	if why != nil {

@@ -82,5 +82,6 @@ func (n *Node) FoundSettings(f *device.Function) map[device.Setting]string {
 			settings[setting] = saved.Value
 		}
 	}
+	delete(settings, device.SettingComputeMode) // It says nothing of what parts the GPU has.
 	return settings
 }
