@@ -25,7 +25,9 @@ import (
 var lab *cluster.Cluster
 
 func TestMain(m *testing.M) {
-	os.Exit(clustertest.Main(m, &lab, cluster.Options{With: []cluster.Project{cluster.KMM, cluster.KubeVirt, cluster.Multus}}))
+	os.Exit(clustertest.Main(m, &lab, cluster.Options{
+		With: []cluster.Project{cluster.KMM, cluster.KubeVirt, cluster.Multus}, FeatureGates: "DRAPartitionableDevices=true",
+	}))
 }
 
 // begin starts a scenario once no policy of an earlier test is left.
