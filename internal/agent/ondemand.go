@@ -65,10 +65,14 @@ func (a *agent) slice(ctx context.Context, gpuID string, keep, create []device.P
 // tidySlices brings the slices of each GPU in line with the claims, and reports where that fails.
 func (a *agent) tidySlices(ctx context.Context, inv *device.Inventory, state plan.State) (problems problemList) {
 	for _, f := range inv.Devices {
-		if f.GPU == nil || f.GPU.OnDemand == nil || f.Stale || f.ReadError != "" {
+		if f.GPU == nil || f.GPU.OnDemand == nil || f.ReadError != "" {
 			continue
 		}
-		if err := a.dra.Tidy(ctx, f.GPU); err != nil && !isFaulty(f, state) {
+		// An attempt that resets the GPU makes its reading stale, and the last failure holds until that attempt ends.
+		if !f.Stale {
+			a.dra.Tidy(ctx, f.GPU)
+		}
+		if err := a.dra.TidyError(f.GPU.ID); err != nil && !isFaulty(f, state) {
 			problems.add(v1alpha1.ReasonPartitionFailed,
 				"%s does not have the slices that its claims call for: %v. Stop whatever else has the GPU open, and Riser will try again.", f, err)
 		}

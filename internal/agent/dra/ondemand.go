@@ -189,16 +189,20 @@ func (d *Driver) makeSlices(ctx context.Context, uid types.UID) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, servingTimeout)
 	defer cancel()
-	for len(gpus) > 0 {
+	for {
 		d.mu.Lock()
-		awaited := slices.ContainsFunc(d.claims[uid].Devices, func(held Device) bool {
+		claim, recorded := d.claims[uid]
+		awaited := slices.ContainsFunc(claim.Devices, func(held Device) bool {
 			u, _ := d.unitNamed(held.Name)
 			return held.isSlice() && (d.slicing.served < call || u.Access.Edits == nil)
 		})
 		again := d.slicing.servedAgain
 		d.mu.Unlock()
+		if !recorded { // The kubelet's calls run side by side, and one that it has given up on may end late.
+			return errors.New("the claim was released while it was being prepared")
+		}
 		if !awaited {
-			break
+			return nil
 		}
 		select {
 		case <-again:
@@ -206,7 +210,6 @@ func (d *Driver) makeSlices(ctx context.Context, uid types.UID) error {
 			return fmt.Errorf("its slices are made, but not yet ready for containers; `riser status %s` says why", d.NodeName)
 		}
 	}
-	return nil
 }
 
 // undoSlices undoes a claim's slices on its locked GPUs. It fails only while a working GPU keeps one of them, as for a process
@@ -243,22 +246,23 @@ func Abandoned(gpu *device.GPU, claims map[types.UID]Claim) bool {
 }
 
 // Tidy does in the background what no call of the kubelet's will: it undoes a GPU's slices that have no claim, and makes again
-// those that a restart of the driver has taken from their claims. It returns why the last attempt failed, while another is due.
-func (d *Driver) Tidy(ctx context.Context, gpu *device.GPU) error {
+// those that a restart of the driver has taken from their claims.
+func (d *Driver) Tidy(ctx context.Context, gpu *device.GPU) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := &d.slicing
 	keep, create := d.wantedOn(gpu.ID)
 	unclaimed := slices.ContainsFunc(slices.Collect(maps.Keys(gpu.OnDemand.Made)), func(p device.Place) bool { return !slices.Contains(keep, p) })
-	missing := slices.ContainsFunc(create, func(p device.Place) bool { return gpu.OnDemand.Made[p] == nil })
-	if due := unclaimed || missing || gpu.OnDemand.Unfinished; !due || d.claims == nil {
+	// A Slicer reports a slice that it cannot undo only if it has none to make.
+	create = slices.DeleteFunc(create, func(p device.Place) bool { return gpu.OnDemand.Made[p] != nil })
+	if due := unclaimed || len(create) > 0 || gpu.OnDemand.Unfinished; !due || d.claims == nil {
 		delete(s.failures, gpu.ID)
 		s.backoff.Reset(gpu.ID)
-		return nil
+		return
 	}
 	lock := d.gpuLock(gpu.ID)
 	if s.backoff.IsInBackOffSinceUpdate(gpu.ID, time.Now()) || !lock.TryLock() {
-		return s.failures[gpu.ID]
+		return
 	}
 	go func() {
 		_, err := d.slice(ctx, gpu.ID, keep, create)
@@ -270,7 +274,13 @@ func (d *Driver) Tidy(ctx context.Context, gpu *device.GPU) error {
 		time.AfterFunc(s.backoff.Get(gpu.ID), d.Changed)
 		d.Changed()
 	}()
-	return s.failures[gpu.ID]
+}
+
+// TidyError returns why the last attempt of Tidy on a GPU failed, while another is due.
+func (d *Driver) TidyError(gpuID string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.slicing.failures[gpuID]
 }
 
 // wantedOn returns the places that claims have on a GPU, and those of them that may be made now. It needs the lock.
