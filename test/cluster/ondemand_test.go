@@ -189,14 +189,24 @@ func TestAnAmpereGPUIsResetForItsModeAndRepairedWhenItsSlicesHaveGone(t *testing
 	n.Host.NVIDIA().DeferMIGMode(address)
 	s.Policy("gpus", "pools: ["+onDemandPool(resource, "2g.20gb", 0)+"]").AwaitReady()
 
+	awaitSteady := func(want bool) {
+		clustertest.AwaitEqual(s, want, func() (bool, error) {
+			var node corev1.Node
+			err := lab.Client.Get(t.Context(), client.ObjectKey{Name: n.Name}, &node)
+			return node.Labels[v1alpha1.LabelNVIDIASteady] == "true", err
+		})
+	}
+	awaitSteady(true)
 	monitor, err := n.Host.Spawn("nv-hostengine", "")
 	require.NoError(t, err)
 	monitor.Daemon = true
 	s.Check(monitor.Open("/dev/nvidia0"))
 	pod := n.Pod(nil, s.ClaimProfile(resource, "2g.20gb"))
 	n.AwaitNotReady(v1alpha1.ReasonPartitionFailed, address, "only when it is reset")
+	awaitSteady(false) // That sends the chart's DCGM exporter away.
 	s.Check(monitor.Exit())
 	pod.AwaitRunning()
+	awaitSteady(true)
 	awaitSlices(s, n, 0, "2g.20gb@4")
 
 	s.Check(n.Host.Break(address, simhost.Fault{Kind: simhost.FaultXID, XID: 119, Until: simhost.UntilReset}))
@@ -205,5 +215,46 @@ func TestAnAmpereGPUIsResetForItsModeAndRepairedWhenItsSlicesHaveGone(t *testing
 	pod.Delete()
 	awaitRepaired(s, n, address, 1)
 	n.AwaitPublished(resource, 4)
+	awaitSlices(s, n, 0)
+}
+
+func TestANewDriverWaitsForASlicesPodAndThenMakesSlices(t *testing.T) {
+	s := parallel(t)
+	n, resource := s.Node(driverless(simhost.OS{})), own(s, "gpu")
+	spec := func(version string) string {
+		return fmt.Sprintf("pools: [%s]\ndrivers: {nvidia: {source: Container, image: %s, version: %q}}", onDemandPool(resource, "3g.40gb", 0), driverRepository(s), version)
+	}
+	policy := s.Policy("gpus", spec(driverA))
+	policy.AwaitReady()
+	holder := n.Pod(nil, s.ClaimProfile(resource, "3g.40gb"), clustertest.Bare)
+	holder.AwaitRunning()
+
+	policy.Update(spec(driverB))
+	n.AwaitNotReady(v1alpha1.ReasonDrainBlocked, holder.Name)
+	n.AwaitPublished(resource, 0)
+	awaitSlices(s, n, 0, "3g.40gb@4")
+	s.Check(holder.CheckRunning())
+	require.Equal(t, driverA, n.Host.NVIDIAVersion())
+
+	holder.Delete()
+	policy.AwaitReady()
+	require.Equal(t, driverB, n.Host.NVIDIAVersion())
+	awaitSlices(s, n, 0)
+	require.Len(t, capabilityFiles(n.Pod(nil, s.ClaimProfile(resource, "3g.40gb"))), 2)
+}
+
+func TestRetainStillUndoesASliceAfterItsPod(t *testing.T) {
+	s := parallel(t)
+	n, resource := s.Node(simhost.H100(1)), own(s, "gpu")
+	policy := s.Policy("gpus", "deletionPolicy: Retain\npools: ["+onDemandPool(resource, "3g.40gb", 0)+"]")
+	policy.AwaitReady()
+	holder := n.Pod(nil, s.ClaimProfile(resource, "3g.40gb"))
+	holder.AwaitRunning()
+	policy.Delete()
+	policy.AwaitGone()
+	n.AwaitPublished(resource, 0)
+	n.Agent.Kill()
+	awaitSlices(s, n, 0, "3g.40gb@4")
+	holder.Delete()
 	awaitSlices(s, n, 0)
 }

@@ -47,7 +47,9 @@ func steady(s checks.State, vendor v1alpha1.Vendor) bool {
 	})
 	stepping := s.HasProblem(v1alpha1.ReasonConfiguring, v1alpha1.ReasonVFIOBindingPending, v1alpha1.ReasonRestoring, v1alpha1.ReasonDeviceHeld) ||
 		s.HasRepair(v1alpha1.RepairResetting)
-	return up && !stepping && !spec.Slot.InUse()
+	// A GPU that is sliced on demand changes its MIG mode without a step, and fails to while it is open.
+	slicing := spec.SlicesOnDemand() && s.HasProblem(v1alpha1.ReasonPartitionFailed)
+	return up && !stepping && !slicing && !spec.Slot.InUse()
 }
 
 // keep adds to labels those that a vendor's GPUs had, while the agent cannot describe any of them, or
