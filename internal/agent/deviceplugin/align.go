@@ -47,22 +47,26 @@ func kindOf(units map[string]device.Unit) v1alpha1.DeviceKind {
 
 // chooseGPUs takes a GPU beside each of the container's NICs, and the rest as close together as they can be.
 func (s surroundings) chooseGPUs(units map[string]device.Unit, available, required []string, size int) []string {
-	chosen := slices.Clone(required)
+	if len(s.partners) == 0 && len(s.rails) == 0 {
+		return closest(units, available, required, size)
+	}
+	chosen, deviceOf := slices.Clone(required), func(id string) string { return units[id].Device }
+	// A pool can have thousands of replicas, so the search is among its devices.
+	unshared := groupBy(candidates(units, available, chosen), deviceOf)
 	for len(chosen) < size {
-		// A second replica of one GPU would add nothing to the container.
-		mine := sets.New[string]()
 		for _, id := range chosen {
-			mine.Insert(units[id].Device)
+			delete(unshared, deviceOf(id)) // A second replica of one GPU would add nothing to the container.
 		}
-		unshared := slices.DeleteFunc(candidates(units, available, chosen), func(id string) bool { return mine.Has(units[id].Device) })
 		waiting := unmatched(s.partners, slices.Concat(s.siblings, lookUp(units, chosen)))
 		nearest, closeness := nearestTo(waiting, units, unshared)
 		if closeness < rail.SameRoot {
 			return s.fillUp(units, available, chosen, nearest, size)
 		}
-		together := closest(units, available, chosen, size)
-		if both := slices.DeleteFunc(slices.Clone(nearest), func(id string) bool { return !slices.Contains(together, id) }); len(both) > 0 {
-			nearest = both
+		if spans(units, nearest, func(unit device.Unit) string { return unit.Device }) > 1 {
+			together := sets.New(closest(units, available, chosen, size)...)
+			if both := sets.New(nearest...).Intersection(together); both.Len() > 0 {
+				nearest = both.UnsortedList()
+			}
 		}
 		chosen = closest(units, nearest, chosen, len(chosen)+1)
 	}
@@ -202,14 +206,14 @@ func unmatched(units, others []device.Unit) []device.Unit {
 	}
 }
 
-// nearestTo returns those of some units that are closest to any of the targets, or none if all are apart from them.
-func nearestTo(targets []device.Unit, units map[string]device.Unit, ids []string) (nearest []string, best rail.Closeness) {
-	for _, id := range ids {
-		switch closeness := closenessTo(targets, units[id]); {
+// nearestTo returns, in no order, the units of the devices that are closest to any of the targets, or none if all are apart from them.
+func nearestTo(targets []device.Unit, units map[string]device.Unit, byDevice map[string][]string) (nearest []string, best rail.Closeness) {
+	for _, ids := range byDevice {
+		switch closeness := closenessTo(targets, units[ids[0]]); {
 		case closeness > best:
-			nearest, best = []string{id}, closeness
+			nearest, best = slices.Clone(ids), closeness
 		case closeness == best && best > rail.Apart:
-			nearest = append(nearest, id)
+			nearest = append(nearest, ids...)
 		}
 	}
 	return nearest, best
