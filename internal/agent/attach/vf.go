@@ -226,7 +226,11 @@ func (w *worker) unplug(ctx context.Context, vf *claimedVF, sameBoot bool) error
 func (w *worker) bringBack(vf *claimedVF) error {
 	at, namespace := &vf.Attachment, w.record.Sandbox.Namespace
 	if got, err := w.inPod(vf.Address); err == nil {
-		if err := w.machine.MoveInterface(namespace, got.Name, host.OwnNamespace, at.HostName); err != nil {
+		// The name changes while it is still in the pod, for the reason that awaitUdev gives.
+		if w.machine.MoveInterface(namespace, got.Name, namespace, at.HostName) == nil {
+			got.Name = at.HostName
+		}
+		if err := w.machine.MoveInterface(namespace, got.Name, host.OwnNamespace, got.Name); err != nil {
 			slog.Warn("An interface does not leave its pod in order", "device", vf.Address, "error", err)
 		}
 	}
@@ -240,10 +244,21 @@ func (w *worker) bringBack(vf *claimedVF) error {
 	return nil
 }
 
+// awaitUdev gives udev time to see an interface that has just arrived on the host. The rule that keeps
+// NetworkManager off a VF looks for the name that it arrived with, and so misses one that is renamed at once.
+func (w *worker) awaitUdev(name string) {
+	const database, interval = "/run/udev/data", 50 * time.Millisecond
+	entry := database + "/n" + host.Text(w.machine, "/sys/class/net/"+name+"/ifindex")
+	_ = wait.PollUntilContextTimeout(w.lifetime, interval, callTimeout, true, func(context.Context) (bool, error) {
+		return !w.machine.Exists(database) || w.machine.Exists(entry), nil
+	})
+}
+
 func (w *worker) restoreOnHost(vf *claimedVF, name string) error {
 	at := &vf.Attachment
 	other, err := w.machine.Interface(host.OwnNamespace, at.HostName)
 	if takenByAnother := err == nil && other.Device != vf.Address; name != at.HostName && !takenByAnother {
+		w.awaitUdev(name)
 		if err := w.machine.MoveInterface(host.OwnNamespace, name, host.OwnNamespace, at.HostName); err != nil {
 			return fmt.Errorf("renaming %s: %w", name, err)
 		}
