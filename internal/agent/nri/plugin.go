@@ -53,6 +53,7 @@ func Serve(ctx context.Context, conn net.Conn, handler Handler) error {
 	p := &plugin{handler: handler}
 	runtime, err := wire.Connect(ctx, conn, wire.Plugin, wire.Runtime, map[string]wire.Method{
 		"Configure": configure, "Synchronize": p.synchronize, "StateChange": p.stateChange, "CreateContainer": p.createContainer,
+		"RunPodSandbox": p.methodFor(runSandbox), "StopPodSandbox": p.methodFor(stopSandbox), "RemovePodSandbox": p.methodFor(removeSandbox),
 	})
 	if err != nil {
 		return err
@@ -104,17 +105,29 @@ func (p *plugin) synchronize(_ context.Context, request wire.Message) (wire.Mess
 	return nil, nil
 }
 
+// stateChange is for older runtimes. Newer ones call a method for each event.
 func (p *plugin) stateChange(ctx context.Context, request wire.Message) (wire.Message, error) {
 	const event, pod = 1, 2 // StateChangeEvent
+	return nil, p.hear(ctx, request.Number(event), sandboxOf(request.Get(pod)))
+}
+
+func (p *plugin) methodFor(event uint64) wire.Method {
+	const pod = 1 // RunPodSandboxRequest, StopPodSandboxRequest and RemovePodSandboxRequest
+	return func(ctx context.Context, request wire.Message) (wire.Message, error) {
+		return nil, p.hear(ctx, event, sandboxOf(request.Get(pod)))
+	}
+}
+
+func (p *plugin) hear(ctx context.Context, event uint64, sandbox Sandbox) error {
 	ctx, cancel := inGoodTime(ctx)
 	defer cancel()
-	switch sandbox := sandboxOf(request.Get(pod)); request.Number(event) {
+	switch event {
 	case runSandbox:
-		return nil, p.handler.RunSandbox(ctx, sandbox)
+		return p.handler.RunSandbox(ctx, sandbox)
 	case stopSandbox, removeSandbox:
 		p.handler.StopSandbox(ctx, sandbox)
 	}
-	return nil, nil
+	return nil
 }
 
 func (p *plugin) createContainer(ctx context.Context, request wire.Message) (wire.Message, error) {
