@@ -52,4 +52,6 @@ type InterfaceSettings struct {
 type Route struct {
 	Destination netip.Prefix
 	Gateway     netip.Addr
+	// Priority, Table and Scope are numbered as in Linux, and zero is the default of each.
+	Priority, Table, Scope int
 }

@@ -216,7 +216,10 @@ func (l linux) StartInterface(namespace, name string, addresses []netip.Prefix, 
 			return fmt.Errorf("setting it up: %w", err)
 		}
 		for _, route := range routes {
-			added := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(route.Destination.Masked()), Gw: route.Gateway.AsSlice()}
+			added := &netlink.Route{
+				LinkIndex: link.Attrs().Index, Dst: toIPNet(route.Destination.Masked()), Gw: route.Gateway.AsSlice(),
+				Priority: route.Priority, Table: route.Table, Scope: netlink.Scope(route.Scope),
+			}
 			if err := netlink.RouteAppend(added); err != nil && !errors.Is(err, unix.EEXIST) {
 				return fmt.Errorf("adding the route to %s: %w", route.Destination, err)
 			}

@@ -20,10 +20,11 @@ import (
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/cluster/clustertest"
+	"riser.io/riser/internal/lab/kubelet"
 	"riser.io/riser/internal/lab/simhost"
 )
 
-const hostLocal = "ipam: {type: host-local, subnet: 198.51.100.0/24, routes: [{dst: 203.0.113.0/24}]}"
+const hostLocal = "ipam: {type: host-local, subnet: 198.51.100.0/24, routes: [{dst: 203.0.113.0/24, priority: 200, table: 7}]}"
 
 // networkNode is a node with a DRA pool of VFs, for claims that name a network.
 type networkNode struct {
@@ -123,7 +124,9 @@ func TestAClaimGivesItsPodANetworkAndTheVFReturnsClean(t *testing.T) {
 			require.Equal(t, host.VFSettings{
 				MAC: found[i].MAC, VLAN: 100, QoS: 3, QinQ: true, SpoofCheck: true, Trust: true, LinkState: host.VFLinkEnable, MaxRate: 500,
 			}, got.VF)
-			require.Equal(t, []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24")}, got.Routes)
+			require.Equal(t, []host.Route{{
+				Destination: netip.MustParsePrefix("203.0.113.0/24"), Gateway: netip.MustParseAddr("198.51.100.1"), Priority: 200, Table: 7,
+			}}, got.Routes)
 			require.Contains(t, []string{"net1", "net2"}, got.Name)
 			want = append(want, resourcev1.NetworkDeviceData{InterfaceName: got.Name, HardwareAddress: got.MAC, IPs: []string{got.Addresses[0].String()}})
 		}
@@ -152,6 +155,64 @@ func TestAClaimGivesItsPodANetworkAndTheVFReturnsClean(t *testing.T) {
 	}
 	n.policy.Delete()
 	n.AwaitAsFound()
+}
+
+func TestDHCPGetsItsAddressesBackAndLetsTheVFsGo(t *testing.T) {
+	for name, agentIsDown := range map[string]bool{"in order": false, "with the agent down": true} {
+		t.Run(name, func(t *testing.T) {
+			n := newNetworkNode(t, connectX5(), 2)
+			network, found := n.network("ipam: {type: dhcp}"), n.Host.Attachment(n.vfs[0])
+			_, edit := n.claim(2, "network: "+network.Name)
+			pod := n.Pod(nil, edit)
+			n.awaitRunningWith(pod, n.vfs[0])
+			if agentIsDown {
+				n.Agent.Hold()
+				pod.Finish()
+				clustertest.AwaitEqual(n.s, 0, func() (int, error) {
+					namespaces, err := n.Host.Files().ReadDir(simhost.NamespaceDir)
+					return len(slices.DeleteFunc(namespaces, func(name string) bool { return !strings.Contains(name, string(pod.UID)) })), err
+				})
+				n.Agent.Release()
+			}
+			removePod(pod)
+			require.Equal(t, found, n.Host.Attachment(n.vfs[0]))
+			require.Empty(t, n.Host.Leases(network.Name))
+		})
+	}
+}
+
+func TestAContainerWithPartOfAClaimWaitsForAllOfItsInterfaces(t *testing.T) {
+	n := newNetworkNode(t, connectX5(), 2)
+	claim := &resourcev1.ResourceClaim{}
+	n.s.Create(claim, fmt.Sprintf(`{metadata: {namespace: default, generateName: %[1]s-}, spec: {devices: {
+		requests: [{name: attached, exactly: {deviceClassName: %[2]s}}, {name: bare, exactly: {deviceClassName: %[2]s}}],
+		config: [{requests: [attached], opaque: {driver: devices.riser.io, parameters: {apiVersion: riser.io/v1alpha1, kind: NetworkConfig, network: %[3]s}}}]}}}`,
+		n.s.ID, v1alpha1.DeviceClassName(n.resource), n.network(hostLocal).Name))
+	pod := n.Pod(nil, func(pod *corev1.Pod) {
+		pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "vfs", ResourceClaimName: &claim.Name}}
+		pod.Spec.Containers[0].Resources.Claims = []corev1.ResourceClaim{{Name: "vfs", Request: "bare"}}
+	})
+	require.NotEmpty(t, pod.AwaitRunning().Mounts, "nothing ties the container to the sandbox that has the interfaces")
+	n.s.Check(n.Kubelet.SetNRI(false), n.Kubelet.KillSandbox(pod.UID))
+	n.awaitHeldBack(pod, "mounting "+simhost.NamespaceDir)
+}
+
+func TestNoContainerStartsOnceItsVFHasLeftThePod(t *testing.T) {
+	n := newNetworkNode(t, connectX5(), 1)
+	claim, edit := n.claim(1, "network: "+n.network(hostLocal).Name)
+	pod := n.Pod(nil, edit, func(pod *corev1.Pod) {
+		pod.Annotations = map[string]string{kubelet.AnnotationStayInInit: ""}
+		pod.Spec.InitContainers = []corev1.Container{clustertest.Limits{}.Container("init")}
+	})
+	n.awaitStatus(claim, v1alpha1.ReasonNetworkAttached)
+	state, _ := n.Host.Device(n.vfs[0])
+	n.s.Check(n.Host.Rebind(n.vfs[0], state.Driver))
+	require.Empty(t, n.Host.Attachment(n.vfs[0]).Pod)
+
+	n.s.Patch(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: pod.Name}}, fmt.Sprintf("metadata: {annotations: {%s: null}}", kubelet.AnnotationStayInInit))
+	n.awaitHeldBack(pod, "has left the pod")
+	n.awaitStatus(claim, v1alpha1.ReasonNetworkNotAttached)
+	removePod(pod)
 }
 
 func TestNoContainerStartsWithoutTheInterfaceOfItsClaim(t *testing.T) {

@@ -63,7 +63,9 @@ func watchInterfaces() event {
 			if err := n.Host.InstallCNIPlugins(); err != nil {
 				return err
 			}
-			n.Found["/opt/cni/bin/host-local"], n.Found["/opt/cni/bin/tuning"] = "", ""
+			for _, file := range simhost.CNIPlugins {
+				n.Found[file] = ""
+			}
 			n.offered = n.attachments()
 			n.Kubelet.OnStart(func(pod *corev1.Pod) {
 				for _, h := range n.Kubelet.Holdings() {

@@ -109,42 +109,42 @@ func (a *Attacher) startWorker(uid types.UID, r record) (w *worker) {
 	return w
 }
 
-// Prepare makes sure that the interfaces that a claim asks for will follow its pod's sandbox, and returns the names of their devices.
-func (a *Attacher) Prepare(ctx context.Context, claim *resourcev1.ResourceClaim, unitNamed func(string) (Unit, bool)) ([]string, error) {
+// Prepare makes sure that the interfaces that a claim asks for will follow its pod's sandbox, and reports whether it asks for any.
+func (a *Attacher) Prepare(ctx context.Context, claim *resourcev1.ResourceClaim, unitNamed func(string) (Unit, bool)) (bool, error) {
 	wanted, err := interfacesOf(claim, unitNamed)
 	if err != nil || len(wanted) == 0 {
-		return nil, err
+		return false, err
 	}
 	pod, err := onlyPod(claim)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	next := record{Version: recordVersion, Node: a.NodeName, Namespace: claim.Namespace, Name: claim.Name, Pod: pod, Interfaces: wanted}
 	known, err := a.keepIfSame(ctx, claim.UID, next)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	if known == nil {
+	if !known {
 		for i := range wanted {
 			if err := a.readNetwork(ctx, claim.Namespace, &wanted[i]); err != nil {
-				return nil, err
+				return false, err
 			}
 		}
 		if err := next.save(a.disk, claim.UID); err != nil {
-			return nil, err
+			return false, err
 		}
 		a.startWorker(claim.UID, next.clone())
 	}
-	return next.devices(), a.awaitRuntime(ctx)
+	return true, a.awaitRuntime(ctx)
 }
 
-// keepIfSame returns the claim's record if that has the same pod and devices as next, and otherwise releases it.
-func (a *Attacher) keepIfSame(ctx context.Context, uid types.UID, next record) (*record, error) {
+// keepIfSame keeps the claim's record if that has the same pod and devices as next, and otherwise releases it.
+func (a *Attacher) keepIfSame(ctx context.Context, uid types.UID, next record) (kept bool, err error) {
 	w, err := a.find(uid)
 	if w == nil {
-		return nil, err
+		return false, err
 	}
 	var last record
 	var released bool
@@ -152,11 +152,11 @@ func (a *Attacher) keepIfSame(ctx context.Context, uid types.UID, next record) (
 	switch {
 	case released:
 	case last.Pod == next.Pod && slices.Equal(last.devices(), next.devices()):
-		return &last, nil
+		return true, nil
 	case last.Attached && !a.isAbsent(last.Sandbox.Namespace):
-		return nil, fmt.Errorf("the claim's interfaces are still in the pod %s", last.Pod.Name)
+		return false, fmt.Errorf("the claim's interfaces are still in the pod %s", last.Pod.Name)
 	}
-	return nil, a.Release(ctx, uid)
+	return false, a.Release(ctx, uid)
 }
 
 // Release returns once a claim's interfaces are back on the host as they were found, and its addresses are free.

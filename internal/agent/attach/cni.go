@@ -21,8 +21,9 @@ import (
 // cniVersion is the one that a network's NetworkAttachmentDefinition has too.
 const cniVersion = "1.0.0"
 
-// pluginTimeout bounds a run of a plugin, which may wait for a DHCP server.
-const pluginTimeout = time.Minute
+// pluginTimeout is what the kubelet gives a sandbox's plugins. The dhcp plugin's daemon tries for 208 seconds even if
+// its caller has gone, and a lease that it gets then would keep the pod's namespace for good.
+const pluginTimeout = 4 * time.Minute
 
 // usualCNIDirs are those of most distributions, Debian, Fedora, OpenShift, GKE and K3s.
 var usualCNIDirs = []string{
@@ -47,6 +48,9 @@ type result struct {
 	Routes []struct {
 		Destination netip.Prefix `json:"dst"`
 		Gateway     netip.Addr   `json:"gw,omitzero"`
+		Priority    int          `json:"priority,omitempty"`
+		Table       int          `json:"table,omitempty"`
+		Scope       int          `json:"scope,omitempty"`
 	} `json:"routes,omitempty"`
 	DNS json.RawMessage `json:"dns,omitempty"`
 }

@@ -105,7 +105,7 @@ func (c *connection) RunSandbox(ctx context.Context, s nri.Sandbox) error {
 	return nil
 }
 
-// StopSandbox implements nri.Handler. What cannot be undone in time is undone after the namespace has gone.
+// StopSandbox implements nri.Handler. What cannot be undone in time is undone after the namespace has gone, as all is with CRI-O.
 func (c *connection) StopSandbox(ctx context.Context, s nri.Sandbox) {
 	c.update(func() {
 		if c.sandboxes[s.Pod].ID == s.ID {
@@ -130,7 +130,10 @@ func (c *connection) CreateContainer(ctx context.Context, s nri.Sandbox, mounts 
 			c.sandboxes[s.Pod] = s
 		}
 	})
-	cause := c.settle(ctx, lacks)
+	cause := c.settle(ctx, ofPod(s.Pod))
+	if errors.Is(cause, errLost) {
+		return cause
+	}
 	c.view(func() {
 		for _, w := range c.workers {
 			if lacks(w) {

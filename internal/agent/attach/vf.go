@@ -26,6 +26,19 @@ import (
 // errAway is for an interface that is not on the host.
 var errAway = errors.New("its interface is not on the host")
 
+// errLost is for an interface that its driver has made anew, and so on the host, under a pod that had it.
+var errLost = errors.New("has left the pod, as happens when a VF or its card is reset. Delete the pod")
+
+// checkStillInPod looks on the host, since a pod may have moved an interface into a namespace of its own making.
+func (w *worker) checkStillInPod() error {
+	for _, vf := range w.record.Interfaces {
+		if len(inventory.Read(w.machine, vf.Address).Net.Interfaces) > 0 {
+			return fmt.Errorf("the interface %s of %s %w", vf.Attachment.Name, vf.Address, errLost)
+		}
+	}
+	return nil
+}
+
 // onHost calls use with the name of a VF's interface on the host. It tries for a moment, because the kernel hands
 // an interface back in the background, and udev may name it just then.
 func (w *worker) onHost(address string, use func(name string) error) error {
@@ -201,9 +214,8 @@ func (w *worker) restoreInPod(vf *claimedVF) error {
 	return w.machine.SetInterface(w.record.Sandbox.Namespace, got.Name, want)
 }
 
-// unplug undoes however much of plugIn was done. The addresses go last, when nothing answers to them any more.
-func (w *worker) unplug(ctx context.Context, vf *claimedVF, sameBoot bool) error {
-	w.deletePlugins(ctx, vf)
+// unplug undoes however much of plugIn was done to the VF itself.
+func (w *worker) unplug(vf *claimedVF, sameBoot bool) error {
 	// A VF that has been removed, or taken from its driver, has no interface to wait for.
 	if sameBoot && !w.isAbsent(pci.Path(vf.Address, "net")) {
 		if err := w.bringBack(vf); err != nil {
@@ -215,11 +227,9 @@ func (w *worker) unplug(ctx context.Context, vf *claimedVF, sameBoot bool) error
 	}
 	// The card comes after the interface, as only a VF that is still trusted may take its old address back.
 	if sameBoot && !w.isAbsent(pci.Path(vf.Address, "physfn")) {
-		if err := w.setOnCard(vf.Address, vf.Attachment.FoundOnCard); err != nil {
-			return err
-		}
+		return w.setOnCard(vf.Address, vf.Attachment.FoundOnCard)
 	}
-	return w.releaseAddresses(ctx, vf)
+	return nil
 }
 
 // bringBack takes a VF out of a sandbox that still has its namespace. From any other, the kernel hands it back.

@@ -113,7 +113,7 @@ func (w *worker) converge(ctx context.Context, g goal) error {
 		replaced := g.sandbox.ID != "" && g.sandbox.ID != last.ID
 		over := g.released || replaced || g.stopped == last.ID || last.BootID != bootID || w.isAbsent(last.Namespace)
 		if w.record.Attached && !over {
-			return w.admitContainers()
+			return errors.Join(w.admitContainers(), w.checkStillInPod())
 		}
 		if err := w.detach(ctx, last.BootID == bootID); err != nil {
 			return err
@@ -254,13 +254,22 @@ func (w *worker) detach(ctx context.Context, sameBoot bool) error {
 	if err := cdi.RemoveNetwork(w.disk, string(w.uid)); err != nil {
 		return err
 	}
+	// The plugins come first, for all VFs. The dhcp plugin gives an address back through the pod's interface,
+	// and until then its daemon keeps the namespace from ending, and so the kernel from handing any VF back.
+	unreleased := make([]error, len(w.record.Interfaces))
+	for i := range w.record.Interfaces {
+		if vf := &w.record.Interfaces[i]; vf.Attachment.Name != "" {
+			w.deletePlugins(ctx, vf)
+			unreleased[i] = w.releaseAddresses(ctx, vf)
+		}
+	}
 	var errs []error
 	for i := range w.record.Interfaces {
 		vf := &w.record.Interfaces[i]
 		if vf.Attachment.Name == "" {
 			continue
 		}
-		if err := w.unplug(ctx, vf, sameBoot); err != nil {
+		if err := errors.Join(unreleased[i], w.unplug(vf, sameBoot)); err != nil {
 			errs = append(errs, fmt.Errorf("%s cannot leave the network %s/%s: %w", vf.Address, w.record.Namespace, vf.Network, err))
 			continue
 		}

@@ -3,7 +3,6 @@ package dra
 import (
 	"context"
 	"maps"
-	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,13 +24,12 @@ func (d withNetworks) PrepareResourceClaims(ctx context.Context, claims []*resou
 		if !answered || result.Err != nil {
 			continue
 		}
-		attached, err := d.Networks.Prepare(ctx, claim, d.claimedUnit)
-		if err != nil {
+		switch namesNetwork, err := d.Networks.Prepare(ctx, claim, d.claimedUnit); {
+		case err != nil:
 			results[claim.UID] = kubeletplugin.PrepareResult{Err: err}
-			continue
-		}
-		for i, given := range result.Devices {
-			if slices.Contains(attached, given.DeviceName) {
+		case namesNetwork:
+			// A container that takes only the claim's GPU shares the pod's interfaces all the same.
+			for i, given := range result.Devices {
 				result.Devices[i].CDIDeviceIDs = append(given.CDIDeviceIDs, cdi.NetworkName(string(claim.UID)))
 			}
 		}

@@ -37,12 +37,20 @@ type cniConfig struct {
 	PrevResult json.RawMessage `json:",omitempty"`
 }
 
-// InstallCNIPlugins installs stand-ins for host-local and tuning.
+// CNIPlugins are the files of the plugins that have stand-ins.
+var CNIPlugins = []string{"/opt/cni/bin/dhcp", "/opt/cni/bin/host-local", "/opt/cni/bin/tuning"}
+
+// InstallCNIPlugins installs the CNIPlugins.
 func (h *Host) InstallCNIPlugins() error {
-	return errors.Join(h.files.WriteFile("/opt/cni/bin/host-local", nil, 0o755), h.files.WriteFile("/opt/cni/bin/tuning", nil, 0o755))
+	for _, file := range CNIPlugins {
+		if err := h.files.WriteFile(file, nil, 0o755); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// Leases returns, by address, the container and interface to which host-local has given each address of a network.
+// Leases returns, by address, the container and interface to which host-local or the DHCP server has given each address of a network.
 func (h *Host) Leases(network string) map[string]string {
 	leases := map[string]string{}
 	addresses, _ := h.files.ReadDir(leaseDir + "/" + network) // The first lease makes it.
@@ -71,10 +79,18 @@ func (h *Host) runCNIPlugin(w Write) error {
 	if err := json.Unmarshal([]byte(w.Value), &call); err != nil {
 		return err
 	}
-	if w.Target == "tuning" {
+	switch w.Target {
+	case "tuning":
 		return h.kernel.tune(call)
+	case "dhcp":
+		return h.runDHCP(call)
+	default:
+		return h.allocate(call)
 	}
-	// Like host-local, this reads its whole configuration even to release an address, and refuses to give one holder a second.
+}
+
+// allocate, like host-local, reads its whole configuration even to release an address, and refuses to give one holder a second.
+func (h *Host) allocate(call cniCall) error {
 	subnet, err := netip.ParsePrefix(call.Config.IPAM.Subnet)
 	dir, leased := leaseDir+"/"+call.Config.Name+"/", h.leaseOf(call)
 	switch {
@@ -135,6 +151,9 @@ func (m *machine) RunCNIPlugin(ctx context.Context, file string, env []string, c
 	}
 	if err := json.Unmarshal(config, &call.Config); err != nil {
 		return nil, err
+	}
+	if path.Base(file) == "dhcp" {
+		call.Config.IPAM.Subnet = dhcpSubnet
 	}
 	value, _ := json.Marshal(call) // It was JSON a moment ago.
 	reply, err := m.call(ctx, "RunCNIPlugin", Request{Name: path.Base(file), Value: string(value)})

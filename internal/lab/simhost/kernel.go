@@ -39,6 +39,8 @@ type kernel struct {
 	blockUses map[string]blockUse
 	processes []*Process
 	lastPID   int
+	// renewals are the leases that the dhcp plugin's daemon keeps.
+	renewals []renewal
 
 	// announce is set by a change for which Linux sends a uevent or a netlink message.
 	announce bool

@@ -78,7 +78,7 @@ func (k *kernel) move(f *function, to *Process, name string) {
 	f.Interface, k.announce = &renamed, true
 	f.link.dropCarrier()
 	if f.link.up = false; f.link.owner != to {
-		f.link.owner, f.link.moved, f.link.addresses, f.link.routes = to, to != nil, nil, nil
+		f.link.owner, f.link.moved, f.link.addresses, f.link.routes, f.link.podRoutes = to, to != nil, nil, nil, nil
 		if to == nil {
 			k.autoconnect(f)
 		}
@@ -88,6 +88,9 @@ func (k *kernel) move(f *function, to *Process, name string) {
 // endNamespace hands back what programs have moved into a process's namespace. As on Linux that happens in
 // the background, and an interface keeps the name that it had there unless the host has one of that name.
 func (k *kernel) endNamespace(p *Process) {
+	if slices.Contains(k.processes, p) || k.dhcpRenewsIn(p) {
+		return
+	}
 	for _, f := range k.functions {
 		hasInterface := func() bool { return f.link != nil && f.link.owner == p && f.link.moved }
 		if !hasInterface() && f.rdmaOwner != p {
@@ -150,7 +153,7 @@ func (k *kernel) writeInterface(w Write) error {
 			if route.Gateway.IsValid() && !slices.ContainsFunc(f.link.addresses, reaches) {
 				return syscall.ENETUNREACH
 			}
-			f.link.routes = append(f.link.routes, route.Destination)
+			f.link.podRoutes = append(f.link.podRoutes, route)
 		}
 	default:
 		return f.setInterface(args.Settings)
@@ -195,7 +198,7 @@ func (f *function) describeInterface() host.Interface {
 // Attachment is where a function's interface and RDMA device are, and how they are set up.
 type Attachment struct {
 	host.Interface
-	Routes []netip.Prefix
+	Routes []host.Route
 	VF     host.VFSettings
 	// Pod is the UID of the pod that has the interface, and RDMAPod of the one that alone has the RDMA device.
 	Pod, RDMAPod string
@@ -210,7 +213,7 @@ func (h *Host) Attachment(address string) Attachment {
 		return Attachment{}
 	}
 	return Attachment{
-		Interface: f.describeInterface(), Routes: slices.Clone(f.link.routes), VF: f.settings,
+		Interface: f.describeInterface(), Routes: slices.Clone(f.link.podRoutes), VF: f.settings,
 		Pod: cmp.Or(f.link.owner, &Process{}).PodUID, RDMAPod: cmp.Or(f.rdmaOwner, &Process{}).PodUID,
 	}
 }

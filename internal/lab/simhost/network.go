@@ -36,6 +36,7 @@ type link struct {
 	// moved is true if a program has moved it there by itself, and so without its RDMA device.
 	moved       bool
 	promiscuous bool
+	podRoutes   []host.Route
 }
 
 func (l *link) configureUplink() {
