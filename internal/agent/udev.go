@@ -88,6 +88,11 @@ func unmanagedRules(inv *device.Inventory, p *plan.Plan, old string) string {
 		for _, index := range sets.List(indexes) {
 			rules.WriteString(unmanagedRule(card.Address, index))
 		}
+		for _, vf := range card.VFs {
+			if _, offered := p.State.Offers[vf.Address]; offered {
+				rules.WriteString(returningRule(card.Address, vf))
+			}
+		}
 	}
 	return rules.String()
 }
@@ -96,4 +101,10 @@ func unmanagedRule(card string, index int) string {
 	// udev puts the interface's name in place of %k.
 	path := pci.Path(card, fmt.Sprintf("virtfn%d/net/%%k", index))
 	return fmt.Sprintf(`SUBSYSTEM=="net", ACTION!="remove", TEST=="%s", ENV{NM_UNMANAGED}="1"`+"\n", path)
+}
+
+// returningRule is for a VF that comes back from a pod. Such a VF is often renamed before udev has looked at it, and a rule that goes by its name then misses it.
+func returningRule(card string, vf *device.Function) string {
+	link := pci.Path(card, fmt.Sprint("virtfn", vf.Index))
+	return fmt.Sprintf(`SUBSYSTEM=="net", ACTION!="remove", DEVPATH=="*/%s/net/*", TEST=="%s", ENV{NM_UNMANAGED}="1"`+"\n", vf.Address, link)
 }

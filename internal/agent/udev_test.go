@@ -31,3 +31,13 @@ func TestARuleOutlastsAScanThatCannotReadItsVF(t *testing.T) {
 	unknown := &device.Function{Address: address, Kind: v1alpha1.KindOther, ReadError: "reading it in sysfs does not return"}
 	require.Equal(t, both, rulesFor(unknown, both))
 }
+
+func TestAVFOnOfferHasARuleThatNeedsNoName(t *testing.T) {
+	card := &device.Function{Address: "0000:01:00.0", Kind: v1alpha1.KindNIC}
+	card.VFs = []*device.Function{{Address: "0000:01:10.0", Parent: card}, {Address: "0000:01:10.2", Parent: card, Index: 1}}
+	p := &plan.Plan{}
+	p.State.Offers = map[string]model.Offer{"0000:01:10.2": {}}
+	rules := unmanagedRules(&device.Inventory{Devices: []*device.Function{card}}, p, "")
+	require.Contains(t, rules, `DEVPATH=="*/0000:01:10.2/net/*"`)
+	require.NotContains(t, rules, "0000:01:10.0")
+}
