@@ -22,8 +22,12 @@ import (
 	"riser.io/riser/internal/operator/openshift"
 )
 
-// pageSize is how many objects one request lists.
-const pageSize = 500
+const (
+	// pageSize is how many objects one request lists.
+	pageSize = 500
+	// notEnded selects the pods that may still hold a device.
+	notEnded = "status.phase!=Succeeded,status.phase!=Failed"
+)
 
 // addKubeconfigFlags adds kubectl's flags for choosing a cluster and a user.
 func addKubeconfigFlags(flags *pflag.FlagSet) clientcmd.ClientConfig {
@@ -42,6 +46,8 @@ type cluster struct {
 	client client.WithWatch
 	server string
 	config *rest.Config
+	// meter follows the lists.
+	meter *meter
 }
 
 func connect(kubeconfig clientcmd.ClientConfig) (*cluster, error) {
@@ -91,7 +97,9 @@ func (q query) newList() client.ObjectList { return q.empty.DeepCopyObject().(cl
 
 // list visits each object, a page at a time, and returns the version from which to watch.
 func (c *cluster) list(ctx context.Context, q query, visit func(client.Object)) (resourceVersion string, err error) {
-	for next := ""; ; {
+	defer c.meter.erase()
+	c.meter.show("Reading %s", q.plural)
+	for next, read := "", 0; ; {
 		list := q.newList()
 		if err := c.client.List(ctx, list, append([]client.ListOption{client.Limit(pageSize), client.Continue(next)}, q.options...)...); err != nil {
 			return "", c.explain(q, err)
@@ -105,6 +113,8 @@ func (c *cluster) list(ctx context.Context, q query, visit func(client.Object)) 
 		if next = list.GetContinue(); next == "" {
 			return list.GetResourceVersion(), nil
 		}
+		read += meta.LenList(list)
+		c.meter.showRead(q.plural, read, list.GetRemainingItemCount())
 	}
 }
 

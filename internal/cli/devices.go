@@ -40,6 +40,7 @@ func devicesCommand() *cobra.Command {
 		if len(args) == 1 {
 			name = args[0]
 		}
+		c.meter = newMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
 		nodes, err := c.readDevices(cmd.Context(), name, cmd.ErrOrStderr())
 		if err != nil {
 			return err
@@ -59,15 +60,17 @@ func devicesCommand() *cobra.Command {
 	return cmd
 }
 
-// readDevices returns one DeviceNode, or all if name is empty, without the holders that have ended. It makes
-// at most two requests, whatever the size of the fleet.
+// readDevices returns one DeviceNode, or all if name is empty, without the holders that have ended.
 func (c *cluster) readDevices(ctx context.Context, name string, stderr io.Writer) ([]*v1alpha1.DeviceNode, error) {
-	q := queryDeviceNodes(client.Limit(0))
+	q := queryDeviceNodes()
 	if name != "" {
 		q = queryDeviceNodes(client.MatchingFields{metav1.ObjectNameField: name})
 	}
 	var objects []client.Object
-	if _, err := c.list(ctx, q, func(o client.Object) { objects = append(objects, o) }); err != nil {
+	if _, err := c.list(ctx, q, func(o client.Object) {
+		o.SetManagedFields(nil)
+		objects = append(objects, o)
+	}); err != nil {
 		return nil, err
 	}
 	nodes := ofType[*v1alpha1.DeviceNode](objects)

@@ -52,7 +52,7 @@ func planCommand() *cobra.Command {
 		case fromFile:
 			report, err = planNodeFile(cmd, *nodeFile, edit.Apply)
 		default:
-			report, err = planCluster(cmd.Context(), kubeconfig, edit)
+			report, err = planCluster(cmd.Context(), kubeconfig, edit, newMeter(cmd.OutOrStdout(), cmd.ErrOrStderr()))
 		}
 		if err != nil {
 			return err

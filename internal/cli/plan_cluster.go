@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/tools/clientcmd"
 	virtv1 "kubevirt.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,11 +19,13 @@ import (
 	"riser.io/riser/internal/operator/deviceclass"
 )
 
-func planCluster(ctx context.Context, kubeconfig clientcmd.ClientConfig, edit preview.Edit) (preview.Report, error) {
+func planCluster(ctx context.Context, kubeconfig clientcmd.ClientConfig, edit preview.Edit, m *meter) (preview.Report, error) {
 	c, err := connect(kubeconfig)
 	if err != nil {
 		return preview.Report{}, errors.Join(err, errors.New("to plan for one machine with no cluster, pass --root DIR"))
 	}
+	c.meter = m
+	defer m.erase()
 	snapshot, err := c.readSnapshot(ctx, edit)
 	if err != nil {
 		return preview.Report{}, err
@@ -33,6 +36,7 @@ func planCluster(ctx context.Context, kubeconfig clientcmd.ClientConfig, edit pr
 	if err := c.askForPartitionableDevices(ctx, &snapshot, edit); err != nil {
 		return preview.Report{}, err
 	}
+	m.show("Planning for %s", checks.Count(len(snapshot.Nodes), "node"))
 	report := preview.Cluster(snapshot, edit)
 	report.MachineConfigs, err = c.planMachineConfigs(ctx, snapshot, edit)
 	if report.MachineConfigsUnknown = apierrors.IsForbidden(err); err != nil && !report.MachineConfigsUnknown {
@@ -64,6 +68,7 @@ func (c *cluster) readSnapshot(ctx context.Context, edit preview.Edit) (snapshot
 		case *v1alpha1.DeviceNode:
 			deviceNodes[object.Name] = object
 		case *corev1.Node:
+			object.Status.Images = nil // They are most of a Node.
 			snapshot.Nodes = append(snapshot.Nodes, checks.State{Node: object, DeviceNode: deviceNodes[object.Name]})
 		case *resourcev1.DeviceClass:
 			snapshot.Classes = append(snapshot.Classes, *object)
@@ -86,7 +91,7 @@ func usesDRA(policy v1alpha1.DevicePolicy) bool {
 
 func (c *cluster) judgePods(ctx context.Context, report preview.Report) error {
 	var hasVMs bool
-	if _, err := c.list(ctx, queryPods(), func(object client.Object) {
+	if _, err := c.list(ctx, queryPods(client.MatchingFieldsSelector{Selector: fields.ParseSelectorOrDie(notEnded)}), func(object client.Object) {
 		if pod := object.(*corev1.Pod); report.AddPod(pod) && checks.VirtualMachine(pod) != "" {
 			hasVMs = true
 		}
@@ -101,6 +106,7 @@ func (c *cluster) judgePods(ctx context.Context, report preview.Report) error {
 			instances = nil // The plan then assumes the worst of each VM.
 		}
 	}
+	c.meter.show("Finding the pods that are in the way")
 	report.JudgePods(instances)
 	return nil
 }

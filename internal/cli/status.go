@@ -51,6 +51,7 @@ func statusCommand() *cobra.Command {
 			return c.awaitReady(cmd, v, *timeout, output)
 		}
 
+		c.meter = newMeter(cmd.OutOrStdout(), cmd.ErrOrStderr())
 		var objects []client.Object
 		for _, q := range v.queries {
 			if _, err := c.list(cmd.Context(), q, func(o client.Object) { objects = append(objects, slim(o)) }); err != nil {

@@ -2,11 +2,14 @@ package preview
 
 import (
 	"cmp"
+	"context"
+	"runtime"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/util/workqueue"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/report"
@@ -43,14 +46,15 @@ func Cluster(snapshot Snapshot, edit Edit) Report {
 		}
 	}
 
-	preview := Report{Nodes: []*Node{}}
-	for _, state := range snapshot.Nodes {
+	nodes := make([]*Node, len(snapshot.Nodes))
+	inParallel(len(nodes), func(i int) {
+		state := snapshot.Nodes[i]
 		was, spec := specFor(state, present), specFor(state, policies)
 		selecting := slices.DeleteFunc(slices.Clone(policies), func(p fleet.Policy) bool { return p.Deleting() || !p.Selects(state) })
 		concerned := slices.ContainsFunc(selecting, func(p fleet.Policy) bool { return edit.concerns(p.Name) }) ||
 			slices.ContainsFunc(spec.Released, func(p v1alpha1.ReleasedPolicy) bool { return edit.concerns(p.Name) })
 		if !concerned && equality.Semantic.DeepEqual(was.Policies, spec.Policies) {
-			continue
+			return
 		}
 		node := planReported(state, was, spec, policies, snapshot.OnDemandRefusal)
 		node.Partial = node.Partial || snapshot.OnDemandUnknown && spec.SlicesOnDemand()
@@ -60,11 +64,17 @@ func Cluster(snapshot Snapshot, edit Edit) Report {
 				node.hold(name)
 			}
 		}
-		preview.Nodes = append(preview.Nodes, node)
-	}
+		nodes[i] = node
+	})
+	preview := Report{Nodes: slices.DeleteFunc(nodes, func(n *Node) bool { return n == nil })}
 	slices.SortFunc(preview.Nodes, func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
 	preview.findEmptyPools(edit.Apply)
 	return preview
+}
+
+// inParallel uses every processor for the numbers below n. Like nodes cannot share a plan, which names their own devices and pods.
+func inParallel(n int, do func(int)) {
+	workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), n, do)
 }
 
 // addFindings notes on each policy what the operator finds out about it from the rest of the cluster.

@@ -91,12 +91,12 @@ func mayHold(pod *corev1.Pod, to device.PoolAssignment) bool {
 
 // JudgePods plans each node again with its pods as holders, and lists what its changes do to them.
 func (r Report) JudgePods(instances Instances) {
-	for _, node := range r.Nodes {
-		if len(node.pods) > 0 {
+	inParallel(len(r.Nodes), func(i int) {
+		if node := r.Nodes[i]; len(node.pods) > 0 {
 			node.replanWithHolders()
 			node.judgePods(instances)
 		}
-	}
+	})
 }
 
 // replanWithHolders also finds the slots that only a holder calls for, as when its units are withdrawn already.
