@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -56,9 +58,10 @@ func Difference[T any, P Object[T]](read P, edit func(P)) ([]byte, error) {
 }
 
 // SetTaint replaces the Node's taints that have the taint's key, or removes them if it has no effect.
-// Other taints stay as they are.
-func SetTaint(ctx context.Context, c client.Client, node *corev1.Node, taint corev1.Taint) error {
+// Other taints stay as they are. The edits, if there are any, share the write.
+func SetTaint(ctx context.Context, c client.Client, node *corev1.Node, taint corev1.Taint, edits LabelEdits) error {
 	_, err := Patch(ctx, c, node, "changing the taint "+taint.Key, func(node *corev1.Node) {
+		edits.Apply(node)
 		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == taint.Key })
 		if taint.Effect != "" {
 			node.Spec.Taints = append(node.Spec.Taints, taint)
@@ -95,6 +98,19 @@ func DiffLabels(have, want map[string]string, owned func(key string) bool) Label
 		}
 	}
 	return edits
+}
+
+// String lists the edits as kubectl label takes them.
+func (e LabelEdits) String() string {
+	var words []string
+	for _, key := range slices.Sorted(maps.Keys(e)) {
+		if e[key] == nil {
+			words = append(words, key+"-")
+		} else {
+			words = append(words, key+"="+*e[key])
+		}
+	}
+	return strings.Join(words, " ")
 }
 
 // Apply makes the edits on a Node.

@@ -29,11 +29,17 @@ func wanted(s checks.State) (labels map[string]string, invalid []string) {
 		}
 	}
 	slices.Sort(invalid)
-	if labels["nvidia.com/gpu.present"] == "true" && steady(s, v1alpha1.VendorNVIDIA) {
+	// The rollout controller takes the label away with the write that taints the Node, and gives it back likewise.
+	if changing := s.Spec().Slot.InUse() && s.Tainted(v1alpha1.TaintChanging); NVIDIASteady(s) && !changing {
 		labels[v1alpha1.LabelNVIDIASteady] = "true"
 	}
 	keep(s, labels)
 	return labels, invalid
+}
+
+// NVIDIASteady reports whether a Node is to have v1alpha1.LabelNVIDIASteady while it is not tainted for a change.
+func NVIDIASteady(s checks.State) bool {
+	return len(s.Spec().Policies) > 0 && s.DeviceNode.Status.Labels["nvidia.com/gpu.present"] == "true" && steady(s, v1alpha1.VendorNVIDIA)
 }
 
 // steady reports whether a vendor's driver is up, and no step could be waiting for it to be closed.
@@ -49,7 +55,7 @@ func steady(s checks.State, vendor v1alpha1.Vendor) bool {
 		s.HasRepair(v1alpha1.RepairResetting)
 	// A GPU that is sliced on demand changes its MIG mode without a step, and fails to while it is open.
 	slicing := spec.SlicesOnDemand() && s.HasProblem(v1alpha1.ReasonPartitionFailed)
-	return up && !stepping && !slicing && !spec.Slot.InUse()
+	return up && !stepping && !slicing
 }
 
 // keep adds to labels those that a vendor's GPUs had, while the agent cannot describe any of them, or

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/assign"
@@ -22,18 +23,34 @@ import (
 // on its way without each being written. Most nodes arrive within it.
 const quietStart = 2 * time.Second
 
-type controller struct{ fleet.Env }
+type controller struct {
+	fleet.Env
+	// passing has the nodes that are in a state which the next write of the agent's or the operator's will end.
+	passing fleet.Table[passage]
+}
+
+// passage is when a node was first seen in such a state, with that generation of its spec.
+type passage struct {
+	generation int64
+	since      time.Time
+}
 
 // Register adds the controller to the manager.
 func Register(env fleet.Env) error {
-	return env.NodeController("readiness", fleet.Agents|fleet.Resources|fleet.Conditions|fleet.PolicyEdits).Complete(env.PerNode(controller{env}.reconcile))
+	c := &controller{Env: env}
+	return env.NodeController("readiness", fleet.Agents|fleet.Resources|fleet.Conditions|fleet.PolicyEdits).Complete(fleet.Reconciler(c.reconcile))
 }
 
-func (c controller) reconcile(ctx context.Context, s checks.State) (time.Duration, error) {
+func (c *controller) reconcile(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
+	s, err := c.View.State(ctx, key.Name)
+	if err != nil || s.Node == nil || s.DeviceNode == nil {
+		c.passing.Delete(key.Name)
+		return 0, err
+	}
 	verdict := s.Verdict()
 	summary := fleet.Summary{Ready: verdict.OK, Reason: verdict.Reason, Message: verdict.Message}
 	summary.Add(v1alpha1.ConditionDegraded, metav1.ConditionTrue, v1alpha1.ReasonUnhealthyDevices, s.Unhealthy(func(v1alpha1.PoolStatus) bool { return true }))
-	if wait := c.holdBack(s.DeviceNode, summary); wait > 0 {
+	if wait := max(c.holdBack(s.DeviceNode, summary), c.letPass(s, summary)); wait > 0 {
 		return wait, nil
 	}
 	if err := c.writeConditions(ctx, s.DeviceNode, summary); err != nil || !summary.Ready {
@@ -42,9 +59,24 @@ func (c controller) reconcile(ctx context.Context, s checks.State) (time.Duratio
 	return 0, c.liftStartupTaint(ctx, s)
 }
 
-// holdBack returns how long the summary may go unwritten. Only one step of progress after
-// another may; reaching or leaving Ready or Stalled is written at once.
-func (c controller) holdBack(node *v1alpha1.DeviceNode, summary fleet.Summary) time.Duration {
+// letPass returns how long a summary may go unwritten that is about to be replaced: the agent has yet to report
+// on a new spec, or a node that is done has yet to give its slot back. A rollout would otherwise have each node
+// turn Ready twice. Meanwhile the conditions' observedGeneration shows that they are of an earlier spec.
+func (c *controller) letPass(s checks.State, summary fleet.Summary) time.Duration {
+	name, generation := s.Node.Name, s.DeviceNode.Generation
+	givesSlotBack := summary.Ready && s.Spec().Slot != nil
+	if !givesSlotBack && summary.Message != checks.SpecIsNew {
+		c.passing.Delete(name)
+		return 0
+	}
+	if c.passing.Get(name).generation != generation {
+		c.passing.Set(name, passage{generation, c.Clock.Now()})
+	}
+	return min(quietStart, quietStart-c.Clock.Since(c.passing.Get(name).since))
+}
+
+// holdBack returns how long a step of progress that follows another may go unwritten.
+func (c *controller) holdBack(node *v1alpha1.DeviceNode, summary fleet.Summary) time.Duration {
 	if summary.Ready || summary.Stalled() {
 		return 0
 	}
@@ -62,7 +94,7 @@ func (c controller) holdBack(node *v1alpha1.DeviceNode, summary fleet.Summary) t
 	return 0
 }
 
-func (c controller) writeConditions(ctx context.Context, node *v1alpha1.DeviceNode, summary fleet.Summary) error {
+func (c *controller) writeConditions(ctx context.Context, node *v1alpha1.DeviceNode, summary fleet.Summary) error {
 	old := node.Status.Conditions
 	conditions := summary.Conditions(old, node.Generation, c.Clock.Now())
 	if equality.Semantic.DeepEqual(old, conditions) {
@@ -75,7 +107,7 @@ func (c controller) writeConditions(ctx context.Context, node *v1alpha1.DeviceNo
 	return err
 }
 
-func (c controller) liftStartupTaint(ctx context.Context, s checks.State) error {
+func (c *controller) liftStartupTaint(ctx context.Context, s checks.State) error {
 	keys := []string{v1alpha1.TaintNotReady, v1alpha1.TaintNotReadyForAutoscaler}
 	i := slices.IndexFunc(keys, s.Tainted)
 	if i < 0 {
@@ -87,5 +119,5 @@ func (c controller) liftStartupTaint(ctx context.Context, s checks.State) error 
 		return err
 	}
 	// If the Node has both, this write brings it back for the other.
-	return fleet.SetTaint(ctx, c.Client, s.Node, corev1.Taint{Key: keys[i]})
+	return fleet.SetTaint(ctx, c.Client, s.Node, corev1.Taint{Key: keys[i]}, nil)
 }

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -165,11 +166,21 @@ func sooner(a, b time.Duration) time.Duration {
 }
 
 // read returns the node's state. A slot is released, and pods are evicted, only on a report that
-// comes straight from the API server.
+// comes straight from the API server. Neither is done while the agent has yet to report on its slot.
 func (c *controller) read(ctx context.Context, name string) (checks.State, error) {
 	s, err := c.View.State(ctx, name)
-	if err == nil && s.Node != nil && c.ledger.slot(name) != nil {
-		s.DeviceNode, err = fleet.Find[v1alpha1.DeviceNode](ctx, c.Manager.GetAPIReader(), name)
+	g := c.ledger.slot(name)
+	if err != nil || s.Node == nil || g == nil {
+		return s, err
 	}
+	awaitsReport := sameSlot(s.Spec().Slot, &g.Slot) && s.DeviceNode.Status.ObservedGeneration < s.DeviceNode.Generation
+	if awaitsReport && !fleet.Retained(s.Spec(), g.Policies) {
+		return s, nil
+	}
+	if s.DeviceNode, err = fleet.Find[v1alpha1.DeviceNode](ctx, c.Manager.GetAPIReader(), name); err != nil {
+		return s, err
+	}
+	// The same report has the Node's labels written meanwhile, with which a write of the taint would conflict.
+	s.Node, err = fleet.Find[corev1.Node](ctx, c.Client, name)
 	return s, err
 }

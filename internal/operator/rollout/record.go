@@ -46,6 +46,8 @@ type record struct {
 	stored corev1.ConfigMap
 	// succeeded is the number of the last write that did.
 	succeeded int64
+	// encoded has the entry of each grant that was last in the ledger, so that one grant costs no encoding of all others.
+	encoded map[*grant]string
 }
 
 // confirm returns nil once a write that began after the call has stored the node's grant. Grants that
@@ -84,11 +86,17 @@ func (r *record) refresh(ctx context.Context) error {
 }
 
 func (r *record) encode() map[string]string {
-	entries := map[string]string{}
-	for node, g := range r.ledger.slots() {
-		data, _ := json.Marshal(g) // Plain data always encodes.
-		entries[node] = string(data)
+	slots := r.ledger.slots()
+	entries, encoded := make(map[string]string, len(slots)), make(map[*grant]string, len(slots))
+	for node, g := range slots {
+		entry, known := r.encoded[g]
+		if !known {
+			data, _ := json.Marshal(g) // Plain data always encodes.
+			entry = string(data)
+		}
+		entries[node], encoded[g] = entry, entry
 	}
+	r.encoded = encoded
 	return entries
 }
 

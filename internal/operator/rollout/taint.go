@@ -10,6 +10,7 @@ import (
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/operator/checks"
 	"riser.io/riser/internal/operator/fleet"
+	"riser.io/riser/internal/operator/labels"
 )
 
 // noTaint is the effect of a taint that the Node does not have.
@@ -45,5 +46,14 @@ func (c *controller) taint(ctx context.Context, s checks.State, effect corev1.Ta
 	if ownTaint(s.Node).Effect == effect {
 		return nil
 	}
-	return fleet.SetTaint(ctx, c.Client, s.Node, corev1.Taint{Key: v1alpha1.TaintChanging, Effect: effect, TimeAdded: new(metav1.NewTime(c.Clock.Now()))})
+	taint := corev1.Taint{Key: v1alpha1.TaintChanging, Effect: effect, TimeAdded: new(metav1.NewTime(c.Clock.Now()))}
+	// This label changes with the taint, and a write of its own would conflict with the taint's.
+	steady := fleet.LabelEdits{v1alpha1.LabelNVIDIASteady: nil}
+	if effect == noTaint && labels.NVIDIASteady(s) {
+		steady[v1alpha1.LabelNVIDIASteady] = new("true")
+	}
+	if err := fleet.SetTaint(ctx, c.Client, s.Node, taint, steady); !fleet.Refused(err) {
+		return err
+	}
+	return fleet.SetTaint(ctx, c.Client, s.Node, taint, nil) // A cluster that refuses the label must not stop the rollout.
 }
