@@ -48,7 +48,8 @@ pods could request afterwards, the steps that Riser would take, and the pods tha
 Nothing is changed.
 
 The plan is for the cluster and the policies that it has. With --root or --node-file, it is for one machine
-and needs no cluster. That machine then gets all the policies in the files, whatever nodes they select, and no others.
+and needs no cluster. That machine gets the policies in the files that select its labels, and no others. The labels
+come from --node-labels and from the node's file. With none, it gets all the policies, unless they are for different nodes.
 
 The exit status is 0 for a plan that can work, 1 for a file with mistakes, and 2 for a plan with problems.`
 

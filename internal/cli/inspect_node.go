@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
@@ -45,6 +46,11 @@ func inspectNode(cmd *cobra.Command, kubeconfig clientcmd.ClientConfig, name str
 	node := &v1alpha1.DeviceNode{
 		TypeMeta:   metav1.TypeMeta{APIVersion: v1alpha1.GroupVersion.String(), Kind: "DeviceNode"},
 		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: stored.Spec, Status: stored.Status,
+	}
+	// The Node's labels let riser plan --node-file choose among policies.
+	own := queryNodes(client.MatchingFields{"metadata.name": name})
+	if _, err := c.list(cmd.Context(), own, func(o client.Object) { node.Labels = o.GetLabels() }); err != nil && !apierrors.IsForbidden(err) {
+		return err
 	}
 	// The checks take a GPU's own faults from the devices, and expect only those of links in the list.
 	drawn := *node

@@ -61,6 +61,7 @@ func TestInspectAndWaitThroughTheCluster(t *testing.T) {
 	riser(t, "", "status", "--wait", "--timeout=3s", c.reader).expect(t, 2, "Not Ready after 3s: 1 node (VFCreationFailed).", "worker: It failed.")
 
 	c.addNode("worker", "nic")
+	riser(t, "", "inspect", "--node=worker", "-o", "yaml", c.reader).expect(t, 0, "labels: group: nic")
 	interrupted := startWatch(t, "status", "worker", "--wait", c.reader)
 	interrupted.await("Waiting for node worker (AgentPending).")
 	interrupted.interrupt().expect(t, 1)

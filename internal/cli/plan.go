@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/cli/preview"
@@ -23,6 +24,7 @@ func planCommand() *cobra.Command {
 	deleted := cmd.Flags().StringSlice("delete", nil, "preview the deletion of the policy with this `name`; it can be repeated")
 	root := cmd.Flags().String("root", "", "plan for the machine whose sys/ and proc/ are in this `directory`, which is / for this machine")
 	nodeFile := cmd.Flags().String("node-file", "", "plan for the machine that this `file` from riser inspect -o yaml describes")
+	labelList := cmd.Flags().String("node-labels", "", "give that machine these `labels`, as KEY=VALUE,..., so that it gets only the policies that select it")
 	cmd.MarkFlagsMutuallyExclusive("root", "node-file")
 	output := addFormatFlag(cmd)
 	kubeconfig := addKubeconfigFlags(cmd.Flags())
@@ -31,7 +33,16 @@ func planCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, more []string) (err error) {
 		edit, local := preview.Edit{Delete: *deleted}, cmd.Flags().Changed("root")
 		fromFile := cmd.Flags().Changed("node-file")
+		inCluster := !local && !fromFile
+		var nodeLabels labels.Set
+		if cmd.Flags().Changed("node-labels") {
+			if nodeLabels, err = parseNodeLabels(*labelList); err != nil {
+				return err
+			}
+		}
 		switch {
+		case inCluster && nodeLabels != nil:
+			return errors.New("--node-labels needs --root or --node-file: a cluster's nodes have their own labels")
 		case fromFile && len(edit.Delete) > 0:
 			return errors.New("--delete needs a cluster: with --node-file, each policy that the files leave out counts as deleted")
 		case local && len(edit.Delete) > 0:
@@ -48,9 +59,9 @@ func planCommand() *cobra.Command {
 		var report preview.Report
 		switch {
 		case local:
-			report, err = planMachine(cmd.Context(), *root, edit.Apply, cmd.ErrOrStderr())
+			report, err = planMachine(cmd.Context(), *root, nodeLabels, edit.Apply, cmd.ErrOrStderr())
 		case fromFile:
-			report, err = planNodeFile(cmd, *nodeFile, edit.Apply)
+			report, err = planNodeFile(cmd, *nodeFile, nodeLabels, edit.Apply)
 		default:
 			report, err = planCluster(cmd.Context(), kubeconfig, edit, newMeter(cmd.OutOrStdout(), cmd.ErrOrStderr()))
 		}
@@ -58,7 +69,7 @@ func planCommand() *cobra.Command {
 			return err
 		}
 		for _, policy := range edit.Apply {
-			if !report.Selects(policy.Name) {
+			if inCluster && !report.Selects(policy.Name) {
 				printLine(cmd.ErrOrStderr(), "Policy %s selects no node.", policy.Name)
 			}
 		}
@@ -83,12 +94,14 @@ func loadPolicies(cmd *cobra.Command, paths []string) ([]v1alpha1.DevicePolicy, 
 	return loaded.Items, err
 }
 
-func planMachine(ctx context.Context, root string, policies []v1alpha1.DevicePolicy, stderr io.Writer) (preview.Report, error) {
+func planMachine(ctx context.Context, root string, nodeLabels labels.Set, policies []v1alpha1.DevicePolicy, stderr io.Writer) (preview.Report, error) {
 	m, err := readMachine(ctx, root, stderr)
 	if err != nil {
 		return preview.Report{}, err
 	}
-	report := preview.Machine(m.name, m.inventory, m.journal, policies)
-	m.warnOfUnknownUse(report, policies, stderr)
-	return report, nil
+	return planByLabels(nodeLabels, policies, stderr, func(selecting []v1alpha1.DevicePolicy) preview.Report {
+		report := preview.Machine(m.name, m.inventory, m.journal, selecting)
+		m.warnOfUnknownUse(report, selecting, stderr)
+		return report
+	})
 }

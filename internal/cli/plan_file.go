@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/agent/journal"
@@ -15,7 +16,8 @@ import (
 )
 
 // planNodeFile plans for the machine that a file describes, as riser inspect or kubectl prints its DeviceNode.
-func planNodeFile(cmd *cobra.Command, path string, policies []v1alpha1.DevicePolicy) (preview.Report, error) {
+// nodeLabels, which may be nil, win over the labels in the file.
+func planNodeFile(cmd *cobra.Command, path string, nodeLabels labels.Set, policies []v1alpha1.DevicePolicy) (preview.Report, error) {
 	node, err := interruptible(cmd.Context(), func() (*v1alpha1.DeviceNode, error) {
 		documents, mistakes := manifest.Read([]string{path}, cmd.InOrStdin())
 		if len(mistakes) > 0 {
@@ -30,7 +32,12 @@ func planNodeFile(cmd *cobra.Command, path string, policies []v1alpha1.DevicePol
 		return preview.Report{}, err
 	}
 	in := report.Input(&node.Status, family.Vendors())
-	return preview.Machine(node.Name, in.Inventory, journal.Journal{Spec: node.Spec, State: in.State}, policies), nil
+	if len(node.Labels) > 0 {
+		nodeLabels = labels.Merge(node.Labels, nodeLabels)
+	}
+	return planByLabels(nodeLabels, policies, cmd.ErrOrStderr(), func(selecting []v1alpha1.DevicePolicy) preview.Report {
+		return preview.Machine(node.Name, in.Inventory, journal.Journal{Spec: node.Spec, State: in.State}, selecting)
+	})
 }
 
 func decodeDeviceNode(document manifest.Document) (*v1alpha1.DeviceNode, error) {
