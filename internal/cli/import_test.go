@@ -37,7 +37,7 @@ func TestAnImportOfValuesNeedsTheirChart(t *testing.T) {
 	const values = "nvidiaDriverRoot: /opt/nvidia"
 	riser(t, values, "import", "-f", "-").expect(t, 1, "name their chart with --chart")
 	riser(t, values, "import", "-f", "-", "--chart=nvidia").expect(t, 1, "use one of gpu-operator, nvidia-device-plugin")
-	riser(t, values, "import", "-f", "-", "--chart=nvdp/nvidia-device-plugin").expect(t, 0, "driverInstallDir: \"/opt/nvidia\"")
+	riser(t, values, "import", "-f", "-", "--chart=nvdp/nvidia-device-plugin", "--chart-version=0.18.0").expect(t, 0, "driverInstallDir: \"/opt/nvidia\"")
 	riser(t, "", "import", "-f", "-", "--chart=gpu-operator", "--chart-version=v25.3.2").expect(t, 2, "570.148.08", "the files have no values")
 }
 
@@ -60,7 +60,7 @@ func TestAnImportFromAClusterReadsThePluginsDaemonSet(t *testing.T) {
 	}
 	c.add(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: gpus, namespace: default}, spec: {selector: {matchLabels: {a: c}},
 		template: {metadata: {labels: {a: c}}, spec: {volumes: [{name: config, configMap: {name: sharing}}], containers: [{name: main,
-		image: registry.example/nvidia/k8s-device-plugin, env: [{name: CONFIG_FILE, value: /c/any}], volumeMounts: [{name: config, mountPath: /c}]}]}}}}`)
+		image: 'registry.example/nvidia/k8s-device-plugin:v0.18.0', env: [{name: CONFIG_FILE, value: /c/any}], volumeMounts: [{name: config, mountPath: /c}]}]}}}}`)
 	riser(t, "", "import", "--from-cluster", "--kubeconfig="+c.Kubeconfig).expect(t, 0, "nvidia.com/gpu", "replicas: 4", "sriovdp.example/fast")
 
 	// A release that has installed nothing yet is read, with the ConfigMap that has its values.

@@ -56,7 +56,7 @@ func (im *importer) amd() {
 		}
 		if spec.get("draDriver.enable").flag(false) {
 			pool.API = v1alpha1.APIDRA
-			spec.get("draDriver").lose("the DeviceClass is still gpu.amd.com, but its driver is %s, with other attributes", v1alpha1.DRADriver)
+			spec.get("draDriver").lose("the DeviceClass is still gpu.amd.com, but its driver is %s, with other attributes. Check the selectors of your claims", v1alpha1.DRADriver)
 		}
 		if plugin.get("enableDevicePlugin").flag(true) || pool.API != "" {
 			policy.Pools = []v1alpha1.Pool{pool}
@@ -125,7 +125,7 @@ func amdDriver(driver field, role string) *v1alpha1.AMDDriver {
 		driver.about().mention("copy its Secrets to Riser's namespace")
 	}
 	driver.unsupported("Riser builds from packages, over verified TLS; see build.mirror and build.baseImage", "imageRegistryTLS", "imageBuild", "useSourceImage")
-	driver.unsupported("Riser passes modprobe no arguments of the user's", "kernelModuleConfig.loadArgs", "kernelModuleConfig.unloadArgs")
+	driver.unsupported("Riser passes modprobe no arguments of the user's. Put parameters of the module in drivers.amd.moduleParameters", "kernelModuleConfig.loadArgs", "kernelModuleConfig.unloadArgs")
 	return installed
 }
 
@@ -139,7 +139,7 @@ func secrets(names []string) (references []v1alpha1.SecretReference) {
 func amdOperands(spec field) {
 	plugin := spec.get("devicePlugin")
 	if labels := plugin.get("nodeLabellerArguments"); plugin.get("enableNodeLabeller").flag(true) && slices.Contains(labels.texts(), "firmware") {
-		labels.lose("Riser does not write the labels beta.amd.com/gpu.firmware.*, so a selector on those stops matching")
+		labels.lose("Riser does not write the labels beta.amd.com/gpu.firmware.*, so a selector on those stops matching. Select on labels of your own")
 	} else {
 		plugin.needless("Riser's agent does this work", "nodeLabellerArguments")
 	}
@@ -149,7 +149,7 @@ func amdOperands(spec field) {
 	spec.needless("Riser runs no such pod", "commonConfig")
 	for name, why := range map[string]string{
 		"draDriver":           "",
-		"metricsExporter":     "Riser serves GPU metrics under names of its own, and does not run AMD's exporter",
+		"metricsExporter":     "Riser serves GPU metrics under names of its own, and does not run AMD's exporter. Move your dashboards to those, or run the exporter by itself",
 		"testRunner":          "Riser does not run AMD's test runner. To test GPUs with an image of your own, set health.test",
 		"configManager":       "Riser does not read the label dcm.amd.com/gpu-config-profile. Give each profile's nodes a pool with partition",
 		"remediationWorkflow": "Riser runs no Argo workflow. It resets a faulty GPU; to let it reboot too, set repair.upTo: Reboot",

@@ -17,7 +17,8 @@ func (im *importer) sriovOperatorValues(r *release, values field) {
 	operator.needless(noSuchPod, "metricsBindAddress", "nodeSelector", "affinity", "tls", "nameOverride", "fullnameOverride", "clusterType", "staleNodeStateCleanupDelayMinutes", "metricsExporter")
 	operator.needless("Riser has a webhook of its own that adds a network's resource to a pod", "admissionControllers", "enableAdmissionController")
 	operator.needless("Riser does not install the CNI plugins, so keep sriov-cni in this directory", "cniBinPath")
-	operator.unsupported("Riser has no such setting", "externalDrainer", "extraEnv")
+	operator.unsupported("Riser evicts pods by itself. To leave that to another tool, set rollout.drain: Wait", "externalDrainer")
+	operator.unsupported("Riser runs no such pod, so check what these variables did", "extraEnv")
 	if config := values.get("sriovOperatorConfig"); config.get("deploy").flag(false) {
 		im.objects[sriovOperatorKind] = append(im.objects[sriovOperatorKind], values.asObject("default", config.node))
 	} else {
@@ -47,10 +48,18 @@ sriovDevicePlugin:
 func (im *importer) networkOperatorValues(r *release, values field) {
 	values.needless("Riser does not install Node Feature Discovery. Keep it while a policy selects by its labels", "nfd", "node-feature-discovery")
 	values.needless(noSuchPod, "operator", "upgradeCRDs", "keepNCP", "imagePullSecrets", "test", "psp", "global", "maintenanceOperator", "maintenance-operator-chart")
-	values.unsupported("Riser does not configure a NIC's firmware", "nicConfigurationOperator")
+	values.unsupported(nicParts["nicConfigurationOperator"], "nicConfigurationOperator")
 	values.needless(noSuchPod, "nic-configuration-operator-chart")
-	values.unsupported("these labels are not in the policies' selectors. Add them by hand", "sriovNetworkOperator.configDaemonNodeSelectorExtra")
 	sriov := values.get("sriovNetworkOperator.enabled").flag(false)
+	mayBeOld := r.exact() == nil || r.before("24.7.0")
+	if extra := values.get("sriovNetworkOperator.configDaemonNodeSelectorExtra"); sriov && extra.set() && mayBeOld {
+		im.extraDaemonLabels = extra.nodeLabels().MatchLabels
+		if r.exact() == nil {
+			extra.lose("that these labels belong in the policies' selectors is a guess, as only charts before 24.7 read them. To be sure, "+passVersion, r.chart)
+		}
+	} else {
+		values.needless("it has an effect only on the SR-IOV operator of a chart before 24.7", "sriovNetworkOperator.configDaemonNodeSelectorExtra")
+	}
 	if sriov {
 		im.sriovOperatorValues(r, values.get(sriovOperatorChart))
 	} else {

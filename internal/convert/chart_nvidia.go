@@ -34,6 +34,9 @@ var (
 	}
 )
 
+// defaultPlugin has the device plugin of each version of the chart. The first stands for all earlier ones too, which have its defaults.
+var defaultPlugin = []dated{{"0.0.0", "v0.18.1"}, {"26.3.0", "v0.19.0"}, {"26.3.2", "v0.19.2"}, {"26.3.3", "v0.19.3"}, {"26.7.0", "v0.20.0"}}
+
 type dated struct{ since, value string }
 
 // choose returns the value that holds for the release's version, or else the newest.
@@ -52,7 +55,12 @@ func (r *release) defaultDriver() string { return defaultDrivers[strings.TrimPre
 
 // gpuOperatorDefaults returns those of the chart's defaults that differ from what a ClusterPolicy takes an omitted field for.
 func gpuOperatorDefaults(r *release) string {
+	var plugin string
+	if r.exact() != nil {
+		plugin = r.choose(defaultPlugin)
+	}
 	return fmt.Sprintf(`
+devicePlugin: {version: %q}
 mig: {strategy: single}
 dcgmExporter: {enabled: true}
 vgpuManager: {image: vgpu-manager}
@@ -63,7 +71,7 @@ driver:
   image: driver
   version: %q
   upgradePolicy: {autoUpgrade: %t, maxParallelUpgrades: 1, maxUnavailable: 25%%}
-`, r.choose(defaultGDS), r.choose(defaultGDRCopy), cmp.Or(r.defaultDriver(), defaultDrivers[newestGPUOperator]), !r.before("22.9.2"))
+`, plugin, r.choose(defaultGDS), r.choose(defaultGDRCopy), cmp.Or(r.defaultDriver(), defaultDrivers[newestGPUOperator]), !r.before("22.9.2"))
 }
 
 // gpuOperatorValues makes a ClusterPolicy of the values, which have nearly its shape.
@@ -159,9 +167,14 @@ func (im *importer) nvidiaPluginValues(r *release, values field) {
 		from: values.about(), nodes: podNodes(values, true), settings: pluginFlags(values), strategy: migNone, label: labelPluginConfig,
 		byDefault: config.get("default").setting(), fallbacks: config.get("fallbackStrategies").texts(),
 	}
+	tag := values.get("image.tag")
+	plugin.version = pluginVersion{tag, tag.text(), fmt.Sprintf(passVersion, r.chart)}
+	if tag.text() == "" && r.exact() != nil {
+		plugin.version.tag = r.version
+	}
 	namespace := cmp.Or(values.get("namespaceOverride").text(), r.namespace)
 	if name := config.get("name"); name.text() != "" {
-		config.unsupported("the chart refuses this beside config.name", "map")
+		config.unsupported("the chart refuses this beside config.name. Remove one of the two", "map")
 		plugin.chooseFrom(name, im.configMap(namespace, name.text()))
 	} else if files := config.get("map"); files.set() {
 		plugin.chooseFrom(files, im.addConfigMap(namespace, "config.map", files))

@@ -43,7 +43,7 @@ func TestWhatRunsInAClusterIsImportedOnce(t *testing.T) {
 	}
 	var (
 		release = helmRelease("chart: {spec: {chart: gpu-operator}}, valuesFrom: [{kind: ConfigMap, name: values}]")
-		values  = configMap("values", map[string]string{"values.yaml": "{" + quiet + ", driver: {enabled: false}, devicePlugin: {config: {name: plugin, default: any}}}"})
+		values  = configMap("values", map[string]string{"values.yaml": "{" + strings.Replace(quiet, "devicePlugin: {", "driver: {enabled: false}, devicePlugin: {config: {name: plugin, default: any}, ", 1) + "}"})
 		sharing = configMap("plugin", map[string]string{"any": "{version: v1, sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2}]}}}"})
 		plugin  = daemonSet("gpus", "none", "command: [nvidia-device-plugin]", "")
 		nics    = object("mellanox.com/v1alpha1", "NicClusterPolicy", "nics",

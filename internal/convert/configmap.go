@@ -9,8 +9,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-
-	"riser.io/riser/internal/manifest"
 )
 
 var configMapKind = schema.GroupKind{Kind: "ConfigMap"}
@@ -84,9 +82,9 @@ func (im *importer) addConfigMap(namespace, name string, data field) *configMap 
 		if !value.is(yaml.ScalarNode, "text") {
 			continue
 		}
-		documents, mistakes := manifest.ParseAny(fmt.Sprintf("%s (%s, %s)", value.file, name, key), value.node.Value)
+		documents, mistakes := parseTemplate(fmt.Sprintf("%s (%s, %s)", value.file, name, key), value.node.Value)
 		// Any other value need not be YAML at all.
-		if looksLikeConfig.MatchString(value.node.Value) {
+		if looksLikeConfig.MatchString(value.node.Value) && !value.isTemplate() {
 			im.mistakes = append(im.mistakes, mistakes...)
 		}
 		for _, doc := range documents {

@@ -68,6 +68,8 @@ type importer struct {
 	sources []*source
 	// origins holds where each of a chart's merged values was written.
 	origins map[*yaml.Node]place
+	// sought holds the keys that a converter knows and that a field lacks.
+	sought map[place][]string
 	// objects holds the spec of each object of an operator's.
 	objects                                 map[schema.GroupKind][]field
 	pluginConfigs, migConfigs, sriovConfigs []*config
@@ -83,6 +85,8 @@ type importer struct {
 	releases []*release
 	// nvidiaPlugins are the installations of NVIDIA's device plugin that no operator runs.
 	nvidiaPlugins []*nvidiaPlugin
+	// extraDaemonLabels are those that the Network Operator's chart adds to the selector of the SR-IOV operator's daemon.
+	extraDaemonLabels map[string]string
 
 	outputs []output
 	// pluginPolicies counts the outputs that come from the SR-IOV device plugin.
@@ -147,7 +151,7 @@ func (im *importer) emit(from field, kind, namespace, name string, spec any) {
 	given := wanted
 	for im.named[given] > 0 {
 		if kind != "DevicePolicy" {
-			o.from.lose("left out, as an earlier object also becomes the %s %s", kind, name)
+			o.from.lose("left out, as an earlier object also becomes the %s %s. Rename one of them", kind, name)
 			return
 		}
 		im.named[wanted]++

@@ -127,11 +127,11 @@ func TestEveryFileOfTheCorpusImports(t *testing.T) {
 
 func TestObjectsMayComeInAnyWrapping(t *testing.T) {
 	policy, network := sriovPolicy("p", "numVfs: 2, nicSelector: {pfNames: [eth0]}"), sriovObject("SriovNetwork", "n", "resourceName: p")
-	want := run(t, policy, network)
+	want := run(t, policy, network, sriovOperatorConfig)
 	require.Len(t, want.Objects, 2)
-	require.Equal(t, want.Objects, run(t, "{apiVersion: v1, kind: List, items: ["+policy+","+network+"]}").Objects)
+	require.Equal(t, want.Objects, run(t, "{apiVersion: v1, kind: List, items: ["+policy+","+network+"]}", sriovOperatorConfig).Objects)
 
-	mixed := run(t, policy, "{apiVersion: v1, kind: Namespace, metadata: {name: own}}", "", network)
+	mixed := run(t, policy, "{apiVersion: v1, kind: Namespace, metadata: {name: own}}", "", network, sriovOperatorConfig)
 	require.Equal(t, want.Objects, mixed.Objects)
 	require.Len(t, mixed.Notes, 1)
 	require.False(t, mixed.Lost())
@@ -148,7 +148,7 @@ func TestNothingIsDroppedSilently(t *testing.T) {
 		"flags.mofedEnabled":            nvidiaPlugin + "\n---\n{version: v1, flags: {mofedEnabled: true}}",
 		"spec.testRunner":               object("amd.com/v1alpha1", "DeviceConfig", "a", "testRunner: {enable: true}"),
 	} {
-		require.Equal(t, []string{path}, run(t, document).lost(), document)
+		require.Equal(t, []string{path}, run(t, document, sriovOperatorConfig).lost(), document)
 	}
 }
 

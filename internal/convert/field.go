@@ -78,6 +78,9 @@ func (f field) at(key string) field {
 			next, f.asked[value.node] = value, !value.present()
 		}
 	}
+	if next.node == nil && !slices.Contains(f.sought[f.place], key) {
+		f.sought[f.place] = append(f.sought[f.place], key)
+	}
 	return next
 }
 
@@ -117,7 +120,9 @@ func (f field) oneOrMany() []field {
 
 // is reports whether the field is present, and of a kind. Another kind is a mistake in the input.
 func (f field) is(kind yaml.Kind, what string) bool {
-	if f.present() && f.node.Kind != kind {
+	if differs := f.present() && f.node.Kind != kind; differs && f.isTemplate() {
+		f.lose(unknownVariable)
+	} else if differs {
 		f.refuse("must be %s", what)
 	}
 	return f.present() && f.node.Kind == kind
@@ -190,14 +195,14 @@ var variable = regexp.MustCompile(`\$\{\w[^}]*\}|\{\{.*?\}\}`)
 func (f field) unfilled() bool {
 	found := variable.MatchString(f.text())
 	if found {
-		f.lose("left out, as it has a variable whose value is not known. Write the value in its place")
+		f.lose(unknownVariable)
 	}
 	return found
 }
 
 // embedded opens the documents in a field whose text is a file of its own.
 func (f field) embedded() (roots []field) {
-	documents, mistakes := manifest.ParseAny(fmt.Sprintf("%s (%s)", f.file, f.path), f.text())
+	documents, mistakes := parseTemplate(fmt.Sprintf("%s (%s)", f.file, f.path), f.text())
 	f.mistakes = append(f.mistakes, mistakes...)
 	for _, doc := range documents {
 		roots = append(roots, f.open(doc))

@@ -68,7 +68,7 @@ func (r *release) argoValues(helm field) {
 		helm.needless("Argo CD ignores this beside valuesObject", "values")
 		r.add(object)
 	} else {
-		r.add(helm.get("values").embedded()...)
+		r.addText(helm.get("values"))
 	}
 	for _, parameter := range helm.get("parameters").items() {
 		isText := parameter.get("forceString").flag(false)

@@ -89,10 +89,10 @@ func TestFilesAsUsersKeepThem(t *testing.T) {
 	}{
 		{"deviceconfig.yaml", "", nfd + "amd-gpu=true", "amd KMM 6.4.1, amd.com/gpu", ""},
 		{"gpu-operator-values.yaml", "gpu-operator", "", "nvidia Container 570.172.08, nvidia.com/gpu x4", "dcgmExporter"},
-		{"device-plugin-values.yaml", "nvidia-device-plugin", "", "nvidia.com/gpu x2", ""},
+		{"device-plugin-values.yaml", "nvidia-device-plugin", "", "nvidia.com/gpu x2", "^.*0.19.2 is a guess.*--chart-version VERSION$"},
 		{"flux-nvidia.yaml", "", "", "nvidia.com/gpu x4", "dcgmExporter"},
 		{"flux-nvidia.yaml", "", "nvidia.com/device-plugin.config=whole", "nvidia.com/gpu", "dcgmExporter"},
-		{"flux-sriov.yaml", "", worker, "example.com/fast 4 VFs", ""},
+		{"flux-sriov.yaml", "", worker, "example.com/fast 4 VFs", "^.*SriovOperatorConfig too$"},
 		{"argo-amd.yaml", "", nfd + "amd-gpu=true", "amd KMM 7.0.2, amd.com/gpu", "metricsExporter"},
 		{"plugin-in-cluster.yaml", "", "", "nvidia.com/gpu x4", ""},
 		{"nicclusterpolicy.yaml", "", "", "nvidia.com/roce_vf rdma", "(?s)ofedDriver.*rdma/storage"},
@@ -101,7 +101,7 @@ func TestFilesAsUsersKeepThem(t *testing.T) {
 		{"plugin-prefix.yaml", "", "", "example.com/fast", ""},
 		{"plugin-daemonset.yaml", "", "example.com/pool=inference", "/opt/nvidia, nvidia.com/gpu x2", "mixed"},
 		{"plugin-daemonset.yaml", "", "", "", "mixed"},
-		{"clusterpolicy.yaml", "", "nvidia.com/gpu.deploy.driver=false", "nvidia.com/gpu", ""},
+		{"clusterpolicy.yaml", "", "nvidia.com/gpu.deploy.driver=false", "nvidia.com/gpu", "RuntimeClass"},
 		{"mig-by-index.yaml", "", "nvidia.com/mig.config=per-card", "nvidia.com/mig-1g.10gb 7 on [1 2], nvidia.com/mig-3g.40gb 2 on [3], nvidia.com/gpu", "how NVIDIA's plugin runs"},
 		{"compute-instances.yaml", "", "nvidia.com/mig.config=thirds", "nvidia.com/mig-4g.40gb 1 on [], nvidia.com/mig-1c.3g.40gb 3 on [], nvidia.com/gpu", "how NVIDIA's plugin runs"},
 		{"many-replicas.yaml", "", "", "nvidia.com/gpu x512", "how NVIDIA's plugin runs"},
@@ -117,7 +117,7 @@ func TestFilesAsUsersKeepThem(t *testing.T) {
 }
 
 // quiet are the values with which the chart gpu-operator loses nothing.
-const quiet = "dcgmExporter: {enabled: false}, migManager: {enabled: false}"
+const quiet = "dcgmExporter: {enabled: false}, migManager: {enabled: false}, cdi: {nriPluginEnabled: true}, devicePlugin: {version: v0.18.0}"
 
 func TestValuesMergeAsInHelm(t *testing.T) {
 	files := write(t,
@@ -132,7 +132,7 @@ func TestValuesMergeAsInHelm(t *testing.T) {
 }
 
 func TestAPluginsConfigurationMayLieBesideItsValues(t *testing.T) {
-	im := runFiles(t, convert.Options{Chart: "nvidia-device-plugin"}, append(write(t, "a.yaml", "nodeSelector: {a: b}"), "testdata/users/many-replicas.yaml")...)
+	im := runFiles(t, convert.Options{Chart: "nvidia-device-plugin"}, append(write(t, "a.yaml", "{nodeSelector: {a: b}, image: {tag: v0.18.0}}"), "testdata/users/many-replicas.yaml")...)
 	require.Empty(t, im.losses())
 	require.Equal(t, "nvidia.com/gpu x512", im.summary(t, "a=b"))
 }
@@ -353,7 +353,7 @@ func runningImage(image string) string {
 
 // nvidiaPlugin and sriovPlugin run on every node, and read the plain file that is imported with them.
 var (
-	nvidiaPlugin = runningImage("nvidia/k8s-device-plugin, args: [--config-file=/config.yaml]")
+	nvidiaPlugin = runningImage("'nvidia/k8s-device-plugin:v0.18.0', args: [--config-file=/config.yaml]")
 	sriovPlugin  = runningImage("sriov-network-device-plugin")
 )
 
@@ -386,7 +386,7 @@ func TestAPolicyOfWhichNothingRemainsGetsOneLine(t *testing.T) {
 
 func TestAnApplicationSetsTemplateIsRead(t *testing.T) {
 	im := run(t, object("argoproj.io/v1alpha1", "ApplicationSet", "addons",
-		"generators: [{clusters: {}}], template: {spec: {source: {chart: nvidia-device-plugin, helm: {valuesObject: {nodeSelector: {rack: a}}}}}}"))
+		"generators: [{clusters: {}}], template: {spec: {source: {chart: nvidia-device-plugin, targetRevision: 0.18.0, helm: {valuesObject: {nodeSelector: {rack: a}}}}}}"))
 	require.Equal(t, []string{"spec.generators"}, im.lost())
 	require.Equal(t, "nvidia.com/gpu", im.summary(t, "rack=a"))
 	require.Empty(t, im.summary(t, ""))

@@ -37,19 +37,21 @@ func (im *importer) nodePools() {
 			pool.Networks = append(pool.Networks, v1alpha1.VMNetwork{Name: network.get("name").text()})
 		}
 		if attach := platform.get("attachDefaultNetwork"); !attach.flag(true) {
-			attach.lose("Riser's VMs always have the pod network")
+			attach.lose("Riser's VMs always have the pod network. Check that they may reach it")
 		}
 		if queues := platform.get("networkInterfaceMultiqueue"); queues.choice("Enable", "Disable") == "Disable" {
-			queues.lose("Riser's VMs always have multiqueue")
+			queues.lose("Riser's VMs always have multiqueue. Check that their image supports it")
 		}
 		if patch := spec.root().get("metadata.annotations"); patch.textMap()["hypershift.openshift.io/kubevirt-vm-jsonpatch"] != "" {
-			patch.lose("Riser applies no JSON patch to its VMs")
+			patch.lose("Riser applies no JSON patch to its VMs. Check whether the pool's own fields can say what it did")
 		}
 		spec.get("clusterName").lose("Riser does not make the data with which VMs join. Move the pool to the hosted control plane's namespace, and set " +
 			"bootstrap.secretName, tenant.kubeconfigSecretName, tenant.approveCertificates and the label hypershift.openshift.io/infra-id")
 		spec.unsupported("the pool keeps its minimum; an autoscaler can use its scale subresource", "autoScaling")
 		spec.unsupported("put this in the VMs' image or bootstrap data", "release", "config", "tuningConfig", "nodeLabels", "taints")
-		spec.unsupported("Riser has no such setting", "nodeVolumeDetachTimeout", "pausedUntil", "management.autoRepair")
+		spec.unsupported("Riser has no such timeout. Check that your volumes can follow their pods once a VM is deleted", "nodeVolumeDetachTimeout")
+		spec.unsupported("Riser's pool starts at once. Apply it only when the pause is over", "pausedUntil")
+		spec.unsupported("Riser repairs VMs only once it can see their Nodes. Set autoRepair: {} together with tenant.kubeconfigSecretName", "management.autoRepair")
 		spec.needless("a VM has its host's architecture", "arch")
 		im.emit(spec, "VMNodePool", spec.namespace(), spec.doc.Name, pool)
 	}
@@ -96,7 +98,7 @@ func vmHostDevices(list field) (devices []v1alpha1.VMHostDevice) {
 
 func vmRootVolume(volume field) v1alpha1.VMRootVolume {
 	volume.get("type").choice("Persistent")
-	volume.unsupported("the storage class's profile decides this", "persistent.accessModes", "persistent.volumeMode")
+	volume.unsupported("the storage class's profile decides this. Set it in that StorageProfile", "persistent.accessModes", "persistent.volumeMode")
 	volume.needless("each VM imports its own image", "cacheStrategy")
 	image := volume.get("diskImage.containerDiskImage")
 	if image.text() == "" {
@@ -114,10 +116,10 @@ func vmRollout(spec field) v1alpha1.VMRollout {
 		timeout.refuse("must be a duration, such as 10m")
 	}
 	if upgrade := management.get("upgradeType"); upgrade.choice("Replace", "InPlace") == "InPlace" {
-		upgrade.lose("Riser replaces a VM when its template changes")
+		upgrade.lose("Riser replaces a VM when its template changes. Keep no data on the VMs' root volumes")
 	}
 	management.needless("it has no effect on a pool whose VMs are replaced", "inPlace")
-	management.unsupported("Riser removes a VM before it makes its successor, so that no spare GPU is needed", "replace.rollingUpdate.maxSurge")
+	management.unsupported("Riser removes a VM before it makes its successor, so that no spare GPU is needed. To keep the capacity during a rollout, add to replicas", "replace.rollingUpdate.maxSurge")
 	rollout := v1alpha1.VMRollout{DrainTimeout: &metav1.Duration{Duration: duration.Round(time.Second)}}
 	if budget := management.get("replace.rollingUpdate.maxUnavailable"); budget.amount() != nil && budget.set() {
 		rollout.MaxUnavailable = budget.amount()

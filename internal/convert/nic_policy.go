@@ -18,10 +18,10 @@ var nicParts = map[string]string{
 	"secondaryNetwork":         "Riser installs neither Multus nor CNI plugins. Keep the Network Operator for them, or install them by themselves",
 	"nvIpam":                   "Riser does not install NVIDIA's IPAM plugin. Keep the Network Operator for it",
 	"ibKubernetes":             "Riser does not give pods' GUIDs to the subnet manager. Keep the Network Operator for that",
-	"nicFeatureDiscovery":      "Riser does not write these labels",
-	"docaTelemetryService":     "Riser does not run DOCA's telemetry service",
-	"nicConfigurationOperator": "Riser does not configure a NIC's firmware",
-	"spectrumXOperator":        "Riser does not set up Spectrum-X",
+	"nicFeatureDiscovery":      "Riser does not write these labels. Keep the Network Operator for them",
+	"docaTelemetryService":     "Riser does not run DOCA's telemetry service. Keep the Network Operator for it",
+	"nicConfigurationOperator": "Riser does not configure a NIC's firmware. Keep the Network Operator for that",
+	"spectrumXOperator":        "Riser does not set up Spectrum-X. Keep the Network Operator for that",
 }
 
 func nicPartNames() []string { return slices.Sorted(maps.Keys(nicParts)) }

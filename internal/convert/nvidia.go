@@ -18,7 +18,7 @@ const (
 	labelPluginConfig = "nvidia.com/device-plugin.config"
 )
 
-const keepRuntimeClass = "if your pods name this RuntimeClass, install Riser with --set runtimeClass.enabled=true"
+const keepRuntimeClass = "Riser's agent needs none. Keep this RuntimeClass, and its handler on the nodes, while your pods name it"
 
 // The values of labelWorkload.
 const (
@@ -44,7 +44,7 @@ func (im *importer) nvidia() {
 	op := &gpuOperator{importer: im, spec: field{source: &source{importer: im}}, rollout: neverEvict()}
 	for i, spec := range im.objects[clusterPolicyKind] {
 		if i > 0 {
-			spec.lose("left out, as NVIDIA's operator heeds only one ClusterPolicy")
+			spec.lose("left out, as NVIDIA's operator heeds only one ClusterPolicy. Import only the one that is in use")
 			continue
 		}
 		op.spec = spec
@@ -73,7 +73,7 @@ func (op *gpuOperator) clusterPolicy() {
 	spec, sandbox := op.spec, op.spec.get("sandboxWorkloads")
 	workload := sandbox.get("defaultWorkload").choice(workloadContainer, workloadPassthrough, workloadVGPU)
 	if mode := sandbox.get("mode"); mode.choice("kubevirt", "kata") == "kata" {
-		mode.lose("Riser serves VMs through KubeVirt only")
+		mode.lose("Riser serves VMs through KubeVirt only. Keep NVIDIA's operator on the nodes that run Kata")
 	}
 	driver := spec.get("driver")
 	enabled, elsewhere := driver.get("enabled").flag(true), driver.get("useNvidiaDriverCRD").flag(false)
@@ -132,20 +132,20 @@ func (op *gpuOperator) vmPools() {
 	op.emitPolicy(spec, vgpus, "nvidia", workloadVGPU)
 	spec.unsupported("Riser does not read the label nvidia.com/vgpu.config. Give each pool its vgpu.type", "vgpuDeviceManager")
 	spec.needless("Riser's agent does this work", "vfioManager", "sandboxDevicePlugin")
-	spec.unsupported("Riser has neither Kata nor confidential computing", "kataSandboxDevicePlugin", "ccManager")
+	spec.unsupported("Riser has neither Kata nor confidential computing. Keep NVIDIA's operator on the nodes that need them", "kataSandboxDevicePlugin", "ccManager")
 }
 
 // operands deals with the parts of a ClusterPolicy that give no policy anything.
 func operands(spec field) {
 	spec.needless("Riser runs no such pod, and gives containers their GPUs through CDI", "toolkit", "cdi", "validator", "gfd", "nodeStatusExporter", "daemonsets", "psp", "psa")
 	spec.get("hostPaths.kubeletRootDir").setting().kubeletPath("/var/lib/kubelet")
-	spec.needless(keepRuntimeClass, "operator.runtimeClass")
+	loseRuntimeClass(spec)
 	spec.needless("Riser detects this by itself", "operator.use_ocp_driver_toolkit", "operator.defaultRuntime")
 	spec.needless("Riser runs no such pod", "operator.initContainer", "operator.labels", "operator.annotations", "operator.metrics")
 	for name, why := range map[string]string{
 		"dcgmExporter": "to keep these metrics, install Riser with --set dcgmExporter.enabled=true",
-		"dcgm":         "Riser's exporter has an engine of its own, and no other runs",
-		"kataManager":  "Riser does not set up Kata",
+		"dcgm":         "Riser's exporter has an engine of its own, and no other runs. If other software connects to DCGM, run its host engine by itself",
+		"kataManager":  "Riser does not set up Kata. Keep NVIDIA's operator on the nodes that run it",
 	} {
 		if part := spec.get(name); part.get("enabled").flag(name == "dcgmExporter" && part.present()) {
 			part.lose("%s", why)
@@ -160,8 +160,22 @@ func operands(spec field) {
 	manager.unsupported("Riser runs no such pod, so check what this told it", "args")
 	env := variables(manager.get("env"))
 	if reboot := env.take("WITH_REBOOT"); reboot.flag() {
-		reboot.from.lose("Riser resets a GPU to change its MIG mode. Where that fails, it asks you to reboot the node")
+		reboot.from.lose("Riser resets a GPU to change its MIG mode. Where that fails, it asks you to reboot the node. Watch for that in riser status")
 	}
 	env.loseRest()
-	spec.unsupported("Riser stops no service of the host's to divide a GPU", "migManager.gpuClientsConfig")
+	spec.unsupported("Riser stops no service of the host's to divide a GPU. Stop those services yourself before a change of layout", "migManager.gpuClientsConfig")
+}
+
+// loseRuntimeClass loses the RuntimeClass that belongs to the ClusterPolicy. With its NRI plugin, the operator makes none.
+func loseRuntimeClass(spec field) {
+	given := spec.get("operator.runtimeClass")
+	name := cmp.Or(given.text(), "nvidia")
+	// Helm refuses to make an object that exists, so Riser's chart cannot have the RuntimeClass before the operator's is gone.
+	wayOut := "upgrade Riser with --set runtimeClass.enabled=true"
+	if name != "nvidia" {
+		wayOut = "create one of that name with your runtime's default handler"
+	}
+	if !spec.get("cdi.nriPluginEnabled").flag(false) {
+		given.lose("the RuntimeClass %s goes with the operator, and a pod that names it is then refused. If yours do, %s as soon as it is gone", name, wayOut)
+	}
 }

@@ -56,6 +56,7 @@ func (p *nvidiaPlugin) choice(config field) pluginChoice {
 		}
 	}
 	maps.Copy(given, p.settings)
+	p.loseDefaultDevices(given)
 
 	choice := pluginChoice{strategy: given.take("MIG_STRATEGY"), shared: readSharing(config.get("sharing")), imex: given.take("IMEX_CHANNEL_IDS").choice("0") != ""}
 	choice.strategy.value = cmp.Or(choice.strategy.choice(migNone, migSingle, migMixed), p.strategy)
@@ -91,7 +92,7 @@ func driverPaths(root, devices setting) *v1alpha1.HostPaths {
 	usual := v1alpha1.DefaultHostPaths()
 	directory := path.Clean(cmp.Or(root.value, usual.RootFS))
 	if devices.value != "" && !slices.Contains([]string{usual.RootFS, directory}, path.Clean(devices.value)) {
-		devices.from.lose("Riser looks for the device files only in the driver's directory and in the host's /dev")
+		devices.from.lose("Riser looks for the device files only in the driver's directory and in the host's /dev. Check that one of those has them")
 	}
 	if directory == usual.RootFS || directory == usual.DriverInstallDir {
 		return nil
@@ -105,10 +106,10 @@ func reportPluginSettings(given settings) {
 		mofed.from.lose(noInfiniBand)
 	}
 	if discovery := given.take("DEVICE_DISCOVERY_STRATEGY"); discovery.choice("auto", "nvml", "tegra") == "tegra" {
-		discovery.from.lose("Riser serves only GPUs on the PCI bus, and none that is part of a Tegra chip")
+		discovery.from.lose("Riser serves only GPUs on the PCI bus, and none that is part of a Tegra chip. Keep NVIDIA's plugin on such nodes")
 	}
 	if policy := given.take("SHARED_DEVICES_ALLOCATION_POLICY"); policy.choice("distributed", "packed") == "packed" {
-		policy.from.lose("Riser spreads a pool's pods over its GPUs")
+		policy.from.lose("Riser spreads a pool's pods over its GPUs. To keep some GPUs free, give them a pool of their own with match.indexes")
 	}
 	if xids := given.take("DP_DISABLE_HEALTHCHECKS"); xids.value != "" {
 		xids.from.lose("Riser has a list of its own of the XIDs that leave a GPU healthy. To replace that list, set health.ignoredXIDs")
@@ -131,7 +132,7 @@ func readSharing(config field) map[string]*sharing {
 	}
 	usesMPS := strategy == v1alpha1.SharingMPS
 	if onlyOne := section.get("failRequestsGreaterThanOne"); onlyOne.flag(usesMPS) != usesMPS {
-		onlyOne.lose("Riser lets a container ask for several replicas with time-slicing, and never with MPS")
+		onlyOne.lose("Riser lets a container ask for several replicas with time-slicing, and never with MPS. Check that each of your containers asks for one")
 	}
 	shared := map[string]*sharing{}
 	suffix := map[bool]string{true: ".shared"}[section.get("renameByDefault").flag(false)]
@@ -144,10 +145,10 @@ func readSharing(config field) map[string]*sharing {
 		item.needless("the plugin ignores this. To rename GPUs, or to share only some, give them a pool", "rename", "devices")
 		switch {
 		case replicas < 2:
-			count.lose("%s is not shared, as that takes at least 2 replicas", name)
+			count.lose("%s is not shared, as that takes at least 2 replicas. Set 2 or more, or remove the entry", name)
 			continue
 		case replicas > limit:
-			count.lose("the pool has %d replicas, which is Riser's limit", limit)
+			count.lose("the pool has %d replicas, which is Riser's limit. Check that no GPU runs more pods than that", limit)
 		}
 		shared[name] = &sharing{Sharing: v1alpha1.Sharing{Strategy: strategy, Replicas: min(replicas, limit)}, from: given, name: name + suffix}
 	}

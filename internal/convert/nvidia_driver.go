@@ -13,7 +13,7 @@ import (
 // driverObject converts a NVIDIADriver.
 func (op *gpuOperator) driverObject(spec field) {
 	if op.spec.present() && !op.spec.get("driver.useNvidiaDriverCRD").flag(false) {
-		spec.lose("left out, as NVIDIA's operator heeds it only if the ClusterPolicy sets driver.useNvidiaDriverCRD")
+		spec.lose("left out, as NVIDIA's operator heeds it only if the ClusterPolicy sets driver.useNvidiaDriverCRD. Set that if this driver is the one in use")
 		return
 	}
 	module, selector := v1alpha1.DriverModule(""), op.driverNodes()
@@ -50,10 +50,10 @@ func (op *gpuOperator) gpuDirect(spec field, driver *v1alpha1.NVIDIADriver) {
 			spec.needless("it has no effect, as it is off", name)
 			return false, nil
 		} else if !fits {
-			part.lose("left out, as it cannot load beside a precompiled driver or the vGPU Manager, and GDS needs the open kernel modules")
+			part.lose("left out, as it cannot load beside a precompiled driver or the vGPU Manager, and GDS needs the open kernel modules. Choose such a driver, or turn this off")
 			return false, nil
 		}
-		part.unsupported("this module's container gets the driver's variables, and no arguments", "env", "args")
+		part.unsupported("this module's container gets the driver's variables, and no arguments. Put the variables that it needs in drivers.nvidia.env", "env", "args")
 		part.needless("Riser pulls this image as it does the driver's", "imagePullPolicy", "imagePullSecrets")
 		given := v1alpha1.ModuleImage{Image: v1alpha1.Repository(path.Join(part.get("repository").text(), part.get("image").text())), Version: part.get("version").text()}
 		if given == (v1alpha1.ModuleImage{}) {
@@ -118,7 +118,7 @@ func (op *gpuOperator) driver(spec field, module v1alpha1.DriverModule) *v1alpha
 		driver.RDMA, driver.UseHostMOFED, driver.KernelModuleType = false, false, ""
 	}
 	driverInputs(spec, driver)
-	spec.unsupported("Riser gives the driver's pod no arguments and no virtual topology", "args", "virtualTopology", "virtualTopologyConfig")
+	spec.unsupported("Riser gives the driver's pod no arguments and no virtual topology. If the driver needs them, build them into its image", "args", "virtualTopology", "virtualTopologyConfig")
 	if driver.Version == "" {
 		spec.get("version").lose("no driver is installed, as Riser has no default version. Set drivers.nvidia, or keep a driver on the nodes")
 		return nil
@@ -132,7 +132,7 @@ func driverInputs(spec field, driver *v1alpha1.NVIDIADriver) {
 		variable := v1alpha1.EnvVar{Name: item.get("name").text(), Value: item.get("value").text()}
 		switch {
 		case slices.Contains(v1alpha1.NVIDIAReservedEnv(), variable.Name):
-			item.lose("Riser sets %s by itself", variable.Name)
+			item.lose("Riser sets %s by itself. Remove it, and check that the policy says what it did", variable.Name)
 		case item.get("valueFrom").present(), isSecret(variable.Name, variable.Value):
 			item.lose("%s is left out, as its value is elsewhere or may be a secret. Put it in a Secret, and name that in drivers.nvidia.secretEnv", variable.Name)
 		case !item.get("value").unfilled():
@@ -170,7 +170,7 @@ func driverInputs(spec field, driver *v1alpha1.NVIDIADriver) {
 	if usesToken := tokens.flag(true); licence != "" {
 		driver.LicensingConfig = &v1alpha1.NVIDIALicensing{SecretName: licence}
 		if !usesToken {
-			tokens.lose("Riser always gives the driver a token, so the Secret needs the key client_configuration_token.tok")
+			tokens.lose("Riser always gives the driver a token, so the Secret needs the key client_configuration_token.tok. Add it")
 		}
 	}
 }
@@ -191,7 +191,7 @@ func (op *gpuOperator) moduleParameters(name field) (parameters v1alpha1.NVIDIAM
 		if list := lists[file]; list != nil {
 			*list = strings.Fields(value.text())
 		} else {
-			value.lose("Riser gives parameters only to the modules nvidia, nvidia-uvm, nvidia-modeset and nvidia-peermem")
+			value.lose("Riser gives parameters only to the modules nvidia, nvidia-uvm, nvidia-modeset and nvidia-peermem. Set any others in the nodes' /etc/modprobe.d")
 		}
 	}
 	return parameters

@@ -2,6 +2,7 @@ package convert
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -28,6 +29,10 @@ type nvidiaPlugin struct {
 	strategy string
 	// operated is true for the operator's plugin, which is told where the driver is.
 	operated bool
+	// operatorsDriver is true if that operator installs the driver too.
+	operatorsDriver bool
+	// version is the zero value if nothing says how the plugin runs.
+	version pluginVersion
 
 	// configs are by the value of label that chooses each. That of every node without the label has the key "".
 	configs map[string]*config
@@ -71,7 +76,7 @@ func (p *nvidiaPlugin) chooseFrom(name field, in *configMap) {
 	} else {
 		for key, value := range in.data.entries() {
 			if configOf(configs, in, key) == nil {
-				value.lose("this is no configuration of the plugin, so a node that chooses it gets the default one")
+				value.lose("this is no configuration of the plugin, so a node that chooses it gets the default one. Correct it, or remove it")
 			}
 		}
 	}
@@ -85,7 +90,7 @@ func (p *nvidiaPlugin) use(configs ...*config) {
 	p.configs = map[string]*config{}
 	for _, c := range configs {
 		if c.used = true; p.configs[c.key] != nil {
-			c.lose("left out, as another configuration of the device plugin has its place")
+			c.lose("left out, as another configuration of the device plugin has its place. Import only the one that is in use")
 		} else {
 			p.configs[c.key] = c
 		}
@@ -106,7 +111,7 @@ func (op *gpuOperator) plugins() []*nvidiaPlugin {
 	unread := op.unreadConfigs()
 	if len(plugins) > 0 || op.spec.present() {
 		for _, c := range unread {
-			c.lose("left out, as no device plugin here is told to read it")
+			c.lose("left out, as no device plugin here is told to read it. If one does read it, import its Helm values or its DaemonSet too")
 		}
 		return plugins
 	}
@@ -134,13 +139,19 @@ func (op *gpuOperator) operatedPlugin() *nvidiaPlugin {
 	plugin := &nvidiaPlugin{
 		from: op.spec.about(), settings: pluginSettings(arguments(part.get("args").items()), variables(part.get("env"))), operated: true,
 		nodes: metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{requiring(labelPlugin, metav1.LabelSelectorOpNotIn, "false")}},
-		label: labelPluginConfig, byDefault: part.get("config.default").setting(), fallbacks: []string{"empty"},
+		label: labelPluginConfig, byDefault: part.get("config.default").setting(), fallbacks: []string{"empty"}, operatorsDriver: len(op.drivers) > 0,
+		version: pluginVersion{part.get("version"), cmp.Or(part.get("version").text(), imageTag(part.get("image").text())), "set this to the version that runs"},
+	}
+	if plugin.version.from.defaultOf != "" {
+		plugin.version.howToTell = fmt.Sprintf(passVersion, gpuOperatorChart)
 	}
 	// The operator passes these as variables, so they win over a configuration.
 	passed := settings{"MIG_STRATEGY": strategy}
-	if len(op.drivers) == 0 {
-		passed["GDS_ENABLED"], passed["GDRCOPY_ENABLED"] = op.spec.get("gds.enabled").setting(), op.spec.get("gdrcopy.enabled").setting()
-		passed["MOFED_ENABLED"] = passed["GDS_ENABLED"]
+	for name, path := range map[string]string{"GDS_ENABLED": "gds.enabled", "MOFED_ENABLED": "gds.enabled", "GDRCOPY_ENABLED": "gdrcopy.enabled"} {
+		// For a part that is off it passes nothing, which leaves the plugin to its own default.
+		if enabled := op.spec.get(path); !plugin.operatorsDriver && enabled.flag(false) {
+			passed[name] = enabled.setting()
+		}
 	}
 	for name, given := range passed {
 		if given.given() && !plugin.settings[name].given() {
@@ -150,7 +161,7 @@ func (op *gpuOperator) operatedPlugin() *nvidiaPlugin {
 	if name := part.get("config.name"); name.text() != "" {
 		plugin.chooseFrom(name, op.configMap("", name.text()))
 	} else if unread := op.unreadConfigs(); len(unread) > 0 && len(op.nvidiaPlugins) == 0 {
-		name.lose("this names no ConfigMap, so the operator reads none. The policies are made as if it named the plugin's configuration in %s", unread[0].file)
+		name.lose("this names no ConfigMap, so the operator reads none. The policies are made as if it named the plugin's configuration in %s. If that is not in use, import again without it", unread[0].file)
 		plugin.use(unread...)
 	}
 	return plugin
@@ -159,10 +170,12 @@ func (op *gpuOperator) operatedPlugin() *nvidiaPlugin {
 // nvidiaPlugin reads a DaemonSet that runs the plugin.
 func (w *workload) nvidiaPlugin() *nvidiaPlugin {
 	plugin := &nvidiaPlugin{from: w.root.about(), nodes: w.nodes(), settings: pluginSettings(w.adopt()), strategy: migNone, label: labelPluginConfig}
+	image := w.main.get("image")
+	plugin.version = pluginVersion{image, imageTag(image.text()), "give the image the tag of the version that runs"}
 	// Other vendors also call their image k8s-device-plugin.
-	names := strings.Join(append(w.main.get("command").texts(), w.main.get("image").text(), w.root.doc.Name), " ")
+	names := strings.Join(append(w.main.get("command").texts(), image.text(), w.root.doc.Name), " ")
 	if w.program == nvidiaPluginProgram && !strings.Contains(strings.ToLower(names), "nvidia") {
-		w.main.get("image").lose("that this is NVIDIA's plugin is a guess. If it is another vendor's, delete its policy and keep it running")
+		image.lose("that this is NVIDIA's plugin is a guess. If it is another vendor's, delete its policy and keep it running")
 	}
 	file := plugin.settings.take("CONFIG_FILE")
 	if file.value == "" {
@@ -213,7 +226,7 @@ func (p *nvidiaPlugin) choices() (choices map[string]pluginChoice, byDefault str
 		return plain()
 	}
 	if p.byDefault.value != "" {
-		p.byDefault.from.lose("the plugin's ConfigMap has no such key, so a node without the label %s gets whole GPUs", p.label)
+		p.byDefault.from.lose("the plugin's ConfigMap has no such key, so a node without the label %s gets whole GPUs. Name a key that it has", p.label)
 		return plain()
 	}
 	for _, fallback := range p.fallbacks {

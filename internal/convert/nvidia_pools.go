@@ -31,7 +31,7 @@ func (op *gpuOperator) containerPools() {
 		op.choicePolicies(plugin, layouts, defaultLayout)
 	}
 	if len(plugins) == 0 && len(layouts) > 1 {
-		op.migConfigs[0].about().lose("no GPU is divided, as there is no device plugin whose pools would have the slices")
+		op.migConfigs[0].about().lose("no GPU is divided, as there is no device plugin whose pools would have the slices. Import the plugin's Helm values or its DaemonSet too")
 	}
 }
 
@@ -114,7 +114,7 @@ func (c pluginChoice) pools(layout migChoice) []v1alpha1.Pool {
 	switch {
 	case len(pools) == 0:
 	case strategy == migNone:
-		layout.from.about().lose("its slices are offered, though the MIG strategy none would ignore them")
+		layout.from.about().lose("its slices are offered, though the MIG strategy none would ignore them. If no node uses this layout, delete its policy")
 	case mixed && strategy != migMixed:
 		layout.from.about().mention("it mixes profiles, so its slices are named as under the MIG strategy mixed")
 	case strategy == "":
@@ -167,7 +167,7 @@ func (op *gpuOperator) migChoices() (choices map[string]migChoice, byDefault str
 		} else if len(configs) == 0 {
 			name.lose("nodes with the label %s keep their slices only until a reboot. If you use MIG, import the ConfigMap %s too", labelMIGConfig, wanted)
 		} else if configs[0].in != nil {
-			name.lose("the operator reads the ConfigMap %s. The policies are made as if it read %s", wanted, configs[0].in.name)
+			name.lose("the operator reads the ConfigMap %s. The policies are made as if it read %s. If that is not in use, import the other in its place", wanted, configs[0].in.name)
 		}
 	}
 	choices = map[string]migChoice{}
@@ -182,7 +182,7 @@ func (op *gpuOperator) migChoices() (choices map[string]migChoice, byDefault str
 		}
 		for key, entries := range c.get("mig-configs").entries() {
 			if _, taken := choices[key]; taken {
-				entries.lose("left out, as an earlier configuration of mig-parted has this name")
+				entries.lose("left out, as an earlier configuration of mig-parted has this name. Import only the one that is in use")
 			} else if pools := migPools(entries); len(pools) > 0 {
 				choices[key] = migChoice{entries, pools}
 			}

@@ -44,7 +44,7 @@ func (im *importer) readChartFile(root field) {
 			}
 		}
 		if r != nil {
-			dependency.unsupported("Riser takes the chart to be installed, whatever this says", "condition", "tags")
+			dependency.unsupported("Riser takes the chart to be installed, whatever this says. If it is off, delete its policies", "condition", "tags")
 		}
 	}
 	for _, outer := range values {
@@ -85,7 +85,7 @@ func (im *importer) readKustomization(root field, documents []manifest.Document)
 			r.addFile(file, root.beside(file.text()))
 		}
 		if how := chart.get("valuesMerge"); how.text() != "" && how.text() != "override" {
-			how.lose("valuesInline is laid over valuesFile, as by default")
+			how.lose("valuesInline is laid over valuesFile, as by default. If they set the same values, import what 'kubectl kustomize' prints")
 		}
 		chart.pass("repo", "releaseName", "namespace", "includeCRDs", "skipHooks", "skipTests", "apiVersions", "kubeVersion", "nameTemplate")
 	}

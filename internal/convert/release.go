@@ -200,9 +200,13 @@ func (r *release) unwrap(values field) field {
 // loseOuterValues loses the values of a chart that wraps another, whose templates may make anything of them.
 func loseOuterValues(values field, read ...string) {
 	for key, value := range values.entries() {
-		if key == "global" {
+		switch {
+		case slices.Contains(read, key):
+		case key == "global":
 			value.mention(noSuchPod)
-		} else if !slices.Contains(read, key) {
+		case onlyAnchors(value.node):
+			value.ignore()
+		default:
 			value.lose("this belongs to the chart that wraps the others, whose templates are not read. If it sets up devices, import what 'helm template' prints")
 		}
 	}

@@ -95,8 +95,9 @@ var podSettings = []string{
 }
 
 const (
-	noSuchPod    = "Riser runs no such pod"
-	unknownField = "unknown field; check its spelling"
+	noSuchPod       = "Riser runs no such pod"
+	unknownField    = "unknown field; check its spelling"
+	unknownVariable = "left out, as it has a variable whose value is not known. Write the value in its place"
 )
 
 // reportRest loses every field that no converter has dealt with.
@@ -104,8 +105,14 @@ func (f field) reportRest() {
 	switch {
 	case f.node == nil || f.read[f.node]:
 	case f.entered[f.node] && f.node.Kind == yaml.MappingNode:
-		for _, value := range f.entries() {
-			value.reportRest()
+		for key, value := range f.entries() {
+			switch unknown := !f.read[value.node] && !f.entered[value.node] && !f.asked[value.node]; {
+			case !unknown:
+				value.reportRest()
+			case f.node == f.doc.Root && onlyAnchors(value.node):
+			default:
+				value.loseUnknownKey(key, f.sought[f.place])
+			}
 		}
 	case f.entered[f.node]:
 		for _, item := range f.items() {
@@ -115,4 +122,24 @@ func (f field) reportRest() {
 	default:
 		f.lose(unknownField)
 	}
+}
+
+// loseUnknownKey loses a field, and suggests the absent key that it may be a misspelling of.
+func (f field) loseUnknownKey(key string, absent []string) {
+	if meant := manifest.Closest(key, absent...); meant != "" {
+		f.lose("unknown field; did you mean %s?", meant)
+	} else {
+		f.lose(unknownField)
+	}
+}
+
+// onlyAnchors reports whether all that a tree holds is repeated elsewhere by YAML's aliases, and so is read there.
+func onlyAnchors(node *yaml.Node) bool {
+	for i, inner := range node.Content {
+		isKey := node.Kind == yaml.MappingNode && i%2 == 0
+		if node.Anchor == "" && !isKey && !onlyAnchors(inner) {
+			return false
+		}
+	}
+	return node.Anchor != "" || len(node.Content) > 0
 }

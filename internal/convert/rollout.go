@@ -33,12 +33,12 @@ func nvidiaRollout(policy field, automatic bool) v1alpha1.Rollout {
 	}
 	if waitFor := policy.get("waitForCompletion.podSelector"); waitFor.text() != "" {
 		rollout.Drain, rollout.AlsoEvict = v1alpha1.DrainWait, nil
-		waitFor.lose("Riser waits for every pod that holds a GPU, and not only for these")
+		waitFor.lose("Riser waits for every pod that holds a GPU, and not only for these. If the others may be evicted, delete them yourself while a node waits")
 	}
 	if !policy.get("autoUpgrade").flag(automatic) {
 		rollout.Drain, rollout.AlsoEvict = v1alpha1.DrainManual, nil
 	}
-	policy.unsupported("Riser evicts the pods that hold a GPU, and no others", "drain.enable", "drain.podSelector")
+	policy.unsupported("Riser evicts the pods that hold a GPU, and no others. To empty the whole node, set rollout.drain: Manual and drain it before you approve", "drain.enable", "drain.podSelector")
 	policy.needless("no timeout ends a drain", "drain.timeoutSeconds", "podDeletion.timeoutSeconds", "waitForCompletion.timeoutSeconds")
 	return rollout
 }
@@ -65,10 +65,10 @@ func amdRollout(policy field) v1alpha1.Rollout {
 	}
 	if spared := drain.get("ignoreNamespaces"); len(spared.texts()) > 0 {
 		rollout.Drain, rollout.AlsoEvict = v1alpha1.DrainWait, nil
-		spared.lose("Riser waits for every pod that holds a GPU, and not only for those of these namespaces")
+		spared.lose("Riser waits for every pod that holds a GPU, and not only for those of these namespaces. If the others may be evicted, delete them yourself while a node waits")
 	}
 	if grace := drain.get("gracePeriodSeconds"); ptr.Deref(grace.number(), -1) >= 0 {
-		grace.lose("Riser gives each pod its own grace period")
+		grace.lose("Riser gives each pod its own grace period. Set terminationGracePeriodSeconds in the pods")
 	}
 	drain.needless("no timeout ends a drain", "timeoutSeconds")
 	drain.needless("Riser never evicts a DaemonSet's pod", "ignoreDaemonSets")

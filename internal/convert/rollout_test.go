@@ -10,7 +10,7 @@ import (
 const nvidiaImage = `repository: registry.example, image: driver, version: "580.65.06"`
 
 func clusterPolicy(driver, more string) string {
-	return object("nvidia.com/v1", "ClusterPolicy", "cluster", "migManager: {enabled: false}, driver: {"+nvidiaImage+", "+driver+"}, "+more)
+	return object("nvidia.com/v1", "ClusterPolicy", "cluster", "migManager: {enabled: false}, cdi: {nriPluginEnabled: true}, devicePlugin: {version: v0.18.0}, driver: {"+nvidiaImage+", "+driver+"}, "+more)
 }
 
 func nvidiaDriver(name, spec string) string {

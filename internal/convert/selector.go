@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -16,6 +17,10 @@ const (
 
 // nodeLabels reads a selector that is a set of labels.
 func (f field) nodeLabels() (selector metav1.LabelSelector) {
+	if f.isTemplate() {
+		f.noNode()
+		return metav1.LabelSelector{MatchLabels: map[string]string{labelChooseNodes: "true"}}
+	}
 	for key, value := range f.entries() {
 		metav1.AddLabelToSelector(&selector, key, value.text())
 		value.mentionNFD(key)
@@ -35,21 +40,38 @@ func requiring(key string, operator metav1.LabelSelectorOperator, values ...stri
 	return metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: values}
 }
 
-// requiredAffinity reads a nodeAffinity, and reports it as lost if no selector can express it.
+// noNode loses a field that confines pods in a way that no selector can say, and returns a requirement that no node meets.
+func (f field) noNode() []metav1.LabelSelectorRequirement {
+	f.lose("a selector cannot say this, so the policy selects no node. Give those nodes a label, and put it in place of %s in the nodeSelector", labelChooseNodes)
+	return []metav1.LabelSelectorRequirement{requiring(labelChooseNodes, metav1.LabelSelectorOpIn, "true")}
+}
+
+// hasTemplate reports whether a tree, which may be nil, has a template's action in it.
+func hasTemplate(node *yaml.Node) bool {
+	return node != nil && (templateAction.MatchString(node.Value) || slices.ContainsFunc(node.Content, hasTemplate))
+}
+
+// requiredAffinity reads a nodeAffinity. Several terms do not become several policies, since each policy would have a rollout budget of its own.
 func (f field) requiredAffinity() []metav1.LabelSelectorRequirement {
 	f.ignore() // What it only prefers selects no node.
 	if f.present() {
 		loseUnknown(f, reflect.TypeFor[corev1.NodeAffinity]())
 	}
-	terms := f.get("requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms").items()
-	if len(terms) == 0 {
+	required := f.get("requiredDuringSchedulingIgnoredDuringExecution")
+	if f.isTemplate() || hasTemplate(required.node) {
+		return f.noNode()
+	} else if !required.present() {
 		return nil
+	}
+	terms := required.get("nodeSelectorTerms").items()
+	if len(terms) != 1 || terms[0].get("matchFields").set() {
+		return f.noNode()
 	}
 	all := terms[0].get("matchExpressions").requirements()
 	compares := func(r metav1.LabelSelectorRequirement) bool { return r.Operator == "Gt" || r.Operator == "Lt" }
-	if len(terms) > 1 || terms[0].get("matchFields").set() || slices.ContainsFunc(all, compares) {
-		f.lose("a selector cannot say this, so the policy selects more nodes than it did. Label those nodes, and add that label to its nodeSelector")
-		return nil
+	// An empty term matches no node, while an empty selector matches all.
+	if len(all) == 0 || slices.ContainsFunc(all, compares) {
+		return f.noNode()
 	}
 	return all
 }

@@ -17,7 +17,7 @@ const nfd = "feature.node.kubernetes.io/"
 // daemonSet returns one that mounts a ConfigMap, with more fields of its container and of its pod.
 func daemonSet(name, configMap, container, pod string) string {
 	return object("apps/v1", "DaemonSet", name, fmt.Sprintf(
-		"template: {spec: {containers: [{name: main, image: plugin, %s}], volumes: [{name: config, configMap: {name: %s}}], %s}}", container, configMap, pod))
+		"template: {spec: {containers: [{name: main, image: 'plugin:v0.18.0', %s}], volumes: [{name: config, configMap: {name: %s}}], %s}}", container, configMap, pod))
 }
 
 func requiring(terms string) string {
@@ -80,13 +80,6 @@ func TestANodeWithADriverOfItsOwnKeepsItsPathsAndPools(t *testing.T) {
 	require.Len(t, policies, 2)
 	require.NotEmpty(t, policies[0].Spec.Pools)
 	require.Equal(t, "/host", policies[1].Spec.HostPaths.RootFS)
-}
-
-func TestAnAffinityThatNoSelectorCanSayIsLost(t *testing.T) {
-	const term = "{matchExpressions: [{key: rack, operator: Exists}]}"
-	for _, terms := range []string{term + ", " + term, "{matchExpressions: [{key: gpus, operator: Gt, values: ['1']}]}", "{matchFields: [{key: metadata.name}]}"} {
-		require.Equal(t, []string{"spec.nodeAffinity"}, run(t, nvidiaDriver("d", requiring(terms))).lost(), terms)
-	}
 }
 
 func TestANVIDIADriverThatItsOperatorIgnoresIsLeftOut(t *testing.T) {

@@ -58,7 +58,7 @@ func TestTooManyPoliciesOnOnePortAreNotCompared(t *testing.T) {
 	for i := range 257 {
 		policies = append(policies, sriovPolicy(fmt.Sprint("p", i), "numVfs: 2, nicSelector: {pfNames: [eth0]}"))
 	}
-	im := run(t, policies...)
+	im := run(t, append(policies, sriovOperatorConfig)...)
 	require.Len(t, im.policies, 257)
 	require.Len(t, im.lost(), 1)
 }

@@ -13,7 +13,7 @@ import (
 // newImporter sorts the documents by what they are, and turns each Helm release into the objects that it installs.
 func newImporter(documents []manifest.Document, options Options) *importer {
 	im := &importer{
-		Options: options, origins: map[*yaml.Node]place{}, objects: map[schema.GroupKind][]field{}, configMaps: map[string][]*configMap{},
+		Options: options, origins: map[*yaml.Node]place{}, sought: map[place][]string{}, objects: map[schema.GroupKind][]field{}, configMaps: map[string][]*configMap{},
 		wanted: map[objectName]bool{}, named: map[objectName]int{}, refused: map[manifest.Mistake]bool{}, noted: map[Note]bool{},
 	}
 	var packages []field
@@ -87,7 +87,7 @@ func (im *importer) sortObject(root field) {
 		root.ignore()
 		im.chartSources = append(im.chartSources, root)
 	case slices.ContainsFunc(operatorKinds(), func(known schema.GroupKind) bool { return known.Group == kind.Group }), deviceGroups.MatchString(kind.Group):
-		root.lose("Riser does not import the kind %s", kind.Kind)
+		root.lose("Riser does not import the kind %s. Keep its operator running, or write a policy that does its work", kind.Kind)
 	case kind.Kind == "Secret" && deviceWords.MatchString(root.doc.Name):
 		root.mention("skipped, as the import reads no Secret")
 	case wrapsDeviceConfig(root.doc.Root), kind.Kind == "HelmChartConfig" && deviceWords.MatchString(root.doc.Name):

@@ -10,7 +10,7 @@ import (
 
 func (im *importer) sriovNetworks() {
 	for _, spec := range slices.Concat(im.objects[sriovNetworkKind], im.objects[sriovIBNetworkKind]) {
-		if variable.MatchString(spec.get("vlan").text()) {
+		if spec.doc.Kind == sriovNetworkKind.Kind && variable.MatchString(spec.get("vlan").text()) {
 			spec.lose("left out, as its VLAN is a variable whose value is not known. Write the value in its place")
 			continue
 		}

@@ -18,6 +18,7 @@ const (
 	// sriovOperatorConfigMap is the ConfigMap that the SR-IOV operator's own device plugin mounts.
 	sriovOperatorConfigMap = "device-plugin-config"
 	labelWorker            = "node-role.kubernetes.io/worker"
+	noOffload              = "Riser does not set up hardware offload for Open vSwitch. Keep the SR-IOV operator on the nodes that need it"
 	// maxPoolConfigs bounds the SriovNetworkPoolConfigs, each of which is compared with every policy.
 	maxPoolConfigs = 256
 )
@@ -55,7 +56,7 @@ func (im *importer) setOperatorPrefix(from field, prefix string) {
 	if im.SRIOVPrefix == "" {
 		im.SRIOVPrefix = prefix
 	} else if im.SRIOVPrefix != prefix {
-		from.lose("its resource prefix is %s, but the pools and networks get %s", prefix, im.SRIOVPrefix)
+		from.lose("its resource prefix is %s, but the pools and networks get %s. Pass --sriov-prefix with the one that your pods ask for", prefix, im.SRIOVPrefix)
 	}
 }
 
@@ -72,13 +73,14 @@ func (im *importer) applyOperatorConfig(policies []*sriovPolicy) {
 		config = spec
 	}
 	if config.source == nil {
-		loseDaemonNodes(policies)
+		loseOperatorConfig(policies)
 		return
 	}
 	nodes := config.get("configDaemonNodeSelector").nodeLabels().MatchLabels
 	if len(nodes) == 0 {
 		nodes = map[string]string{labelWorker: ""}
 	}
+	maps.Copy(nodes, im.extraDaemonLabels)
 	keys, neverDrains := slices.Sorted(maps.Keys(nodes)), config.get("disableDrain").flag(false)
 	for _, p := range policies {
 		if neverDrains {
@@ -97,16 +99,16 @@ func (im *importer) applyOperatorConfig(policies []*sriovPolicy) {
 	}
 	config.needless("Riser runs no such pod", "enableOperatorWebhook", "logLevel", "configurationMode", "useCDI", "disablePlugins")
 	config.needless("Riser has a webhook of its own that adds a network's resource to a pod", "enableInjector")
-	config.unsupported("Riser has no such setting", "enableOvsOffload", "featureGates", "configDaemonEnvVars")
+	config.unsupported(noOffload, "enableOvsOffload")
+	config.unsupported("these change how the operator's own parts work, and Riser runs none of them. Check whether your pods rely on one", "featureGates", "configDaemonEnvVars")
 }
 
-// loseDaemonNodes says, once, that the operator may have kept a policy from some of the nodes that it selects.
-func loseDaemonNodes(policies []*sriovPolicy) {
-	for _, p := range policies {
-		selector := p.from.get("nodeSelector")
-		if _, onlyWorkers := p.labels()[labelWorker]; selector.present() && !onlyWorkers {
-			selector.about().lose("the SR-IOV operator also keeps to the nodes of its daemon, by default the workers, and the policies do not. Import its SriovOperatorConfig too")
-			return
+// loseOperatorConfig says, once, what only the SriovOperatorConfig tells. That may have turned the drain off, so the policies evict nothing.
+func loseOperatorConfig(policies []*sriovPolicy) {
+	for i, p := range policies {
+		if p.spec.Rollout = neverEvict(); i == 0 {
+			p.from.about().lose("nothing here says whether the SR-IOV operator drains nodes, or to which nodes its daemon keeps. " +
+				"The policies evict no pod, and take every node that their own selectors match. Import its SriovOperatorConfig too")
 		}
 	}
 }
@@ -115,7 +117,7 @@ func loseDaemonNodes(policies []*sriovPolicy) {
 func applyPoolConfig(spec field, policies []*sriovPolicy) {
 	// The SR-IOV operator takes such an object for no pool of nodes.
 	if spec.get("ovsHardwareOffloadConfig.name").text() != "" {
-		spec.lose("left out: Riser does not set up hardware offload for Open vSwitch")
+		spec.lose("left out: " + noOffload)
 		return
 	}
 	members := metav1.LabelSelector{
@@ -124,7 +126,7 @@ func applyPoolConfig(spec field, policies []*sriovPolicy) {
 	budget, mode := cmp.Or(spec.get("maxUnavailable").amount(), new(intstr.FromString("100%"))), spec.get("rdmaMode")
 	rdmaMode := map[string]v1alpha1.RDMAMode{"shared": v1alpha1.RDMAShared, "exclusive": v1alpha1.RDMAExclusive}[mode.choice("shared", "exclusive")]
 	if rdmaMode != "" {
-		mode.lose("Riser checks the RDMA mode for pools with rdma, and does not set it")
+		mode.lose("Riser checks the RDMA mode for pools with rdma, and does not set it. Keep ib_core's netns_mode set in the nodes' /etc/modprobe.d")
 	}
 	selector, err := metav1.LabelSelectorAsSelector(&members)
 	if err != nil {

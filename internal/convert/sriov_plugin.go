@@ -109,16 +109,16 @@ func pluginPools(resource field, prefix string) (pools []v1alpha1.Pool) {
 		ExcludeTopology: resource.get("excludeTopology").flag(false),
 		MinPerNode:      new(int32(0)), // The plugin passes over a resource that has no device.
 	}
-	resource.unsupported("Riser adds nothing of the user's to the _INFO variable", "additionalInfo")
+	resource.unsupported("Riser adds nothing of the user's to the _INFO variable. Put it in the pods' own env", "additionalInfo")
 	switch resource.get("deviceType").choice("netDevice", "accelerator", "auxNetDevice") {
 	case "accelerator":
 		base.Match.Kind = v1alpha1.KindAccelerator
 	case "auxNetDevice":
-		resource.lose("left out: Riser does not serve subfunctions")
+		resource.lose("left out: Riser does not serve subfunctions. Keep the plugin running for this resource")
 		return nil
 	}
 	if selectors := resource.get("selectors"); len(selectors.oneOrMany()) == 0 || !selectors.present() {
-		resource.lose("left out, as it has no selectors")
+		resource.lose("left out, as it has no selectors. Add some, or remove the resource")
 		return nil
 	}
 	for _, selector := range resource.get("selectors").oneOrMany() {
@@ -160,7 +160,7 @@ func selectorPools(selector field, pool v1alpha1.Pool) (pools []v1alpha1.Pool) {
 
 	ports := selector.get("rootDevices").texts()
 	if own := selector.get("pciAddresses").texts(); len(own) > 0 {
-		selector.unsupported("Riser has one list of addresses, and pciAddresses fills it", "rootDevices")
+		selector.unsupported("Riser has one list of addresses, and pciAddresses fills it. Check that each of those is under one of these", "rootDevices")
 		ports = own
 	}
 	if named := len(ports)+len(match.DeviceIDs) > 0 || selector.get("pfNames").set(); !named && match.Kind == v1alpha1.KindNIC {
@@ -228,12 +228,12 @@ func chooseMode(drivers field, pool *v1alpha1.Pool) bool {
 		pool.Mode = v1alpha1.ModeVFIO
 	case slices.Contains(listed, "vfio-pci") || len(listed) == 0:
 		pool.Mode, pool.Match.Drivers = v1alpha1.ModeVFIO, []string{"vfio-pci"}
-		drivers.lose("only the devices on vfio-pci are kept, as a pool has one mode")
+		drivers.lose("only the devices on vfio-pci are kept, as a pool has one mode. Give the others a pool with another name")
 	case pool.Match.Kind == v1alpha1.KindNIC && len(kernel) > 0:
 		pool.Match.Drivers = kernel
 		drivers.lose("the devices on UIO drivers are left out. Use vfio-pci")
 	default:
-		drivers.lose("left out: Riser serves these devices only through vfio-pci")
+		drivers.lose("left out: Riser serves these devices only through vfio-pci. Bind them to it, or keep the plugin running for them")
 		return false
 	}
 	return true

@@ -91,7 +91,7 @@ func (im *importer) sriovPolicy(spec field) *sriovPolicy {
 		return nil
 	case len(ports)+len(pool.Match.Vendors)+len(pool.Match.DeviceIDs)+len(pool.Match.Addresses) == 0:
 		nic.reportRest()
-		spec.lose("left out, as its nicSelector matches nothing")
+		spec.lose("left out, as its nicSelector matches nothing. Name a port, an address, a vendor or a device ID there")
 		return nil
 	}
 	if len(ports)+len(pool.Match.Addresses) == 0 && !spec.get("externallyManaged").flag(false) {
@@ -111,9 +111,9 @@ func (im *importer) sriovPolicy(spec field) *sriovPolicy {
 		pool.SRIOV.NumVFs, pool.SRIOV.VFs = nil, firstVFs(*numVFs)
 	}
 	if mode := spec.get("eSwitchMode"); mode.choice("legacy", "switchdev") == "switchdev" {
-		mode.lose("Riser leaves a card's embedded switch in the mode that it has")
+		mode.lose("Riser leaves a card's embedded switch in the mode that it has. Set switchdev when the node boots, or keep the SR-IOV operator there")
 	}
-	spec.unsupported("Riser has neither vDPA nor software bridges", "vdpaType", "bridge")
+	spec.unsupported("Riser has neither vDPA nor software bridges. Keep the SR-IOV operator on the nodes that need them", "vdpaType", "bridge")
 
 	p := &sriovPolicy{from: spec, priority: ptr.Deref(spec.get("priority").number(), lowestPriority)}
 	if p.priority < 0 || p.priority > lowestPriority {

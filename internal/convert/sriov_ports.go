@@ -149,14 +149,14 @@ func (p *sriovPolicy) sharePort(own v1alpha1.Pool, loser portUser) {
 	survives := disjoint && own.ResourceName != loser.spec.Pools[loser.index].ResourceName
 	hasVFsLeft := otherFirst < first || min(otherLast, *own.SRIOV.NumVFs-1) > last
 	if !survives && hasVFsLeft {
-		loser.from.about().lose("the SR-IOV operator drops this range where the policy %s applies; Riser gives it the VFs that are left", p.from.doc.Name)
+		loser.from.about().lose("the SR-IOV operator drops this range where the policy %s applies; Riser gives it the VFs that are left. Check its sriov.vfs", p.from.doc.Name)
 	}
 	outranked := !survives && p.priority != loser.priority
 	if *own.SRIOV.NumVFs == *loser.sriov.NumVFs || outranked {
 		return
 	}
 	if !maps.Equal(p.labels(), loser.labels()) {
-		loser.from.about().lose("where the policy %s applies too, its numVfs counts, and not the larger of the two", p.from.doc.Name)
+		loser.from.about().lose("where the policy %s applies too, its numVfs counts, and not the larger of the two. Give both the same sriov.numVFs", p.from.doc.Name)
 		return
 	}
 	most := max(*own.SRIOV.NumVFs, *loser.sriov.NumVFs)

@@ -17,13 +17,16 @@ func sriovPolicy(name, spec string) string {
 	return sriovObject("SriovNetworkNodePolicy", name, "resourceName: "+name+", "+spec)
 }
 
+var sriovOperatorConfig = sriovObject("SriovOperatorConfig", "default", "")
+
 func TestAPolicyKeepsItsNameRangesAndIDs(t *testing.T) {
 	im := run(t, sriovPolicy("fast", `numVfs: 8, mtu: 9000, deviceType: vfio-pci, nicSelector: {deviceID: "1017", pfNames: ["eth0#2-5", eth1, "eth2#2-5"]},
 		nodeSelector: {feature.node.kubernetes.io/network-sriov.capable: "true", feature.node.kubernetes.io/cpu-model.id: "1", rack: a}`))
-	require.Equal(t, []string{"spec.nodeSelector"}, im.lost())
+	require.Equal(t, []string{"spec"}, im.lost())
 	requireYAML(t, `{nodeSelector: {matchLabels: {feature.node.kubernetes.io/network-sriov.capable: "true", feature.node.kubernetes.io/cpu-model.id: "1", rack: a}}, pools: [
 		{resourceName: openshift.io/fast, match: {kind: NIC, deviceIDs: ["1017"], interfaces: [eth0, eth2]}, sriov: {numVFs: 8, vfs: 2-5, mtu: 9000}, mode: VFIO},
-		{resourceName: openshift.io/fast, match: {kind: NIC, deviceIDs: ["1017"], interfaces: [eth1]}, sriov: {numVFs: 8, mtu: 9000}, mode: VFIO}]}`, im.policies[0].Spec)
+		{resourceName: openshift.io/fast, match: {kind: NIC, deviceIDs: ["1017"], interfaces: [eth1]}, sriov: {numVFs: 8, mtu: 9000}, mode: VFIO}],
+		rollout: {drain: Wait}}`, im.policies[0].Spec)
 	require.Contains(t, fmt.Sprint(im.Notes), "needs Node Feature Discovery")
 }
 
@@ -39,14 +42,14 @@ func TestTheLowestNumberWinsAndThenTheLastName(t *testing.T) {
 }
 
 func TestPoliciesThatShareAPortGetTheLargerNumberOfVFs(t *testing.T) {
-	im := run(t, sriovPolicy("a", `numVfs: 4, nicSelector: {pfNames: ["eth0#0-3", "eth1#0-3"]}`), sriovPolicy("b", `numVfs: 8, nicSelector: {pfNames: ["eth0#4-7"]}`))
+	im := run(t, sriovOperatorConfig, sriovPolicy("a", `numVfs: 4, nicSelector: {pfNames: ["eth0#0-3", "eth1#0-3"]}`), sriovPolicy("b", `numVfs: 8, nicSelector: {pfNames: ["eth0#4-7"]}`))
 	require.False(t, im.Lost())
 	requireYAML(t, "{numVFs: 8, vfs: 0-3}", im.policies[0].Spec.Pools[0].SRIOV)
 	requireYAML(t, "{numVFs: 4, vfs: 0-3}", im.policies[0].Spec.Pools[1].SRIOV)
 }
 
 func TestAPoolConfigGivesItsBudgetToItsNodesPolicies(t *testing.T) {
-	im := run(t, sriovObject("SriovNetworkPoolConfig", "a", "maxUnavailable: 3, nodeSelector: {matchLabels: {rack: a}}"),
+	im := run(t, sriovOperatorConfig, sriovObject("SriovNetworkPoolConfig", "a", "maxUnavailable: 3, nodeSelector: {matchLabels: {rack: a}}"),
 		sriovObject("SriovNetworkPoolConfig", "offload", "ovsHardwareOffloadConfig: {name: worker}"),
 		sriovPolicy("in", "numVfs: 1, nicSelector: {pfNames: [eth0]}, nodeSelector: {rack: a}"),
 		sriovPolicy("out", "numVfs: 1, nicSelector: {pfNames: [eth0]}, nodeSelector: {rack: b}"))

@@ -53,11 +53,11 @@ func (o output) valid(ctx context.Context) json.RawMessage {
 		}
 		if outcome == "" {
 			for _, mistake := range mistakes {
-				o.from.lose("the %s %s is left out, as Riser would refuse it: %s", o.Kind, o.Metadata.Name, describe(mistake))
+				o.from.lose("the %s %s is left out, as Riser would refuse it: %s. Correct that in the input", o.Kind, o.Metadata.Name, describe(mistake))
 			}
 			return nil
 		}
-		o.from.lose("in the %s %s, %s, as Riser would refuse %s", o.Kind, o.Metadata.Name, outcome, describe(mistakes[0]))
+		o.from.lose("in the %s %s, %s, as Riser would refuse %s. Correct that in the input, or edit the policy", o.Kind, o.Metadata.Name, outcome, describe(mistakes[0]))
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ func (f field) newNode(kind yaml.Kind, value string) *yaml.Node {
 func (f field) clone() *yaml.Node {
 	f.ignore()
 	copied := f.newNode(f.node.Kind, f.node.Value)
-	copied.Tag, copied.Style = f.node.Tag, f.node.Style
+	copied.Tag, copied.Style, copied.Anchor = f.node.Tag, f.node.Style, f.node.Anchor
 	if f.node.Kind == yaml.MappingNode {
 		for key, value := range f.entries() {
 			put(copied, key, value.clone())

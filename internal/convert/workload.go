@@ -117,7 +117,6 @@ func (f field) ownerImported() bool {
 func (w *workload) adopt() (flags, env settings) {
 	w.used = true
 	loseUnknown(w.root, reflect.TypeFor[appsv1.DaemonSet]())
-	w.pod.unsupported("the policy selects nodes only by their labels", "nodeName")
 	w.pod.needless(keepRuntimeClass, "runtimeClassName")
 	w.main.unsupported("these variables are in another object, which is not read. Write them under env", "envFrom")
 	w.main.unsupported("Riser runs no such hook, so check what it did", "lifecycle")
@@ -223,14 +222,17 @@ func (w *workload) mounted(container field, file string) (name, key string) {
 
 // nodes returns what selects the nodes on which the pods run.
 func (w *workload) nodes() metav1.LabelSelector {
-	return podNodes(w.pod, w.program == nvidiaPluginProgram)
+	nodes := podNodes(w.pod, w.program == nvidiaPluginProgram)
+	if name := w.pod.get("nodeName"); name.text() != "" {
+		nodes.MatchExpressions = name.noNode()
+	}
+	return nodes
 }
 
 // podNodes reads a pod's nodeSelector and affinity. If the pools match only NVIDIA's GPUs, an affinity that takes every node with one is left out.
 func podNodes(pod field, nvidia bool) metav1.LabelSelector {
 	const required = "requiredDuringSchedulingIgnoredDuringExecution"
 	selector, affinity := pod.get("nodeSelector").nodeLabels(), pod.get("affinity")
-	affinity.unsupported("the policy selects nodes only by their labels", "podAffinity."+required, "podAntiAffinity."+required)
 	affinity.pass("podAffinity", "podAntiAffinity")
 	takesEveryGPU := func(term field) bool {
 		all := term.get("matchExpressions").items()
@@ -241,6 +243,14 @@ func podNodes(pod field, nvidia bool) metav1.LabelSelector {
 		affinity.needless("it takes every node that has an NVIDIA GPU, as the pools do by themselves", "nodeAffinity")
 	} else {
 		selector.MatchExpressions = affinity.get("nodeAffinity").requiredAffinity()
+	}
+	for _, byPods := range []field{affinity.get("podAffinity." + required), affinity.get("podAntiAffinity." + required)} {
+		if byPods.set() {
+			selector.MatchExpressions = byPods.noNode()
+		}
+	}
+	if affinity.isTemplate() {
+		selector.MatchExpressions = affinity.noNode()
 	}
 	return selector
 }

@@ -151,7 +151,7 @@ func (c *converter) suggest(path, name string) string {
 			return "indent it under " + sibling
 		}
 	}
-	if meant := closest(name, names...); meant != "" {
+	if meant := Closest(name, names...); meant != "" {
 		if isNull(lookup(c.places[path].node, meant)) {
 			c.explained[child(path, meant)] = true
 		}

@@ -14,6 +14,7 @@ type Document struct {
 	File                   string
 	APIVersion, Kind, Name string
 	// Root is the object's mapping, which holds no alias, no merge key and no key twice.
+	// A node has an Anchor only if an alias referred to it.
 	Root *yaml.Node
 }
 
@@ -97,7 +98,7 @@ func (r *reader) typeField(doc Document, name, assumed string) string {
 		return value
 	}
 	for key := range fields(doc.Root) {
-		if key.Value != name && closest(key.Value, name) != "" {
+		if key.Value != name && Closest(key.Value, name) != "" {
 			r.mistakes.add(Position{doc.File, key.Line}, key.Value, "unknown field; did you mean %s?", name)
 			return ""
 		}

@@ -42,7 +42,9 @@ func (e *expander) expand(node *yaml.Node, path string, depth int) (int, *Mistak
 		if e.repeated += size; e.repeated > MaxFileSize {
 			return 0, e.mistake(node.Line, path, "the aliases up to here repeat more than the limit of %d MiB a file; use fewer", MaxFileSize>>20)
 		}
-		*node = *node.Alias
+		anchored, name := node.Alias, node.Value
+		*node = *anchored
+		node.Anchor, anchored.Anchor = "", name
 		return size, nil
 	}
 
@@ -66,7 +68,7 @@ func (e *expander) expand(node *yaml.Node, path string, depth int) (int, *Mistak
 		}
 	}
 	if node.Anchor != "" {
-		e.sizes[node] = size
+		e.sizes[node], node.Anchor = size, "" // The first alias puts the anchor back.
 	}
 	return size, nil
 }

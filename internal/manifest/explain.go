@@ -39,7 +39,7 @@ func explainOpenAPI(err *field.Error, p place) string {
 		}
 		return strings.TrimSuffix("missing; add it. "+oneLine(missing.Description), " ")
 	case err.Type == field.ErrorTypeNotSupported:
-		if meant := closest(p.node.Value, enum(p.schema)...); meant != "" {
+		if meant := Closest(p.node.Value, enum(p.schema)...); meant != "" {
 			return fmt.Sprintf("%s is not allowed; did you mean %s?", describe(p.node), meant)
 		}
 		return fmt.Sprintf("%s is not allowed; use one of %s", describe(p.node), strings.Join(enum(p.schema), ", "))

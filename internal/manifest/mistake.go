@@ -66,8 +66,8 @@ func (m FileErrors) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-// closest returns the candidate that word is most likely a misspelling of, or "".
-func closest(word string, candidates ...string) string {
+// Closest returns the candidate that word is most likely a misspelling of, or "".
+func Closest(word string, candidates ...string) string {
 	best, bestDistance := "", min((len(word)+1)/3, 3)+1
 	for _, candidate := range candidates {
 		if len(word)-len(candidate) >= bestDistance {

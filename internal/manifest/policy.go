@@ -70,7 +70,7 @@ func meansPolicy(doc Document) bool {
 	if strings.EqualFold(group, v1alpha1.GroupVersion.Group) {
 		return doc.Kind != nodeKind && otherKind(doc) == nil
 	}
-	misspelt := closest(doc.Kind, policyKind) != "" && closest(doc.APIVersion, apiVersion()) != ""
+	misspelt := Closest(doc.Kind, policyKind) != "" && Closest(doc.APIVersion, apiVersion()) != ""
 	return strings.EqualFold(doc.Kind, policyKind) || misspelt
 }
 
@@ -82,5 +82,5 @@ func checkType(doc Document, mistakes *FileErrors) bool {
 	if doc.Kind != policyKind {
 		mistakes.add(doc.Position("kind"), "kind", "Riser has no kind %q; did you mean %s?", excerpt(doc.Kind), policyKind)
 	}
-	return closest(doc.Kind, policyKind) != ""
+	return Closest(doc.Kind, policyKind) != ""
 }

@@ -42,8 +42,9 @@ func TestAnImportedPolicyServesTheSameNameAndCount(t *testing.T) {
 	s.Check(yaml.Unmarshal([]byte(theirs), object))
 	s.Await(func() error { return lab.Client.Create(t.Context(), object) })
 
-	ours := riser(t, 0, theirs, "import", "--sriov-prefix=openshift.io", "-f", "-")
-	require.Equal(t, ours, riser(t, 0, "", "import", "--sriov-prefix=openshift.io", "--from-cluster"))
+	// The status is 2 since the SriovOperatorConfig is missing.
+	ours := riser(t, 2, theirs, "import", "--sriov-prefix=openshift.io", "-f", "-")
+	require.Equal(t, ours, riser(t, 2, "", "import", "--sriov-prefix=openshift.io", "--from-cluster"))
 	require.Contains(t, riser(t, 0, ours, "plan", "-f", "-"), "set the number of VFs on "+port0+" to 8")
 	require.NotEmpty(t, riser(t, 2, strings.Replace(theirs, "deviceType", "devicetype", 1), "import", "--sriov-prefix=openshift.io", "-f", "-"))
 

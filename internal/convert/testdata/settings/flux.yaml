@@ -15,7 +15,7 @@ spec:
 apiVersion: source.toolkit.fluxcd.io/v1
 kind: OCIRepository
 metadata: {name: charts, namespace: gpus}
-spec: {url: "oci://registry.example/nvidia-device-plugin"}
+spec: {url: "oci://registry.example/nvidia-device-plugin", ref: {tag: 0.19.1}}
 ---
 apiVersion: v1
 kind: ConfigMap

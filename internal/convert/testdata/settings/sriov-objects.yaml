@@ -26,3 +26,14 @@ spec:
   capabilities: '{"mac": true}'
   ipam: '{"type": "static"}'
   metaPlugins: '{"type": "tuning"}'
+---
+apiVersion: sriovnetwork.openshift.io/v1
+kind: SriovIBNetwork
+metadata: {name: fabric}
+spec:
+  resourceName: fast
+  networkNamespace: jobs
+  linkState: auto
+  capabilities: '{"mac": true}'
+  ipam: '{"type": "static"}'
+  metaPlugins: '{"type": "tuning"}'
