@@ -88,6 +88,8 @@ type agent struct {
 
 	// programs bounds the host's programs that a pass waits for.
 	programs *timelimit.Limit
+	// clearing bounds the clearing of each shared GPU's memory.
+	clearing *timelimit.Limit
 	// triedConnectionManager is true once rdma_ucm has been loaded, or has failed to load.
 	triedConnectionManager bool
 
@@ -114,6 +116,7 @@ func Run(ctx context.Context, config *rest.Config, machine host.Machine, options
 		reader:    host.LimitReader(machine, diskTimeout),
 		disk:      host.LimitFiles(machine.Files(), diskTimeout),
 		programs:  timelimit.New(diskTimeout),
+		clearing:  timelimit.New(clearTimeout),
 		woken:     make(chan struct{}, 1),
 		processes: holders.NewProcessFinder(machine, options.Vendors),
 	}
@@ -199,6 +202,9 @@ func (a *agent) loop(ctx context.Context) {
 // allocating readies the units that a device plugin is about to hand out.
 func (a *agent) allocating(resource string, ids []string) error {
 	if err := a.vfs.Reset(ids); err != nil {
+		return err
+	}
+	if err := a.clearSharedFor(ids); err != nil {
 		return err
 	}
 	return a.files.Allocating(resource, ids)

@@ -41,7 +41,7 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 	in.Running, in.Attempts = a.runner.state(in.Generation)
 	scan := inventory.Config{
 		Spec: next.Spec, Serving: plan.Serving(a.Vendors, next.Spec, next.State, a.usage),
-		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(), Features: next.State.Features(),
+		Faults: next.State.FaultsByBoot(), Blocked: a.runner.blockedVendors(), Features: next.State.Features(), Tested: next.State.Tested(),
 	}
 	a.dra.Scanning()
 	overlookPods := a.dra.Networks.Overlook()
@@ -93,6 +93,10 @@ func (a *agent) pass(ctx context.Context) (poll bool) {
 		return true
 	}
 	failed := a.act(ctx, r, problems)
+	if !slices.Equal(scan.Tested, p.State.Tested()) {
+		a.wake() // A shared GPU changes its compute mode for a test, and back.
+	}
+	a.clearFreeShared(ctx, inv, in.Usage)
 	faulty := slices.ContainsFunc(inv.Functions(), func(f *device.Function) bool { return f.ReadError != "" })
 	// Once the last of a vendor's GPUs, or of a feature's units, has been given back, one more scan removes its files.
 	needsCleanup := !maps.Equal(scan.Serving, plan.Serving(a.Vendors, next.Spec, p.State, a.usage)) || scan.Features != p.State.Features()

@@ -16,6 +16,8 @@ type GPU struct {
 	FeatureEdits map[v1alpha1.DriverFeature]specs.ContainerEdits
 	// SharedAccess takes the place of Access in a pool that limits each replica. It is empty until the GPU has such a compute mode.
 	SharedAccess Access
+	// SharedOnly is true while that mode is in force, under which a program without SharedAccess may fail on a good GPU.
+	SharedOnly bool
 	// Files are the device files through which a process holds the GPU.
 	Files []string
 	// Slices are in a stable order.

@@ -67,6 +67,8 @@ type HostGoal struct {
 	Health    v1alpha1.Health
 	// Features are those that a policy asks for, or that a pod may still be using.
 	Features Features
+	// Tested are the addresses of the GPUs that await the pod of health.test, or have it. No pod of a pool has those.
+	Tested []string
 }
 
 // HostUse says what Riser does with a vendor's GPUs on a host.

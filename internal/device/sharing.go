@@ -41,3 +41,10 @@ func (g *GPU) AccessUnder(assignment PoolAssignment) Access {
 	}
 	return g.Access
 }
+
+// Sharer is a Session whose SharedAccess gives the pods of a GPU memory in common.
+type Sharer interface {
+	// ClearShared removes what pods have left in that memory, unless a container still has it, or held reports that a pod
+	// has the GPU. It calls held only if there is something to remove.
+	ClearShared(address string, held func() (bool, error)) error
+}

@@ -107,7 +107,7 @@ func (n *node) plan() *plan.Plan {
 	var err error
 	n.in.Inventory, err = n.scanner.Scan(context.Background(), inventory.Config{
 		Spec: &n.in.Spec, Serving: plan.Serving(family.Vendors(), &n.in.Spec, n.in.State, n.in.Usage), Faults: n.in.State.FaultsByBoot(),
-		Features: n.in.State.Features(),
+		Features: n.in.State.Features(), Tested: n.in.State.Tested(),
 	})
 	require.NoError(n.t, err)
 	n.in.State.Recall(n.in.Inventory)

@@ -3,11 +3,13 @@ package cluster_test
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"riser.io/riser/api/v1alpha1"
+	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/cluster/clustertest"
 	"riser.io/riser/internal/lab/fakenvml"
 	"riser.io/riser/internal/lab/simhost"
@@ -74,4 +76,64 @@ pools:
 	policy.AwaitReady()
 	require.Equal(t, fakenvml.ModeDefault, n.Host.NVIDIA().ComputeMode(first))
 	require.Empty(t, n.Pod(clustertest.Limits{shared: 1}).AwaitRunning().Mounts)
+}
+
+const sharedByTwo = "pools: [{resourceName: " + repairedGPUs + ", match: {kind: GPU}, sharing: {strategy: MPS, replicas: 2}}]"
+
+func TestTheNextMPSPodFindsNothingOfTheLastOnes(t *testing.T) {
+	s := parallel(t)
+	n := s.Node(simhost.H100(1))
+	s.Policy("mps", sharedByTwo).AwaitReady()
+	file := host.SandboxShm("mps-"+strings.ReplaceAll(simhost.H100Address(0), ":", "-")) + "/weights"
+
+	first := n.Pod(clustertest.Limits{repairedGPUs: 1})
+	first.AwaitRunning()
+	s.Check(n.Host.Files().WriteFile(file, []byte("secret"), 0o600))
+	second := n.Pod(clustertest.Limits{repairedGPUs: 1})
+	second.AwaitRunning()
+	require.True(t, n.Host.Files().Exists(file), "a running pod keeps its files")
+
+	first.Finish()
+	second.Finish()
+	n.Pod(clustertest.Limits{repairedGPUs: 1}).AwaitRunning()
+	require.False(t, n.Host.Files().Exists(file))
+}
+
+func TestARepairedMPSGPUIsTestedAsAPlainOneAndSharedAgain(t *testing.T) {
+	s := parallel(t)
+	faulty := simhost.H100Address(0)
+	n := s.Node(simhost.H100(1))
+	p := s.Policy("mps", sharedByTwo)
+	p.AwaitReady()
+	p.Update("health: {test: {image: registry.example/diag:1, command: [run]}}\n" + sharedByTwo)
+	p.AwaitReady()
+	earlier := n.Pod(clustertest.Limits{repairedGPUs: 1})
+	earlier.AwaitRunning()
+	earlier.Finish()
+
+	s.Check(n.Host.Break(faulty, simhost.Fault{Kind: simhost.FaultRemapPending}))
+	test := awaitTestPod(s, n, faulty)
+	require.Equal(t, fakenvml.ModeDefault, n.Host.NVIDIA().ComputeMode(faulty))
+
+	// The test has the GPU open, and may start a process at any time.
+	var modeSet atomic.Bool
+	n.Host.Intercept(func(w simhost.Write, apply func() error) error {
+		modeSet.CompareAndSwap(false, w.Op == simhost.OpComputeMode)
+		return apply()
+	})
+	killed, err := n.Host.KillMPS(faulty, true)
+	s.Check(err)
+	require.True(t, killed)
+	clustertest.AwaitEqual(s, 50, func() (int, error) {
+		_, limits := n.Host.MPSDaemon(faulty)
+		return limits.ThreadPercent, nil
+	})
+	require.False(t, modeSet.Load())
+
+	s.Check(n.Kubelet.Finish(test))
+	awaitRepaired(s, n, faulty, 1)
+	n.AwaitAllocatable(repairedGPUs, 2)
+	clustertest.AwaitEqual(s, fakenvml.ModeExclusive, func() (fakenvml.ComputeMode, error) { return n.Host.NVIDIA().ComputeMode(faulty), nil })
+	n.Pod(clustertest.Limits{repairedGPUs: 1}).AwaitRunning()
+	require.Equal(t, simhost.CUDALimits{MemoryMiB: 40779, ThreadPercent: 50}, n.Host.MPSClients()[0].CUDALimits)
 }

@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"riser.io/riser/api/v1alpha1"
@@ -109,6 +111,24 @@ func TestALostGPUGetsARebootAfterAFullDrain(t *testing.T) {
 	clustertest.AwaitEqual(s, nil, func() (*v1alpha1.Slot, error) { return n.DeviceNode().Spec.Slot, nil })
 }
 
+// awaitTestPod waits until the pod of health.test runs on a device.
+func awaitTestPod(s *clustertest.Scenario, n *clustertest.Node, address string) (uid types.UID) {
+	awaitRepair(s, n, address, v1alpha1.RepairTesting)
+	s.Await(func() error {
+		var pods corev1.PodList
+		s.Check(lab.Client.List(context.Background(), &pods, client.InNamespace(cluster.Namespace), client.MatchingFields{"spec.nodeName": n.Name}))
+		for _, h := range n.Kubelet.Holdings() {
+			running := slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.UID == h.UID && pod.Status.Phase == corev1.PodRunning })
+			if h.Resource == v1alpha1.TestResource(address) && running {
+				uid = h.UID
+				return nil
+			}
+		}
+		return fmt.Errorf("no pod tests %s", address)
+	})
+	return uid
+}
+
 func TestTheAdminsPodTestsARepairedGPU(t *testing.T) {
 	s := parallel(t)
 	faulty := simhost.H100Address(0)
@@ -120,19 +140,9 @@ func TestTheAdminsPodTestsARepairedGPU(t *testing.T) {
 	p.AwaitReady()
 
 	s.Check(n.Host.Break(faulty, simhost.Fault{Kind: simhost.FaultRemapPending}))
-	awaitRepair(s, n, faulty, v1alpha1.RepairTesting)
-	s.Await(func() error {
-		var pods corev1.PodList
-		s.Check(lab.Client.List(t.Context(), &pods, client.InNamespace(cluster.Namespace), client.MatchingFields{"spec.nodeName": n.Name}))
-		for _, h := range n.Kubelet.Holdings() {
-			running := slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return pod.UID == h.UID && pod.Status.Phase == corev1.PodRunning })
-			if h.Resource == v1alpha1.TestResource(faulty) && running {
-				n.AwaitAllocatable(repairedGPUs, 0)
-				return n.Kubelet.Finish(h.UID)
-			}
-		}
-		return fmt.Errorf("no pod tests %s", faulty)
-	})
+	test := awaitTestPod(s, n, faulty)
+	n.AwaitAllocatable(repairedGPUs, 0)
+	s.Check(n.Kubelet.Finish(test))
 	awaitRepaired(s, n, faulty, 1)
 	n.AwaitAllocatable(repairedGPUs, 1)
 	s.Await(func() error {

@@ -22,6 +22,8 @@ type Config struct {
 	Serving map[v1alpha1.Vendor]bool
 	// Features are those that units have been offered with. They stay while an edit that drops them waits for its slot.
 	Features device.Features
+	// Tested are the addresses of the GPUs whose repair has come to the pod of health.test.
+	Tested []string
 	// Faults come from the journal, by boot ID and then by address.
 	Faults map[string]map[string][]device.Fault
 	// Blocked holds the vendors that have released something for a step which is overdue. A stale
@@ -105,7 +107,7 @@ func (s *Scanner) addVendor(ctx context.Context, inv *device.Inventory, vendor d
 	}
 	goal, journalled := config.goalFor(name, state.allowed), withoutLinks(config.Faults[inv.BootID])
 	if config.Spec != nil {
-		goal.Features = device.WantedFeatures(config.Spec, vendor).Union(config.Features)
+		goal.Features, goal.Tested = device.WantedFeatures(config.Spec, vendor).Union(config.Features), config.Tested
 	}
 	found, answered := s.observe(ctx, name, gpus, goal, journalled)
 	if absent {

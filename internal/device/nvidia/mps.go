@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -81,11 +82,14 @@ func mpsAccess(sandbox string, whole device.Access, serving *mpsDaemon) device.A
 	edits.Mounts = slices.Concat(edits.Mounts, []*specs.Mount{
 		mount(host.SandboxTmp(sandbox)+strings.TrimPrefix(mpsPipes, "/tmp"), mpsPipes, "rw"),
 		mount(host.SandboxShm(sandbox), "/dev/shm", "rw"),
-		mount(proof, "/run/riser/mps-daemon", "ro"),
+		mount(proof, proofTarget(sandbox), "ro"),
 	})
 	whole.Edits, whole.OnlyOne = &edits, "MPS gives each process one replica's share of one GPU"
 	return whole
 }
+
+// proofTarget is where a container has that file. It names the GPU, so that the GPU's containers can be found by their mounts.
+func proofTarget(sandbox string) string { return "/run/riser/" + sandbox }
 
 // setComputeMode takes the step on a GPU that no pod has.
 func (s *session) setComputeMode(ctx context.Context, address, value string) error {
@@ -164,6 +168,7 @@ func (s *session) removeMPS(ctx context.Context, address string) error {
 // removeAllMPS is for a driver that is about to go, and with it the compute modes.
 func (s *session) removeAllMPS(ctx context.Context) error {
 	s.forgetMPS()
+	endTasks(slices.Collect(maps.Values(s.mps.tasks)))
 	var errs []error
 	for _, d := range allMPS(s.site.Machine) {
 		errs = append(errs, d.remove(ctx))

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"path"
 	"slices"
 	"strings"
@@ -19,6 +20,10 @@ const (
 	// mpsPipes has the daemon's sockets, in its sandbox and in containers. It is also where CUDA looks by default.
 	mpsPipes     = "/tmp/nvidia-mps"
 	pipeVariable = "CUDA_MPS_PIPE_DIRECTORY"
+	// keeperPipes has the keeper's own sockets, which no client can find.
+	keeperPipes = "/tmp/keeper"
+	// mpsRunTime bounds the start of a daemon or of a keeper.
+	mpsRunTime = 5 * time.Second
 	// mpsRecordPrefix and a GPU's address name its record.
 	mpsRecordPrefix = "/run/riser/nvidia-mps-"
 )
@@ -33,6 +38,8 @@ type mpsDaemon struct {
 	// PID is set once the daemon has its limits. Keeper is the process that keeps the daemon's sockets open.
 	PID    int `json:"pid,omitempty"`
 	Keeper int `json:"keeper,omitempty"`
+	// Failed is true for a daemon that runs, and is to be replaced like one that has died.
+	Failed bool `json:"failed,omitempty"`
 	// Container identifies the driver container in whose root the daemon runs, if any.
 	Container string `json:"container,omitempty"`
 	// Replaced is when the daemon took the place of one that had failed.
@@ -62,15 +69,23 @@ func allMPS(r host.Reader) (daemons []*mpsDaemon) {
 
 func (d *mpsDaemon) sandbox() string { return "mps-" + strings.ReplaceAll(d.address, ":", "-") }
 
+// hostPipes returns where the host has the daemon's sockets.
+func (d *mpsDaemon) hostPipes() string {
+	return host.SandboxTmp(d.sandbox()) + strings.TrimPrefix(mpsPipes, "/tmp")
+}
+
 func (d *mpsDaemon) save() error {
 	data, _ := json.Marshal(d) // Plain data always encodes.
 	return d.machine.Files().WriteFile(mpsRecordPrefix+d.address, data, 0o644)
 }
 
 // alive reports whether the daemon runs, and has its limits.
-func (d *mpsDaemon) alive() bool {
+func (d *mpsDaemon) alive() bool { return !d.Failed && d.has(d.PID) }
+
+// has reports whether a process runs in the daemon's sandbox.
+func (d *mpsDaemon) has(pid int) bool {
 	pids, _ := host.SandboxProcesses(d.machine, d.sandbox()) // What cannot be seen counts as down.
-	return slices.Contains(pids, d.PID)
+	return slices.Contains(pids, pid)
 }
 
 // end ends the sandbox's processes but for some, and reads that back.
@@ -121,11 +136,9 @@ func (d *mpsDaemon) start(ctx context.Context, driver *installation, gpu nvml.GP
 	if err := d.end(ctx); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, mpsRunTime)
 	defer cancel()
-	daemon := command
-	daemon.Args = []string{command.Args[0], "-d"}
-	if _, err := d.run(ctx, daemon); err != nil {
+	if err := d.launch(ctx, command); err != nil {
 		return err
 	}
 	if err := d.limit(ctx, command, gpu.MemoryMiB/d.Replicas); err != nil {
@@ -136,24 +149,67 @@ func (d *mpsDaemon) start(ctx context.Context, driver *installation, gpu nvml.GP
 	if err != nil {
 		return err
 	}
-	// CUDA runs without MPS if nothing listens on the socket, but waits if nothing answers. So a second instance,
-	// which no client can find, inherits the sockets and keeps them open should the daemon die.
-	daemon.Env, daemon.ListenersOf = d.environment(driver, gpu, "/tmp/keeper"), pid
-	if _, err := d.run(ctx, daemon); err != nil {
-		return err
-	}
-	keeper, err := d.onlyProcess(pid)
+	keeper, err := d.keep(ctx, driver, gpu, pid)
 	if err != nil {
 		return err
 	}
-	d.PID, d.Keeper = pid, keeper
+	d.PID, d.Keeper, d.Failed = pid, keeper, false
 	return d.save()
 }
 
-// onlyProcess returns the sandbox's one process besides the known ones.
-func (d *mpsDaemon) onlyProcess(known ...int) (int, error) {
-	pids, err := host.SandboxProcesses(d.machine, d.sandbox())
-	switch pids = slices.DeleteFunc(pids, func(pid int) bool { return slices.Contains(known, pid) }); {
+// launch starts the daemon in its multi-user mode if the driver has that, since pods of different users otherwise take turns.
+// The mode leaves each client's limits as they are. An older program does not list its flags, and starts nothing if given this one.
+func (d *mpsDaemon) launch(ctx context.Context, command host.SandboxCommand) error {
+	program := command.Args[0]
+	command.Args = []string{program, "-d", "-M"}
+	output, err := d.run(ctx, command)
+	pids, listErr := host.SandboxProcesses(d.machine, d.sandbox())
+	if refused := output != "" && listErr == nil && len(pids) == 0; !refused {
+		return err
+	}
+	slog.Warn("The driver's MPS daemon has no multi-user mode, so pods of different users take turns on the GPU", "device", d.address)
+	command.Args = []string{program, "-d"}
+	_, err = d.run(ctx, command)
+	return err
+}
+
+// keep returns the keeper of a daemon, and starts it if need be. CUDA runs without MPS if nothing listens on the socket,
+// but waits if nothing answers. So a second instance inherits the sockets, and keeps them open should the daemon die.
+func (d *mpsDaemon) keep(ctx context.Context, driver *installation, gpu nvml.GPU, pid int) (int, error) {
+	if keeper := d.findKeeper(ctx); keeper != 0 { // The agent has ended before it could record that.
+		return keeper, nil
+	}
+	command, err := d.command(driver, gpu)
+	if err != nil {
+		return 0, err
+	}
+	command.Args, command.Env, command.ListenersOf = []string{command.Args[0], "-d"}, d.environment(driver, gpu, keeperPipes), pid
+	if _, err := d.run(ctx, command); err != nil {
+		return 0, err
+	}
+	if keeper := d.findKeeper(ctx); keeper != 0 {
+		return keeper, nil
+	}
+	return 0, errors.New(mpsProgram + " has ended at once")
+}
+
+// findKeeper tells the keeper from a server by its environment, and returns 0 if there is none.
+func (d *mpsDaemon) findKeeper(ctx context.Context) int {
+	pids, _ := host.SandboxProcesses(d.machine, d.sandbox()) // What cannot be seen counts as down.
+	machine := d.machine
+	for _, pid := range pids {
+		// Reading that file blocks while its process is stuck in the driver.
+		env, _ := outputUnlessStuck(ctx, func() ([]byte, error) { return machine.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) })
+		if strings.Contains(string(env), pipeVariable+"="+keeperPipes+"\x00") {
+			return pid
+		}
+	}
+	return 0
+}
+
+// onlyProcess returns the sandbox's one process.
+func (d *mpsDaemon) onlyProcess() (int, error) {
+	switch pids, err := host.SandboxProcesses(d.machine, d.sandbox()); {
 	case err != nil:
 		return 0, err
 	case len(pids) == 0:
@@ -186,12 +242,21 @@ func (d *mpsDaemon) limit(ctx context.Context, command host.SandboxCommand, memo
 
 func (d *mpsDaemon) threadPercent() int { return 100 / d.Replicas }
 
+// run returns soon after ctx has ended, even if the program cannot be killed.
 func (d *mpsDaemon) run(ctx context.Context, command host.SandboxCommand) (string, error) {
-	output, err := d.machine.RunInSandbox(ctx, command)
-	if err != nil {
-		return "", fmt.Errorf("running %s: %w", mpsProgram, errors.Join(err, errorOf(output)))
+	machine := d.machine
+	output, err := outputUnlessStuck(ctx, func() ([]byte, error) {
+		output, err := machine.RunInSandbox(ctx, command)
+		return []byte(output), err
+	})
+	switch {
+	case errors.Is(err, errStuck):
+		return "", errors.New(mpsProgram + " is stuck and cannot be killed")
+	case err != nil:
+		return string(output), fmt.Errorf("running %s: %w", mpsProgram, errors.Join(err, errorOf(string(output))))
+	default:
+		return string(output), nil
 	}
-	return output, nil
 }
 
 // errorOf returns the first line of a program's output as an error, or nil.

@@ -2,6 +2,7 @@ package nvidia_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -16,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"riser.io/riser/internal/device"
-	"riser.io/riser/internal/device/nvidia"
 	"riser.io/riser/internal/host"
 	"riser.io/riser/internal/lab/simhost"
 )
@@ -62,6 +62,10 @@ func (m realMPS) ReadFile(file string) ([]byte, error) {
 	if strings.HasPrefix(file, host.SandboxesCgroup) {
 		return []byte(strings.Trim(fmt.Sprint(m.processes()), "[]")), nil
 	}
+	if strings.HasSuffix(file, "/environ") {
+		env, err := os.ReadFile(file)
+		return []byte(strings.ReplaceAll(string(env), "="+m.tmp+"/", "=/tmp/")), err
+	}
 	return m.Machine.ReadFile(file)
 }
 
@@ -95,18 +99,48 @@ func TestDebiansMPSDaemonTakesItsLimitsAndIsKeptListening(t *testing.T) {
 		return output, errors.Join(err, ctx.Err())
 	}
 
-	var daemon int
-	for _, mount := range r.share().Edits.Mounts {
-		_, _ = fmt.Sscanf(mount.HostPath, "/proc/%d/", &daemon)
+	daemonOf := func(access device.Access) (pid int) {
+		for _, mount := range access.Edits.Mounts {
+			_, _ = fmt.Sscanf(mount.HostPath, "/proc/%d/", &pid)
+		}
+		require.Contains(t, m.processes(), pid)
+		return pid
 	}
-	require.Contains(t, m.processes(), daemon)
+	keeper := func() int {
+		var record struct{ Keeper int }
+		_ = json.Unmarshal([]byte(host.Text(m, "/run/riser/nvidia-mps-"+gpu0)), &record)
+		return record.Keeper
+	}
+	daemon := daemonOf(r.share())
+
+	t.Log("a keeper that has died is replaced, and the new one keeps the socket open")
+	first := keeper()
+	require.Contains(t, m.processes(), first)
+	require.NoError(t, syscall.Kill(first, syscall.SIGKILL))
+	require.Eventually(t, func() bool { return keeper() != first }, time.Minute, 10*time.Millisecond)
 	require.NoError(t, syscall.Kill(daemon, syscall.SIGKILL))
-	require.Eventually(t, func() bool { return len(m.processes()) == 1 }, time.Minute, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return !slices.Contains(m.processes(), daemon) }, time.Minute, 10*time.Millisecond)
 	_, err = ask(time.Second)
 	require.ErrorIs(t, err, context.DeadlineExceeded, "a caller waits, and is not told that there is no daemon")
 
-	r.await(func(found device.Observation) bool { return faultOf(found, gpu0, nvidia.FaultMPSDown).Code != "" })
-	r.awaitDaemon()
+	r.awaitMPSDown()
+	daemon = daemonOf(r.awaitDaemon())
+
+	for name, harm := range map[string]func() error{
+		"hangs": func() error { return syscall.Kill(daemon, syscall.SIGSTOP) },
+		"has lost its sockets": func() error {
+			return errors.Join(os.Remove(tmp+"/nvidia-mps/control"), os.Remove(tmp+"/nvidia-mps/control_privileged"))
+		},
+	} {
+		t.Log("a daemon is replaced that", name)
+		require.NoError(t, errors.Join(r.session.Close(), harm()))
+		r.restart()
+		r.ready()
+		r.awaitMPSDown()
+		harmed := daemon
+		daemon = daemonOf(r.awaitDaemon())
+		require.NotEqual(t, harmed, daemon)
+	}
 	limits, err := ask(time.Minute)
 	require.NoError(t, err)
 	require.Equal(t, "19G\n25.0\n", limits)

@@ -29,19 +29,20 @@ type mpsRecovery struct {
 	gpu    nvml.GPU
 	// container identifies the driver container that the daemon is to run in, if any.
 	container string
-	changed   func()
+	// tested is true while the pod of health.test has the GPU, or is about to.
+	tested  bool
+	changed func()
 
-	cancel context.CancelFunc
-	// done is closed when the recovery has ended. It has succeeded if obstacle is then nil.
-	done     chan struct{}
+	task *mpsTask
+	// obstacle is nil once the recovery has succeeded.
 	obstacle atomic.Pointer[error]
 }
 
 // run tries until the GPU takes clients, or ctx or the connection ends.
 func (r *mpsRecovery) run(ctx context.Context) {
-	defer r.changed()
-	defer close(r.done)
-	defer r.cancel()
+	if d := readMPS(r.daemon.machine, r.daemon.address); d != nil { // The GPU's last task may have changed it since the scan.
+		r.daemon = d
+	}
 	backoff := wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Steps: math.MaxInt, Cap: 30 * time.Second}
 	for {
 		err := r.attempt(ctx)
@@ -60,11 +61,7 @@ func (r *mpsRecovery) run(ctx context.Context) {
 func (r *mpsRecovery) attempt(ctx context.Context) error {
 	d := r.daemon
 	if !d.alive() || d.Container != r.container {
-		if err := r.setMode(ctx, nvml.ComputeProhibited); err != nil {
-			return err
-		}
-		// A server may have outlived its daemon, and its clients must not lose their work.
-		if err := r.awaitUnused(ctx); err != nil {
+		if err := r.shut(ctx); err != nil {
 			return err
 		}
 		next := *d
@@ -77,7 +74,10 @@ func (r *mpsRecovery) attempt(ctx context.Context) error {
 		*d = next
 		slog.Info("Started an MPS daemon", "device", d.address, "pid", d.PID)
 	}
-	if r.gpu.ComputeMode == nvml.ComputeProhibited {
+	if r.tested && r.gpu.ComputeMode == servingMode(r.tested) {
+		return nil
+	}
+	if r.gpu.ComputeMode == nvml.ComputeProhibited && !r.tested {
 		if err := r.sleep(ctx, min(fallbackTime, time.Until(d.Replaced.Add(fallbackTime)))); err != nil {
 			return err
 		}
@@ -85,7 +85,28 @@ func (r *mpsRecovery) attempt(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.setMode(ctx, nvml.ComputeExclusive)
+	return r.setMode(ctx, servingMode(r.tested))
+}
+
+// shut readies the GPU for a new daemon. A GPU that is being tested has no client, and its test must not notice.
+func (r *mpsRecovery) shut(ctx context.Context) error {
+	if r.tested {
+		return nil
+	}
+	if err := r.setMode(ctx, nvml.ComputeProhibited); err != nil {
+		return err
+	}
+	// A server may have outlived its daemon, and its clients must not lose their work.
+	return r.awaitUnused(ctx)
+}
+
+// servingMode is the compute mode of a shared GPU whose daemon runs. A test runs outside MPS, since it
+// may need all of the memory, and may have any number of processes.
+func servingMode(tested bool) nvml.ComputeMode {
+	if tested {
+		return nvml.ComputeDefault
+	}
+	return nvml.ComputeExclusive
 }
 
 // setMode waits for the driver's answer whatever becomes of ctx, so that the mode cannot change under a later step.
@@ -131,15 +152,6 @@ func (r *mpsRecovery) sleep(ctx context.Context, length time.Duration) error {
 	case <-r.conn.Done():
 	}
 	return errRestarting
-}
-
-func (r *mpsRecovery) ended() bool {
-	select {
-	case <-r.done:
-		return true
-	default:
-		return false
-	}
 }
 
 // gpuUsers finds the processes, other than the driver's daemons and Riser's helper, that have a GPU open.

@@ -31,6 +31,10 @@ func (r *rig) share() device.Access {
 
 // startClient starts a container as a runtime does, and CUDA in it.
 func (r *rig) startClient(access device.Access) (simhost.MPSClient, error) {
+	return r.startClientAs(0, access)
+}
+
+func (r *rig) startClientAs(uid int, access device.Access) (simhost.MPSClient, error) {
 	env, mounts := map[string]string{}, map[string]string{}
 	for _, variable := range access.Edits.Env {
 		name, value, _ := strings.Cut(variable, "=")
@@ -43,6 +47,7 @@ func (r *rig) startClient(access device.Access) (simhost.MPSClient, error) {
 	}
 	p, err := r.Spawn("app", "")
 	require.NoError(r.t, errors.Join(err, p.Open("/dev/nvidia0")))
+	p.UID = uid
 	if err := p.StartCUDA(env, mounts); err != nil {
 		return simhost.MPSClient{}, errors.Join(err, p.Exit())
 	}

@@ -38,6 +38,7 @@ func (s *session) EnsureHost(ctx context.Context, gpus []*device.Function, goal 
 		}
 	}
 	forgetUnbinds(m, gpus)
+	s.removeStrandedMPS()
 	if goal.Use == device.UseClean {
 		defer s.forgetMPS() // Only Retain leaves a daemon, whose clients run on.
 		if s.hostErr = s.disconnect(); s.hostErr == nil {
@@ -91,7 +92,7 @@ func (s *session) serve(ctx context.Context, gpus []*device.Function, goal devic
 	if err := checkFabric(now.health.survey.GPUs, now.health.unmanagedSwitch, &now.observation); err != nil {
 		return nil, err
 	}
-	s.superviseMPS(now.health.survey.GPUs, now.observation.GPUs)
+	s.superviseMPS(now.health.survey.GPUs, now.observation.GPUs, goal.Tested)
 	if err := errors.Join(writeReadyFile(&s.ledger, s.driver), s.ledger.save()); err != nil {
 		return nil, err
 	}

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 
 	"riser.io/riser/internal/host"
 )
@@ -24,6 +27,9 @@ const (
 	mpsCommand      = "nvidia-cuda-mps"
 	mpsPipeVariable = "CUDA_MPS_PIPE_DIRECTORY"
 	mpsDefaultPipes = "/tmp/nvidia-mps"
+	mpsNotFound     = "Cannot find MPS control daemon process\n"
+	// mpsMultiUserFrom is the first branch that is taken to have the flag -M. The driver 535 lacks it.
+	mpsMultiUserFrom = "570"
 )
 
 // CUDALimits are what a CUDA context may use. Zero is no limit.
@@ -52,6 +58,9 @@ type mpsDaemon struct {
 	server *Process
 	// mount tells which driver container's root it has, if any.
 	mount int
+	// multiUser is true if one server takes the clients of all users.
+	multiUser bool
+	hung      bool
 }
 
 func (k *kernel) findProcess(is func(*Process) bool) *Process {
@@ -71,20 +80,52 @@ func (k *kernel) dialMPS(pipes string) (daemon *Process, listening bool) {
 		k.findProcess(func(p *Process) bool { return p.cuda.daemon == bound || p.cuda.listens == bound }) != nil
 }
 
-func (h *Host) runMPS(command host.SandboxCommand) (string, error) {
-	k, d := h.kernel, &mpsDaemon{command: command, env: map[string]string{}}
+func newMPSDaemon(command host.SandboxCommand) *mpsDaemon {
+	d := &mpsDaemon{command: command, env: map[string]string{}}
 	for _, variable := range command.Env {
 		name, value, _ := strings.Cut(variable, "=")
 		d.env[name] = value
 	}
 	d.pipes = host.SandboxTmp(command.Sandbox) + strings.TrimPrefix(cmp.Or(d.env[mpsPipeVariable], mpsDefaultPipes), "/tmp")
+	return d
+}
+
+// askMPS waits for as long as the socket takes connections that nobody answers.
+func (h *Host) askMPS(command host.SandboxCommand, bootID string) (output string, err error) {
+	answered := func() bool {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		switch daemon, listening := h.kernel.dialMPS(newMPSDaemon(command).pipes); {
+		case h.closed || h.kernel.bootID != bootID:
+			err = syscall.EIO
+		case !h.files.Exists(path.Join(command.Root, command.Args[0])):
+			err = syscall.ENOENT
+		case !listening:
+			output, err = mpsNotFound, errExit
+		case daemon == nil || daemon.cuda.daemon.hung:
+			return false
+		default:
+			output = daemon.cuda.daemon.answer(command.Input)
+		}
+		return true
+	}
+	for !answered() {
+		time.Sleep(50 * time.Millisecond)
+	}
+	return output, err
+}
+
+// runMPS takes arguments that the program does not know for a call without any.
+func (h *Host) runMPS(command host.SandboxCommand) (string, error) {
+	k, d := h.kernel, newMPSDaemon(command)
 	running, _ := k.dialMPS(d.pipes)
-	switch starts := slices.Equal(command.Args[1:], []string{"-d"}); {
+	d.multiUser = slices.Equal(command.Args[1:], []string{"-d", "-M"}) && k.nvidia.version >= mpsMultiUserFrom
+	switch starts := d.multiUser || slices.Equal(command.Args[1:], []string{"-d"}); {
 	case starts && running != nil:
 		return "An instance of this daemon is already running\n", errExit
 	case starts:
 	case running == nil:
-		return "Cannot find MPS control daemon process\n", errExit
+		return mpsNotFound, errExit
 	default:
 		return running.cuda.daemon.answer(command.Input), nil
 	}
@@ -104,7 +145,8 @@ func (h *Host) runMPS(command host.SandboxCommand) (string, error) {
 	}
 	k.nvidia.mpsSockets[d.pipes] = d
 	k.spawn(p)
-	return "", h.files.WriteFile(d.pipes+"/control_lock", nil, 0o666) // The daemon's files outlast it, however it ends.
+	// The daemon's files outlast it, however it ends. A plain file stands for its socket.
+	return "", errors.Join(h.files.WriteFile(d.pipes+"/control_lock", nil, 0o666), h.files.WriteFile(d.pipes+"/control", nil, 0o666))
 }
 
 // answer passes over a wrong value in silence, and no command makes it fail.
@@ -171,7 +213,31 @@ func (h *Host) serverOf(d *mpsDaemon) (*Process, error) {
 	}
 	d.server = server
 	k.spawn(server)
-	return server, nil
+	return server, h.files.WriteFile(host.SandboxShm(server.sandbox)+"/"+server.segment(), nil, 0o600)
+}
+
+// segment names the file that an MPS server keeps in /dev/shm, as libcuda does.
+func (p *Process) segment() string { return fmt.Sprintf("cuda.shm.%x.%x.1", p.UID, p.PID) }
+
+// renderMPS shows a daemon's environment, a server's shared memory, and a client's mounts.
+func (p *Process) renderMPS(t tree) {
+	switch dir := fmt.Sprint("proc/", p.PID); {
+	case p.cuda.daemon != nil:
+		t.file(dir+"/environ", strings.Join(p.cuda.daemon.command.Env, "\x00")+"\x00")
+	case p.sandbox != "":
+		t.file(dir+"/maps", "7f0000000000-7f0000001000 rw-s 00000000 00:5b 3 /dev/shm/"+p.segment()+"\n")
+	case p.cuda.mounts != nil:
+		var mounts strings.Builder
+		for i, target := range slices.Sorted(maps.Keys(p.cuda.mounts)) {
+			fmt.Fprintf(&mounts, "%d 1000 0:91 / %s rw - tmpfs tmpfs rw\n", 1001+i, target)
+		}
+		t.file(dir+"/mountinfo", mounts.String())
+	}
+}
+
+// servesAnotherUser reports whether a daemon makes a process wait until the present clients have ended.
+func (k *kernel) servesAnotherUser(d *mpsDaemon, p *Process) bool {
+	return !d.multiUser && d.server != nil && k.findProcess(func(other *Process) bool { return other.cuda.server == d.server && other.UID != p.UID }) != nil
 }
 
 // connect does what libcuda does for a process that has a container's variables, mounts and device files.
@@ -180,7 +246,9 @@ func (h *Host) connect(p *Process) (err error) {
 	switch daemon, listening := k.dialMPS(p.cuda.mounts[cmp.Or(p.cuda.env[mpsPipeVariable], mpsDefaultPipes)]); {
 	case daemon != nil && p.cuda.mounts["/dev/shm"] != host.SandboxShm(daemon.sandbox):
 		return errors.New("the MPS server has another /dev/shm")
-	case daemon != nil:
+	case daemon != nil && k.servesAnotherUser(daemon.cuda.daemon, p):
+		return errors.New("CUDA waits for another user's MPS clients to end")
+	case daemon != nil && !daemon.cuda.daemon.hung:
 		if p.cuda.server, err = h.serverOf(daemon.cuda.daemon); err == nil {
 			p.cuda.limits = p.cuda.server.cuda.limits
 		}
@@ -230,7 +298,7 @@ func (h *Host) MPSClients() (clients []MPSClient) {
 // Fork runs a further, short CUDA process in the client's container, and returns that process's limits.
 func (c MPSClient) Fork() (limits CUDALimits, err error) {
 	err = c.update(func(*kernel) error {
-		child := &Process{cuda: cudaState{env: c.cuda.env, mounts: c.cuda.mounts, devices: c.cuda.devices}}
+		child := &Process{UID: c.UID, cuda: cudaState{env: c.cuda.env, mounts: c.cuda.mounts, devices: c.cuda.devices}}
 		err := c.host.connect(child)
 		limits = child.cuda.limits
 		return err
@@ -273,6 +341,37 @@ func (h *Host) KillMPS(address string, withServer bool) (killed bool, err error)
 		return nil
 	})
 	return killed, err
+}
+
+// KillMPSKeeper kills the process that has inherited the socket of a GPU's daemon, and reports whether there was one.
+func (h *Host) KillMPSKeeper(address string) (killed bool, err error) {
+	err = h.update(func(k *kernel) error {
+		keeper := k.mpsKeeperOf(address)
+		killed = keeper != nil
+		k.endProcesses(func(p *Process) bool { return p == keeper })
+		return nil
+	})
+	return killed, err
+}
+
+// HasMPSKeeper reports whether a process has inherited the socket of a GPU's daemon.
+func (h *Host) HasMPSKeeper(address string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.kernel.mpsKeeperOf(address) != nil
+}
+
+func (k *kernel) mpsKeeperOf(address string) *Process {
+	return k.findProcess(func(p *Process) bool {
+		return p.cuda.listens != nil && p.cuda.listens.env["CUDA_VISIBLE_DEVICES"] == k.functions[address].NVIDIAGPU.UUID
+	})
+}
+
+// HangMPS stops a GPU's control daemon from answering, or lets it go on. Its server and that server's clients run on.
+func (h *Host) HangMPS(address string, hung bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.kernel.mpsDaemonOf(address).cuda.daemon.hung = hung
 }
 
 // cudaContexts returns the addresses of the GPUs on which a process has a context.

@@ -14,6 +14,8 @@ type Process struct {
 	Name string
 	// PodUID is empty for a process of the host's own.
 	PodUID string
+	// UID is the user that it runs as.
+	UID int
 	// Daemon is true for a GPU driver's own daemon, which has GPUs open but runs nothing on them.
 	Daemon bool
 

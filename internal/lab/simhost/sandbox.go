@@ -27,10 +27,16 @@ type sandboxRequest struct {
 	Spared  []int
 }
 
-// sandboxCall does not give up, as a process that is stuck in the kernel cannot be killed.
+// isQuestion reports whether a command only asks the MPS daemon something, and so is no write.
+func isQuestion(command host.SandboxCommand) bool { return strings.HasPrefix(command.Input, "get_") }
+
+// sandboxCall does not give up on a write, as a process that is stuck in the kernel cannot be killed.
 func (m *machine) sandboxCall(ctx context.Context, op Op, sandbox string, request sandboxRequest) (string, error) {
 	data, _ := json.Marshal(request) // Plain data always encodes.
-	reply, err := m.call(context.WithoutCancel(ctx), "Sandbox", Request{Op: op, Name: sandbox, Value: string(data)})
+	if !isQuestion(request.Command) {
+		ctx = context.WithoutCancel(ctx)
+	}
+	reply, err := m.call(ctx, "Sandbox", Request{Op: op, Name: sandbox, Value: string(data)})
 	return reply.Output, err
 }
 
@@ -54,6 +60,12 @@ func (s systemCalls) Sandbox(request Request, reply *Reply) error {
 		return err
 	}
 	h := s.host
+	if isQuestion(asked.Command) {
+		output, err := h.askMPS(asked.Command, request.BootID)
+		reply.Output = output
+		reply.fail(err)
+		return nil
+	}
 	w := Write{Op: request.Op, Target: request.Name, Value: strings.TrimSpace(strings.Join(asked.Command.Args, " ") + " " + asked.Command.Input)}
 	h.mu.Lock()
 	index := len(h.writes)
@@ -126,6 +138,7 @@ func (k *kernel) renderSandboxes(t tree) {
 			listed[p.sandbox] += fmt.Sprintln(p.PID)
 			t.file(fmt.Sprint("proc/", p.PID, "/limits"), "Limit\n")
 		}
+		p.renderMPS(t)
 	}
 	for sandbox, pids := range listed {
 		t.file(host.SandboxesCgroup[1:]+"/"+sandbox+"/cgroup.procs", pids)

@@ -75,6 +75,9 @@ func (a *advertiser) offerForTests() {
 		to := device.PoolAssignment{Policy: a.repairs.Records[job.Address].Pools[0].Policy, Resource: v1alpha1.TestResource(job.Address), Mode: v1alpha1.ModeContainer}
 		a.credit(to.Resource, to.Policy)
 		for _, f := range job.Affects {
+			if f.GPU != nil && f.GPU.SharedOnly { // The next scan lifts that.
+				continue
+			}
 			if unit, err := a.unit(f, to); err == nil && usable(f, to) && !a.disturbed(f) {
 				pool := a.pool(to.Resource)
 				unit.Unhealthy, pool.Mode = "", to.Mode
