@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -88,7 +89,7 @@ func checkGPUs(status *v1alpha1.DeviceNodeStatus) [][]string {
 func driverState(driver v1alpha1.DriverStatus) string {
 	state := "ready."
 	if !driver.Ready {
-		state = "not ready. " + driver.Message
+		state = strings.TrimSpace("not ready. " + driver.Message)
 	}
 	if driver.Version == "" {
 		return state

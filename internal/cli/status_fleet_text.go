@@ -42,12 +42,12 @@ func (s fleetStatus) drawPolicies(p *page) {
 	rows := [][]string{{"POLICY", "READY", "STATUS", ""}}
 	var notes []string
 	for _, policy := range s.Policies {
-		rows = append(rows, []string{policy.Name, fmt.Sprintf("%d/%d", policy.ReadyNodes, policy.Nodes), policy.Reason, policy.progress()})
+		rows = append(rows, []string{policy.Name, fmt.Sprintf("%d/%d", policy.ReadyNodes, policy.Nodes), policy.state(), policy.progress()})
 		if !policy.Ready && !s.quotesNode(policy.Message) {
 			notes = append(notes, policy.Name+": "+policy.Message)
 		}
 		for _, warning := range policy.Warnings {
-			notes = append(notes, policy.Name+": "+warning)
+			notes = append(notes, policy.Name+": "+s.shorten(warning))
 		}
 	}
 	p.table("", rows)
@@ -61,6 +61,14 @@ func (s fleetStatus) quotesNode(message string) bool {
 	return slices.ContainsFunc(s.Nodes, func(g nodeGroup) bool {
 		return g.Reason != string(v1alpha1.ReasonReady) && g.Message != "" && strings.HasSuffix(message, g.Message)
 	})
+}
+
+// state is the policy's reason. It says so if the policy is not Ready while all of its nodes are, which the count would hide.
+func (s policyStatus) state() string {
+	if !s.Ready && s.Nodes > 0 && s.ReadyNodes == s.Nodes {
+		return "not Ready: " + s.Reason
+	}
+	return s.Reason
 }
 
 // progress is a bar of the nodes that are ready (#) and changing (>), or "" outside a rollout.

@@ -86,9 +86,10 @@ func (s fleetStatus) drawHealth(p *page) {
 			return 2
 		}
 	}
-	faults := slices.SortedStableFunc(slices.Values(s.Faults), func(a, b nodeFault) int { return cmp.Compare(urgency(a), urgency(b)) })
+	faults := slices.SortedStableFunc(slices.Values(foldFaults(s.Faults)), func(a, b nodeFault) int { return cmp.Compare(urgency(a), urgency(b)) })
+	drawHealthHeading(p, len(faults)+len(s.Repairs)+len(s.Quarantines))
 	drawFirst(p, faults, "fault", func(f nodeFault) string { return f.Node + ": " + describeFault(f.DeviceFault) })
-	drawFirst(p, s.Repairs, "repair", func(r nodeRepair) string { return r.Node + ": " + describeRepair(r.Device, &r.CurrentRepair) })
+	drawFirst(p, untoldRepairs(s.Repairs, faults), "repair", func(r nodeRepair) string { return r.Node + ": " + describeRepair(r.Device, &r.CurrentRepair) })
 	drawFirst(p, s.Quarantines, "quarantine", func(q quarantine) string { return q.Node + ": " + q.String() })
 }
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -139,6 +140,9 @@ func (s nodeStatus) draw(p *page) {
 		p.line("Change %s (queued, drain: %s): %s", change.Hash, change.Drain, change.Summary)
 	}
 	for _, driver := range s.Drivers {
+		if !driver.Ready && s.repeats(driver.Message) {
+			driver.Message = ""
+		}
 		p.line("Driver %s: %s", driver.Vendor, driverState(driver))
 		if driver.Ready && driver.Message != "" {
 			p.line("  %s", driver.Message)
@@ -165,10 +169,24 @@ func (s nodeStatus) draw(p *page) {
 		p.gap()
 		p.table("", rows)
 	}
+	s.drawHealth(p)
+}
+
+// repeats reports whether a check already has a message.
+func (s nodeStatus) repeats(message string) bool {
+	return slices.ContainsFunc(s.Checks, func(c checks.Check) bool { return strings.Contains(c.Message, message) })
+}
+
+func (s nodeStatus) drawHealth(p *page) {
+	var faults []nodeFault
 	for _, fault := range s.Faults {
-		p.line("  %s", describeFault(fault))
+		faults = append(faults, nodeFault{s.Name, fault})
 	}
-	for _, r := range s.Repairs {
+	drawHealthHeading(p, len(faults)+len(s.Repairs)+len(s.Quarantines))
+	for _, fault := range foldFaults(faults) {
+		p.line("  %s", describeFault(fault.DeviceFault))
+	}
+	for _, r := range untoldRepairs(s.Repairs, faults) {
 		p.line("  %s", describeRepair(r.Device, &r.CurrentRepair))
 	}
 	for _, q := range s.Quarantines {

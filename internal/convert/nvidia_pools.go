@@ -75,7 +75,7 @@ func (op *gpuOperator) reportRelabelling(from field) {
 	case v1alpha1.DrainWait:
 		from.mention(slot + ", and waits for its GPU pods")
 	default:
-		from.lose(slot + ", and its GPU pods can be evicted. To wait for them, in driver upgrades too, set rollout.drain: Wait in the policies nvidia-gpus-*")
+		from.lose(slot + ", and its GPU pods can be evicted. To wait for them, in driver upgrades too, set rollout.drain: Wait in each policy whose name begins with nvidia-gpus")
 	}
 }
 
@@ -217,7 +217,7 @@ func migPools(entries field) (pools []v1alpha1.Pool) {
 		switch layout := entry.get("mig-devices"); {
 		case !entry.get("mig-enabled").flag(false) || !layout.set():
 			layout.ignore()
-			entry.about().mention("Riser gives such a GPU the MIG mode that it found, so turn MIG off where others have turned it on")
+			entry.about().mention("Riser turns MIG off only where it has turned it on itself. If one of these GPUs has MIG on now, turn it off by hand")
 		case byIndex(devices) && len(match.Indexes) == 0:
 			entry.mention("it has no effect, as it lists no GPU")
 		default:

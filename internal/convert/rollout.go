@@ -84,7 +84,7 @@ func upgradeBudget(parallel, unavailable field) *intstr.IntOrString {
 	case share != nil && share.Type == intstr.Int:
 		return new(intstr.FromInt32(min(count, share.IntVal)))
 	case share != nil && count > 1:
-		unavailable.lose("Riser has one limit, and takes maxParallelUpgrades for it. If this share is fewer nodes, put it in rollout.maxUnavailable")
+		unavailable.lose("Riser has one limit on the nodes that change at once, rollout.maxUnavailable, which is set to maxParallelUpgrades. If this percentage comes to fewer of your nodes, put it there instead")
 	}
 	return new(intstr.FromInt32(count))
 }

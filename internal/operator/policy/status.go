@@ -159,7 +159,7 @@ func (t *tally) explainEmpty(pools []string) string {
 	if node, ok := t.overridden.Min(); ok {
 		return message + onNodes(node, t.overridden.Len(), t.entries[node].overridden)
 	}
-	return message + "Compare the pool's match with status.devices of a DeviceNode, or set minPerNode: 0 to make the pool optional."
+	return message + "Compare the pool's match with what `riser inspect --node NODE` shows, or set minPerNode: 0 to make the pool optional."
 }
 
 // onNodes quotes one of the n nodes to which something applies.

@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/device"
@@ -62,7 +63,7 @@ func (d Driver) Missing(what string) v1alpha1.Problem {
 		return d.Awaited("changing")
 	}
 	fallback := "The " + string(d.Vendor) + " driver does not show " + what + ". Look in the node's kernel log (dmesg)."
-	return Problem(v1alpha1.ReasonDriverPending, "%s", cmp.Or(d.Message, fallback))
+	return Problem(v1alpha1.ReasonDriverPending, "%s.", strings.TrimSuffix(cmp.Or(d.Message, fallback), "."))
 }
 
 // DriverOf returns the driver of a GPU. For any other function it returns the zero Driver.
