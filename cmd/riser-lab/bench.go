@@ -28,7 +28,7 @@ func benchCommand() *cobra.Command {
 		verbose bool
 	)
 	cmd := &cobra.Command{
-		Use:   "bench --nodes N [-o json]",
+		Use:   "bench --nodes N [--phases NAME,...] [-o json]",
 		Short: "Measure what the operator and the agents take from a real API server",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
@@ -40,6 +40,9 @@ func benchCommand() *cobra.Command {
 			case output != "text" && output != "json":
 				return fmt.Errorf("--output %q must be text or json", output)
 			}
+			if err := options.CheckPhases(); err != nil {
+				return fmt.Errorf("--phases: %w", err)
+			}
 			silenceLibraries()
 			if options.Dir, err = os.MkdirTemp("", "riser-bench-"); err != nil {
 				return err
@@ -50,6 +53,11 @@ func benchCommand() *cobra.Command {
 					return err
 				}
 			}
+			if options.CLI = riser; riser == "" && options.Runs("commands") {
+				if options.CLI, err = findCLI(cmd, options.Dir); err != nil {
+					return err
+				}
+			}
 			result, err := bench.Run(cmd.Context(), options)
 			if err != nil {
 				return fmt.Errorf("%w; the logs are in %s", err, options.Dir)
@@ -57,12 +65,13 @@ func benchCommand() *cobra.Command {
 			if verbose {
 				printRequests(cmd.ErrOrStderr(), result.Requests)
 			}
-			return errors.Join(printResult(cmd.OutOrStdout(), result, output), os.RemoveAll(options.Dir))
+			return errors.Join(printResult(cmd.OutOrStdout(), result, options, output), os.RemoveAll(options.Dir))
 		},
 	}
 	cmd.Flags().IntVar(&options.Nodes, "nodes", 1000, "how many nodes the fleet has")
 	cmd.Flags().DurationVar(&options.Window, "window", 30*time.Second, "how long each rate is measured for")
-	cmd.Flags().StringVar(&riser, "riser", "", "a riser binary to run as the operator; by default riser-operator is built from the working directory")
+	cmd.Flags().StringVar(&riser, "riser", "", "a riser binary to run as the operator and for the commands; by default riser-operator and riser are built from the working directory")
+	cmd.Flags().StringSliceVar(&options.Phases, "phases", nil, "what to measure after the fleet's start, by default all of "+strings.Join(bench.Phases(), ","))
 	cmd.Flags().StringArrayVar(&options.OperatorArgs, "operator-arg", nil, "a further flag for the operator, such as --pprof-address=127.0.0.1:6060")
 	cmd.Flags().StringVarP(&output, "output", "o", "text", "text or json")
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "also count each phase's requests by kind, on standard error")
@@ -81,17 +90,34 @@ func findOperator(cmd *cobra.Command, dir string) ([]string, error) {
 	return []string{binary}, err
 }
 
-func printResult(w io.Writer, result bench.Result, output string) error {
-	if output == "json" {
-		return json.NewEncoder(w).Encode(result)
+// findCLI builds riser. Without a checkout it returns the one on the path.
+func findCLI(cmd *cobra.Command, dir string) (string, error) {
+	const program = "riser"
+	if exec.CommandContext(cmd.Context(), "go", "list", dist.Commands+program).Run() == nil {
+		return dist.Build(cmd.Context(), program, dir, runtime.GOOS+"/"+runtime.GOARCH)
 	}
-	fmt.Fprintf(w, "%-26s %9d  %s\n", "nodes", result.Nodes, "target at 1000")
+	binary, err := exec.LookPath(program)
+	if err != nil {
+		return "", fmt.Errorf("the phase commands needs riser: run in a checkout, pass --riser, or leave it out of --phases: %w", err)
+	}
+	return binary, nil
+}
+
+// printResult leaves out the figures of the phases that did not run, which would pass for zeros.
+func printResult(w io.Writer, result bench.Result, options bench.Options, output string) error {
+	figures := map[string]any{"nodes": result.Nodes}
+	table := fmt.Sprintf("%-26s %9d  %s\n", "nodes", result.Nodes, "target at 1000")
 	for field, value := range reflect.ValueOf(result).Fields() {
-		if value.CanFloat() {
-			fmt.Fprintf(w, "%-26s %9.2f  %s\n", field.Tag.Get("json"), value.Float(), field.Tag.Get("target"))
+		if name := field.Tag.Get("json"); value.CanFloat() && options.Runs(field.Tag.Get("phase")) {
+			figures[name] = value.Float()
+			table += fmt.Sprintf("%-26s %9.2f  %s\n", name, value.Float(), field.Tag.Get("target"))
 		}
 	}
-	return nil
+	if output == "json" {
+		return json.NewEncoder(w).Encode(figures)
+	}
+	_, err := io.WriteString(w, table)
+	return err
 }
 
 func printRequests(w io.Writer, phases map[string][]bench.Request) {

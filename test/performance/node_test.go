@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"testing"
@@ -21,6 +22,7 @@ import (
 	"riser.io/riser/internal/lab/bench"
 	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/cluster/clustertest"
+	"riser.io/riser/internal/lab/dist"
 	"riser.io/riser/internal/lab/process"
 	"riser.io/riser/internal/lab/simhost"
 	"riser.io/riser/internal/plan"
@@ -206,11 +208,17 @@ func BenchmarkAllocate(b *testing.B) {
 	b.ReportMetric(usage.PeakMiB, "peak-MiB")
 }
 
-// Each turn is a minute.
+// Each turn is a minute. The agents run from a program that is built as riser-agent is, and is as large. All of
+// NVIDIA's health checks are on, as by default.
 func BenchmarkIdleAgent(b *testing.B) {
 	s := clustertest.New(b, lab)
 	nodes := map[string]*clustertest.Node{
 		"nvidia": s.Node(simhost.H100(8)), "amd": s.Node(simhost.AMDServer(simhost.MI300X(8)...)), "nic": s.Node(simhost.Server(simhost.ConnectX5()...)),
+	}
+	agent, err := dist.Build(b.Context(), "../internal/lab/simagent", b.TempDir(), runtime.GOOS+"/"+runtime.GOARCH)
+	require.NoError(b, err)
+	for _, n := range nodes {
+		n.Agent.Replace(agent)
 	}
 	s.Policy("all", "pools: [{resourceName: example.com/gpu, match: {kind: GPU}}, {resourceName: example.com/vf, match: {kind: NIC, vendors: [mellanox]}, sriov: {numVFs: 4}}]").AwaitReady()
 	time.Sleep(5 * time.Second)

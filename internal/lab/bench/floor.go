@@ -51,7 +51,7 @@ func (b *bench) floor(ctx context.Context, model *v1alpha1.DeviceNode, modelNode
 		owner.Name, owner.UID = name(i), owners[i]
 		node := &v1alpha1.DeviceNode{ObjectMeta: metav1.ObjectMeta{Name: name(i), OwnerReferences: []metav1.OwnerReference{owner}}, Spec: model.Spec.DeepCopy()}
 		return errors.Join(
-			b.client.Create(ctx, node), b.advertise(ctx, name(i), report.Pools), b.client.Status().Patch(ctx, node, reported),
+			b.client.Create(ctx, node), b.advertise(ctx, name(i), countsOf(report.Pools)), b.client.Status().Patch(ctx, node, reported),
 			b.client.Patch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name(i)}}, labelled), b.client.Status().Patch(ctx, node, judged),
 		)
 	})

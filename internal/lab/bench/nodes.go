@@ -81,17 +81,22 @@ func (b *bench) addNode(ctx context.Context, name string) (*standIn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newStandIn(b, config, name, v1alpha1.AgentStatus{PodUID: pod.UID, BootID: node.Status.NodeInfo.BootID})
+	return newStandIn(b, config, name, pod.UID, node.Status.NodeInfo.BootID)
 }
 
-// advertise does what a kubelet does when a device plugin has listed its devices.
-func (b *bench) advertise(ctx context.Context, node string, pools []v1alpha1.PoolStatus) error {
+// countsOf returns how many devices of each resource the kubelet has.
+func countsOf(pools []v1alpha1.PoolStatus) map[string]int32 {
 	counts := map[string]int32{}
 	for _, pool := range pools {
 		if pool.Count > 0 {
 			counts[pool.ResourceName] = pool.Count
 		}
 	}
+	return counts
+}
+
+// advertise does what a kubelet does when a device plugin has listed its devices.
+func (b *bench) advertise(ctx context.Context, node string, counts map[string]int32) error {
 	patch, _ := json.Marshal(map[string]any{"status": map[string]any{"capacity": counts, "allocatable": counts}}) // Plain data always encodes.
 	_, err := b.plane.Client.CoreV1().Nodes().PatchStatus(ctx, node, patch)
 	return err
@@ -100,9 +105,6 @@ func (b *bench) advertise(ctx context.Context, node string, pools []v1alpha1.Poo
 // makeNoise sends a heartbeat from each Node, and starts pods that have nothing to do with Riser.
 func (b *bench) makeNoise(ctx context.Context) error {
 	api := b.plane.Client.CoreV1()
-	if _, err := api.ServiceAccounts("default").Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, metav1.CreateOptions{}); err != nil {
-		return err
-	}
 	if err := each(ctx, b.Nodes, func(ctx context.Context, i int) error {
 		later := time.Now().Add(time.Minute).UTC().Format(time.RFC3339)
 		_, err := api.Nodes().PatchStatus(ctx, b.agents[i].name, fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "lastHeartbeatTime": %q}]}}`, later))

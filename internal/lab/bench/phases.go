@@ -5,32 +5,45 @@ import (
 	"errors"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"riser.io/riser/api/v1alpha1"
 	"riser.io/riser/internal/lab/cluster"
 	"riser.io/riser/internal/lab/process"
 )
 
 // Result is what a run has measured. docs/performance.md defines each figure. A target is the most
-// that a figure should be at 1,000 nodes.
+// that a figure should be at 1,000 nodes. A figure with a phase means nothing in a run without that phase.
 type Result struct {
 	Nodes                     int     `json:"nodes"`
-	OperatorPeakRSSMiB        float64 `json:"operatorPeakRSSMiB" target:"90"`
-	OperatorCPUSeconds        float64 `json:"operatorCPUSeconds" target:"8"`
-	OperatorRequestsPerNode   float64 `json:"operatorRequestsPerNode" target:"6"`
-	AgentRequestsPerNode      float64 `json:"agentRequestsPerNode" target:"4"`
-	SteadyRequestsPerMinute   float64 `json:"steadyRequestsPerMinute" target:"0"`
-	BrokenNodeWritesPerMinute float64 `json:"brokenNodeWritesPerMinute" target:"2"`
-	JoinRequests              float64 `json:"joinRequests" target:"10"`
-	ConvergeOverFloor         float64 `json:"convergeOverFloor" target:"1.5"`
+	OperatorPeakRSSMiB        float64 `json:"operatorPeakRSSMiB" target:"70"`
+	OperatorCPUSeconds        float64 `json:"operatorCPUSeconds"`
+	OperatorRequestsPerNode   float64 `json:"operatorRequestsPerNode" target:"3.5"`
+	AgentRequestsPerNode      float64 `json:"agentRequestsPerNode" target:"1.5"`
 	ConvergeSeconds           float64 `json:"convergeSeconds"`
-	NoiseRequests             float64 `json:"noiseRequests" target:"0"`
-	NoiseMemoryRatio          float64 `json:"noiseMemoryRatio" target:"1.1"`
-	RestartWrites             float64 `json:"restartWrites" target:"0"`
+	ConvergeOverFloor         float64 `json:"convergeOverFloor" phase:"floor" target:"1.25"`
+	SteadyRequestsPerMinute   float64 `json:"steadyRequestsPerMinute" phase:"steady" target:"0"`
+	BrokenNodeWritesPerMinute float64 `json:"brokenNodeWritesPerMinute" phase:"broken" target:"0"`
+	JoinRequests              float64 `json:"joinRequests" phase:"join" target:"9"`
+	NoiseRequests             float64 `json:"noiseRequests" phase:"noise" target:"0"`
+	NoiseMemoryRatio          float64 `json:"noiseMemoryRatio" phase:"noise" target:"1.1"`
+	RestartWrites             float64 `json:"restartWrites" phase:"restart" target:"0"`
+	ChurnWritesPerPod         float64 `json:"churnWritesPerPod" phase:"churn" target:"2"`
+	ChurnCPUMsPerPod          float64 `json:"churnCPUMsPerPod" phase:"churn"`
+	RolloutRequestsPerNode    float64 `json:"rolloutRequestsPerNode" phase:"rollout" target:"16"`
+	RolloutCPUMsPerNode       float64 `json:"rolloutCPUMsPerNode" phase:"rollout"`
+	RepairRequestsPerNode     float64 `json:"repairRequestsPerNode" phase:"repair"`
+	RepairCPUMsPerNode        float64 `json:"repairCPUMsPerNode" phase:"repair"`
+	DriversRequestsPerNode    float64 `json:"driversRequestsPerNode" phase:"drivers"`
+	DriversCPUMsPerNode       float64 `json:"driversCPUMsPerNode" phase:"drivers"`
+	DriversPeakRSSMiB         float64 `json:"driversPeakRSSMiB" phase:"drivers"`
+	PlanSeconds               float64 `json:"planSeconds" phase:"commands"`
+	PlanCPUSeconds            float64 `json:"planCPUSeconds" phase:"commands"`
+	StatusSeconds             float64 `json:"statusSeconds" phase:"commands"`
+	StatusCPUSeconds          float64 `json:"statusCPUSeconds" phase:"commands"`
+	DevicesSeconds            float64 `json:"devicesSeconds" phase:"commands"`
+	DevicesCPUSeconds         float64 `json:"devicesCPUSeconds" phase:"commands"`
 
 	// Requests has all that were counted, by phase.
 	Requests map[string][]Request `json:"-"`
@@ -38,7 +51,12 @@ type Result struct {
 
 // settle waits until Riser is quiet, and returns the requests since the last phase.
 func (b *bench) settle(ctx context.Context, phase string) ([]Request, error) {
-	requests, err := b.audit.UntilQuiet(ctx, quiet)
+	return b.collect(ctx, phase, quiet)
+}
+
+// collect is settle for another length of pause.
+func (b *bench) collect(ctx context.Context, phase string, pause time.Duration) ([]Request, error) {
+	requests, err := b.audit.UntilQuiet(ctx, pause)
 	b.result.Requests[phase] = requests
 	usage, usageErr := b.operator.Usage()
 	b.result.OperatorPeakRSSMiB = max(b.result.OperatorPeakRSSMiB, usage.PeakMiB)
@@ -69,7 +87,8 @@ func (b *bench) converge(ctx context.Context) error {
 	b.result.OperatorCPUSeconds = usage.CPU.Seconds()
 	b.result.OperatorRequestsPerNode = count(requests, func(r Request) bool { return r.User == Operator }) / float64(b.Nodes)
 	b.result.AgentRequestsPerNode = count(requests, func(r Request) bool { return r.User == Agent && notWatch(r) }) / float64(b.Nodes)
-	return errors.Join(err, usageErr)
+	first := client.ObjectKey{Name: b.agents[0].name}
+	return errors.Join(err, usageErr, b.client.Get(ctx, first, &b.model), b.client.Get(ctx, first, &b.modelNode))
 }
 
 func (b *bench) rest(ctx context.Context) (err error) {
@@ -91,10 +110,12 @@ func (b *bench) disturb(ctx context.Context) error {
 const newcomer = "newcomer"
 
 func (b *bench) join(ctx context.Context) error {
-	if _, err := b.startNode(ctx, newcomer); err != nil {
+	agent, err := b.startNode(ctx, newcomer)
+	if err != nil {
 		return err
 	}
-	if err := b.awaitReady(ctx, b.Nodes+1); err != nil {
+	b.agents = append(b.agents, agent)
+	if err := b.awaitReady(ctx, len(b.agents)); err != nil {
 		return err
 	}
 	requests, err := b.settle(ctx, "join")
@@ -104,10 +125,8 @@ func (b *bench) join(ctx context.Context) error {
 }
 
 func (b *bench) breakNode(ctx context.Context) (err error) {
-	last := b.agents[b.Nodes-1]
-	last.broken.Store(true)
-	last.wake()
-	if err := b.awaitReady(ctx, b.Nodes); err != nil {
+	b.agents[b.Nodes-1].undergo(losingAGPU())
+	if err := b.awaitReady(ctx, len(b.agents)-1); err != nil {
 		return err
 	}
 	if _, err := b.settle(ctx, "break"); err != nil {
@@ -149,15 +168,7 @@ func (b *bench) restart(ctx context.Context) error {
 func (b *bench) compare(ctx context.Context) error {
 	b.operator.Kill()
 	b.stopAgents()
-	var (
-		model v1alpha1.DeviceNode
-		node  corev1.Node
-		key   = client.ObjectKey{Name: newcomer}
-	)
-	if err := errors.Join(b.client.Get(ctx, key, &model), b.client.Get(ctx, key, &node)); err != nil {
-		return err
-	}
-	floor, err := b.floor(ctx, &model, &node)
+	floor, err := b.floor(ctx, &b.model, &b.modelNode)
 	b.result.ConvergeOverFloor = b.result.ConvergeSeconds / floor.Seconds()
 	return err
 }

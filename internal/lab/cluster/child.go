@@ -33,6 +33,8 @@ type Child struct {
 	released chan struct{}
 	starts   int
 	crashes  []error
+	// program, if set, runs in place of this executable's subcommand.
+	program string
 }
 
 func newChild(log string) *Child { return &Child{Log: log, released: make(chan struct{}, 1)} }
@@ -55,6 +57,14 @@ func (c *Child) Release() {
 	case c.released <- struct{}{}:
 	default:
 	}
+}
+
+// Replace kills the child, and from then on runs a program that takes the same flags.
+func (c *Child) Replace(program string) {
+	c.mu.Lock()
+	c.program = program
+	c.mu.Unlock()
+	c.Kill()
 }
 
 // Signal sends a signal, such as SIGSTOP, if the child is running.
@@ -142,6 +152,9 @@ func (c *Child) start(args []string) (*process.Process, error) {
 		return nil, fmt.Errorf("finding this program: %w", err)
 	}
 	cmd := exec.Command(self, args...)
+	if c.program != "" {
+		cmd = exec.Command(c.program, args[1:]...)
+	}
 	// Riser's image holds no other program.
 	cmd.Env = process.BareEnvironment()
 	c.starts++

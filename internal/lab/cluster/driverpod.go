@@ -83,6 +83,11 @@ func (n *Node) nvidiaDriver(pod *corev1.Pod) kubelet.Program {
 	}
 }
 
+// LoadDriverAs leaves a host as it is once the pod of NVIDIA's driver has turned Ready there.
+func LoadDriverAs(ctx context.Context, h *simhost.Host, pod *corev1.Pod) error {
+	return errors.Join(newDriverContainer(h, pod).start(ctx), h.Files().WriteFile(driverReadyFile, nil, 0o644))
+}
+
 // run is one life of the container.
 func (c *driverContainer) run(ctx context.Context, setUp func(bool), kills <-chan struct{}) error {
 	if err := c.start(ctx); err != nil {

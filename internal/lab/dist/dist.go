@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,11 +33,11 @@ const Commands = "riser.io/riser/cmd/"
 // methods, and make the binary half as large again. The Makefile has the same.
 const Tags = "grpcnotrace"
 
-// Build builds one of Riser's static programs for a platform, and returns its path.
+// Build builds one of Riser's static programs for a platform, and returns its path. The name is relative to cmd/.
 func Build(ctx context.Context, program, dir, platform string, buildFlags ...string) (string, error) {
-	binary := filepath.Join(dir, "bin", program)
+	binary := filepath.Join(dir, "bin", path.Base(program))
 	system, arch, _ := strings.Cut(platform, "/")
-	build := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-tags=" + Tags, "-ldflags=-s -w", "-o", binary}, buildFlags, []string{Commands + program})...)
+	build := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-tags=" + Tags, "-ldflags=-s -w", "-o", binary}, buildFlags, []string{path.Join(Commands, program)})...)
 	build.Env = append(build.Environ(), "CGO_ENABLED=0", "GOOS="+system, "GOARCH="+arch)
 	_, err := process.Output(build)
 	return binary, err
