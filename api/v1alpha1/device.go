@@ -178,10 +178,12 @@ type Device struct {
 // MissingCard is a card that the node once had, and whose index is kept for it.
 type MissingCard struct {
 	// Address is the PCI address that the card last had.
-	Address string     `json:"address"`
-	Kind    DeviceKind `json:"kind"`
+	Address string `json:"address"`
+	// Kind is the sort of device that the card was.
+	Kind DeviceKind `json:"kind"`
 	// Vendor is the PCI vendor ID, as four hex digits.
 	Vendor string `json:"vendor"`
+	// Index is the card's index, which no other card gets while this one is missing.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=2147483647
 	Index int32 `json:"index"`

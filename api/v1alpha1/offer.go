@@ -39,6 +39,7 @@ type OfferTerms struct {
 	// +listType=atomic
 	// +optional
 	Features []DriverFeature `json:"features,omitempty"`
+	// RDMA is the pool's rdma.
 	// +optional
 	RDMA bool `json:"rdma,omitempty"`
 	// VhostNet is the pool's vhostNet.

@@ -124,11 +124,11 @@ func TestValuesMergeAsInHelm(t *testing.T) {
 		"a.yaml", "{"+quiet+", driver: {version: '1', env: [{name: A, value: a}], rdma: {enabled: true}, upgradePolicy: null}}",
 		"b.yaml", "{driver: {version: '2', env: [{name: B, value: b}], rdma: null, upgradePolicy: {gpuPodDeletion: {force: true}}}}",
 		"c.yaml", "# nothing\n",
-		"d.yaml", "driver:\n  versoin: '3'\n")
+		"d.yaml", "driver:\n  verzion: '3'\n")
 	im := runFiles(t, convert.Options{Chart: "gpu-operator"}, files...)
 	requireYAML(t, "{source: Container, version: '2', image: nvcr.io/nvidia/driver, env: [{name: B, value: b}]}", im.policies[0].Spec.Drivers.NVIDIA)
 	requireYAML(t, "{maxUnavailable: 1, alsoEvict: [BarePods]}", im.policies[0].Spec.Rollout)
-	require.Equal(t, files[3]+":2: driver.versoin: unknown field; check its spelling", im.losses())
+	require.Equal(t, files[3]+":2: driver.verzion: unknown field; check its spelling", im.losses())
 }
 
 func TestAPluginsConfigurationMayLieBesideItsValues(t *testing.T) {

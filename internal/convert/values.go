@@ -56,11 +56,12 @@ func (f field) clone() *yaml.Node {
 	f.ignore()
 	copied := f.newNode(f.node.Kind, f.node.Value)
 	copied.Tag, copied.Style, copied.Anchor = f.node.Tag, f.node.Style, f.node.Anchor
-	if f.node.Kind == yaml.MappingNode {
+	switch f.node.Kind {
+	case yaml.MappingNode:
 		for key, value := range f.entries() {
 			put(copied, key, value.clone())
 		}
-	} else if f.node.Kind == yaml.SequenceNode {
+	case yaml.SequenceNode:
 		for _, item := range f.items() {
 			copied.Content = append(copied.Content, item.clone())
 		}

@@ -26,7 +26,7 @@ func TestComputeInstancesAndManyReplicasByIndex(t *testing.T) {
 	address := simhost.H100Address(0)
 	before := n.Host.NVIDIA().Computes(address)
 	s.Check(n.Host.Break(address, simhost.Fault{Kind: simhost.FaultXID, XID: 119}))
-	awaitRepaired(s, n, address, 1)
+	awaitRepaired(s, n, address)
 	n.AwaitAllocatable(third, 3)
 	require.Equal(t, before, n.Host.NVIDIA().Computes(address))
 	slice := n.Pod(clustertest.Limits{third: 1})

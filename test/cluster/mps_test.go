@@ -48,7 +48,7 @@ pools:
 	earlier.Finish()
 	restartAgent(s, n, shared)
 	s.Check(n.Host.Break(second, simhost.Fault{Kind: simhost.FaultECC, Until: simhost.UntilReset}))
-	awaitRepaired(s, n, second, 1)
+	awaitRepaired(s, n, second)
 	n.AwaitAllocatable(other, 2)
 	adopted, _ := n.Host.MPSDaemon(first)
 	require.Equal(t, daemon, adopted)
@@ -131,7 +131,7 @@ func TestARepairedMPSGPUIsTestedAsAPlainOneAndSharedAgain(t *testing.T) {
 	require.False(t, modeSet.Load())
 
 	s.Check(n.Kubelet.Finish(test))
-	awaitRepaired(s, n, faulty, 1)
+	awaitRepaired(s, n, faulty)
 	n.AwaitAllocatable(repairedGPUs, 2)
 	clustertest.AwaitEqual(s, fakenvml.ModeExclusive, func() (fakenvml.ComputeMode, error) { return n.Host.NVIDIA().ComputeMode(faulty), nil })
 	n.Pod(clustertest.Limits{repairedGPUs: 1}).AwaitRunning()

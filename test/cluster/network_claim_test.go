@@ -279,7 +279,7 @@ func TestAClaimThatCannotHaveItsNetworkSaysWhy(t *testing.T) {
 	cases := []struct{ network, config, says string }{
 		{config: "network: absent", says: "there is no DeviceNetwork default/absent"},
 		{config: "network: other/net", says: "in the claim's own namespace"},
-		{config: "netwrok: net", says: `unknown field "netwrok"`},
+		{config: "netwerk: net", says: `unknown field "netwerk"`},
 		{network: "type: InfiniBand, pkey: '0x7'", says: "ib-kubernetes"},
 		{network: "type: InfiniBand", says: "its link is Ethernet"},
 		{network: "ipam: {type: whereabouts}", says: "Whereabouts takes back"},

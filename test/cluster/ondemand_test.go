@@ -23,20 +23,20 @@ import (
 // devicesOfAnH100 counts its placements, and the whole card.
 const devicesOfAnH100 = 26
 
-func onDemandPool(resource, profile string, gpu int) string {
-	return fmt.Sprintf("{resourceName: %s, match: {kind: GPU, addresses: [%q]}, mig: {profile: %q, onDemand: true}, api: DRA}", resource, simhost.H100Address(gpu), profile)
+func onDemandPool(resource, profile string) string {
+	return fmt.Sprintf("{resourceName: %s, match: {kind: GPU, addresses: [%q]}, mig: {profile: %q, onDemand: true}, api: DRA}", resource, simhost.H100Address(0), profile)
 }
 
-// awaitSlices waits until a GPU has just these slices, each as PROFILE@START. Without any, MIG must be off.
-func awaitSlices(s *clustertest.Scenario, n *clustertest.Node, gpu int, want ...string) {
+// awaitSlices waits until the first GPU has just these slices, each as PROFILE@START. Without any, MIG must be off.
+func awaitSlices(s *clustertest.Scenario, n *clustertest.Node, want ...string) {
 	s.Await(func() error {
-		enabled, instances := n.Host.NVIDIA().MIG(simhost.H100Address(gpu))
+		enabled, instances := n.Host.NVIDIA().MIG(simhost.H100Address(0))
 		var got []string
 		for _, i := range instances {
 			got = append(got, fmt.Sprint(i.Profile, "@", i.Start))
 		}
 		if !slices.Equal(got, want) || enabled != (len(want) > 0) {
-			return fmt.Errorf("GPU %d has the slices %v (MIG on: %t); want %v", gpu, got, enabled, want)
+			return fmt.Errorf("the GPU has the slices %v (MIG on: %t); want %v", got, enabled, want)
 		}
 		return nil
 	})
@@ -65,7 +65,7 @@ func TestTheSchedulerPacksSlicesOnOneGPUUpToItsCapacity(t *testing.T) {
 	policy := s.Policy("inference", spec)
 	policy.AwaitReady()
 	n.AwaitPublished(resource, devicesOfAnH100)
-	awaitSlices(s, n, 0)
+	awaitSlices(s, n)
 
 	var deployment appsv1.Deployment
 	s.Create(&resourcev1.ResourceClaimTemplate{}, documents[1])
@@ -85,7 +85,7 @@ func TestTheSchedulerPacksSlicesOnOneGPUUpToItsCapacity(t *testing.T) {
 	secondMedia.Delete()
 	start(small)
 	full := []string{"1g.10gb@0", "1g.10gb+me@1", "2g.20gb@2", "3g.40gb@4"}
-	awaitSlices(s, n, 0, full...)
+	awaitSlices(s, n, full...)
 	require.Len(t, slices.Compact(slices.Sorted(slices.Values(files))), 2*len(pods), "each pod has the two files of its own slice")
 	tooMany, whole := n.Pod(nil, small), n.Pod(nil, s.ClaimProfile(resource, v1alpha1.ProfileWhole))
 	awaitNoRoom(s, tooMany)
@@ -102,18 +102,18 @@ func TestTheSchedulerPacksSlicesOnOneGPUUpToItsCapacity(t *testing.T) {
 		return fmt.Sprintf("{apiVersion: riser.io/v1alpha1, kind: DevicePolicy, metadata: {name: %s}, spec: {nodeSelector: {matchLabels: {%s: %s}}, pools: [%s]}}",
 			policy.Name, clustertest.Label, s.ID, pool)
 	}
-	require.Contains(t, riser(t, 0, edit(onDemandPool(resource, "3g.40gb", 0)), "plan", "-f", "-", "-o", "json"), `"default/`+pods[1].Name)
-	require.NotContains(t, riser(t, 0, edit(onDemandPool(resource, "*", 0)), "plan", "-f", "-", "-o", "json"), `"default/`)
+	require.Contains(t, riser(t, 0, edit(onDemandPool(resource, "3g.40gb")), "plan", "-f", "-", "-o", "json"), `"default/`+pods[1].Name)
+	require.NotContains(t, riser(t, 0, edit(onDemandPool(resource, "*")), "plan", "-f", "-", "-o", "json"), `"default/`)
 
 	t.Log("a reboot takes the slices, and their claims get them back")
 	s.Check(n.Reboot())
-	awaitSlices(s, n, 0, full...)
+	awaitSlices(s, n, full...)
 	for _, pod := range pods {
 		pod.Delete()
 	}
 	require.Empty(t, capabilityFiles(whole))
 	require.Equal(t, []string{simhost.H100UUID(0)}, whole.Received().Devices[resource])
-	awaitSlices(s, n, 0)
+	awaitSlices(s, n)
 	whole.Delete()
 
 	t.Log("Restore waits for a slice's pod, and leaves nothing")
@@ -130,7 +130,7 @@ func TestTheSchedulerPacksSlicesOnOneGPUUpToItsCapacity(t *testing.T) {
 func TestAPlainRequestGetsOnlyAWholeGPU(t *testing.T) {
 	s := parallel(t)
 	n, resource := s.Node(simhost.H100(1)), own(s, "gpu")
-	s.Policy("gpus", "pools: ["+onDemandPool(resource, "3g.40gb", 0)+"]").AwaitReady()
+	s.Policy("gpus", "pools: ["+onDemandPool(resource, "3g.40gb")+"]").AwaitReady()
 	n.AwaitPublished(resource, 3)
 	var all, whole resourcev1.DeviceClass
 	s.Check(lab.Client.Get(t.Context(), client.ObjectKey{Name: v1alpha1.DeviceClassName(resource)}, &all),
@@ -154,7 +154,7 @@ func TestAPlainRequestGetsOnlyAWholeGPU(t *testing.T) {
 	awaitNoRoom(s, plain)
 	sliced.Delete()
 	require.Equal(t, []string{simhost.H100UUID(0)}, plain.AwaitRunning().Devices[resource])
-	awaitSlices(s, n, 0)
+	awaitSlices(s, n)
 }
 
 func TestSomeoneElsesSliceIsNeitherOfferedNorDestroyed(t *testing.T) {
@@ -163,18 +163,18 @@ func TestSomeoneElsesSliceIsNeitherOfferedNorDestroyed(t *testing.T) {
 	n, resource := s.Node(simhost.H100(1), func(h *simhost.Host) error {
 		return h.NVIDIA().Divide(address, fakenvml.Instance{Profile: "3g.40gb", Start: 4})
 	}), own(s, "gpu")
-	policy := s.Policy("gpus", "pools: ["+onDemandPool(resource, "3g.40gb", 0)+"]")
+	policy := s.Policy("gpus", "pools: ["+onDemandPool(resource, "3g.40gb")+"]")
 	policy.AwaitReady()
 	require.Subset(t, texts(n.AwaitPublished(resource, 1)[0]), map[string]string{"profile": "3g.40gb", "placement": "0"})
 	pod := n.Pod(nil, s.Claim(resource, 1))
 	pod.AwaitRunning()
-	awaitSlices(s, n, 0, "3g.40gb@0", "3g.40gb@4")
+	awaitSlices(s, n, "3g.40gb@0", "3g.40gb@4")
 
 	t.Log("a slice that vanishes under its claim is made again")
 	n.Agent.Hold()
 	n.Host.NVIDIA().Destroy(address, 0)
 	n.Agent.Release()
-	awaitSlices(s, n, 0, "3g.40gb@0", "3g.40gb@4")
+	awaitSlices(s, n, "3g.40gb@0", "3g.40gb@4")
 
 	pod.Delete()
 	policy.Delete()
@@ -187,7 +187,7 @@ func TestAnAmpereGPUIsResetForItsModeAndRepairedWhenItsSlicesHaveGone(t *testing
 	address := simhost.H100Address(0)
 	n, resource := s.Node(simhost.H100(1)), own(s, "gpu")
 	n.Host.NVIDIA().DeferMIGMode(address)
-	s.Policy("gpus", "pools: ["+onDemandPool(resource, "2g.20gb", 0)+"]").AwaitReady()
+	s.Policy("gpus", "pools: ["+onDemandPool(resource, "2g.20gb")+"]").AwaitReady()
 
 	awaitSteady := func(want bool) {
 		clustertest.AwaitEqual(s, want, func() (bool, error) {
@@ -207,22 +207,22 @@ func TestAnAmpereGPUIsResetForItsModeAndRepairedWhenItsSlicesHaveGone(t *testing
 	s.Check(monitor.Exit())
 	pod.AwaitRunning()
 	awaitSteady(true)
-	awaitSlices(s, n, 0, "2g.20gb@4")
+	awaitSlices(s, n, "2g.20gb@4")
 
 	s.Check(n.Host.Break(address, simhost.Fault{Kind: simhost.FaultXID, XID: 119, Until: simhost.UntilReset}))
 	n.AwaitPublished(resource, 0)
 	require.Contains(t, awaitRepair(s, n, address, v1alpha1.RepairWaiting).Message, pod.Name)
 	pod.Delete()
-	awaitRepaired(s, n, address, 1)
+	awaitRepaired(s, n, address)
 	n.AwaitPublished(resource, 4)
-	awaitSlices(s, n, 0)
+	awaitSlices(s, n)
 }
 
 func TestANewDriverWaitsForASlicesPodAndThenMakesSlices(t *testing.T) {
 	s := parallel(t)
 	n, resource := s.Node(driverless(simhost.OS{})), own(s, "gpu")
 	spec := func(version string) string {
-		return fmt.Sprintf("pools: [%s]\ndrivers: {nvidia: {source: Container, image: %s, version: %q}}", onDemandPool(resource, "3g.40gb", 0), driverRepository(s), version)
+		return fmt.Sprintf("pools: [%s]\ndrivers: {nvidia: {source: Container, image: %s, version: %q}}", onDemandPool(resource, "3g.40gb"), driverRepository(s), version)
 	}
 	policy := s.Policy("gpus", spec(driverA))
 	policy.AwaitReady()
@@ -232,21 +232,21 @@ func TestANewDriverWaitsForASlicesPodAndThenMakesSlices(t *testing.T) {
 	policy.Update(spec(driverB))
 	n.AwaitNotReady(v1alpha1.ReasonDrainBlocked, holder.Name)
 	n.AwaitPublished(resource, 0)
-	awaitSlices(s, n, 0, "3g.40gb@4")
+	awaitSlices(s, n, "3g.40gb@4")
 	s.Check(holder.CheckRunning())
 	require.Equal(t, driverA, n.Host.NVIDIAVersion())
 
 	holder.Delete()
 	policy.AwaitReady()
 	require.Equal(t, driverB, n.Host.NVIDIAVersion())
-	awaitSlices(s, n, 0)
+	awaitSlices(s, n)
 	require.Len(t, capabilityFiles(n.Pod(nil, s.ClaimProfile(resource, "3g.40gb"))), 2)
 }
 
 func TestRetainStillUndoesASliceAfterItsPod(t *testing.T) {
 	s := parallel(t)
 	n, resource := s.Node(simhost.H100(1)), own(s, "gpu")
-	policy := s.Policy("gpus", "deletionPolicy: Retain\npools: ["+onDemandPool(resource, "3g.40gb", 0)+"]")
+	policy := s.Policy("gpus", "deletionPolicy: Retain\npools: ["+onDemandPool(resource, "3g.40gb")+"]")
 	policy.AwaitReady()
 	holder := n.Pod(nil, s.ClaimProfile(resource, "3g.40gb"))
 	holder.AwaitRunning()
@@ -254,7 +254,7 @@ func TestRetainStillUndoesASliceAfterItsPod(t *testing.T) {
 	policy.AwaitGone()
 	n.AwaitPublished(resource, 0)
 	n.Agent.Kill()
-	awaitSlices(s, n, 0, "3g.40gb@4")
+	awaitSlices(s, n, "3g.40gb@4")
 	holder.Delete()
-	awaitSlices(s, n, 0)
+	awaitSlices(s, n)
 }

@@ -77,12 +77,11 @@ func TestPodsGetMatchingRailsInWhicheverOrderTheKubeletAsks(t *testing.T) {
 	pair := func(count int64, edits ...func(*corev1.Pod)) *clustertest.Pod {
 		return n.Pod(clustertest.Limits{gpu: count, vf: count}, edits...)
 	}
-	aligned := func(pod *clustertest.Pod, count int) []string {
+	aligned := func(pod *clustertest.Pod, count int) {
 		t.Helper()
 		got := pod.AwaitRunning().Devices
 		require.Len(t, rootsOf(devices, got[gpu]), count)
 		require.Equal(t, rootsOf(devices, got[gpu]), rootsOf(devices, got[vf]), pod.Name)
-		return rootsOf(devices, got[gpu])
 	}
 
 	for _, first := range []string{"", gpu, vf} {
@@ -152,11 +151,11 @@ func TestAMDGPUsFollowThePoolsOfSingleRails(t *testing.T) {
 	s := parallel(t)
 	n, gpu := s.Node(simhost.WithRails(simhost.AMDServer(simhost.MI300X(3)...), simhost.ACSOff)), own(s, "gpu")
 	rail0, rail1, rail2 := own(s, "rail0"), own(s, "rail1"), own(s, "rail2")
-	spec := "pools:\n- {resourceName: " + gpu + ", match: {kind: GPU, vendors: [amd]}}"
+	pools := []string{"{resourceName: " + gpu + ", match: {kind: GPU, vendors: [amd]}}"}
 	for i, name := range []string{rail0, rail1, rail2} {
-		spec += fmt.Sprintf("\n- {resourceName: %s, match: {kind: NIC, addresses: [%q]}, sriov: {numVFs: 2}, rdma: true}", name, function(0x86+0x10*i, 0))
+		pools = append(pools, fmt.Sprintf("{resourceName: %s, match: {kind: NIC, addresses: [%q]}, sriov: {numVFs: 2}, rdma: true}", name, function(0x86+0x10*i, 0)))
 	}
-	s.Policy("rails", spec).AwaitReady()
+	s.Policy("rails", "pools: ["+strings.Join(pools, ", ")+"]").AwaitReady()
 	devices := n.DeviceNode().Status.Devices
 
 	whole := n.Pod(clustertest.Limits{gpu: 3, rail0: 1, rail1: 1, rail2: 1})

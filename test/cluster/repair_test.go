@@ -35,18 +35,18 @@ func awaitRepair(s *clustertest.Scenario, n *clustertest.Node, address string, p
 	return current
 }
 
-// awaitRepaired waits until a device has been repaired so many times, and returns the last of them.
-func awaitRepaired(s *clustertest.Scenario, n *clustertest.Node, address string, times int) (last v1alpha1.PastRepair) {
+// awaitRepaired waits until a device has been repaired just once, and returns that repair.
+func awaitRepaired(s *clustertest.Scenario, n *clustertest.Node, address string) (last v1alpha1.PastRepair) {
 	s.Await(func() error {
 		all := n.DeviceNode().Status.Repairs
 		for _, repairs := range all {
 			repaired := slices.DeleteFunc(repairs.History, func(past v1alpha1.PastRepair) bool { return past.Outcome != v1alpha1.OutcomeRepaired })
-			if repairs.Device == address && len(repaired) == times {
-				last = repaired[times-1]
+			if repairs.Device == address && len(repaired) == 1 {
+				last = repaired[0]
 				return nil
 			}
 		}
-		return fmt.Errorf("%s has not been repaired %d times: %+v", address, times, all)
+		return fmt.Errorf("%s has not been repaired just once: %+v", address, all)
 	})
 	return last
 }
@@ -77,7 +77,7 @@ func TestAFaultyGPUReturnsWithItsSlicesBesideARunningJob(t *testing.T) {
 	s.Check(holder.CheckRunning())
 
 	holder.Finish()
-	require.Equal(t, v1alpha1.RecoveryReset, awaitRepaired(s, n, faulty, 1).Remedy)
+	require.Equal(t, v1alpha1.RecoveryReset, awaitRepaired(s, n, faulty).Remedy)
 	n.AwaitAllocatable(slice, 2)
 	awaitNodeEvent(t, s, n, "DeviceRepaired", faulty)
 
@@ -103,7 +103,7 @@ func TestALostGPUGetsARebootAfterAFullDrain(t *testing.T) {
 	bystander.AwaitRunning()
 
 	s.Check(n.Host.Break(lost, simhost.Fault{Kind: simhost.FaultLost}))
-	require.Equal(t, v1alpha1.RecoveryReboot, awaitRepaired(s, n, lost, 1).Remedy)
+	require.Equal(t, v1alpha1.RecoveryReboot, awaitRepaired(s, n, lost).Remedy)
 	n.AwaitAllocatable(repairedGPUs, 2)
 	require.Equal(t, 1, n.Reboots())
 	holder.AwaitGone()
@@ -143,7 +143,7 @@ func TestTheAdminsPodTestsARepairedGPU(t *testing.T) {
 	test := awaitTestPod(s, n, faulty)
 	n.AwaitAllocatable(repairedGPUs, 0)
 	s.Check(n.Kubelet.Finish(test))
-	awaitRepaired(s, n, faulty, 1)
+	awaitRepaired(s, n, faulty)
 	n.AwaitAllocatable(repairedGPUs, 1)
 	s.Await(func() error {
 		if _, left := n.Object().Status.Capacity[corev1.ResourceName(v1alpha1.TestResource(faulty))]; left {

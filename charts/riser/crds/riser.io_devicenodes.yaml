@@ -1594,16 +1594,22 @@ spec:
                             the GPU takes no limit.
                           properties:
                             limitMilliwatts:
+                              description: LimitMilliwatts is the limit that the GPU
+                                has now.
                               format: int32
                               maximum: 2147483647
                               minimum: 0
                               type: integer
                             maxMilliwatts:
+                              description: MaxMilliwatts is the highest limit that
+                                the GPU allows.
                               format: int32
                               maximum: 2147483647
                               minimum: 0
                               type: integer
                             minMilliwatts:
+                              description: MinMilliwatts is the lowest limit that
+                                the GPU allows.
                               format: int32
                               maximum: 2147483647
                               minimum: 0
@@ -1767,6 +1773,7 @@ spec:
                                 minimum: 0
                                 type: integer
                               rdma:
+                                description: RDMA is the pool's rdma.
                                 type: boolean
                               replicas:
                                 description: Replicas is how many pods can share the
@@ -2091,16 +2098,22 @@ spec:
                                   is empty if the GPU takes no limit.
                                 properties:
                                   limitMilliwatts:
+                                    description: LimitMilliwatts is the limit that
+                                      the GPU has now.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
                                     type: integer
                                   maxMilliwatts:
+                                    description: MaxMilliwatts is the highest limit
+                                      that the GPU allows.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
                                     type: integer
                                   minMilliwatts:
+                                    description: MinMilliwatts is the lowest limit
+                                      that the GPU allows.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
@@ -2261,6 +2274,7 @@ spec:
                                 minimum: 0
                                 type: integer
                               rdma:
+                                description: RDMA is the pool's rdma.
                                 type: boolean
                               replicas:
                                 description: Replicas is how many pods can share the
@@ -2361,6 +2375,7 @@ spec:
                           minimum: 0
                           type: integer
                         rdma:
+                          description: RDMA is the pool's rdma.
                           type: boolean
                         replicas:
                           description: Replicas is how many pods can share the unit,
@@ -2626,16 +2641,22 @@ spec:
                                   is empty if the GPU takes no limit.
                                 properties:
                                   limitMilliwatts:
+                                    description: LimitMilliwatts is the limit that
+                                      the GPU has now.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
                                     type: integer
                                   maxMilliwatts:
+                                    description: MaxMilliwatts is the highest limit
+                                      that the GPU allows.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
                                     type: integer
                                   minMilliwatts:
+                                    description: MinMilliwatts is the lowest limit
+                                      that the GPU allows.
                                     format: int32
                                     maximum: 2147483647
                                     minimum: 0
@@ -2816,6 +2837,7 @@ spec:
                                 minimum: 0
                                 type: integer
                               rdma:
+                                description: RDMA is the pool's rdma.
                                 type: boolean
                               replicas:
                                 description: Replicas is how many pods can share the
@@ -3172,14 +3194,13 @@ spec:
                       description: Message says what the pod got.
                       type: string
                     namespace:
+                      description: Namespace is the pod's namespace.
                       type: string
                     pod:
+                      description: Pod is the pod's name.
                       type: string
                     podUID:
-                      description: |-
-                        UID is a type that holds unique ID values, including UUIDs.  Because we
-                        don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                        intent and helps make sure that UIDs and names do not get conflated.
+                      description: PodUID is the pod's UID.
                       type: string
                   required:
                   - message
@@ -3201,13 +3222,14 @@ spec:
                       description: Address is the PCI address that the card last had.
                       type: string
                     index:
+                      description: Index is the card's index, which no other card
+                        gets while this one is missing.
                       format: int32
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     kind:
-                      description: DeviceKind is the sort of a PCI device, judged
-                        by its class and maker.
+                      description: Kind is the sort of device that the card was.
                       enum:
                       - GPU
                       - NIC

@@ -29,8 +29,8 @@ func (d withNetworks) PrepareResourceClaims(ctx context.Context, claims []*resou
 			results[claim.UID] = kubeletplugin.PrepareResult{Err: err}
 		case namesNetwork:
 			// A container that takes only the claim's GPU shares the pod's interfaces all the same.
-			for i, given := range result.Devices {
-				result.Devices[i].CDIDeviceIDs = append(given.CDIDeviceIDs, cdi.NetworkName(string(claim.UID)))
+			for i := range result.Devices {
+				result.Devices[i].CDIDeviceIDs = append(result.Devices[i].CDIDeviceIDs, cdi.NetworkName(string(claim.UID)))
 			}
 		}
 	}

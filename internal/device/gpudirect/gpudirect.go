@@ -133,7 +133,7 @@ func railsOf(gpus, nics []*device.Function) []Rail {
 			found.NICs = append(found.NICs, described)
 		}
 		key := cmp.Or(found.Switch, found.PCIeRoot) + " " + junction
-		found.GPUs = append(rails[key].GPUs, gpu.Address)
+		found.GPUs = slices.Concat(rails[key].GPUs, []string{gpu.Address})
 		rails[key] = found
 	}
 	return slices.SortedFunc(maps.Values(rails), func(a, b Rail) int { return cmp.Compare(a.GPUs[0], b.GPUs[0]) })

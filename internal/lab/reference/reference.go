@@ -42,6 +42,9 @@ func Write(w io.Writer) error {
 		p.fields("spec", schema.Properties["spec"])
 		p.fields("status", schema.Properties["status"])
 	}
+	if len(p.undescribed) > 0 {
+		return fmt.Errorf("these fields need a comment in api/: %s", strings.Join(p.undescribed, ", "))
+	}
 	_, err := io.WriteString(w, p.String())
 	return err
 }
@@ -50,13 +53,17 @@ type page struct {
 	strings.Builder
 	kind string
 	// seen says where each set of fields was first described.
-	seen map[string]string
+	seen        map[string]string
+	undescribed []string
 }
 
 func (p *page) fields(parent string, schema apiextensionsv1.JSONSchemaProps) {
 	for _, name := range slices.Sorted(maps.Keys(schema.Properties)) {
 		field, path := schema.Properties[name], parent+"."+name
 		shown, meaning, value := "`"+path+"`", cell(field.Description), ""
+		if meaning == "" {
+			p.undescribed = append(p.undescribed, path)
+		}
 		if slices.Contains(schema.Required, name) {
 			shown = "**" + shown + "**"
 		}

@@ -223,7 +223,7 @@ func (s systemCalls) Interfaces(request Request, reply *Reply) error {
 	defer s.host.mu.Unlock()
 	owner, err := s.host.kernel.namespaceOwner(request.Name)
 	if reply.fail(err); err != nil {
-		return nil //nolint:nilerr // The reply carries the error.
+		return nil // The reply carries the error.
 	}
 	if owner != nil {
 		for _, name := range podInterfaces {

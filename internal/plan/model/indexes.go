@@ -25,9 +25,9 @@ type NumberedCard struct {
 func series(kind v1alpha1.DeviceKind, vendor string) string { return string(kind) + "/" + vendor }
 
 // Updated returns the numbering for the cards that a machine has now.
-func (was Numbering) Updated(inv *device.Inventory) Numbering {
+func (n Numbering) Updated(inv *device.Inventory) Numbering {
 	present := map[string][]*device.Function{}
-	for key := range was {
+	for key := range n {
 		present[key] = nil
 	}
 	for _, f := range inv.Devices {
@@ -39,7 +39,7 @@ func (was Numbering) Updated(inv *device.Inventory) Numbering {
 	for key, cards := range present {
 		// The inventory is sorted as text, which puts the domain 10000 before the domain a000.
 		slices.SortStableFunc(cards, func(a, b *device.Function) int { return cmp.Compare(len(a.Address), len(b.Address)) })
-		if before := was[key]; len(cards) < len(before) {
+		if before := n[key]; len(cards) < len(before) {
 			now[key] = withGaps(cards, before)
 		} else if len(cards) > 0 {
 			now[key] = inPCIOrder(cards, before)

@@ -93,14 +93,15 @@ func (i *Installer) Present(labels map[string]string, pods []corev1.Pod) []varia
 		}
 		presence := variant.Presence{Name: name, Digest: pod.Labels[variant.LabelDigest], Placed: found[name].Placed, Progress: i.Starting(name)}
 		driver, rest := splitSidecars(pod)
-		if failure, failed := variant.PodFailure(&driver); failed {
+		switch failure, failed := variant.PodFailure(&driver); {
+		case failed:
 			presence.Progress = failure
-		} else if checks.PodReady(pod) {
+		case checks.PodReady(pod):
 			presence.Progress = variant.Done()
-		} else if upButForSidecars(driver, rest) {
+		case upButForSidecars(driver, rest):
 			presence.Progress, _ = variant.PodFailure(&rest)
 			presence.Done = true
-		} else if slices.ContainsFunc(pod.Status.InitContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil }) {
+		case slices.ContainsFunc(pod.Status.InitContainerStatuses, func(c corev1.ContainerStatus) bool { return c.State.Running != nil }):
 			presence.Progress = variant.Waiting("The nvidia driver waits for MOFED, which drivers.nvidia.rdma needs. " +
 				"Install MOFED or DOCA-OFED, set useHostMOFED if the host has it, or remove rdma.")
 		}
