@@ -68,7 +68,7 @@ test-manual: programs ## Run the commands of the manual's pages against the lab 
 test-kernel: ## Run the kernel tier in QEMU (Debian 12 on amd64)
 	go test -vet=off -tags kernel -count 1 -timeout 60m -v ./test/kernel -run '^TestKernel$$'
 
-test-kernel-hosts: ## Run the kernel tier's other hosts: a bond, failing links, reboots, no IOMMU, CDI off, containerd 2
+test-kernel-hosts: ## Run the kernel tier's other hosts: a bond, NRI, MPS's sandbox, failing links, reboots, no IOMMU, CDI off, containerd 2
 	go test -vet=off -tags kernel -count 1 -timeout 90m -v ./test/kernel -skip '^TestKernel$$'
 
 test-nvidia: ## Test with NVIDIA's own files, from Debian's non-free archive (Debian on amd64)
