@@ -25,8 +25,7 @@ func (n *Node) ProbeAgent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	args := set.Spec.Template.Spec.Containers[0].LivenessProbe.Exec.Command[1:]
-	args[0] = simulated + args[0]
+	args := append([]string{simulated + "agent"}, set.Spec.Template.Spec.Containers[0].LivenessProbe.Exec.Command[1:]...)
 	_, err = process.Output(exec.CommandContext(ctx, self, append(args, n.healthFlag())...))
 	return err
 }

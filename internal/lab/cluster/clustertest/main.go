@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -32,13 +33,12 @@ func Main(m *testing.M, shared **cluster.Cluster, options cluster.Options, prepa
 	run := func() error { return runTests(m, shared, options, prepare) }
 	root := &cobra.Command{SilenceUsage: true, SilenceErrors: true}
 	root.AddCommand(cluster.Commands(options.MoreVendors...)...)
-	for _, command := range root.Commands() {
-		if len(os.Args) > 1 && os.Args[1] == command.Name() {
-			run = func() error {
-				ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-				defer stop()
-				return root.ExecuteContext(ctx)
-			}
+	// go test passes only flags. A command that is unknown must fail, and not run all the tests again.
+	if len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-") {
+		run = func() error {
+			ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+			defer stop()
+			return root.ExecuteContext(ctx)
 		}
 	}
 	if err := run(); err != nil {
