@@ -106,17 +106,18 @@ func findCLI(cmd *cobra.Command, dir string) (string, error) {
 // printResult leaves out the figures of the phases that did not run, which would pass for zeros.
 func printResult(w io.Writer, result bench.Result, options bench.Options, output string) error {
 	figures := map[string]any{"nodes": result.Nodes}
-	table := fmt.Sprintf("%-26s %9d  %s\n", "nodes", result.Nodes, "target at 1000")
+	var table strings.Builder
+	fmt.Fprintf(&table, "%-26s %9d  %s\n", "nodes", result.Nodes, "target at 1000")
 	for field, value := range reflect.ValueOf(result).Fields() {
 		if name := field.Tag.Get("json"); value.CanFloat() && options.Runs(field.Tag.Get("phase")) {
 			figures[name] = value.Float()
-			table += fmt.Sprintf("%-26s %9.2f  %s\n", name, value.Float(), field.Tag.Get("target"))
+			fmt.Fprintf(&table, "%-26s %9.2f  %s\n", name, value.Float(), field.Tag.Get("target"))
 		}
 	}
 	if output == "json" {
 		return json.NewEncoder(w).Encode(figures)
 	}
-	_, err := io.WriteString(w, table)
+	_, err := io.WriteString(w, table.String())
 	return err
 }
 

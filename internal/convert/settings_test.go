@@ -206,7 +206,7 @@ func TestNoSettingChangesInSilence(t *testing.T) {
 	require.NotEmpty(t, files)
 	// A chart's own values come first, so that a release's need not have its settings added again.
 	values := slices.DeleteFunc(slices.Clone(files), func(file string) bool { return !strings.HasSuffix(file, ".values.yaml") })
-	files = append(values, slices.DeleteFunc(files, func(file string) bool { return slices.Contains(values, file) })...)
+	files = slices.Concat(values, slices.DeleteFunc(files, func(file string) bool { return slices.Contains(values, file) }))
 	excuses, unused := map[string]*regexp.Regexp{}, map[string]bool{}
 	for pattern := range noBearing {
 		excuses[pattern], unused[pattern] = regexp.MustCompile(pattern), true

@@ -128,7 +128,8 @@ func (w *mpsWatch) restoreKeeper(ctx context.Context, d *mpsDaemon) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, mpsRunTime)
 	defer cancel()
-	next, err := *d, error(nil)
+	next := *d
+	var err error
 	if next.Keeper, err = d.keep(ctx, w.driver, w.gpu, d.PID); err == nil {
 		err = next.save()
 	}
