@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -93,12 +94,23 @@ func (g *Guest) boot(ctx context.Context, options Options) error {
 	if err := g.startQEMU(ctx); err != nil {
 		return err
 	}
-	if err := g.WaitForBoot(ctx, ""); err != nil {
+	err := g.WaitForBoot(ctx, "")
+	if err != nil && g.lostTimer() && g.ask(ctx, "system_reset", nil, nil) == nil {
+		err = g.WaitForBoot(ctx, "")
+	}
+	if err != nil {
 		return err
 	}
-	_, err := g.Run(ctx, `
+	_, err = g.Run(ctx, `
 		for image in /images/*.tar; do ctr --namespace k8s.io images import --local "$image"; done`)
 	return err
+}
+
+// lostTimer reports whether an emulated processor has stopped getting its timer's interrupts. That happens
+// in rare boots on a busy machine, before anything of Riser's runs, and such a boot never ends.
+func (g *Guest) lostTimer() bool {
+	console, err := os.ReadFile(g.path("logs", consoleLog))
+	return err == nil && strings.Contains(string(console), "Possible timer handling issue")
 }
 
 // SaveLogs copies the journal and the logs of containerd, the kubelet and the pods to logs/guest.log.
