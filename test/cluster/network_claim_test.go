@@ -335,7 +335,9 @@ func onlyItsAgentWritesAClaimsStatus(n networkNode, claim *resourcev1.ResourceCl
 		}
 		agent, err := client.New(config, client.Options{Scheme: lab.Client.Scheme(), Mapper: lab.Client.RESTMapper()})
 		n.s.Check(err)
-		return agent.Status().Patch(n.t.Context(), claim.DeepCopy(), client.RawPatch(types.JSONPatchType, []byte(patch)))
+		edited := claim.DeepCopy()
+		n.s.Check(lab.Client.Status().Patch(n.t.Context(), edited, client.RawPatch(types.JSONPatchType, []byte(patch)), client.DryRunAll))
+		return agent.Status().Update(n.t.Context(), edited)
 	}
 	const rename = `[{"op": "replace", "path": "/status/devices/0/networkData/interfaceName", "value": "other"}]`
 	const refusal = "an agent may write only|requires resource=" // The second is that of Kubernetes 1.36 and later.

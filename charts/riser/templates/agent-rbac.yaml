@@ -34,11 +34,11 @@ rules:
     verbs: [get]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
-    verbs: [patch]
+    verbs: [update]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/driver]
     resourceNames: [devices.riser.io]
-    verbs: ["associated-node:patch"]
+    verbs: ["associated-node:update"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

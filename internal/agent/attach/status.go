@@ -2,14 +2,14 @@ package attach
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"log/slog"
 	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
 
 	"riser.io/riser/api/v1alpha1"
 )
@@ -58,19 +58,29 @@ func (w *worker) failingSince() metav1.Time {
 	return metav1.Now().Rfc3339Copy()
 }
 
-// apply leaves other drivers' entries alone, and fails for a later claim of the same name.
+// apply leaves other drivers' entries alone, and fails for a later claim of the same name. It is an update because
+// a patch re-encodes the allocation's opaque parameters, which the API server then refuses as a change.
 func (w *worker) apply(ctx context.Context, devices []resourcev1.AllocatedDeviceStatus) error {
 	client, err := w.client()
 	if err != nil {
 		return err
 	}
-	patch, _ := json.Marshal(map[string]any{ // Plain data always encodes.
-		"apiVersion": resourcev1.SchemeGroupVersion.String(), "kind": "ResourceClaim",
-		"metadata": map[string]any{"name": w.record.Name, "uid": w.uid}, "status": map[string]any{"devices": devices},
-	})
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	options := metav1.PatchOptions{FieldManager: v1alpha1.DRADriver, Force: new(true)}
-	_, err = client.ResourceV1().ResourceClaims(w.record.Namespace).Patch(ctx, w.record.Name, types.ApplyPatchType, patch, options, "status")
-	return err
+	claims := client.ResourceV1().ResourceClaims(w.record.Namespace)
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		claim, err := claims.Get(ctx, w.record.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if claim.UID != w.uid {
+			return errors.New("the claim has been deleted and made anew")
+		}
+		claim.Status.Devices = slices.DeleteFunc(claim.Status.Devices, func(entry resourcev1.AllocatedDeviceStatus) bool {
+			return entry.Driver == v1alpha1.DRADriver && entry.Pool == w.NodeName
+		})
+		claim.Status.Devices = append(claim.Status.Devices, devices...)
+		_, err = claims.UpdateStatus(ctx, claim, metav1.UpdateOptions{})
+		return err
+	})
 }

@@ -3,8 +3,11 @@ package simhost
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
+	"net"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -174,7 +177,9 @@ func (k *kernel) targetOf(op Op, owner *Process, name string) *function {
 }
 
 func (f *function) setInterface(to host.InterfaceSettings) error {
-	if to.MAC != "" && to.MAC != f.link.address {
+	if to.MAC == f.driversAddress() {
+		f.link.address = ""
+	} else if to.MAC != "" && to.MAC != f.link.address {
 		if err := f.setAddress(to.MAC); err != nil {
 			return err
 		}
@@ -190,7 +195,7 @@ func (f *function) describeInterface() host.Interface {
 	described := host.Interface{Name: f.Interface.Name, Device: f.Address, Addresses: slices.Clone(f.link.addresses)}
 	described.InterfaceSettings = host.InterfaceSettings{MTU: f.link.mtu, Up: f.link.up, Promiscuous: f.link.promiscuous}
 	if !f.Interface.InfiniBand {
-		described.MAC = f.link.address
+		described.MAC = cmp.Or(f.link.address, f.driversAddress())
 	}
 	return described
 }
@@ -285,4 +290,9 @@ func (m *machine) StartInterface(namespace, name string, addresses []netip.Prefi
 
 func (m *machine) MoveRDMADevice(from, name, to string) error {
 	return m.writeInterface(OpMoveRDMA, name, interfaceWrite{Namespace: from, To: to})
+}
+
+// driversAddress is the MAC address that a driver makes up for an interface which has been given none.
+func (f *function) driversAddress() string {
+	return net.HardwareAddr(binary.BigEndian.AppendUint32([]byte{0x06, 0}, crc32.ChecksumIEEE([]byte(f.Address)))).String()
 }
