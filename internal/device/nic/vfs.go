@@ -44,6 +44,9 @@ func MakeVFs(ctx context.Context, m host.Machine, step device.Step) error {
 		_, _ = dropGUIDs(m, card) // The VFs are about to go. A GUID that comes back with a new one is dropped again below.
 	}
 	if err := pci.SetNumVFs(m, card.Address, step.Value); err != nil {
+		if host.Text(m, pci.Path(card.Address, "sriov_numvfs")) == step.Value {
+			return err // The write has failed only after making the VFs, which still lack their addresses.
+		}
 		return errors.Join(err, m.Files().Remove(marker))
 	}
 	if step.Restoring {
