@@ -98,7 +98,12 @@ func addressVFs(m host.Machine, stale *device.Function) error {
 	if card.Net.LinkType == v1alpha1.LinkInfiniBand {
 		return followPort(m, name)
 	}
-	return nil
+	// Some drivers list whichever address the VF has picked for itself, so only the lack of one shows a lost write.
+	now, err := m.VFSettings(name)
+	if index := slices.IndexFunc(now, func(vf host.VFSettings) bool { return !vf.Unknown && vf.MAC == "" }); index >= 0 {
+		return fmt.Errorf("the driver of %s accepted them, but VF %d has none", name, index)
+	}
+	return err
 }
 
 // followPort has the links of an InfiniBand port's VFs follow the port's own. They are made with their links down.
